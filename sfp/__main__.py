@@ -1,0 +1,3 @@
+from sfp.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""Stored uint8 images to network inputs in [0, 1], a batch at a time, on their device."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+JITTER, GREY_CHANCE, SMALLEST_AREA = 0.3, 0.1, 0.7  # DomainBed's
+LUMA = (0.299, 0.587, 0.114)
+
+
+def plain(images: Tensor, size: int, crop: float = 1.0) -> Tensor:
+    """What evaluation sees: the central `crop` of each side, at `size`."""
+    margin = round(images.shape[-1] * (1 - crop) / 2)
+    if margin:
+        images = images[..., margin:-margin, margin:-margin]
+    return _resized(images.float().div_(255), size)
+
+
+def augmented(images: Tensor, size: int, jitter: bool) -> Tensor:
+    """A random resized crop and flip, and with `jitter` random colours."""
+    # Sampling does not filter, so much larger images are first shrunk.
+    pixels = _resized(images.float().div_(255), min(images.shape[-1], round(size * 1.2)))
+    pixels = _random_crop(pixels, size)
+    return _random_colors(pixels) if jitter and pixels.shape[1] == 3 else pixels
+
+
+def _resized(pixels: Tensor, size: int) -> Tensor:
+    if pixels.shape[-1] == size:
+        return pixels
+    return F.interpolate(pixels, (size, size), mode="bilinear", antialias=size < pixels.shape[-1])
+
+
+def _random_crop(pixels: Tensor, size: int) -> Tensor:
+    area, ratio, across, down, flip = torch.rand(5, len(pixels), 1, device=pixels.device)
+    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * area
+    ratio = torch.exp((2 * ratio - 1) * math.log(4 / 3))
+    width, height = (area * ratio).sqrt().clamp(max=1), (area / ratio).sqrt().clamp(max=1)
+    centres = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
+    x = centres * width * torch.where(flip < 0.5, -1, 1) + (2 * across - 1) * (1 - width)
+    y = centres * height + (2 * down - 1) * (1 - height)
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
+    return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+
+
+def _random_colors(pixels: Tensor) -> Tensor:
+    """Brightness, contrast, saturation, hue and greying are all affine, so they are one product.
+
+    Hue turns about the grey axis of RGB, which is close to HSV's turn but not equal to it.
+    """
+    draws = torch.rand(5, len(pixels), 1, 1, device=pixels.device)
+    brightness, contrast, saturation = 1 + JITTER * (2 * draws[:3] - 1)
+    angle = 2 * math.pi * JITTER * (2 * draws[3] - 1)
+    same = torch.eye(3, device=pixels.device)
+    grey = sum(weight * same[n] for n, weight in enumerate(LUMA)) * torch.ones_like(same)
+    cross = (same.roll(1, 0) - same.roll(-1, 0)) / math.sqrt(3)
+    matrix = angle.cos() * same + angle.sin() * cross + (1 - angle.cos()) / 3
+    matrix = torch.where(draws[4] < GREY_CHANCE, grey, same) @ matrix
+    matrix = matrix @ (saturation * same + (1 - saturation) * grey) * brightness * contrast
+    flat = pixels.flatten(2)
+    offset = (1 - contrast) * brightness * (grey @ flat.mean(2, keepdim=True))
+    return torch.baddbmm(offset, matrix, flat).clamp_(0, 1).view_as(pixels)

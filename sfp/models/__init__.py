@@ -1,0 +1,1 @@
+"""Networks, and the gates that make their channels prunable."""

@@ -1,0 +1,92 @@
+"""The squeeze-and-excitation gate, which scores, scales and masks channels."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sfp.errors import UserError, unknown
+
+
+class Gate(nn.Module):
+    """Scales each channel by twice its saliency. It starts as the identity.
+
+    After a forward pass, `saliency` and `response` (the output's mean over positions) hold a
+    value for each sample and channel.
+    """
+
+    mask: Tensor
+    saliency: Tensor
+    response: Tensor
+    output: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = max(channels // 16, 8)
+        self.squeeze = nn.Linear(channels, hidden)
+        self.excite = nn.Linear(hidden, channels)
+        nn.init.zeros_(self.excite.weight)
+        nn.init.zeros_(self.excite.bias)
+        self.register_buffer("mask", torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        exporting = torch.compiler.is_exporting()
+        folded = not exporting and _folds(x)
+        if folded:
+            count, channels, height, width = x.shape
+            rows = x.permute(0, 2, 3, 1).view(count, height, width * channels)
+            pooled = rows.sum(1).view(count, width, channels).float().sum(1) / (height * width)
+        else:
+            pooled = x.float() if x.dim() == 2 else x.mean(tuple(range(2, x.dim()))).float()
+
+        with torch.autocast(x.device.type, enabled=False):
+            # Masking before the squeeze is what makes cutting the channels out exact.
+            saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
+        scale = saliency * (2 * self.mask)
+
+        if folded:
+            rows = rows * scale.to(x.dtype).repeat(1, width)[:, None]
+            output = rows.view(count, height, width, channels).permute(0, 3, 1, 2)
+        else:
+            output = x * scale.to(x.dtype)[(..., *[None] * (x.dim() - 2))]
+        if not exporting:
+            self.saliency, self.response, self.output = saliency, pooled * scale, output
+        return output
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The last batch's tensors are part of a graph, which cannot be copied."""
+        recent = ("saliency", "response", "output")
+        return {key: value for key, value in self.__dict__.items() if key not in recent}
+
+
+def _folds(x: Tensor) -> bool:
+    """A CPU broadcasts slowly over a short last axis, so width and channels are folded into one."""
+    return x.dim() == 4 and x.is_cpu and x.is_contiguous(memory_format=torch.channels_last)
+
+
+def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
+    """Put a gate on the input of each named Conv2d or Linear layer, which should follow a ReLU."""
+    layers, gates = dict(model.named_modules()), []
+    for name in before:
+        if name not in layers:
+            raise UserError(unknown("layer", name, layers))
+        layer = layers[name]
+        if not isinstance(layer, nn.Conv2d | nn.Linear):
+            raise UserError(f"'{name}' is a {type(layer).__name__}; name a Conv2d or a Linear")
+        channels = layer.in_channels if isinstance(layer, nn.Conv2d) else layer.in_features
+        gates.append(insert_gate(model, name, channels).to(layer.weight.device))
+    return gates
+
+
+def insert_gate(model: nn.Module, name: str, channels: int) -> Gate:
+    gate = Gate(channels)
+    model.set_submodule(
+        name, nn.Sequential(OrderedDict(gate=gate, layer=model.get_submodule(name)))
+    )
+    return gate
+
+
+def gates_of(model: nn.Module) -> list[Gate]:
+    return [module for module in model.modules() if isinstance(module, Gate)]

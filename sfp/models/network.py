@@ -1,0 +1,111 @@
+"""A model spec to a network that maps images in [0, 1] to logits."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from sfp.errors import UserError, listing
+from sfp.models.families import FAMILIES
+from sfp.models.gate import insert_gate
+from sfp.spec import ModelSpec
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, spec: ModelSpec, channels: int, size: int, classes: int, weights: Path | None = None
+    ) -> None:
+        super().__init__()
+        self.spec = spec
+        inputs = 3 if spec.pretrained else channels
+        self.body, self.sites = FAMILIES[spec.name](spec, inputs, size, classes)
+        if weights:
+            _load_pretrained(self.body, weights, spec.name)
+        # Gates come last, so a seed gives the same other weights with and without them.
+        widths = [
+            self.body.get_parameter(f"{site.producer}.weight").shape[0] for site in self.sites
+        ]
+        for site, width in zip(self.sites, widths, strict=True) if spec.gates else ():
+            insert_gate(self.body, site.consumer, width)
+        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+            self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.spec.pretrained:
+            if images.shape[1] == 2:  # ColoredMNIST's red and green
+                images = F.pad(images, (0, 0, 0, 0, 0, 1))
+            images = (images - self.mean) / self.std  # one grey channel broadcasts to three
+        if self.spec.name != "mlp" and not torch.compiler.is_exporting():
+            images = images.contiguous(memory_format=torch.channels_last)
+        logits: Tensor = self.body(images)
+        return logits.float()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules() if self.spec.freeze_bn else ():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
+    def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
+        """Convolutions and linear layers outside the gates; the last is the classifier."""
+        return [
+            module
+            for name, module in self.body.named_modules()
+            if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
+        ]
+
+
+def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
+    """Everything but the classifier, which is for other classes."""
+    try:
+        found = load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is not a whole safetensors file ({error}).") from None
+    found = {key.removeprefix("module."): value for key, value in found.items()}
+    needed = {
+        key: value.shape
+        for key, value in body.state_dict().items()
+        if not key.startswith("fc.") and not key.endswith("num_batches_tracked")
+    }
+    wrong = [key for key in needed if key not in found or found[key].shape != needed[key]]
+    if wrong:
+        raise UserError(
+            f"{path} is not a {name} with torchvision's or timm's layer names. "
+            f"These are missing or have another shape:{listing(wrong, 5)}"
+        )
+    body.load_state_dict({key: found[key] for key in needed}, strict=False)
+
+
+@torch.no_grad()
+def plain_weights(model: nn.Module) -> dict[str, Tensor]:
+    """A copy on the CPU with weight masks multiplied in, which an unmasked network can load."""
+    state = {
+        key: value for key, value in model.state_dict().items() if "parametrizations" not in key
+    }
+    for name, module in model.named_modules():
+        if parametrize.is_parametrized(module, "weight"):
+            state[f"{name}.weight"] = module.weight
+    return {
+        key: value.detach().to("cpu", copy=True).contiguous()
+        for key, value in sorted(state.items())
+    }
+
+
+def weights_digest(state: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for key in sorted(state):
+        digest.update(key.encode() + state[key].numpy().tobytes())
+    return digest.hexdigest()

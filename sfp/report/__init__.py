@@ -1,0 +1,1 @@
+"""Statistics, figures, tables and the HTML report. No torch."""

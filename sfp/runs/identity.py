@@ -1,0 +1,35 @@
+"""Whether a stored run or checkpoint came from today's data and parents. Quick to import."""
+
+from pathlib import Path
+from typing import Any
+
+from sfp.files import read_json
+from sfp.spec import RunSpec
+
+
+def run_folder(spec: RunSpec, results: Path) -> Path:
+    return results / "runs" / spec.name
+
+
+def inputs_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[str, Any]:
+    """Digests of what the spec names but does not contain."""
+    meta = (data or results / "data" / spec.data) / "meta.json"
+    parents = {
+        role: _provenance(run_folder(parent, results)).get("result")
+        for role, parent in spec.parents.items()
+    }
+    return {
+        "run": spec.name,
+        "data": read_json(meta)["digest"] if meta.exists() else None,
+        **parents,
+    }
+
+
+def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
+    recorded = _provenance(run_folder(spec, results)).get("inputs")
+    return recorded is not None and recorded == inputs_of(spec, results, data)
+
+
+def _provenance(folder: Path) -> dict[str, Any]:
+    path = folder / "provenance.json"
+    return read_json(path) if path.exists() else {}

@@ -1,0 +1,157 @@
+"""Where raw data come from. Checksums are torchvision's; sizes are approximate."""
+
+from dataclasses import dataclass
+
+IMAGE = r"[^/]+\.(?:jpe?g|png)"
+PACS_IMAGES = rf"(?:art_painting|cartoon|photo|sketch)/[^/]+/{IMAGE}"
+OFFICE_HOME_IMAGES = rf"(?:Art|Clipart|Product|Real[ _]?World)/[^/]+/{IMAGE}"
+WATERBIRDS_IMAGES = rf"\d{{3}}\.[^/]+/{IMAGE}"
+CELEBA_IMAGES = r"\d{6}\.(?:jpg|png)"
+CELEBA_ATTRIBUTES = r"list_attr_celeba\.(?:txt|csv)"
+CELEBA_PARTITION = r"list_eval_partition\.(?:txt|csv)"
+COCO_ANNOTATIONS = r"instances_train2017\.json"
+COCO_IMAGES = r"train2017/\d{12}\.jpg"
+PLACES_VAL_IMAGES = r"Places365_val_\d+\.jpg"
+PLACES_VAL_LIST = r"places365_val\.txt"
+PLACES_CATEGORIES = r"categories_places365\.txt"
+SCENES = (
+    "beach canyon building_facade staircase desert/sand crevasse bamboo_forest forest/broadleaf "
+    "ball_pit kasbah"
+).split()
+
+
+def scene_images(scene: str) -> str:
+    return rf"{scene.replace('/', '[/-]')}/{IMAGE}"
+
+
+def mnist_file(name: str) -> str:
+    return name.replace("-", "[-.]") + r"(?:\.gz)?"
+
+
+@dataclass(frozen=True)
+class Download:
+    filename: str
+    provides: tuple[str, ...]  # path patterns; it is fetched only if one matches nothing
+    urls: tuple[str, ...]
+    megabytes: int
+    md5: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    aliases: tuple[str, ...]  # how its folders and archives begin, in lower-case letters and digits
+    downloads: tuple[Download, ...]
+    enough: tuple[str, ...] = ()  # another layout, which needs none of the downloads
+
+
+def _drive(file_id: str) -> tuple[str, ...]:
+    return (
+        f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t",
+    )
+
+
+def _mnist(name: str, megabytes: int, md5: str) -> Download:
+    mirrors = ("https://ossci-datasets.s3.amazonaws.com/mnist", "http://yann.lecun.com/exdb/mnist")
+    urls = tuple(f"{mirror}/{name}.gz" for mirror in mirrors)
+    return Download(f"{name}.gz", (mnist_file(name),), urls, megabytes, md5)
+
+
+_COCO = "http://images.cocodataset.org"
+_PLACES = "http://data.csail.mit.edu/places/places365"
+_WATERBIRDS = "waterbird_complete95_forest2water2.tar.gz"
+
+SOURCES = {
+    "mnist": Source(
+        ("mnist",),
+        (
+            _mnist("train-images-idx3-ubyte", 10, "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
+            _mnist("train-labels-idx1-ubyte", 0, "d53e105ee54ea40749a09fcbcd1e9432"),
+            _mnist("t10k-images-idx3-ubyte", 2, "9fb629c4189551a2d022fa330f9573f3"),
+            _mnist("t10k-labels-idx1-ubyte", 0, "ec29112dd5afa0611ce80d1b7f02629c"),
+        ),
+    ),
+    "pacs": Source(
+        ("pacs", "kfold"),
+        (Download("PACS.zip", (PACS_IMAGES,), _drive("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd"), 200),),
+    ),
+    "office_home": Source(
+        ("officehome",),
+        (
+            Download(
+                "OfficeHome.zip",
+                (OFFICE_HOME_IMAGES,),
+                _drive("1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"),
+                1200,
+            ),
+        ),
+    ),
+    "waterbirds": Source(
+        ("waterbird",),
+        (
+            Download(
+                _WATERBIRDS,
+                (r"metadata\.csv", WATERBIRDS_IMAGES),
+                (f"https://nlp.stanford.edu/data/dro/{_WATERBIRDS}",),
+                500,
+            ),
+        ),
+    ),
+    "celeba": Source(
+        ("celeba", "imgalignceleba"),
+        (
+            Download(
+                "list_attr_celeba.txt",
+                (CELEBA_ATTRIBUTES,),
+                _drive("0B7EVK8r0v71pblRyaVFSWGxPY0U"),
+                27,
+                "75e246fa4810816ffd6ee81facbd244c",
+            ),
+            Download(
+                "list_eval_partition.txt",
+                (CELEBA_PARTITION,),
+                _drive("0B7EVK8r0v71pY0NSMzRuSXJEVkk"),
+                3,
+                "d32c9cbf5e040fd4025c592c306e6668",
+            ),
+            Download(
+                "img_align_celeba.zip",
+                (CELEBA_IMAGES,),
+                _drive("0B7EVK8r0v71pZjFTYXZWM3FlRnM"),
+                1400,
+                "00d2c5bc6d35e252742224ab0c1e8fcb",
+            ),
+        ),
+    ),
+    "coco": Source(
+        ("coco", "mscoco", "train2017", "annotationstrainval2017"),
+        (
+            Download(
+                "annotations_trainval2017.zip",
+                (COCO_ANNOTATIONS,),
+                (f"{_COCO}/annotations/annotations_trainval2017.zip",),
+                250,
+            ),
+            Download("train2017.zip", (COCO_IMAGES,), (f"{_COCO}/zips/train2017.zip",), 19000),
+        ),
+    ),
+    "places365": Source(
+        ("places", "val256", "train256", "data256", "filelistplaces"),
+        (
+            Download(
+                "filelist_places365-standard.tar",
+                (PLACES_VAL_LIST, PLACES_CATEGORIES),
+                (f"{_PLACES}/filelist_places365-standard.tar",),
+                70,
+                "35a0585fee1fa656440f3ab298f8479c",
+            ),
+            Download(
+                "val_256.tar",
+                (PLACES_VAL_IMAGES,),
+                (f"{_PLACES}/val_256.tar",),
+                500,
+                "e27b17d8d44f4af9a78502beb927f808",
+            ),
+        ),
+        enough=tuple(map(scene_images, SCENES)),
+    ),
+}
