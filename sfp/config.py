@@ -13,10 +13,11 @@ from sfp.validation import Count, NonNegative, Positive, Seed, Spec, merged, val
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # becomes a path and a target
 Metric = Literal["accuracy", "group_mean", "train_weighted", "worst_group"]
 Split = Literal["train", "val", "test"]
+Grouping = Literal["all", "env", "group", "class", "side", "class_ood"]
 # Folders of results/ and rules, which a study may not shadow.
 RESERVED = (
     "all data runs raw downloads weights plugins jobs logs reference redraw redrawn cards train "
-    "train_shared fetch collect figure table summary report data_card"
+    "fetch check collect figure table summary report card shortcut"
 ).split()
 
 
@@ -71,14 +72,14 @@ class View(Spec):
 
 class Figure(View):
     kind: Literal["samples", "curves", "bars", "saliency", "channels", "trend", "theory"]
-    by: Literal["all", "env", "group", "class", "side", "class_ood"] = "all"
-    splits: tuple[Split, ...] = ("test",)
+    by: Grouping = "all"
+    splits: tuple[Split, ...] = Field(("test",), min_length=1)
     quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
     seeds: tuple[Seed, ...] = ()
     each_seed: bool = False
     pool: bool = False
     with_samples: bool = False
-    side: Literal["ID", "OOD", "all"] = "ID"
+    sides: tuple[Literal["ID", "OOD", "all"], ...] = ("ID",)
     x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
     x_label: str = ""
 
@@ -88,6 +89,8 @@ class Figure(View):
             raise ValueError("list the figure's experiments")
         if self.x != "sparsity" and len(self.x) != len(self.experiments):
             raise ValueError("give one x for each experiment")
+        if self.metric != "accuracy" and (self.by != "all" or "loss" in self.quantities):
+            raise ValueError(f"{self.metric} is over all groups, so it takes neither by nor loss")
         return self
 
 
@@ -99,7 +102,9 @@ class Claim(Spec):
     method: str = "SFP"
     baseline: str | None = None
     metric: Metric | Literal["saliency"] = "accuracy"
+    by: Grouping = "group"
     group: str | None = None
+    theory: Literal["gap", "truncation", "eta"] | None = None
     paper: float | None = None
 
 
@@ -113,6 +118,25 @@ class Study(Spec):
     experiments: dict[Name, Experiment] = {}
     figures: dict[Name, Figure] = {}
     tables: dict[Name, Table] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in set(self.experiments) & {"data", "partial", "reference"}:
+            raise ValueError(f"an experiment cannot be called '{name}', which is a target")
+        return self
+
+    def tests(self, claim: Claim) -> bool:
+        """Studies share a list of claims, each testing those whose experiments it has."""
+        return all(name in self.experiments for name in claim.experiments)
+
+    def sources(self, view: View) -> list[str]:
+        """The experiments that a figure or table is made from."""
+        if isinstance(view, Table) and view.kind == "claims":
+            claims = [claim for claim in view.claims if self.tests(claim)]
+            return list(dict.fromkeys(name for claim in claims for name in claim.experiments))
+        if isinstance(view, Figure):
+            return list(view.experiments)
+        return list(view.experiments or self.experiments)
 
 
 class Style(Spec):
@@ -128,7 +152,7 @@ class Cluster(Spec):
     account: str | None = None
     qos: str | None = None
     gpu_model: str | None = None
-    gpu_flag: Literal["gpus", "gres"] = "gpus"
+    gpu_flag: Literal["gpus", "gres", "none"] = "gpus"
     allow_cpu: bool = False
     max_minutes: Count = 2880
 
@@ -157,6 +181,10 @@ class Config(Spec):
         for name in set(self.studies) & set(RESERVED):
             raise ValueError(f"a study cannot be called '{name}', which the workflow uses")
         return self
+
+    def dump(self) -> dict[str, Any]:
+        """Nulls stay: in a method's or an experiment's settings they undo a value."""
+        return self.model_dump(mode="json")
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:

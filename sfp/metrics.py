@@ -11,24 +11,37 @@ def group_keys(counts: pd.DataFrame) -> list[str]:
     return ["label", *[name for name in ("attribute", "env") if name in counts][:1]]
 
 
-def metrics(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> dict[str, float]:
-    """`counts` are one split's at one step; `train` is the index of the training rows.
+def metric_table(
+    counts: pd.DataFrame, by: list[str], train: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Every metric for each value of `by`. `train` is the index of the training rows.
 
     Groups without samples are left out. If one of them is in the training data,
     `train_weighted` is missing.
     """
-    if counts.empty:
-        return dict.fromkeys(METRICS, np.nan)
     keys = group_keys(counts)
-    sums = counts.groupby(keys)[["correct", "count"]].sum()
+    sums = counts.groupby([*by, *keys])[["correct", "count"]].sum()
+    totals = sums.groupby(by).sum()
     groups = 100 * sums["correct"] / sums["count"]
     weighted = np.nan
     if train is not None:
-        shares = train.groupby(keys).size() / len(train)
-        weighted = (shares * groups.reindex(shares.index)).sum(skipna=False)
-    return {
-        "accuracy": float(100 * sums["correct"].sum() / sums["count"].sum()),
-        "group_mean": float(groups.mean()),
-        "train_weighted": float(weighted),
-        "worst_group": float(groups.min()),
+        sizes = (
+            train.groupby(keys).size().reindex(sums.index.droplevel(by), fill_value=0).to_numpy()
+        )
+        covered = pd.Series(sizes, sums.index).groupby(by).sum() == len(train)
+        weighted = ((groups * sizes).groupby(by).sum() / len(train)).where(covered)
+    columns = {
+        "accuracy": 100 * totals["correct"] / totals["count"],
+        "group_mean": groups.groupby(by).mean(),
+        "train_weighted": weighted,
+        "worst_group": groups.groupby(by).min(),
     }
+    return pd.DataFrame(columns)
+
+
+def metrics(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> dict[str, float]:
+    """For the counts of one split at one step."""
+    if counts.empty:
+        return dict.fromkeys(METRICS, np.nan)
+    row = metric_table(counts.assign(all=0), ["all"], train).iloc[0]
+    return {name: float(row[name]) for name in METRICS}

@@ -1,6 +1,7 @@
 """From the config to the runs that each experiment needs. No torch."""
 
 import itertools
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,8 +46,10 @@ class Plan:
     def freeze(self, results: Path) -> Path:
         """Save what jobs read in place of the live config."""
         frozen = {"config": self.config.dump(), "files": self.files.keys}
-        path = results / "jobs" / f"plan-{digest(frozen)}.json"
-        write_json(path, frozen)
+        # Hashed as text: the order of experiments and methods is the order they are shown in.
+        path = results / "jobs" / f"plan-{digest(json.dumps(frozen))}.json"
+        if not path.exists():
+            write_json(path, frozen)
         self.files.copy_plugins(results)
         return path
 
@@ -88,6 +91,11 @@ class Plan:
             for run in trial.runs
             for stage in run.lineage()
         }
+
+    def datasets(self, study: str) -> dict[str, str]:
+        """The folder of each dataset that a study uses, by name."""
+        experiments = self.config.studies[study].experiments.values()
+        return {each.dataset: self.data_folder(each.dataset) for each in experiments}
 
     def _expand(self, study: str, name: str) -> list[Trial]:
         experiment, place = self.experiment(study, name), _place(study, name)
@@ -165,9 +173,10 @@ class Plan:
         views |= {f"tables.{key}": view for key, view in study.tables.items()}
         for place, view in views.items():
             check(place, view.experiments or study.experiments, view.methods)
+        anywhere = {each for body in self.config.studies.values() for each in body.experiments}
         for key, table in study.tables.items():
             for claim in table.claims:
-                if claim.experiments:
+                if claim.experiments and (study.tests(claim) or set(claim.experiments) - anywhere):
                     methods = filter(None, (claim.method, claim.baseline))
                     check(f"tables.{key}.claims", claim.experiments, methods)
 

@@ -24,8 +24,8 @@ class Recipe(Spec):
         return (self.builder,)
 
     @property
-    def megabytes(self) -> int:
-        """The folder's size at full scale."""
+    def extent(self) -> tuple[int, int]:
+        """The number of images at full scale, and their side."""
         raise NotImplementedError
 
 
@@ -38,8 +38,8 @@ class Digits(Recipe):
         return ("mnist",) if self.source == "mnist" else ()
 
     @property
-    def megabytes(self) -> int:
-        return 165 if self.source == "mnist" else 12
+    def extent(self) -> tuple[int, int]:
+        return 70_000 if self.source == "mnist" else 5000, 28
 
 
 class FullColoredMnist(Digits):
@@ -83,8 +83,8 @@ class Objects(Recipe):
         return ("coco", "places365") if self.builder == "scene_object" else ("coco",)
 
     @property
-    def megabytes(self) -> int:
-        return self.per_class // 8 + 1
+    def extent(self) -> tuple[int, int]:
+        return 10 * self.per_class, 64
 
 
 class Domains(Recipe):
@@ -97,9 +97,9 @@ class Domains(Recipe):
         return (self.builder.removesuffix("_skew"),)
 
     @property
-    def megabytes(self) -> int:
+    def extent(self) -> tuple[int, int]:
         images = {"pacs": 9991, "office_home": 15588, "pacs_skew": 2300}[self.builder]
-        return images * 3 * self.size**2 // 10**6 + 1
+        return images, self.size
 
 
 class Waterbirds(Recipe):
@@ -107,8 +107,8 @@ class Waterbirds(Recipe):
     size: Count = 256
 
     @property
-    def megabytes(self) -> int:
-        return 11788 * 3 * self.size**2 // 10**6 + 1
+    def extent(self) -> tuple[int, int]:
+        return 11_788, self.size
 
 
 class Celeba(Recipe):
@@ -116,8 +116,8 @@ class Celeba(Recipe):
     size: Count = 178
 
     @property
-    def megabytes(self) -> int:
-        return 202599 * 3 * self.size**2 // 10**6 + 1
+    def extent(self) -> tuple[int, int]:
+        return 202_599, self.size
 
 
 AnyRecipe = Annotated[

@@ -32,7 +32,8 @@ class UserFiles:
 
     def copy_plugins(self, results: Path) -> None:
         for key, code in self._code.items():
-            write_atomic(results / "plugins" / f"{key}.py", code)
+            if not (path := results / "plugins" / f"{key}.py").exists():
+                write_atomic(path, code)
 
     def _plugin_key(self, plugin: Plugin) -> str:
         reference = f"{plugin.file}:{plugin.cls}"

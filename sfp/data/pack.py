@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ def pack(
     size: int,
     columns: Mapping[str, str] | None = None,
     seed: int = 0,
+    augment: Literal["none", "crop", "domainbed"] = "none",
     skip_bad: bool = False,
     workers: int = 1,
 ) -> pd.DataFrame:
@@ -59,7 +61,7 @@ def pack(
         index, meta = _numbered(pd.DataFrame(kept), seed)
         if len(meta.classes) < 2:
             raise UserError(f"{source} has only the class '{meta.classes[0]}'; two are needed.")
-        writer.finish(index, meta)
+        writer.finish(index, meta.model_copy(update={"augment": augment}))
     return index
 
 

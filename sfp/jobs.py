@@ -1,0 +1,181 @@
+"""What the workflow's rules ask of a plan: paths, parameters and resources. No torch."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sfp import costs
+from sfp.config import Study, View
+from sfp.errors import UserError
+from sfp.files import digest, read_json
+from sfp.plan import Plan
+from sfp.spec import RunSpec
+from sfp.staleness import is_stale
+
+RESULTS = Path("results")
+Bundle = tuple[RunSpec, ...]  # the runs of one training job: they differ only in seed
+
+
+class Jobs:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.config = plan, plan.config
+        self.user_datasets: list[str] = []
+        self._bundles: dict[str, Bundle] = {}
+
+    # Data
+
+    def user_dataset(self, name: str) -> str:
+        if name in self.config.datasets:
+            raise UserError(f"dataset('{name}') is also under datasets in the config; rename one")
+        self.user_datasets.append(name)
+        return self.data(name)
+
+    def data(self, name: str) -> str:
+        return f"{RESULTS}/data/{self.plan.data_folder(name)}"
+
+    def card(self, name: str) -> str:
+        return f"{RESULTS}/cards/{self.plan.data_folder(name)}"
+
+    def stale_datasets(self) -> list[str]:
+        return [path for path in map(self.data, self.user_datasets) if is_stale(Path(path))]
+
+    def data_dir(self, source: str) -> str:
+        """Without the setting, the last one stands: leaving it off must not start a download."""
+        record = RESULTS / "raw" / f"{source}.json"
+        if self.config.data_dir is None:
+            return str(read_json(record)["data_dir"]) if record.exists() else ""
+        return str(Path(self.config.data_dir).expanduser().resolve())
+
+    # Training. A job's only declared output is a marker, because Snakemake deletes declared
+    # outputs before each attempt, and the checkpoint and any finished files must survive that.
+
+    def markers(self, study: str, experiment: str) -> list[str]:
+        size = self.config.compute.runs_per_job
+        return [
+            self._marker(trial.runs[start : start + size])
+            for trial in self.plan.trials(study, experiment)
+            for start in range(0, len(trial.runs), size)
+        ]
+
+    def bundle(self, run: str, marker: str) -> Bundle:
+        path = f"{RESULTS}/runs/{run}/{marker}"
+        for name, study in self.config.studies.items():
+            for experiment in study.experiments if path not in self._bundles else ():
+                self.markers(name, experiment)
+        if path not in self._bundles:
+            raise UserError(f"no study in the config has the run {run}")
+        return self._bundles[path]
+
+    def training_inputs(self, bundle: Bundle) -> list[str]:
+        first = bundle[0]
+        weights = [first.model.pretrained] if first.model.pretrained else []
+        return [
+            f"{RESULTS}/data/{first.data}",
+            *(f"{RESULTS}/weights/{key}.safetensors" for key in weights),
+            *self._parent_markers(bundle),
+        ]
+
+    def orphaned_markers(self) -> list[str]:
+        """Markers that outlived a run which they stand for, such as one that the user deleted."""
+        return [
+            path
+            for path, bundle in self._bundles.items()
+            if Path(path).exists()
+            and not all(
+                (RESULTS / "runs" / run.name / "provenance.json").exists() for run in bundle
+            )
+        ]
+
+    def _marker(self, bundle: Bundle) -> str:
+        names = [run.name for run in bundle]
+        path = f"{RESULTS}/runs/{names[0]}/done" + (f"-{digest(names)}" if names[1:] else "")
+        if path not in self._bundles:
+            self._bundles[path] = bundle
+            self._parent_markers(bundle)
+        return path
+
+    def _parent_markers(self, bundle: Bundle) -> list[str]:
+        roles = bundle[0].parents
+        return [self._marker(tuple(run.parents[role] for run in bundle)) for role in roles]
+
+    # Resources
+
+    def minutes(self, first_attempt: float, attempt: int) -> int:
+        return min(round(first_attempt * 2 ** (attempt - 1)), self.config.cluster.max_minutes)
+
+    def training_minutes(self, bundle: Bundle, attempt: int) -> int:
+        seconds = costs.gpu_seconds(bundle[0], costs.extent(self.plan, bundle[0].data, RESULTS))
+        return self.minutes(15 + 2 * len(bundle) * seconds / 60, attempt)
+
+    def training_memory(self, bundle: Bundle, attempt: int) -> int:
+        extent = costs.extent(self.plan, bundle[0].data, RESULTS)
+        return costs.memory_mb(bundle[0], extent) * len(bundle) * attempt
+
+    def gpu_request(self) -> dict[str, Any]:
+        cluster = self.config.cluster
+        request: dict[str, Any] = {"slurm_partition": cluster.gpu_partition or cluster.partition}
+        if cluster.gpu_flag == "gres":
+            request["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_model, "1"]))
+        elif cluster.gpu_flag == "gpus":
+            request |= {"gpu": 1, "gpu_model": cluster.gpu_model}
+        return {key: value for key, value in request.items() if value}
+
+    # Results
+
+    def study(self, name: str) -> Study:
+        self.plan.check_datasets(self.user_datasets)  # here, because the user's rules come last
+        return self.config.studies[name]
+
+    def collected(self, study: str, experiments: Iterable[str]) -> list[str]:
+        return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
+
+    def view_inputs(self, study: str, view: View) -> list[str]:
+        body = self.config.studies[study]
+        names = body.sources(view)
+        if getattr(view, "kind", None) == "samples":  # needs no training
+            return [self.data(body.experiments[name].dataset) for name in names]
+        return self.collected(study, names)
+
+    def needs_fingerprint(self, study: str, name: str) -> str:
+        """Changes when an experiment's runs or figures might need something else of its data."""
+        figures = self.config.studies[study].figures.values()
+        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
+        needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
+        return fingerprint(runs, needs)
+
+    def experiment_targets(self, study: str, name: str) -> list[str]:
+        """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
+        data = self.data(self.study(study).experiments[name].dataset)
+        return [data, *self.markers(study, name), *self.collected(study, [name])]
+
+    def data_targets(self, study: str) -> list[str]:
+        experiments = self.study(study).experiments
+        weights = {run.model.pretrained for run in self.plan.runs(study).values()} - {None}
+        return [
+            *(self.card(name) for name in self.plan.datasets(study)),
+            *(f"{RESULTS}/{study}/checks/{name}" for name in experiments),
+            *(f"{RESULTS}/weights/{key}.safetensors" for key in sorted(map(str, weights))),
+        ]
+
+    def report_inputs(self, study: str) -> list[str]:
+        body, folder = self.study(study), f"{RESULTS}/{study}"
+        shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
+        return [
+            f"{folder}/summary.csv",
+            *self.collected(study, body.experiments),
+            *(self.card(name) for name in self.plan.datasets(study)),
+            *(f"{folder}/figures/{name}.png" for name in body.figures),
+            *(f"{folder}/tables/{name}.csv" for name in body.tables),
+            *(f"{folder}/shortcuts/{name}" for name in shortcuts),
+        ]
+
+    def study_targets(self, study: str) -> list[str]:
+        names = self.study(study).experiments
+        parts = [path for name in names for path in self.experiment_targets(study, name)]
+        return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+
+
+def fingerprint(*settings: Any) -> str:
+    """A rule's parameter for settings that its job reads from the frozen plan."""
+    return digest(json.dumps(settings, default=lambda spec: spec.dump()))

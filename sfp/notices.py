@@ -1,0 +1,50 @@
+"""What the workflow prints before and after a study. No torch."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sfp.costs import Outlook, outlook
+from sfp.errors import UserError, describe
+from sfp.plan import Plan
+from sfp.runs.gpus import visible_gpus
+
+PAUSE_SECONDS = 15
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End with the message alone. Snakemake would wrap an exception in a traceback."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        print(f"error: {describe(error)}", file=sys.stderr, flush=True)
+        raise SystemExit(1) from None
+
+
+def laptop_warning(study: str, ahead: Outlook) -> str | None:
+    if not ahead.needs_a_cluster or visible_gpus():
+        return None
+    return (
+        f"'{study}' is meant for a GPU cluster (snakemake --profile slurm), and this machine has "
+        "no GPU: here it could take months. To try the pipeline, run: snakemake quick --cores 2"
+    )
+
+
+def announce(plan: Plan, studies: Iterable[str], results: Path, locally: bool) -> None:
+    for study in studies:
+        ahead = outlook(plan, study, results)
+        print(f"{study}: {ahead}", file=sys.stderr)
+        if locally and (warning := laptop_warning(study, ahead)):
+            print(f"\nWARNING: {warning}\n", file=sys.stderr)
+            if sys.stderr.isatty():
+                print(f"Starting in {PAUSE_SECONDS} s; press Ctrl-C to stop.", file=sys.stderr)
+                time.sleep(PAUSE_SECONDS)
+
+
+def conclude(studies: Iterable[str], results: Path) -> None:
+    for folder in (results / study for study in studies):
+        print(f"\n{(folder / 'summary.txt').read_text(encoding='utf-8')}")
+        print(f"Figures: {folder / 'figures'}/\nReport:  {folder / 'report.html'}", flush=True)

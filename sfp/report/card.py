@@ -1,0 +1,87 @@
+"""A dataset's card: counts, measured bias, a sample sheet, and images shared between splits."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sfp.config import Style
+from sfp.data.store import SPLITS, Dataset, load_dataset
+from sfp.files import new_folder, write_atomic, write_json
+from sfp.report.canvas import styled
+from sfp.report.formats import to_markdown
+from sfp.report.groupings import expected_groups, group_names
+from sfp.report.samples import draw_samples
+
+FORMAT = 1
+
+
+def write_card(folder: Path, out: Path) -> None:
+    data = load_dataset(folder)
+    card = describe(data)
+    if card["leaks"]:
+        print(f"warning: {folder}: {card['notes'][-1]} See {out / 'card.md'}")
+    with new_folder(out) as scratch, styled(Style()) as canvas:
+        write_json(scratch / "card.json", card)
+        draw_samples(canvas, {folder.name: data}, "env")
+        canvas.stamp(data.meta.caveats)
+        canvas.figure.savefig(scratch / "samples.png", dpi=canvas.style.dpi)
+        parts = [f"# {folder.name}\n", *(f"{note}\n" for note in card["notes"])]
+        parts.append("![Samples](samples.png)\n")
+        for title, rows in card["tables"].items():
+            parts += [f"## {title}\n", to_markdown(pd.DataFrame(rows), [])]
+        write_atomic(scratch / "card.md", "\n".join(parts))
+
+
+def describe(data: Dataset) -> dict[str, Any]:
+    index, meta = data.index, data.meta
+    tables = {}
+    for by, names in expected_groups(index, meta).items():
+        if by in ("all", "env", "group"):
+            counts = pd.crosstab(group_names(index, meta, by), index["split"])
+            counts = counts.reindex(index=names, columns=list(SPLITS), fill_value=0)
+            title = "Images by split" if by == "all" else f"Images by {by}"
+            tables[title] = counts.rename_axis(by if by != "all" else "images").reset_index()
+    if "attribute" in index:
+        tables["Measured bias"] = _bias(data)
+    leaks = identical_across_splits(data)
+    if leaks:
+        rows = [
+            ", ".join(f"{row} ({index['split'][row]})" for row in same[:8]) for same in leaks[:50]
+        ]
+        tables["Identical images in different splits"] = pd.DataFrame({"rows of index.csv": rows})
+    count, channels, side, _ = data.images.shape
+    notes = [
+        f"{count:,} images of {side} x {side} pixels and {channels} channels; "
+        f"{len(meta.classes)} classes; digest {meta.digest[:12]}.",
+        *(f"{caveat}." for caveat in meta.caveats),
+        f"{len(leaks)} images are in more than one split, which flatters held-out accuracy."
+        if leaks
+        else "No image is in more than one split.",
+    ]
+    records = {title: table.to_dict("records") for title, table in tables.items()}
+    return {"format": FORMAT, "notes": notes, "leaks": len(leaks), "tables": records}
+
+
+def _bias(data: Dataset) -> pd.DataFrame:
+    """The coefficient b solves: share with their class's attribute = b + (1 - b) / attributes."""
+    index = data.index.assign(aligned=~data.is_ood())
+    if "env" in index:
+        index["env"] = np.array(data.meta.envs, dtype=object)[index["env"]]
+    shares = index.groupby([name for name in ("split", "env") if name in index])["aligned"].mean()
+    chance = 1 / len(data.meta.attributes)
+    columns = {
+        "with their class's attribute (%)": (100 * shares).round(1),
+        "bias coefficient": ((shares - chance) / max(1 - chance, 1e-9)).round(3),
+    }
+    return pd.DataFrame(columns).reset_index()
+
+
+def identical_across_splits(data: Dataset) -> list[list[int]]:
+    rows: dict[bytes, list[int]] = {}
+    for row, image in enumerate(np.asarray(data.images)):
+        rows.setdefault(hashlib.sha1(image.tobytes()).digest(), []).append(row)
+    splits = data.index["split"].to_numpy()
+    return [same for same in rows.values() if len(same) > 1 and len(set(splits[same])) > 1]

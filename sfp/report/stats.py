@@ -1,0 +1,47 @@
+"""Means and 95% t-intervals over seeds."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+
+class Estimate(NamedTuple):
+    mean: float
+    ci_low: float
+    ci_high: float
+    seeds: int
+
+    def text(self, signed: bool = False) -> str:
+        if math.isnan(self.mean):
+            return "missing"
+        mean = f"{self.mean:+.2f}" if signed else f"{self.mean:.2f}"
+        return mean if self.seeds < 2 else f"{mean} ± {self.ci_high - self.mean:.2f}"
+
+
+def estimate(values: Iterable[float]) -> Estimate:
+    """Missing values are left out. One value gets no interval."""
+    known = np.array([value for value in values if pd.notna(value)], dtype=float)
+    if len(known) < 2:
+        return Estimate(float(known[0]) if len(known) else math.nan, math.nan, math.nan, len(known))
+    mean = float(known.mean())
+    half = float(stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known)))
+    return Estimate(mean, mean - half, mean + half, len(known))
+
+
+def paired(values: pd.Series, baseline: pd.Series) -> Estimate:
+    """Of the difference, over the seeds that both have."""
+    return estimate(values - baseline)
+
+
+def estimates(table: pd.DataFrame, keys: list[str], value: str = "value") -> pd.DataFrame:
+    """An estimate for each combination of keys, over its rows."""
+    groups = table.groupby(keys, sort=False)[value]
+    result = groups.agg(mean="mean", spread="std", seeds="count").reset_index()
+    count = result["seeds"].to_numpy(dtype=float)
+    half = stdtrit(count - 1, 0.975) * result["spread"].astype(float) / np.sqrt(count.clip(1))
+    result = result.assign(ci_low=result["mean"] - half, ci_high=result["mean"] + half)
+    return result[[*keys, *Estimate._fields]]

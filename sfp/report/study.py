@@ -1,0 +1,101 @@
+"""A study's summary, figures, tables and report, from its collected experiments."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from sfp.config import Figure, Study, Style
+from sfp.data.store import Dataset, load_dataset
+from sfp.files import write_atomic
+from sfp.report import formats, tables
+from sfp.report.claims import claims_table
+from sfp.report.results import Results, warnings_for
+
+
+@dataclass
+class StudyOutput:
+    name: str
+    study: Study
+    style: Style
+    out: Path
+    source: Path  # holds experiments/, and any shortcuts/
+    cards: dict[str, Path] = field(default_factory=dict)  # by dataset name
+    data: dict[str, Path] = field(default_factory=dict)
+
+    def results(self, names: Iterable[str]) -> dict[str, Results]:
+        return {name: Results(self.source / "experiments" / name) for name in names}
+
+    def everything(self) -> None:
+        """Sample sheets are left out where their data are not on disk."""
+        self.summary()
+        for name, figure in self.study.figures.items():
+            if figure.kind != "samples" or all(map(self._dataset, figure.experiments)):
+                self.figure(name)
+        for name in self.study.tables:
+            self.table(name)
+        self.report()
+
+    def summary(self) -> None:
+        results = self.results(self.study.experiments)
+        runs = [each.runs.assign(experiment=name) for name, each in results.items()]
+        table = pd.concat(runs) if runs else pd.DataFrame(columns=["experiment"])
+        table.insert(0, "experiment", table.pop("experiment"))
+        write_atomic(self.out / "runs.csv", formats.to_csv(table))
+        write_atomic(self.out / "summary.csv", formats.to_csv(tables.summary(results)))
+        write_atomic(self.out / "summary.txt", tables.summary_text(results))
+
+    def figure(self, name: str) -> None:
+        from sfp.report import bars, curves, samples
+        from sfp.report.canvas import styled
+
+        figure = self.study.figures[name]
+        with styled(self.style) as canvas:
+            if figure.kind == "samples":
+                found = {title: self._dataset(key) for key, title in figure.experiments.items()}
+                datasets = {title: data for title, data in found.items() if data}
+                samples.draw_samples(canvas, datasets, figure.by)
+                notes = [caveat for data in datasets.values() for caveat in data.meta.caveats]
+            else:
+                results = self.results(figure.experiments)
+                notes = warnings_for(results, figure.methods)
+                if figure.kind == "theory":
+                    curves.draw_theory(canvas)
+                elif figure.kind == "curves":
+                    curves.draw_curves(canvas, figure, results, self._sampled(figure))
+                else:
+                    kinds = {"saliency": curves.draw_saliency, "trend": curves.draw_trend}
+                    kinds |= {"bars": bars.draw_bars, "channels": bars.draw_channels}
+                    kinds[figure.kind](canvas, figure, results)
+            canvas.stamp(list(dict.fromkeys(notes)))
+            canvas.save(self.out / "figures" / name)
+
+    def rendered(self, name: str) -> tables.Rendered:
+        table = self.study.tables[name]
+        results = self.results(self.study.sources(table))
+        if table.kind == "claims":
+            return claims_table(table, results, self.study.scale)
+        make = tables.sweep_table if table.kind == "sweep" else tables.results_table
+        rendered = make(table, results)
+        rendered.notes.extend(f"{note}." for note in warnings_for(results, table.methods))
+        return rendered
+
+    def table(self, name: str) -> None:
+        numbers, shown, notes = self.rendered(name)
+        stem = self.out / "tables" / name
+        write_atomic(Path(f"{stem}.csv"), formats.to_csv(numbers))
+        write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes))
+        write_atomic(Path(f"{stem}.tex"), formats.to_latex(shown, notes))
+
+    def report(self) -> None:
+        from sfp.report.html import render_report
+
+        write_atomic(self.out / "report.html", render_report(self))
+
+    def _dataset(self, experiment: str) -> Dataset | None:
+        folder = self.data.get(self.study.experiments[experiment].dataset)
+        return load_dataset(folder) if folder and folder.exists() else None
+
+    def _sampled(self, figure: Figure) -> Dataset | None:
+        return self._dataset(next(iter(figure.experiments))) if figure.with_samples else None
