@@ -84,14 +84,13 @@ studies:
         model: {name: convnet}
         train: {steps: 600, evaluations: 10}
         settings: &tuned # for this ConvNet, from the tuning study
-          DRO: {objective: {groups: env}}
-          IRM: {}
-          VREx: {}
-          MRM: {}
-          SparseIRM: {}
-          JTT: {}
-          Balanced: {}
-          DFR: {}
+          DRO: {objective: {groups: env, step_size: 1}}
+          IRM: {objective: {weight: 1, start_step: 100}}
+          VREx: {objective: {weight: 1, start_step: 100}}
+          SparseIRM: {objective: {weight: 1}, structure: {keep: 0.5}}
+          JTT: {structure: {first_length: 0.06, upweight: 100}}
+          Balanced: {train: {lr: 0.3, weight_decay: 3e-3}}
+          DFR: {structure: {weight_decay: 1e-4}}
           SFP-C: {train: {lr: 0.2}}
     figures:
       samples:

@@ -20,6 +20,7 @@ from sfp.structures.base import Structure
 from sfp.task import Batch, Task
 
 WARM_UP = 0.05  # of the steps, under the cosine schedule
+FUSED = True  # one kernel updates every parameter
 STRUCTURES = {
     "dense": Structure,
     "sfp": sfp.Sfp,
@@ -83,7 +84,7 @@ class Trainer:
             self.optimizer.zero_grad()
             loss.backward()
             if self.settings.clip:
-                nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
+                nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
             self.optimizer.step()
             with torch.no_grad():
                 self.structure.after_step(step)
@@ -105,8 +106,8 @@ class Trainer:
         groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
         options: dict[str, Any] = self.settings.model_dump(include={"lr", "weight_decay"})
         if self.settings.optimizer == "adam":
-            return torch.optim.Adam(groups, fused=True, **options)
-        return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=True, **options)
+            return torch.optim.Adam(groups, fused=FUSED, **options)
+        return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=FUSED, **options)
 
     def _component(self, spec: Any, base: type, built_in: dict[str, Any]) -> tuple[Any, Any]:
         if isinstance(spec, Plugin):

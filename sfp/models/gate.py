@@ -41,7 +41,7 @@ class Gate(nn.Module):
         else:
             pooled = x.float() if x.dim() == 2 else x.mean(tuple(range(2, x.dim()))).float()
 
-        with torch.autocast(x.device.type, enabled=False):
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             # Masking before the squeeze is what makes cutting the channels out exact.
             saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
         scale = saliency * (2 * self.mask)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from sfp.config import Figure
@@ -111,6 +112,8 @@ def draw_channels(canvas: Canvas, figure: Figure, results: dict[str, Results]) -
     layers = int(rows["layer"].max()) if len(rows) else 1
     panels = canvas.panels(len(cells), 0.45 + 0.12 * layers, columns=len(sides))
     colors = seaborn.color_palette("mako", as_cmap=True).with_extremes(bad=PRUNED)
+    shown = rows[rows["kept"]][sides].astype(float)
+    limits = Normalize(shown.min().min(), shown.max().max())
     image = None
     for axes, (name, method, side) in zip(panels, cells, strict=True):
         own = rows[(rows["experiment"] == name) & (rows["method"] == method)]
@@ -123,7 +126,7 @@ def draw_channels(canvas: Canvas, figure: Figure, results: dict[str, Results]) -
             strip = np.where(channels["kept"], channels[side].astype(float), np.nan)[None]
             extent = (0, 1, layer + 0.5, layer - 0.5)
             image = axes.imshow(
-                strip, colors, vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="nearest"
+                strip, colors, limits, extent=extent, aspect="auto", interpolation="nearest"
             )
         count = int(own["layer"].max())
         axes.set(ylim=(count + 0.5, 0.5), xticks=[], yticks=range(1, count + 1), ylabel="Layer")

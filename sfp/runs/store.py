@@ -32,7 +32,7 @@ class Run:
 
     def table(self, name: str) -> pd.DataFrame:
         """One of history, trace, predictions and channels."""
-        return pd.read_csv(self._file(f"{name}.csv"), float_precision="round_trip")
+        return pd.read_csv(self._file(f"{name}.csv"))
 
     def weights(self) -> dict[str, "Tensor"]:
         from safetensors.torch import load_file

@@ -98,11 +98,14 @@ class Sparse(Structure):
             self.masks.append(ProbableMask(layer.weight, self.state))
             register_parametrization(layer, "weight", self.masks[-1])
         self.chances: list[Tensor] = [mask.chance for mask in self.masks]
+        # Chances have an Adam of their own: under SGD they would hardly move.
+        for number, chance in enumerate(self.chances):
+            self.state[f"mean{number}"] = torch.zeros_like(chance)
+            self.state[f"square{number}"] = torch.zeros_like(chance)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        weights = [p for name, p in self.model.named_parameters() if not name.endswith(".chance")]
-        chances = {"params": self.chances, "lr": self.settings.mask_lr, "weight_decay": 0.0}
-        return [{"params": weights}, chances]
+        named = self.model.named_parameters()
+        return [{"params": [weight for name, weight in named if not name.endswith(".chance")]}]
 
     def budget(self, steps_done: int) -> float:
         progress = (steps_done / self.task.steps - SHRINK_FROM) / (SHRINK_UNTIL - SHRINK_FROM)
@@ -113,19 +116,27 @@ class Sparse(Structure):
         return steps_done >= SHRINK_UNTIL * self.task.steps
 
     def after_step(self, step: int) -> None:
+        self._step_chances(step + 1)
         self.state["temperature"].fill_(1 - (1 - LAST_TEMPERATURE) * (step + 1) / self.task.steps)
         budget = self.budget(step + 1)
         shift = projection_shift(self._all_chances(), budget) if budget < 1 else 0.0
         for chance in self.chances:
             chance.sub_(shift).clamp_(0, 1)
 
+    def _step_chances(self, count: int) -> None:
+        size = self.settings.mask_lr * (1 - 0.999**count) ** 0.5 / (1 - 0.9**count)
+        for number, chance in enumerate(self.chances):
+            gradient, chance.grad = chance.grad, None
+            assert gradient is not None
+            mean = self.state[f"mean{number}"].lerp_(gradient, 0.1)
+            square = self.state[f"square{number}"].lerp_(gradient.square_(), 0.001)
+            chance.addcdiv_(mean, square.sqrt().add_(1e-12), value=-size)
+
     def before_evaluation(self, steps_done: int) -> None:
-        """Evaluation keeps the likeliest weights that the budget allows."""
+        """Evaluation keeps the likeliest weights, as many as training draws on average."""
         chances = self._all_chances()
         kept = torch.ones_like(chances, dtype=torch.bool)
-        kept[chances.argsort(stable=True)[: round((1 - self.budget(steps_done)) * len(kept))]] = (
-            False
-        )
+        kept[chances.argsort(stable=True)[: round(float((1 - chances).sum()))]] = False
         parts = kept.split([chance.numel() for chance in self.chances])
         for mask, part in zip(self.masks, parts, strict=True):
             mask.kept = part.view(mask.chance.shape)

@@ -1,0 +1,1 @@
+"""Measurements: speed, scaling and the fault run."""

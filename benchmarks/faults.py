@@ -1,0 +1,127 @@
+"""Kill training with SIGKILL at seeded random moments, and compare with uninterrupted runs."""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch._dynamo  # noqa: F401  (optimisers import it; done once here, before forking)
+
+import sfp
+import sfp.runs.fit
+from sfp.runs.identity import is_finished, run_folder
+from sfp.runs.job import train_run
+
+STRUCTURES = [
+    {"name": "dense"},
+    {"name": "sfp"},
+    {"name": "sfp_c", "split": {"steps": 20, "vet_steps": 20}},
+    {"name": "mrm"},
+    {"name": "sparse", "keep": 0.5},
+    {"name": "jtt", "first_length": 0.5},
+    {"name": "dfr", "steps": 30},
+]
+OBJECTIVES = [
+    {"name": "irm", "start_step": 15},
+    {"name": "dro"},
+    {"name": "erm"},
+    {"name": "vrex", "start_step": 15},
+    {"name": "balanced"},
+]
+
+
+def write_data(folder: Path) -> None:
+    rng = np.random.RandomState(0)
+    index = pd.DataFrame({name: rng.randint(2, size=120) for name in ("label", "env", "attribute")})
+    index["split"] = np.repeat(["train", "val", "test"], 40)
+    images = (
+        rng.randint(128, size=(120, 3, 8, 8)) + 60 * index["label"].to_numpy()[:, None, None, None]
+    )
+    names = ["0", "1"]
+    meta = sfp.Meta(classes=names, envs=names, attributes=names, augment="domainbed")
+    sfp.write_dataset(folder, images.astype(np.uint8), index, meta)
+
+
+def spec_number(number: int) -> sfp.RunSpec:
+    """7 and 5 share no factor, so 35 numbers in a row give every pair."""
+    train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4}
+    values = {
+        "model": {"widths": [8, 8]},
+        "structure": STRUCTURES[number % len(STRUCTURES)],
+        "objective": OBJECTIVES[number % len(OBJECTIVES)],
+        "train": train | {"optimizer": ["adam", "sgd"][number % 2]},
+        "selection": "val_accuracy",
+        "seed": number,
+    }
+    return sfp.RunSpec.model_validate(values)
+
+
+def start(run: sfp.RunSpec, results: Path, data: Path) -> multiprocessing.process.BaseProcess:
+    def train() -> None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        train_run(run, results, data, checkpoint_seconds=0, threads=1)
+
+    process = multiprocessing.get_context("fork").Process(target=train)
+    process.start()
+    return process
+
+
+def outcome(run: sfp.RunSpec, results: Path) -> tuple[object, ...]:
+    """The digest covers the weights, history, trace and predictions, byte for byte."""
+    facts = sfp.load_run(run_folder(run, results)).provenance
+    return facts["status"], facts["result"], facts["selected_step"]
+
+
+def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
+    began = time.monotonic()
+    start(run, work / "whole", work / "data").join()
+    duration, folder = time.monotonic() - began, run_folder(run, work / "killed")
+    for aimed in (False, True, False):
+        process = start(run, work / "killed", work / "data")
+        writing = folder / f".checkpoint.bin.{process.pid}.partial"
+        time.sleep(rng.uniform(0, 0.6 * duration))
+        while aimed and process.is_alive() and not writing.exists():
+            pass
+        process.kill()
+        process.join()
+        if process.exitcode == -9 and not is_finished(run, work / "killed", work / "data"):
+            tally.update(
+                ["kills", run.structure.name, *["in a checkpoint write"] * writing.exists()]
+            )
+    start(run, work / "killed", work / "data").join()
+    tally["resumes"] += (folder / "train.log").read_text().count("resumed at")
+    if outcome(run, work / "killed") != outcome(run, work / "whole"):
+        sys.exit(f"{run.name} differs from the uninterrupted run")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=150, help="at least this many")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng, tally = random.Random(options.seed), Counter[str]()
+    with tempfile.TemporaryDirectory() as work:
+        write_data(Path(work) / "data")
+        for number in itertools.count():
+            if tally["kills"] >= options.kills and number >= len(STRUCTURES):
+                break
+            for run in spec_number(number).lineage():
+                harass(run, Path(work), rng, tally)
+    if not tally["resumes"]:
+        sys.exit("no run resumed from a checkpoint, so nothing was tested")
+    print(", ".join(f"{name}: {count}" for name, count in tally.most_common()))
+    print(
+        f"Over {number} pairs of structure and objective, every result equals the uninterrupted one."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The shortcut report: what the split found, from class labels alone."""

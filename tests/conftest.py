@@ -1,0 +1,25 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.helpers import Project, write_toy
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return write_toy(tmp_path_factory.mktemp("data") / "toy")
+
+
+@pytest.fixture(scope="session")
+def results(tmp_path_factory):
+    """Shared, so that tests reuse each other's finished runs."""
+    return tmp_path_factory.mktemp("results")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "my project")

@@ -1,0 +1,144 @@
+"""Small datasets, specs and project folders that the tests share."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import sfp
+from sfp.config_files import overlaid, read_config
+from sfp.hardware import Hardware
+from sfp.init import init_project
+from sfp.task import Task
+from sfp.train import Trainer
+from sfp.validation import merged
+
+ROOT = Path(__file__).parent.parent
+ENV = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "HF_HUB_OFFLINE": "1",
+}
+STRUCTURES = {
+    "dense": {},
+    "sfp": {},
+    "sfp_c": {"split": {"steps": 6, "vet_steps": 4}},
+    "mrm": {"mask_lr": 1.0},
+    "sparse": {"keep": 0.5},
+    "jtt": {},
+    "dfr": {"steps": 12},
+}
+OBJECTIVES = {
+    "erm": {},
+    "balanced": {},
+    "dro": {},
+    "irm": {"start_step": 5, "weight": 4},
+    "vrex": {"start_step": 5, "weight": 4},
+}
+
+
+def shared(path):
+    """Real data, from the folder that SFP_TEST_DATA names."""
+    folder = os.environ.get("SFP_TEST_DATA")
+    if not folder or not (Path(folder) / path).exists():
+        pytest.skip(f"set SFP_TEST_DATA to a folder with {path}")
+    return Path(folder).resolve() / path
+
+
+def toy_index(train=96, held_out=36, seed=0):
+    rng = np.random.RandomState(seed)
+    split = np.repeat(["train", "val", "test"], [train, held_out, held_out])
+    label = np.arange(len(split)) % 3
+    follows = (rng.rand(len(split)) < 0.7) & (split == "train")
+    attribute = np.where(follows, label, rng.randint(3, size=len(split)))
+    env = np.arange(len(split)) // 3 % 2
+    return pd.DataFrame({"split": split, "label": label, "env": env, "attribute": attribute})
+
+
+def toy_images(index):
+    """The label is where a bar lies; the attribute is which channel is lit."""
+    images = np.random.RandomState(0).randint(60, size=(len(index), 3, 8, 8)).astype(np.uint8)
+    for image, label, attribute in zip(images, index["label"], index["attribute"], strict=True):
+        image[attribute] += 90
+        image[:, 3 * label : 3 * label + 2] += 100
+    return images
+
+
+def write_toy(folder, index=None, images=None, drop=(), **meta):
+    index = toy_index() if index is None else index
+    images = toy_images(index) if images is None else images
+    names = {"classes": ["a", "b", "c"], "envs": ["e0", "e1"], "attributes": ["r", "g", "b"]}
+    sfp.write_dataset(folder, images, index.drop(columns=list(drop)), sfp.Meta(**names | meta))
+    return folder
+
+
+def small_spec(structure="dense", objective="erm", /, **changes):
+    base = {
+        "model": {"name": "convnet", "widths": [8, 8]},
+        "structure": {"name": structure, **STRUCTURES[structure]},
+        "objective": {"name": objective, **OBJECTIVES[objective]},
+        "train": {"steps": 12, "batch_size": 24, "evaluations": 3, "precision": "fp32"},
+    }
+    return merged(base, changes)
+
+
+def trainer_for(values, data, results, hardware=None):
+    """A trainer at step 0, with its earlier stages finished."""
+    spec = sfp.RunSpec(**values)
+    parents = {role: sfp.train_spec(run, data, results) for role, run in spec.parents.items()}
+    hardware = hardware or Hardware.detect(spec.train.precision)
+    return Trainer(Task(spec, sfp.load_dataset(data), hardware, results, parents))
+
+
+def run_command(*command, cwd, ok=True, env=None):
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=ENV | (env or {}), text=True, capture_output=True
+    )
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == ok, output[-6000:]
+    return output
+
+
+class Project:
+    """A folder from `sfp init`, in which nothing may be downloaded."""
+
+    def __init__(self, folder):
+        self.folder, self.results = folder, folder / "results"
+        if not (folder / "Snakefile").exists():
+            init_project(folder)
+            self.edit({"download": False})
+
+    @property
+    def config(self):
+        return read_config([self.folder / "config.yaml"])
+
+    def edit(self, changes):
+        self.write(overlaid(self.config, changes))
+
+    def write(self, config):
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+    def only(self, **studies):
+        self.write(self.config | {"studies": studies, "default_study": next(iter(studies))})
+
+    def add_rules(self, text):
+        with (self.folder / "Snakefile").open("a") as file:
+            file.write(f"\n{text}\n")
+
+    def run(self, *command, **options):
+        return run_command(*command, cwd=self.folder, **options)
+
+    def snakemake(self, *arguments, **options):
+        return self.run("snakemake", *arguments, "--cores", "2", **options)
+
+    def planned(self, *arguments):
+        """By dry run: the number of jobs of each rule, and the runs that would train."""
+        output = self.snakemake(*arguments, "--dry-run")
+        runs = re.findall(r"wildcards: run=(\S+)-[0-9a-f]{12},", output)
+        return Counter(re.findall(r"^(?:local)?rule (\S+):", output, re.MULTILINE)), sorted(runs)
