@@ -87,7 +87,7 @@ studies:
           DRO: {objective: {groups: env, step_size: 1}}
           IRM: {objective: {weight: 1, start_step: 100}}
           VREx: {objective: {weight: 1, start_step: 100}}
-          SparseIRM: {objective: {weight: 1}, structure: {keep: 0.5}}
+          SparseIRM: {objective: {weight: 1}}
           JTT: {structure: {first_length: 0.06, upweight: 100}}
           Balanced: {train: {lr: 0.3, weight_decay: 3e-3}}
           DFR: {structure: {weight_decay: 1e-4}}

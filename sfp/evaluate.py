@@ -38,7 +38,9 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     labels = torch.tensor(data.column("label")[rows])
     losses = F.cross_entropy(logits, labels, reduction="none")
 
-    samples = data.index.iloc[rows].assign(predicted=logits.argmax(1).numpy(), loss=losses.double().numpy())
+    samples = data.index.iloc[rows].assign(
+        predicted=logits.argmax(1).numpy(), loss=losses.double().numpy()
+    )
     samples = samples.assign(correct=samples["predicted"] == samples["label"], count=1)
     cell = [name for name in ("split", "env", "label", "attribute") if name in samples]
     counts = samples.groupby(cell)[["count", "correct", "loss"]].sum().reset_index()

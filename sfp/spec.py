@@ -157,7 +157,7 @@ class Sfp(Pruning):
     eta: NonNegative = 1  # a factor on 2e
     error: Literal["sample", "batch", "constant"] = "sample"
     delta: Literal["mean", "median"] | Positive = "mean"
-    norm: Literal["l1", "l2"] = "l1"
+    norm: Literal["l1", "l2"] = "l2"
     target: Literal["features", "saliency"] = "features"
     rank: Literal["saliency", "response", "taylor"] = "saliency"
 

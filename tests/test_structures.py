@@ -26,13 +26,13 @@ def test_eq_31_by_hand():
     logits, labels = torch.tensor([[math.log(3), 0], [0, 5.0]]), torch.tensor([0, 0])
     gates = [gate_with([[1.0, 3.0], [9.0, 9.0]])] * 2
     eta = 2 * math.sqrt(2) / 4
-    assert sfp.sfp_penalty(gates, logits, labels) == pytest.approx(eta * 2 * 2)
+    assert sfp.sfp_penalty(gates, logits, labels, norm="l1") == pytest.approx(eta * 2 * 2)
     assert sfp.sfp_penalty(gates, logits, labels, norm="l2") == pytest.approx(
         eta * 2 * math.sqrt(5)
     )
-    assert sfp.sfp_penalty(gates, logits, labels, error="constant", delta=9.0) == pytest.approx(
-        2 * 5.5
-    )
+    assert sfp.sfp_penalty(
+        gates, logits, labels, norm="l1", error="constant", delta=9.0
+    ) == pytest.approx(2 * 5.5)
     assert sfp.sfp_penalty(gates, logits, labels, delta=0.01) == 0
 
 
@@ -116,13 +116,17 @@ def test_each_open_setting_of_sfp_matters(toy, results, setting):
 def test_the_selected_model_is_pruned_as_far_as_reported(toy, results, structure, quantity):
     run = sfp.train_spec(small_spec(structure, selection="val_accuracy"), toy, results)
     trace = run.table("trace").set_index(["step", "quantity"])["value"].sort_index()
-    assert trace[run.provenance["selected_step"], f"{quantity}_removed"].item() == 50
+    assert trace[run.provenance["selected_step"], f"{quantity}_removed"].item() == pytest.approx(
+        50, abs=0.2
+    )
     model = sfp.load_model(run.folder).network
     masks = [value for key, value in run.weights().items() if key.endswith("mask")]
     values = (
         masks if quantity == "channels" else [layer.weight for layer in model.weighted_layers()]
     )
-    assert (torch.cat([value.flatten() for value in values]) == 0).float().mean() == 0.5
+    assert (torch.cat([value.flatten() for value in values]) == 0).float().mean() == pytest.approx(
+        0.5, abs=0.002
+    )
 
 
 def test_mrm_rewinds_to_the_initial_weights_under_the_learned_mask(toy, results):

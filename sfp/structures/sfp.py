@@ -22,7 +22,7 @@ def sfp_penalty(
     *,
     delta: str | float = "mean",
     error: str = "sample",
-    norm: str = "l1",
+    norm: str = "l2",
     target: str = "features",
 ) -> Tensor:
     """Eq. 31's second term with eta = 2e, for the batch that the gates last saw."""
@@ -42,13 +42,13 @@ def is_low(losses: Tensor, delta: str | float) -> Tensor:
 
 def _norm(gate: Gate, norm: str, target: str) -> Tensor:
     """For each sample, scaled by the number of values so that layers of any size count alike."""
-    if norm == "l1":  # gates follow a ReLU, so the pooled response already is the L1 norm
-        return (gate.saliency * gate.mask.detach() if target == "saliency" else gate.response).mean(
-            1
-        )
-    values = gate.saliency * gate.mask.detach() if target == "saliency" else gate.output
-    squares = values.float().square().mean(tuple(range(1, values.dim())))
-    return (squares + 1e-12).sqrt()
+    if target == "saliency":
+        values = gate.saliency * gate.mask.detach()
+    elif norm == "l1":
+        values = gate.response  # gates follow a ReLU, so pooling has already summed the magnitudes
+    else:
+        values = gate.output.movedim(1, -1).flatten(1)
+    return values.mean(1) if norm == "l1" else values.norm(dim=1).float() / values.shape[1] ** 0.5
 
 
 def contrast_penalty(
