@@ -335,23 +335,24 @@ studies:
           - {<<: *ood, text: "C.4: OOD samples, SFP over MRM", baseline: MRM}
 
   photos:
-    scale: PACS at 64 pixels; pretrained ResNet-18, 150 steps
+    scale: PACS at 64 pixels; pretrained ResNet-18; 150 to 300 steps
     experiments:
       skew:
         dataset: pacs_skew
-        methods: [ERM, JTT, SFP, SFP-C, Balanced]
+        methods: [ERM, SFP, SFP-C]
         model: &resnet18 {name: resnet18, pretrained: resnet18.a1_in1k}
-        train: {steps: 150, batch_size: 32, optimizer: adam, lr: 2e-3, weight_decay: 0, evaluations: 1}
+        train: {steps: 300, batch_size: 32, optimizer: adam, lr: 2e-3, weight_decay: 0, evaluations: 1}
         split: {lr: 2e-3, vet_steps: 0}
-        settings: {SFP-C: {structure: {weight: 0.3}}}
+        settings: {SFP-C: &on_skew {structure: {weight: 0.3}, train: {steps: 150}}}
         shortcut_report: true
       ablation:
         extends: skew
         methods: *ablations
         settings:
-          plain split: &photo_weight {structure: {weight: 0.3}}
-          no rebalancing: *photo_weight
-          no pruning: *photo_weight
+          plain split: *on_skew
+          no rebalancing: *on_skew
+          no penalty: {train: {steps: 150}}
+          no pruning: *on_skew
         shortcut_report: false
       pacs_irm:
         dataset: pacs_64px
@@ -421,7 +422,7 @@ studies:
                 schedule: constant, clip: 0, evaluations: 17}
         selection: val_accuracy
         split: &photo_split {steps: 200, lr: 2e-4, vet_steps: 0}
-        settings: {SFP-C: *photo_weight}
+        settings: {SFP-C: {structure: {weight: 0.3}}}
       office_irm:
         extends: pacs_irm
         dataset: office_home
@@ -489,3 +490,84 @@ studies:
           scene_ceiling: SceneObject, no bias
         caption: *pairs_caption
       worst_group: {experiments: {waterbirds: Waterbirds, celeba: CelebA}, metric: worst_group}
+
+  # How the shipped settings were chosen: on validation scores, with a seed that no result uses.
+  tuning:
+    scale: one seed
+    experiments:
+      severe:
+        dataset: tune_98
+        methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP, SFP-C, Balanced, DFR]
+        seeds: [100]
+        train: {steps: 1000, evaluations: 1}
+        settings:
+          DRO: {objective: {groups: env}}
+          SFP: {structure: {norm: l1}}
+        sweep: # six points for each method
+          ERM: &optimiser {train.lr: [0.03, 0.1, 0.3], train.weight_decay: [1e-4, 3e-3]}
+          DRO: {objective.step_size: [0.01, 0.1, 1], train.lr: [0.1, 0.2]}
+          IRM: &annealing {objective.weight: [1, 10, 100], objective.start_step: [100, 500]}
+          VREx: *annealing
+          MRM: {structure.alpha: [1e-6, 1e-5, 1e-4], structure.mask_lr: [0.1, 0.3]}
+          SparseIRM: {objective.weight: [1, 10], structure.keep: [0.5, 0.8, 0.95]}
+          JTT: {structure.first_length: [0.02, 0.06, 0.2], structure.upweight: [20, 100]}
+          SFP: {structure.eta: [0.1, 1, 10], structure.target: [features, saliency]}
+          SFP-C: {structure.weight: [0.3, 0.6, 1], train.lr: [0.1, 0.2]}
+          Balanced: *optimiser
+          DFR: {structure.lr: [0.001, 0.01, 0.1], structure.weight_decay: [1e-4, 1e-2]}
+      strong:
+        extends: severe
+        dataset: tune_90
+        methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP, Balanced, DFR]
+      # SFP-C must also do no harm without a bias, so this is its second dataset.
+      unbiased: {extends: severe, dataset: tune_unbiased, methods: [SFP-C]}
+      open_settings: # of the published SFP, one at a time
+        dataset: tune_90
+        methods: [SFP]
+        seeds: [100]
+        train: {steps: 1000, evaluations: 1}
+        settings: {SFP: {structure: {norm: l1}}}
+        sweep:
+          SFP:
+            structure:
+              [{delta: median}, {delta: 0.1}, {norm: l2}, {error: batch}, {error: constant},
+               {rank: response}, {rank: taylor}, {prune: 0}, {prune_start: 0.05, prune_end: 0.3},
+               {prune_start: 0.5, prune_end: 0.8}]
+      pooled_head:
+        dataset: tune_90
+        methods: [ERM, SFP]
+        seeds: [100]
+        model: {head: pool}
+        train: {steps: 1000, evaluations: 1}
+        settings: {SFP: {structure: {norm: l1}}}
+        sweep: {SFP: {structure.eta: [0.1, 1]}}
+      skew:
+        extends: photos.skew
+        methods: [ERM, SFP-C]
+        seeds: [100]
+        train: {steps: 150}
+        shortcut_report: false
+        sweep:
+          ERM: {train.lr: [5e-4, 1e-3, 2e-3, 4e-3, 8e-3], train.weight_decay: [0, 1e-3]}
+          SFP-C: {train.lr: [5e-4, 1e-3, 2e-3], structure.weight: [0.3, 1]}
+      skew_more:
+        extends: photos.skew
+        methods: [ERM, SFP-C]
+        seeds: [100]
+        shortcut_report: false
+        sweep:
+          ERM: {train.lr: [1e-3, 2e-3]}
+          SFP-C: {train.lr: [2e-3, 4e-3], structure.weight: [0.1, 0.3]}
+      skew_late_pruning:
+        extends: photos.skew
+        methods: [SFP-C]
+        seeds: [100]
+        shortcut_report: false
+        settings: {SFP-C: {structure: {prune_start: 0.2, prune_end: 0.5}}}
+        sweep: {SFP-C: {train.lr: [1e-3, 2e-3], train.steps: [150, 300]}}
+    tables:
+      digits: {kind: sweep, experiments: [severe, strong, unbiased]}
+      sfp: {kind: sweep, experiments: [open_settings, pooled_head]}
+      photos:
+        kind: sweep
+        experiments: {skew: 150 steps, skew_more: "ERM 300 steps, SFP-C 150", skew_late_pruning: Later pruning}

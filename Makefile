@@ -1,0 +1,31 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+
+.PHONY: quick setup test lint bench faults
+
+quick: setup
+	$(BIN)/snakemake quick --cores $(CORES) --rerun-incomplete --quiet rules host reason
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml envs/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --disable-pip-version-check -c envs/constraints.txt -e ".[dev]"
+	touch $@
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+
+# DATA_DIR holds PACS. Without it, the measures on photographs are left out.
+bench: setup
+	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir "$(DATA_DIR)") $(ONLY)
+
+faults: setup
+	$(BIN)/python -m benchmarks.faults

@@ -1,0 +1,156 @@
+import pytest
+
+from sfp import UserError
+from sfp.config_files import overlaid, read_config
+from sfp.jobs import Jobs
+from sfp.plan import Plan
+from tests.helpers import ROOT, run_command
+
+SHIPPED = read_config([ROOT / "config.yaml"])
+
+
+def plan_with(top=None, **experiment):
+    base = {"dataset": "fcmnist_5k", "methods": ["ERM"], "train": {"steps": 5}}
+    studies = {"paper": {"experiments": {"e": base | experiment}}}
+    return Plan.checked(overlaid(SHIPPED | {"studies": studies}, top or {}))
+
+
+def first_runs(**experiment):
+    return [trial.runs[0] for trial in plan_with(**experiment).trials("paper", "e")]
+
+
+@pytest.mark.parametrize(
+    ("top", "experiment", "message"),
+    [
+        ({"data_dri": "x"}, {}, "config: unknown key 'data_dri'; did you mean 'data_dir'"),
+        (
+            {},
+            {"methods": ["SPF"]},
+            "experiments.e.methods: unknown method 'SPF'; did you mean 'SFP'",
+        ),
+        ({}, {"methods": ["SFP+MRM"]}, "one structure with one objective"),
+        ({}, {"train": {"steps": 5, "lrr": 1}}, "at train: unknown key 'lrr'; did you mean 'lr'"),
+        ({}, {"model": {"name": "resnet81"}}, "did you mean 'resnet18'"),
+        ({}, {"seeds": [1, 1]}, "twice"),
+        ({}, {"selection": "orcale"}, "did you mean 'oracle'"),
+        ({}, {"settings": {"ERN": {}}}, "did you mean 'ERM'"),
+        ({}, {"methods": ["SFP"], "model": {"gates": False}}, "needs gates"),
+        ({}, {"model": {"name": "resnet18", "pretrained": "w.pth"}}, "Pickled weights"),
+        (
+            {"datasets": {"fcmnist_5k": {"bias": [1.2, 0]}}},
+            {},
+            r"datasets.fcmnist_5k.bias.0: .* 1, not 1.2",
+        ),
+    ],
+)
+def test_a_mistake_gives_its_place_and_the_nearest_name(top, experiment, message):
+    with pytest.raises(UserError, match=message) as caught:
+        plan_with(top, **experiment)
+    assert "\n" not in str(caught.value)
+
+
+def test_pairs_compose_from_yaml():
+    runs = first_runs(
+        methods=["SFP+IRM", "DRO+MRM", "SparseIRM+VREx", "VREx+SparseIRM", "SparseIRM"]
+    )
+    assert [(run.structure.name, run.objective.name) for run in runs] == [
+        ("sfp", "irm"),
+        ("mrm", "dro"),
+        ("sparse", "vrex"),
+        ("sparse", "vrex"),
+        ("sparse", "irm"),
+    ]
+
+
+def test_identity_ignores_spelling_labels_and_resources():
+    (run,) = first_runs(train={"steps": 5, "lr": 0.001})
+    top = {"methods": {"Mine": {}}, "compute": {"threads": 8}, "data_dir": "elsewhere"}
+    other = plan_with(top, methods=["Mine"], train={"lr": "1e-3", "steps": "5"})
+    assert other.trials("paper", "e")[0].runs[0].name == run.name
+    assert first_runs(train={"steps": 5, "lr": 0.002})[0].name != run.name
+
+
+def test_a_sweep_is_a_grid():
+    runs = first_runs(
+        methods=["ERM", "SFP"],
+        sweep={"all": {"train.lr": [1, 2]}, "SFP": {"structure.eta": [3, 4]}},
+    )
+    assert [(run.train.lr, getattr(run.structure, "eta", None)) for run in runs] == [
+        (1, None),
+        (2, None),
+        (1, 3),
+        (1, 4),
+        (2, 3),
+        (2, 4),
+    ]
+
+
+def test_a_frozen_plan_names_the_same_runs(tmp_path):
+    plan = Plan.checked(SHIPPED)
+    thawed = Plan.thaw(plan.freeze(tmp_path))
+    for study in plan.config.studies:
+        assert list(thawed.runs(study)) == list(plan.runs(study))
+
+
+def test_no_reported_seed_is_a_tuning_seed():
+    plan = Plan.checked(SHIPPED)
+    seeds = {
+        study: {run.seed for run in plan.runs(study).values()} for study in plan.config.studies
+    }
+    tuning = seeds.pop("tuning")
+    assert tuning and not tuning & set().union(*seeds.values())
+
+
+def test_yaml_faults_name_their_line(tmp_path):
+    for text, message in (
+        ("a: 1\na: 2\n", "line 2: the key 'a' appears twice"),
+        ("a: 1\n\tb: 2", "line 2"),
+    ):
+        (tmp_path / "c.yaml").write_text(text)
+        with pytest.raises(UserError, match=message):
+            read_config([tmp_path / "c.yaml"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_another_way_reads_the_same(tmp_path, encoding):
+    text = (ROOT / "config.yaml").read_text().replace("\n", "\r\n")
+    (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
+    assert read_config([tmp_path / "c.yaml"]) == SHIPPED
+
+
+@pytest.mark.parametrize(
+    ("cluster", "wanted"),
+    [
+        ({}, {"gpu": 1}),
+        (
+            {"gpu_model": "a100", "partition": "p"},
+            {"gpu": 1, "gpu_model": "a100", "slurm_partition": "p"},
+        ),
+        (
+            {"gpu_model": "a100", "gpu_flag": "gres", "gpu_partition": "g"},
+            {"gres": "gpu:a100:1", "slurm_partition": "g"},
+        ),
+        ({"gpu_flag": "none"}, {}),
+    ],
+)
+def test_gpu_requests(cluster, wanted):
+    assert Jobs(plan_with({"cluster": cluster})).gpu_request() == wanted
+
+
+def test_resources_suit_the_dataset_and_grow_on_retry():
+    jobs = Jobs(Plan.checked(SHIPPED))
+    small, large = (
+        jobs.plan.trials(*names)[0].runs[:1]
+        for names in (("quick", "fcmnist"), ("paper", "celeba"))
+    )
+    for ask in (jobs.training_memory, jobs.training_minutes):
+        assert ask(small, 1) < ask(small, 2) < ask(large, 1)
+    assert jobs.training_minutes(large, 9) == 2880
+
+
+def test_planning_and_help_import_nothing_heavy():
+    modules = "sfp.cli, sfp.jobs, sfp.notices, sfp.config_files, sfp.job_commands, sfp.runs.job"
+    code = f"import sys, {modules}; print({{'torch', 'pandas', 'snakemake'}} & set(sys.modules))"
+    assert run_command("python", "-c", code, cwd=ROOT).strip() == "set()"
+    code = "import sys, sfp.report.snapshots, sfp.report.bars; print('torch' in sys.modules)"
+    assert run_command("python", "-c", code, cwd=ROOT).strip() == "False"

@@ -1,0 +1,114 @@
+"""The whole paper DAG on miniatures."""
+
+import re
+import shutil
+
+import pandas as pd
+import pytest
+import torchvision
+from safetensors.torch import save_file
+
+from sfp.config import parse_config
+from sfp.plan import Plan
+from sfp.report import canvas
+from sfp.report.snapshots import live_output
+from sfp.runs.job import train_run
+from tests import miniatures
+from tests.helpers import Project, run_command
+
+FIGURES = "fig08a fig08b fig09 fig10 fig11 fig12 fig13 fig14 fig15 fig16a fig16b fig17 theory bias sparsity".split()
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("paper") / "project")
+    raw = miniatures.data_dir(project.folder / "raw")
+    for name in ("resnet18", "resnet50"):
+        save_file(
+            getattr(torchvision.models, name)().state_dict(), raw / f"{name}.a1_in1k.safetensors"
+        )
+    config = parse_config(project.config).dump()
+    for name, experiment in config["studies"]["paper"]["experiments"].items():
+        experiment["seeds"] = [0, 1] if name == "mild" else [0]
+        experiment["holdout"] = experiment["holdout"][-1:]
+        experiment["train"] |= {
+            "steps": 2,
+            "epochs": None,
+            "batch_size": 10,
+            "evaluations": 2,
+            "image_size": 8,
+        }
+        experiment["split"] = {"steps": 1, "vet_steps": 0}
+        experiment["settings"]["DFR"] = {"structure": {"steps": 2}}
+    for recipe in config["datasets"].values():
+        recipe |= {"size": 16} if "size" in recipe else {}
+    project.write(config | {"data_dir": str(raw)})
+
+    project.snakemake("paper.data")
+    # Importing torch in each of 250 jobs would take ten minutes. So most runs are trained here,
+    # by the function that a job calls, and their jobs find them finished.
+    project.plan = Plan.checked(project.config)
+    left = {trial.runs[0].name for trial in project.plan.trials("paper", "waterbirds")[:2]}
+    for name, run in project.plan.runs("paper").items():
+        if name not in left:
+            train_run(run, project.results)
+    project.snakemake()
+    project.out = project.results / "paper"
+    yield project
+    shutil.rmtree(project.folder)
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_every_figure_is_drawn_stamped_and_fits(paper, name, monkeypatch):
+    assert len(pd.read_csv(paper.out / "figures" / f"{name}.csv"))
+    assert (paper.out / "figures" / f"{name}.png").exists()
+    pdf = (paper.out / "figures" / f"{name}.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+    def inspect(drawn, stem):
+        figure = drawn.figure
+        figure.draw_without_rendering()
+        box = figure.get_tightbbox()
+        assert figure.get_figwidth() in (3.33, 7.0)
+        assert (
+            min(box.x0, box.y0, figure.get_figwidth() - box.x1, figure.get_figheight() - box.y1)
+            > -0.02
+        )
+        stamps.append(figure.get_supxlabel())
+
+    stamps = []
+    monkeypatch.setattr(canvas.Canvas, "save", inspect)
+    live_output(paper.plan, "paper", paper.results).figure(name)
+    assert ("Miniature" in stamps[0]) == (name != "theory")
+
+
+def test_the_table_has_every_pair_on_three_datasets_and_their_ceilings(paper):
+    table = pd.read_csv(paper.out / "tables" / "pairs.csv")
+    sizes = table.groupby("experiment")["mean"].count()
+    assert sizes[["pairs", "colored_object", "scene_object"]].tolist() == [16] * 3
+    assert sizes[["unbiased", "colored_ceiling", "scene_ceiling"]].all()
+    assert set(table.query("method == 'SFP+DRO'")["channels_removed"]) == {50}
+
+
+def test_no_claim_is_judged_on_a_miniature_but_each_has_a_figure(paper):
+    claims = pd.read_csv(paper.out / "tables" / "claims.csv").query("scale != 'simulation'")
+    assert set(claims["verdict"]) == {"not run"}
+    assert len(claims) == 25 and claims["mean"].notna().all()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
+def test_every_table_compiles(paper, tmp_path):
+    inputs = "".join(rf"\input{{{path}}}\clearpage" for path in paper.out.glob("tables/*.tex"))
+    (tmp_path / "p.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{inputs}\end{{document}}"
+    )
+    assert "Output written" in run_command("pdflatex", "-halt-on-error", "p.tex", cwd=tmp_path)
+
+
+def test_the_report_needs_no_other_file(paper):
+    html = (paper.out / "report.html").read_text()
+    assert all(f"<b>{name}.</b>" in html for name in FIGURES)
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', html)
+    )
+    assert "Not drawn" not in html and "Measured bias" in html and "peak memory" in html
