@@ -1,4 +1,4 @@
-"""From raw data to every figure. `snakemake --list-target-rules` lists what can be asked for."""
+# From raw data to every figure. `snakemake --list-target-rules` lists what can be asked for.
 
 # Read and checked by common.smk, then frozen, so that editing it cannot change a queued job.
 CONFIG_FILE = "config.yaml"
@@ -16,7 +16,7 @@ include: "workflow/rules/targets.smk"
 rule all:
     default_target: True
     input:
-        targets(JOBS.study_targets, CONFIG.default_study),
+        target(JOBS.study_targets, CONFIG.default_study),
 
 
 # Your own datasets go below. docs/own-data.md has the rest.

@@ -118,9 +118,7 @@ def main() -> None:
     if not tally["resumes"]:
         sys.exit("no run resumed from a checkpoint, so nothing was tested")
     print(", ".join(f"{name}: {count}" for name, count in tally.most_common()))
-    print(
-        f"Over {number} pairs of structure and objective, every result equals the uninterrupted one."
-    )
+    print(f"Over {number} methods, every result equals the uninterrupted one.")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Method(Spec):
 class Experiment(Spec):
     dataset: str
     methods: tuple[str, ...] = Field(min_length=1)
-    seeds: tuple[Seed, ...] = Field((0, 1, 2), min_length=1)
+    seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1)
     model: dict[str, Any] = {}
     train: dict[str, Any] = {}
     selection: Selection = "last"
@@ -73,7 +73,7 @@ class View(Spec):
 class Figure(View):
     kind: Literal["samples", "curves", "bars", "saliency", "channels", "trend", "theory"]
     by: Grouping = "all"
-    splits: tuple[Split, ...] = Field(("test",), min_length=1)
+    splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
     quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
     seeds: tuple[Seed, ...] = ()
     each_seed: bool = False

@@ -87,7 +87,7 @@ def _check_inputs(run: Run, model: Classifier) -> Tensor:
 
 def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool) -> dict[str, Tensor]:
     """Returns what each saved program gives on `inputs`. Both take a batch of any size."""
-    model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
@@ -109,7 +109,7 @@ def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool) ->
 
 def _dense(model: Classifier) -> Network:
     """The same architecture without gates: what one would deploy without this package."""
-    spec = model.network.spec.model_copy(update={"gates": False})
+    spec = model.network.spec.replace(gates=False)
     settings = model.preprocessing
     return Network(spec, settings["channels"], settings["size"], len(model.classes)).eval()
 
@@ -148,6 +148,7 @@ def describe_export(about: dict[str, Any]) -> str:
         f"{table.to_string()}\n"
         "dense: the same architecture without gates. FLOPs are for one image.\n"
         f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
-        f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast ({about['timed_on']}).\n"
+        f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
+        f"({about['timed_on']}).\n"
         f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained model's."
     )

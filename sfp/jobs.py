@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sfp import costs
-from sfp.config import Study, View
+from sfp.config import View
 from sfp.errors import UserError
 from sfp.files import digest, read_json
 from sfp.plan import Plan
@@ -22,6 +23,7 @@ class Jobs:
         self.plan, self.config = plan, plan.config
         self.user_datasets: list[str] = []
         self._bundles: dict[str, Bundle] = {}
+        self._unchecked: list[str] = []
 
     # Data
 
@@ -37,6 +39,7 @@ class Jobs:
     def card(self, name: str) -> str:
         return f"{RESULTS}/cards/{self.plan.data_folder(name)}"
 
+    @cached_property
     def stale_datasets(self) -> list[str]:
         return [path for path in map(self.data, self.user_datasets) if is_stale(Path(path))]
 
@@ -77,21 +80,16 @@ class Jobs:
         ]
 
     def orphaned_markers(self) -> list[str]:
-        """Markers that outlived a run which they stand for, such as one that the user deleted."""
-        return [
-            path
-            for path, bundle in self._bundles.items()
-            if Path(path).exists()
-            and not all(
-                (RESULTS / "runs" / run.name / "provenance.json").exists() for run in bundle
-            )
-        ]
+        """Those that outlived a run, as when the user deletes one. Each is looked at once."""
+        paths, self._unchecked = self._unchecked, []
+        return [path for path in paths if Path(path).exists() and not _stored(self._bundles[path])]
 
     def _marker(self, bundle: Bundle) -> str:
         names = [run.name for run in bundle]
         path = f"{RESULTS}/runs/{names[0]}/done" + (f"-{digest(names)}" if names[1:] else "")
         if path not in self._bundles:
             self._bundles[path] = bundle
+            self._unchecked.append(path)
             self._parent_markers(bundle)
         return path
 
@@ -123,10 +121,6 @@ class Jobs:
 
     # Results
 
-    def study(self, name: str) -> Study:
-        self.plan.check_datasets(self.user_datasets)  # here, because the user's rules come last
-        return self.config.studies[name]
-
     def collected(self, study: str, experiments: Iterable[str]) -> list[str]:
         return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
 
@@ -146,11 +140,11 @@ class Jobs:
 
     def experiment_targets(self, study: str, name: str) -> list[str]:
         """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
-        data = self.data(self.study(study).experiments[name].dataset)
+        data = self.data(self.config.studies[study].experiments[name].dataset)
         return [data, *self.markers(study, name), *self.collected(study, [name])]
 
     def data_targets(self, study: str) -> list[str]:
-        experiments = self.study(study).experiments
+        experiments = self.config.studies[study].experiments
         weights = {run.model.pretrained for run in self.plan.runs(study).values()} - {None}
         return [
             *(self.card(name) for name in self.plan.datasets(study)),
@@ -159,7 +153,7 @@ class Jobs:
         ]
 
     def report_inputs(self, study: str) -> list[str]:
-        body, folder = self.study(study), f"{RESULTS}/{study}"
+        body, folder = self.config.studies[study], f"{RESULTS}/{study}"
         shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
         return [
             f"{folder}/summary.csv",
@@ -171,9 +165,13 @@ class Jobs:
         ]
 
     def study_targets(self, study: str) -> list[str]:
-        names = self.study(study).experiments
+        names = self.config.studies[study].experiments
         parts = [path for name in names for path in self.experiment_targets(study, name)]
         return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+
+
+def _stored(bundle: Bundle) -> bool:
+    return all((RESULTS / "runs" / run.name / "provenance.json").exists() for run in bundle)
 
 
 def fingerprint(*settings: Any) -> str:

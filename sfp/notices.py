@@ -1,5 +1,6 @@
 """What the workflow prints before and after a study. No torch."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,7 @@ def short_errors() -> Iterator[None]:
         yield
     except (UserError, OSError) as error:
         print(f"error: {describe(error)}", file=sys.stderr, flush=True)
-        raise SystemExit(1) from None
+        os._exit(1)  # it catches SystemExit too. No lock is held and no job has started yet.
 
 
 def laptop_warning(study: str, ahead: Outlook) -> str | None:

@@ -159,7 +159,7 @@ class Plan:
         study = self.config.studies[name]
 
         def check(place: str, experiments: Iterable[str], methods: Iterable[str]) -> None:
-            place, trained = f"config at studies.{name}.{place}", set()
+            place, trained = f"config at studies.{name}.{place}", set[str]()
             for experiment in experiments:
                 if experiment not in study.experiments:
                     problem = unknown("experiment", experiment, study.experiments)

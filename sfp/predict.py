@@ -96,7 +96,7 @@ def _built(
         network = Network(spec, settings["channels"], settings["size"], len(about["classes"]))
     cut(network, [torch.arange(width) for width in widths])
     network.load_state_dict(weights)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     return Classifier(network.eval(), about["classes"], settings)
 
 

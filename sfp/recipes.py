@@ -68,7 +68,7 @@ class ColoredMnist(Digits):
 
 class RotatedMnist(Digits):
     builder: Literal["rotated_mnist"] = "rotated_mnist"
-    angles: tuple[int, ...] = Field((0, 15, 30, 45, 60, 75), min_length=1)
+    angles: tuple[int, ...] = Field(default=(0, 15, 30, 45, 60, 75), min_length=1)
 
 
 class Objects(Recipe):

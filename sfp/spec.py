@@ -23,7 +23,7 @@ Batch = Annotated[int, Field(ge=2)]  # BatchNorm cannot train on one sample
 class ModelSpec(Spec):
     name: Literal["mlp", "convnet", "wrn16_2", "resnet18", "resnet50"] = "convnet"
     gates: bool = True
-    widths: tuple[Count, ...] | None = Field(None, min_length=1)
+    widths: tuple[Count, ...] | None = Field(default=None, min_length=1)
     strides: tuple[Count, ...] | None = None
     norm: Literal["batch", "group"] | None = None
     head: Literal["flat", "pool"] | None = None
@@ -108,7 +108,7 @@ class Dro(Spec):
 
 class Annealed(Spec):
     groups: Groups = "env"
-    start_step: int = Field(500, ge=0)
+    start_step: int = Field(default=500, ge=0)
     reset_optimizer: bool = True
 
 
@@ -140,7 +140,7 @@ class Dense(Spec):
 class Pruning(Spec):
     """Remove `prune` of each gate's channels, gradually, between two shares of training."""
 
-    prune: float = Field(0.5, ge=0, lt=1)
+    prune: float = Field(default=0.5, ge=0, lt=1)
     prune_start: Share = 0.2
     prune_end: Share = 0.5
     rank: Literal["saliency", "response", "taylor"] = "taylor"
@@ -169,7 +169,7 @@ class SplitSpec(Spec):
     lr: Positive = 3e-3
     q: Share = 0.7
     cross_fit: bool = True
-    vet_steps: int = Field(200, ge=0)
+    vet_steps: int = Field(default=200, ge=0)
 
 
 class SfpC(Pruning):
@@ -193,7 +193,7 @@ class Mrm(Masked):
 
 class Sparse(Spec):
     name: Literal["sparse"] = "sparse"
-    keep: float = Field(0.95, gt=0, le=1)
+    keep: float = Field(default=0.95, gt=0, le=1)
     mask_lr: Positive = 6e-3
 
 
@@ -206,7 +206,7 @@ class Jtt(Spec):
 class Dfr(Spec):
     name: Literal["dfr"] = "dfr"
     groups: Groups = "auto"
-    fit_share: float = Field(0.8, gt=0, lt=1)
+    fit_share: float = Field(default=0.8, gt=0, lt=1)
     steps: Count = 300
     lr: Positive = 1e-2
     weight_decay: NonNegative = 1e-2
@@ -275,8 +275,8 @@ class RunSpec(Spec):
         parents = {}
         match self.structure:
             case Mrm() as mrm:
-                parents["masks"] = self._stage(MaskSearch(**mrm.dump() | {"name": "mask_search"}))
-                parents["masks"] = parents["masks"]._selecting_like(self)
+                search = MaskSearch(**mrm.model_dump(exclude={"name"}))
+                parents["masks"] = self._stage(search)._selecting_like(self)
             case MaskSearch() | Dfr():
                 parents["dense"] = self._stage(Dense())._selecting_like(self)
             case Jtt(first_length=share):
@@ -305,7 +305,7 @@ class RunSpec(Spec):
                 changes = dfr.model_dump(include={"steps", "lr", "weight_decay"})
                 changes |= {"epochs": None, "optimizer": "adam", "schedule": "cosine"}
                 changes |= {"augment": "none", "evaluations": 1}
-        return TrainSpec(**self.train.dump() | changes)
+        return self.train.replace(**changes)
 
     def length(self, samples: int) -> int:
         """The number of steps, given the number of training samples."""
@@ -317,14 +317,11 @@ class RunSpec(Spec):
         runs = [run for parent in self.parents.values() for run in parent.lineage()]
         return list({run.name: run for run in [*runs, self]}.values())
 
-    def replace(self, **changes: Any) -> "RunSpec":
-        return RunSpec(**{key: getattr(self, key) for key in RunSpec.model_fields} | changes)
-
     def _stage(self, structure: Spec, **train: Any) -> "RunSpec":
         return self.replace(
             objective=Erm(),
             structure=structure,
-            train=TrainSpec(**self.train.dump() | train),
+            train=self.train.replace(**train),
             selection="last",
             selection_split=None,
         )
@@ -334,7 +331,7 @@ class RunSpec(Spec):
         return self.replace(selection=other.selection, selection_split=other.selection_split)
 
     def _probe(self, split: SplitSpec) -> "RunSpec":
-        first = SplitSpec(**split.dump() | {"vet_steps": 0})
+        first = split.replace(vet_steps=0)
         probe = Probe(q=split.q, cross_fit=split.cross_fit)
         if split.vet_steps:
             probe = Probe(q=0, cross_fit=split.cross_fit, vets=first)
@@ -351,7 +348,7 @@ class RunSpec(Spec):
             precision=self.train.precision,
             evaluations=1,
         )
-        model = ModelSpec(**self.model.dump() | {"gates": False})
+        model = self.model.replace(gates=False)
         return self._stage(probe).replace(train=train, model=model)
 
 

@@ -43,7 +43,7 @@ class Trainer:
         network = task.new_network()
         self.initial_digest = weights_digest(plain_weights(network))
         self._check_rewind()
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(device)
 
         kind, settings = self._component(task.spec.structure, Structure, STRUCTURES)
         self.structure: Structure = kind(settings, network, task)

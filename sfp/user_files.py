@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sfp.errors import UserError, unknown
 from sfp.files import digest, file_digest, write_atomic
-from sfp.spec import ModelSpec, Plugin, RunSpec, is_hub_name
+from sfp.spec import Plugin, RunSpec, is_hub_name
 
 
 class UserFiles:
@@ -18,11 +18,11 @@ class UserFiles:
         for part in ("objective", "structure"):
             plugin = getattr(spec, part)
             if isinstance(plugin, Plugin):
-                keyed = plugin.model_copy(update={"file": self._plugin_key(plugin)})
+                keyed = plugin.replace(file=self._plugin_key(plugin))
                 spec = spec.replace(**{part: keyed})
         weights = spec.model.pretrained
         if weights and not is_hub_name(weights):
-            model = ModelSpec(**spec.model.dump() | {"pretrained": self._weights_key(weights)})
+            model = spec.model.replace(pretrained=self._weights_key(weights))
             spec = spec.replace(model=model)
         return spec
 

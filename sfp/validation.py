@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -33,6 +33,12 @@ class Spec(BaseModel):
     def dump(self) -> dict[str, Any]:
         """Unset options are left out, so a later option that defaults to None changes no hash."""
         return self.model_dump(mode="json", exclude_none=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with changes, which are validated."""
+        return self.model_validate(
+            {key: getattr(self, key) for key in type(self).model_fields} | changes
+        )
 
 
 S = TypeVar("S", bound=BaseModel)

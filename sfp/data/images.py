@@ -14,9 +14,10 @@ from sfp.data.listing import File
 from sfp.errors import UserError, listing
 
 MAX_PIXELS = 80_000_000
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
-SUFFIXES += (".ppm", ".pgm", ".heic")  # HEIC is listed so that it is refused, not passed over
-Item, Result = TypeVar("Item"), TypeVar("Result")
+# HEIC is listed so that it is refused, not passed over.
+SUFFIXES = tuple(".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .heic".split())
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class BadImage(UserError):

@@ -59,7 +59,7 @@ def _as_on_disk(folder: Path, path: str) -> str:
     """macOS stores an accent apart from its letter, and other systems with it."""
     if path.isascii() or (folder / path).exists():
         return path
-    parts = []
+    parts: list[str] = []
     for part in Path(path).parts:
         decomposed = unicodedata.normalize("NFD", part)
         parts.append(decomposed if folder.joinpath(*parts, decomposed).exists() else part)

@@ -42,7 +42,7 @@ def pack(
     files = [entry.file for entry in entries]
     with dataset_writer(out) as writer:
         record_sources(writer.folder, source, [Path(str(file)) for file in files])
-        kept = []
+        kept: list[dict[str, str]] = []
         images = try_all(partial(load_square, size=size), files, workers)
         for entry, image in zip(entries, images, strict=True):
             if isinstance(image, BadImage):

@@ -82,7 +82,7 @@ def latex_text(text: object) -> str:
 def _latex_character(character: str) -> str:
     if character in LATEX or " " <= character <= "~":
         return LATEX.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and len(marks) == 1 and marks[0] in ACCENTS:
         return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
     words = unicodedata.name(character, "").replace("LAMDA", "LAMBDA").split()

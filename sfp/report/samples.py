@@ -1,5 +1,7 @@
 """Sheets of sample images."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -37,7 +39,9 @@ def show(
     across = across or len(columns)
     axes.imshow(sheet, extent=(-0.5, across - 0.5, len(rows) - 0.5, -0.5))
     tilted = sum(map(len, columns)) > 24
-    tilt = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
+    tilt: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
+    )
     axes.set_xticks(range(len(columns)), [short(name) for name in columns], **tilt)
     axes.set_yticks(range(len(rows)), [short(name) for name in rows])
     axes.tick_params(length=0)

@@ -99,7 +99,8 @@ def results_table(table: Table, results: dict[str, Results]) -> Rendered:
 
 def sweep_table(table: Table, results: dict[str, Results]) -> Rendered:
     """Selection scores alone, so that whoever tunes by this table sees no test figure."""
-    numbers, shown = [], {}
+    numbers = []
+    shown: dict[tuple[str, str], dict[str, str]] = {}
     for name, each in results.items():
         for (method, settings), runs in each.runs.groupby(["method", "settings"], sort=False):
             if table.methods and method not in table.methods:

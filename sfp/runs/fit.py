@@ -1,6 +1,7 @@
 """Take a run from its last checkpoint to its finished files."""
 
 import hashlib
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -54,7 +55,7 @@ class Fit:
         """Whether the run stayed finite."""
         steps, count = self.task.steps, self.task.spec.fitting.evaluations
         stops = sorted({math.ceil(steps * number / count) for number in range(count + 1)})
-        spans = {stop: stop - previous for previous, stop in zip(stops, stops[1:], strict=False)}
+        spans = {stop: stop - previous for previous, stop in itertools.pairwise(stops)}
         first = trainer.steps_done
         began = saved = time.monotonic()
         reported = -math.inf

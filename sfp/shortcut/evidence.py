@@ -77,7 +77,7 @@ def judge(gain: Estimate) -> tuple[bool, str]:
             False,
             f"No shortcut found: {figure}. The two sides may be just easy and hard images.",
         )
-    look = "Look for what each class's ID images share, apart from the class, that its OOD images lack."
+    look = "Look for what a class's ID images share that its OOD images lack."
     if gain.ci_low > 0:
         return True, f"A shortcut is likely: {figure}. {look}"
     return True, f"Undecided: {figure}; more seeds or held-out images would tell. {look}"

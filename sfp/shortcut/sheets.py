@@ -80,7 +80,7 @@ def _draw_split(canvas: Canvas, data: Dataset, split: dict[str, np.ndarray]) -> 
 
 
 def _features(model: Classifier, images: np.ndarray) -> tuple[Tensor, list[Tensor]]:
-    """Logits; and the input, followed by the feature maps at each place where channels are gated."""
+    """Logits; and the input, followed by the feature maps wherever channels can be gated."""
     maps = [model.prepare(torch.tensor(images)).requires_grad_(torch.is_grad_enabled())]
     layers = [model.network.body.get_submodule(site.consumer) for site in model.network.sites]
     hooks = [
@@ -120,7 +120,7 @@ def _draw_channels(canvas: Canvas, data: Dataset, sides: np.ndarray, model: Clas
 
 
 def activation_maps(model: Classifier, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Predictions, and gradient x activation at the last layer with four or more rows (HiResCAM)."""
+    """Predictions, and gradient x activation at the last map of 4 x 4 or more (HiResCAM)."""
     logits, maps = _features(model, images)
     layer = [maps[0], *[each for each in maps if each.dim() == 4 and each.shape[-1] >= 4]][-1]
     (gradient,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), layer)

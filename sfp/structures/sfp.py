@@ -35,9 +35,9 @@ def sfp_penalty(
 
 
 def is_low(losses: Tensor, delta: str | float) -> Tensor:
-    if isinstance(delta, str):
-        return losses <= {"mean": torch.mean, "median": torch.median}[delta](losses)
-    return losses <= delta
+    if delta == "mean":
+        return losses <= losses.mean()
+    return losses <= (losses.median() if delta == "median" else float(delta))
 
 
 def _norm(gate: Gate, norm: str, target: str) -> Tensor:

@@ -68,7 +68,7 @@ class Probe(Structure):
         side = self.first["side"].copy()
         rows = np.flatnonzero(side == OOD)
         predicted = self._held_out_logits(rows).argmax(1).numpy()
-        # Shortcut and shape name the same other class: more likely a wrong label than an OOD sample.
+        # Both probes name the same other class: more likely a wrong label than an OOD sample.
         suspects = rows[
             (predicted != self.labels[rows]) & (predicted == self.first["predicted"][rows])
         ]

@@ -16,7 +16,8 @@ from sfp.runs.job import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command
 
-FIGURES = "fig08a fig08b fig09 fig10 fig11 fig12 fig13 fig14 fig15 fig16a fig16b fig17 theory bias sparsity".split()
+FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
+FIGURES += ["theory", "bias", "sparsity"]
 
 
 @pytest.fixture(scope="module")

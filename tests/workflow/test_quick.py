@@ -125,8 +125,9 @@ def test_fewer_seeds_update_the_summary(again):
 )
 def test_a_mistake_fails_in_one_message_even_beside_old_figures(again, changes, message):
     again.edit(experiment(**changes))
-    output = again.snakemake("quick", ok=False)
-    assert message in output and "Traceback" not in output and len(output.splitlines()) < 8
+    for target in ("quick", "results/quick/figures/accuracy.pdf"):
+        output = again.snakemake(target, ok=False)
+        assert message in output.splitlines()[-1] and "Traceback" not in output
 
 
 def test_the_partial_target_trains_nothing_and_marks_what_is_missing(again):

@@ -38,7 +38,8 @@ def test_the_data_target_trains_nothing_and_names_a_missing_column(project):
         {f"{n % 2}/{n}.jpg": miniatures.picture(n // 3) for n in range(30)}, project.folder / "raw"
     )
     project.add_rules(
-        'rule mine:\n input: "raw"\n output: dataset("mine")\n shell: "{SFP} pack {input} {output} --size 8"'
+        'rule mine:\n input: "raw"\n output: dataset("mine")\n'
+        ' shell: "{SFP} pack {input} {output} --size 8"'
     )
     figures = {"f": {"kind": "bars", "experiments": ["e"], "by": "side"}}
     project.only(

@@ -34,7 +34,9 @@ for variable, value in (("ACCOUNT", CONFIG.cluster.account), ("QOS", CONFIG.clus
         os.environ[f"SBATCH_{variable}"] = value
 # As a default resource, the partition reaches the user's own rules too.
 if CONFIG.cluster.partition:
-    workflow.resource_settings._parsed_default_resources["slurm_partition"] = CONFIG.cluster.partition
+    workflow.resource_settings._parsed_default_resources["slurm_partition"] = (
+        CONFIG.cluster.partition
+    )
 
 
 wildcard_constraints:
@@ -48,16 +50,17 @@ def dataset(name):
         return directory(JOBS.user_dataset(name))
 
 
-def targets(paths, *names):
-    """An input function for a named target, which also redoes what Snakemake cannot see is stale."""
+def checked(paths, *names):
+    """A job's inputs, once the datasets' names are checked and what is stale is marked for redoing."""
+    with short_errors():
+        PLAN.check_datasets(JOBS.user_datasets)  # not at the top: the user's rules come last
+        found = paths(*names)
+        workflow.dag.forcefiles.update(JOBS.stale_datasets, JOBS.orphaned_markers())
+        return found
 
-    def inputs(wildcards):
-        with short_errors():
-            found = paths(*names)
-            workflow.dag.forcefiles.update(JOBS.stale_datasets(), JOBS.orphaned_markers())
-            return found
 
-    return inputs
+def target(paths, *names):
+    return lambda wildcards: checked(paths, *names)
 
 
 def cpu_job(megabytes, minutes):

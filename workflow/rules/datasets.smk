@@ -36,7 +36,6 @@ rule card:
 
 # First in line, so that a missing column stops the study before its runs are submitted.
 rule check:
-    localrule: True
     input:
         lambda w: JOBS.data(PLAN.experiment(w.study, w.name).dataset),
     output:
@@ -44,6 +43,7 @@ rule check:
     log:
         "results/logs/{study}/checks/{name}.log",
     priority: 10
+    localrule: True
     params:
         settings=lambda w: JOBS.needs_fingerprint(w.study, w.name),
     shell:

@@ -2,11 +2,11 @@
 
 
 rule fetch:
-    localrule: True
     output:
         "results/raw/{name}.json",
     log:
         "results/logs/fetch/{name}.log",
+    localrule: True
     params:
         data_dir=lambda w: JOBS.data_dir(w.name),
     shell:
@@ -14,10 +14,10 @@ rule fetch:
 
 
 rule weights:
-    localrule: True
     output:
         "results/weights/{name}.safetensors",
     log:
         "results/logs/weights/{name}.log",
+    localrule: True
     shell:
         "{SFP} job weights {FROZEN} {wildcards.name} {output} 2>&1 | tee {log}"

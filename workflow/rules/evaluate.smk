@@ -2,7 +2,7 @@
 rule collect:
     input:
         "results/{study}/checks/{name}",
-        lambda w: JOBS.markers(w.study, w.name),
+        lambda w: checked(JOBS.markers, w.study, w.name),
     output:
         directory("results/{study}/experiments/{name}"),
     log:
@@ -10,7 +10,9 @@ rule collect:
     resources:
         **cpu_job(4000, 20),
     params:
-        settings=lambda w: fingerprint(PLAN.experiment(w.study, w.name), JOBS.markers(w.study, w.name)),
+        settings=lambda w: fingerprint(
+            PLAN.experiment(w.study, w.name), JOBS.markers(w.study, w.name)
+        ),
     shell:
         "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"
 

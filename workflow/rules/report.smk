@@ -2,13 +2,13 @@
 
 
 rule figure:
-    localrule: True
     input:
-        lambda w: JOBS.view_inputs(w.study, CONFIG.studies[w.study].figures[w.name]),
+        lambda w: checked(JOBS.view_inputs, w.study, CONFIG.studies[w.study].figures[w.name]),
     output:
         multiext("results/{study}/figures/{name}", ".pdf", ".png", ".csv"),
     log:
         "results/logs/{study}/figures/{name}.log",
+    localrule: True
     params:
         settings=lambda w: fingerprint(CONFIG.studies[w.study].figures[w.name], CONFIG.style),
     shell:
@@ -16,21 +16,22 @@ rule figure:
 
 
 rule table:
-    localrule: True
     input:
-        lambda w: JOBS.view_inputs(w.study, CONFIG.studies[w.study].tables[w.name]),
+        lambda w: checked(JOBS.view_inputs, w.study, CONFIG.studies[w.study].tables[w.name]),
     output:
         multiext("results/{study}/tables/{name}", ".tex", ".md", ".csv"),
     log:
         "results/logs/{study}/tables/{name}.log",
+    localrule: True
     params:
-        settings=lambda w: fingerprint(CONFIG.studies[w.study].tables[w.name], CONFIG.studies[w.study].scale),
+        settings=lambda w: fingerprint(
+            CONFIG.studies[w.study].tables[w.name], CONFIG.studies[w.study].scale
+        ),
     shell:
         "{SFP} job table {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"
 
 
 rule summary:
-    localrule: True
     input:
         lambda w: JOBS.collected(w.study, CONFIG.studies[w.study].experiments),
     output:
@@ -39,18 +40,19 @@ rule summary:
         "results/{study}/runs.csv",
     log:
         "results/logs/{study}/summary.log",
+    localrule: True
     shell:
         "{SFP} job summary {FROZEN} {wildcards.study} 2>&1 | tee {log}"
 
 
 rule report:
-    localrule: True
     input:
         lambda w: JOBS.report_inputs(w.study),
     output:
         "results/{study}/report.html",
     log:
         "results/logs/{study}/report.log",
+    localrule: True
     params:
         settings=lambda w: fingerprint(CONFIG.studies[w.study]),
     shell:

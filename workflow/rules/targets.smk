@@ -4,14 +4,14 @@ for study in CONFIG.studies:
         name:
             study
         input:
-            targets(JOBS.study_targets, study),
+            target(JOBS.study_targets, study),
 
     # Builds and checks all of the study's data, and books no GPU.
     rule:
         name:
             f"{study}.data"
         input:
-            targets(JOBS.data_targets, study),
+            target(JOBS.data_targets, study),
 
     # Draws whatever has finished, and trains nothing.
     rule:
@@ -27,9 +27,9 @@ for study in CONFIG.studies:
     rule:
         name:
             f"{study}.reference"
-        localrule: True
         input:
-            targets(JOBS.study_targets, study),
+            target(JOBS.study_targets, study),
+        localrule: True
         params:
             study=study,
         shell:
@@ -41,7 +41,7 @@ for study in CONFIG.studies:
             name:
                 f"{study}.{experiment}"
             input:
-                targets(JOBS.experiment_targets, study, experiment),
+                target(JOBS.experiment_targets, study, experiment),
 
 
 rule redraw:

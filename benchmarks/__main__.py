@@ -1,0 +1,38 @@
+"""`make bench`. Compared sides take turns. Figures are medians, with their range."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks import pipeline, training
+from sfp.hardware import Hardware
+from sfp.job_commands import keep_freed_memory
+
+MEASURES = {
+    "runs": training.whole_runs,
+    "steps": training.steps,
+    "quick": pipeline.quick,
+    "dry-run": pipeline.dry_run,
+    "packing": pipeline.packing,
+    "streaming": pipeline.streaming,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("only", nargs="*", help=f"any of: {', '.join(MEASURES)}")
+parser.add_argument("--data-dir", type=Path, help="holds PACS")
+parser.add_argument("--rounds", type=int, default=3)
+options = parser.parse_args()
+if set(options.only) - set(MEASURES):
+    parser.error(f"choose from: {', '.join(MEASURES)}")
+
+keep_freed_memory()
+hardware = Hardware.detect()
+precision = "bf16" if hardware.bf16 else "fp32"
+print(f"{hardware.name}, {torch.get_num_threads()} threads, {precision}, torch {torch.__version__}")
+for name in options.only or MEASURES:
+    with tempfile.TemporaryDirectory() as work:
+        data_dir = options.data_dir.resolve() if options.data_dir else None
+        for line in MEASURES[name](Path(work), data_dir, options.rounds):
+            print(line, flush=True)
