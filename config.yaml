@@ -214,6 +214,9 @@ studies:
         settings:
           IRM:
             objective: {weight: 91257, start_step: 190, estimator: squared, reset_optimizer: false}
+            # Under so large a weight, these details of the original matter.
+            model: {single_logit: true}
+            train: {precision: fp32}
     figures: &digit_figures
       headline:
         kind: bars

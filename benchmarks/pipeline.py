@@ -30,7 +30,7 @@ CORES = psutil.cpu_count() or 1
 
 def watched(*arguments: object, cwd: Path) -> tuple[float, float, float]:
     """Seconds, busy cores, and the peak heap in MB, of a Python command and its children."""
-    began, peak, used = time.perf_counter(), 0, {}
+    began, peak, used = time.perf_counter(), 0, dict[int, float]()
     process = psutil.Popen(
         [sys.executable, *map(str, arguments)], cwd=cwd, stdout=subprocess.DEVNULL
     )
@@ -122,7 +122,7 @@ def packing(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
             CORES,
         )
         seconds, cores, heap = watched(*command, cwd=work)
-        yield f"packing {count:,} images: {seconds:.0f} s, {cores:.1f} cores busy, {heap:.0f} MB of heap"
+        yield f"packing {count:,} images: {seconds:.0f} s on {cores:.1f} cores, {heap:.0f} MB heap"
     shutil.rmtree(work / "packed")
 
 
@@ -143,4 +143,4 @@ def streaming(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     )
     seconds, _, heap = watched("-c", f"import sfp; sfp.train_spec({spec}, 'huge')", cwd=work)
     size, memory = (each / 1e9 for each in (count * 3 * 224**2, psutil.virtual_memory().total))
-    yield f"training on {size:.0f} GB with {memory:.0f} GB of memory: {seconds:.0f} s, {heap:.0f} MB of heap"
+    yield f"training on {size:.0f} GB, memory {memory:.0f} GB: {seconds:.0f} s, {heap:.0f} MB heap"

@@ -55,7 +55,8 @@ def whole_runs(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
         (usual, base), (ours, scores) = (zip(*runs, strict=True) for runs in sides.values())
         gap = estimate(one - other for one, other in zip(scores, base, strict=True))
         yield (
-            f"{name}: {ratios(usual, ours)} times as fast; {spread(ours)} s against {spread(usual)}; "
+            f"{name}: {ratios(usual, ours)} times as fast; "
+            f"{spread(ours)} s against {spread(usual)}; "
             f"accuracy {estimate(scores).text()}, {gap.text(signed=True)} on the baseline's"
         )
 

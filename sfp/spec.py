@@ -28,6 +28,7 @@ class ModelSpec(Spec):
     norm: Literal["batch", "group"] | None = None
     head: Literal["flat", "pool"] | None = None
     small_stem: bool | None = None
+    single_logit: bool | None = None  # for two classes, as in the IRM paper
     pretrained: str | None = None
     freeze_bn: bool = False
 
@@ -38,7 +39,7 @@ class ModelSpec(Spec):
             return values
         name = values.get("name", "convnet")
         families: dict[str, dict[str, Any]] = {
-            "mlp": {"widths": (390, 390)},
+            "mlp": {"widths": (390, 390), "single_logit": None},
             "convnet": {"widths": (16, 32, 64), "strides": None, "norm": "batch", "head": "flat"},
             "wrn16_2": {},
             "resnet18": {"small_stem": False, "pretrained": None},

@@ -48,7 +48,7 @@ class Trainer:
         kind, settings = self._component(task.spec.structure, Structure, STRUCTURES)
         self.structure: Structure = kind(settings, network, task)
         self.model = self.structure.model
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.to(memory_format=torch.channels_last)
         self._forward = torch.compile(self.model) if self.settings.compile else self.model
 
         kind, settings = self._component(task.spec.objective, Objective, objectives.OBJECTIVES)

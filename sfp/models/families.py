@@ -21,7 +21,7 @@ Body = tuple[nn.Module, list[Site]]
 
 
 def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    widths = [channels * size**2, *(spec.widths or ()), classes]
+    widths = [channels * size**2, *(spec.widths or ()), classes - bool(spec.single_logit)]
     layers: dict[str, nn.Module] = {"flatten": nn.Flatten()}
     for number in range(1, len(widths)):
         layers[f"fc{number}"] = linear = nn.Linear(widths[number - 1], widths[number])
@@ -29,6 +29,8 @@ def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         nn.init.zeros_(linear.bias)
         if number < len(widths) - 1:
             layers[f"relu{number}"] = nn.ReLU(inplace=True)
+    if spec.single_logit:
+        layers["zero"] = nn.ConstantPad1d((1, 0), 0)  # the first class's logit
     sites = [Site(f"fc{n}", None, f"fc{n + 1}") for n in range(1, len(widths) - 1)]
     return nn.Sequential(OrderedDict(layers)), sites
 

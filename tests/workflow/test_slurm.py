@@ -12,6 +12,14 @@ from tests.workflow.test_trouble import TINY, wait_for
 
 pytestmark = pytest.mark.skipif("SFP_TEST_SLURM" not in os.environ, reason="needs the test cluster")
 FAST = ["--seconds-between-status-checks", "2", "--slurm-init-seconds-before-status-checks", "2"]
+# ERM that dawdles while a file exists, so that the test can interrupt it whatever the machine.
+SLOW = """
+import os, time, sfp
+class Slow(sfp.Objective):
+    def forward(self, *batch):
+        time.sleep(os.path.exists("dawdle"))
+        return super().forward(*batch)
+"""
 
 
 def slurm(*command):
@@ -36,8 +44,8 @@ def project(tmp_path):
 
 
 def test_a_study_survives_cancel_requeue_and_an_edited_config(project, tmp_path):
-    train = {"steps": 2500, "batch_size": 16, "evaluations": 3}
-    experiment = TINY | {"dataset": "fcmnist_5k", "methods": ["SFP"], "train": train}
+    train = {"steps": 200, "batch_size": 16, "evaluations": 3}
+    experiment = TINY | {"dataset": "fcmnist_5k", "methods": ["SFP+Slow"], "train": train}
     project.only(
         s={
             "experiments": {"e": experiment},
@@ -46,6 +54,9 @@ def test_a_study_survives_cancel_requeue_and_an_edited_config(project, tmp_path)
     )
     cluster = {"partition": "cpu", "gpu_partition": "gpu", "account": "lab", "allow_cpu": True}
     project.edit({"cluster": cluster, "compute": {"checkpoint_seconds": 0.5}})
+    project.edit({"methods": {"Slow": {"objective": {"file": "slow.py", "cls": "Slow"}}}})
+    (project.folder / "slow.py").write_text(SLOW)
+    (project.folder / "dawdle").touch()
     with (tmp_path / "log").open("w") as log:
         command = ["snakemake", "--profile", "slurm", *FAST]
         main = subprocess.Popen(command, cwd=project.folder, env=ENV, stdout=log, stderr=log)
@@ -63,6 +74,7 @@ def test_a_study_survives_cancel_requeue_and_an_edited_config(project, tmp_path)
         requeued = training()[-1]["JobId"]
         slurm("scontrol", "requeue", requeued)
         wait_for(lambda: training()[-1]["JobState"] == "PENDING")
+        (project.folder / "dawdle").unlink()
         slurm("scontrol", "update", f"job={requeued}", "StartTime=now")
         assert main.wait(300) == 0, (tmp_path / "log").read_text()
     finally:
@@ -70,7 +82,8 @@ def test_a_study_survives_cancel_requeue_and_an_edited_config(project, tmp_path)
 
     run = sfp.load_run(folder)
     assert (folder / "train.log").read_text().count("resumed at") == 2
-    whole = sfp.train_spec(run.spec, project.results / "data" / run.spec.data, tmp_path)
+    spec = run.spec.replace(objective={"name": "erm"})
+    whole = sfp.train_spec(spec, project.results / "data" / run.spec.data, tmp_path)
     assert whole.provenance["result"] == run.provenance["result"]
     assert (project.results / "s" / "figures" / "f.pdf").exists()
 

@@ -25,7 +25,6 @@ CONFIG = PLAN.config
 JOBS = Jobs(PLAN)
 SFP = f"{shlex.quote(sys.executable)} -m sfp"
 FROZEN = os.environ["SFP_PLAN"]
-ON_ONE_MACHINE = workflow.is_main_process and workflow.local_exec
 config.update(CONFIG.dump())
 
 # sbatch reads these itself; the Slurm plugin's check of an account needs an accounting database.
@@ -71,6 +70,11 @@ def cpu_job(megabytes, minutes):
     }
 
 
+def on_one_machine():
+    """Snakemake knows its executor only after parsing, so this cannot be a constant."""
+    return workflow.is_main_process and workflow.local_exec
+
+
 def asked_studies():
     names = {job.rule.name for job in workflow.dag.targetjobs}
     names |= {CONFIG.default_study} if "all" in names else set()
@@ -78,7 +82,7 @@ def asked_studies():
 
 
 onstart:
-    announce(PLAN, asked_studies(), RESULTS, ON_ONE_MACHINE)
+    announce(PLAN, asked_studies(), RESULTS, on_one_machine())
 
 
 onsuccess:

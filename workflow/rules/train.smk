@@ -15,9 +15,9 @@ rule train:
     wildcard_constraints:
         run="[^/]+",
         marker="done(-[0-9a-f]+)?",
-    threads: lambda w: CONFIG.compute.threads * (1 if ON_ONE_MACHINE else len(bundle(w)))
+    threads: lambda w: CONFIG.compute.threads * (1 if on_one_machine() else len(bundle(w)))
     resources:
-        **({} if ON_ONE_MACHINE else JOBS.gpu_request()),
+        **JOBS.gpu_request(),
         mem_mb=lambda w, attempt: JOBS.training_memory(bundle(w), attempt),
         runtime=lambda w, attempt: JOBS.training_minutes(bundle(w), attempt),
     params:

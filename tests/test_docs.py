@@ -1,0 +1,160 @@
+"""The manual's examples, run as written."""
+
+import re
+
+import pandas as pd
+import pytest
+import torch
+import torchvision
+import yaml
+from safetensors.torch import save_file
+
+import sfp
+from sfp import config, recipes, spec
+from sfp.plan import Plan
+from sfp.validation import Spec
+from tests import miniatures
+from tests.helpers import ROOT, small_spec, write_toy
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def append_study(project, text):
+    with (project.folder / "config.yaml").open("a") as file:
+        file.write(text)
+
+
+def test_add_a_dataset_and_edit_it(project):
+    rows = [(f"{kind}s/{n}.jpg", kind) for kind in ("cat", "dog") for n in range(1, 11)]
+    raw = miniatures.save(
+        {path: miniatures.picture(n) for n, (path, _) in enumerate(rows)},
+        project.folder / "raw/pets",
+    )
+    manifest = blocks("own-data.md", "csv")[0] + "".join(
+        f"{p},{k}\n" for p, k in rows if "/1." not in p
+    )
+    (raw / "manifest.csv").write_text(manifest)
+    project.add_rules(blocks("own-data.md", "python")[0])
+    append_study(project, blocks("own-data.md", "yaml")[0])
+    command = ("bash", "-ec", blocks("own-data.md", "sh")[0])
+    project.run(*command)
+    figure = project.results / "my_pets/figures/classes.csv"
+    assert pd.read_csv(figure)["group"].tolist() == ["cat", "dog"]
+    assert project.planned("my_pets") == ({}, [])
+
+    (raw / "cats/3.jpg").write_bytes(miniatures.picture(99))
+    rules, runs = project.planned("my_pets")
+    assert rules["pets"] == rules["figure"] == 1 and len(runs) == 2
+    (raw / "manifest.csv").write_text(manifest.replace(",cat", ",$\\x$ <b>"))
+    project.run(*command)
+    assert pd.read_csv(figure)["group"].tolist() == ["$\\x$ <b>", "dog"]
+    assert all(
+        log.read_text().count("done in") == 2 for log in project.results.glob("runs/*/train.log")
+    )
+    assert "$\\x$ &lt;b&gt;" in (project.results / "my_pets/report.html").read_text()
+
+
+def test_from_folders_to_shortcut_report_export_and_predictions(project):
+    """As written, but for a few steps from random weights."""
+    miniatures.save(
+        {f"{'ab'[n % 2]}/{n}.jpg": miniatures.picture(n) for n in range(30)},
+        project.folder / "raw/animals",
+    )
+    save_file(
+        torchvision.models.resnet18().state_dict(), project.folder / "resnet18.a1_in1k.safetensors"
+    )
+    project.add_rules(blocks("own-data.md", "python")[1])
+    append_study(project, blocks("own-data.md", "yaml")[1])
+    short = {"seeds": [0], "train": {"steps": 2, "batch_size": 4}, "split": {"steps": 1}}
+    project.edit({"data_dir": ".", "studies": {"my_animals": {"experiments": {"shortcut": short}}}})
+    project.run("bash", "-ec", "".join(blocks("own-data.md", "sh")[1:]))
+    html = (project.results / "my_animals/report.html").read_text()
+    assert 'class="verdict"' in html and html.count("data:image/png") == 4
+    assert len(pd.read_csv(project.folder / "predictions.csv")) == 30
+
+
+def test_own_method(project, toy):
+    code = project.folder / "my_methods.py"
+    code.write_text(blocks("own-method.md", "python")[0])
+    project.edit(yaml.safe_load(blocks("own-method.md", "yaml")[0]))
+    train = {"steps": 5, "batch_size": 16, "evaluations": 1}
+    project.only(
+        s={
+            "experiments": {
+                "e": {
+                    "dataset": "fcmnist_5k",
+                    "methods": ["Small+Focal"],
+                    "seeds": [0],
+                    "train": train,
+                }
+            }
+        }
+    )
+    project.snakemake("s.e")
+    assert pd.read_csv(project.results / "s/experiments/e/runs.csv")["status"].tolist() == ["done"]
+    code.write_text("# a comment\n" + code.read_text())
+    assert project.planned("s.e")[1] == []
+    code.write_text(code.read_text().replace("square", "abs"))
+    assert project.planned("s.e")[1] == ["plugin-plugin-s0"]
+
+    def weights(gamma):
+        focal = {"file": str(code), "cls": "Focal", "options": {"gamma": gamma}}
+        return sfp.train_spec(small_spec() | {"objective": focal}, toy, project.results).weights()
+
+    torch.testing.assert_close(
+        weights(0), sfp.train_spec(small_spec(), toy, project.results).weights()
+    )
+    assert not torch.equal(weights(0)["body.conv1.weight"], weights(2)["body.conv1.weight"])
+
+
+def test_api_examples(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_toy(tmp_path / "my_dataset")
+    training, loop = blocks("api.md", "python")
+    exec(training, {})
+    assert capsys.readouterr().out.endswith("['a', 'b', 'c']\n")
+    names = {"loader": [(torch.rand(4, 3, 16, 16), torch.tensor([0, 1, 2, 0]))] * 4}
+    exec(loop, names)
+    assert [float(gate.mask.mean()) for gate in names["gates"]] == [0.5] * 8
+    assert names["gates"][0].excite.weight.any()
+
+
+def test_the_configuration_example_is_valid(project):
+    append_study(project, blocks("configuration.md", "yaml")[0])
+    assert len(Plan.checked(project.config).runs("example")) == 2 * 2 * 2 * 3
+
+
+def test_every_public_name_and_config_key_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    internal = (spec.RunSpec, spec.Probe)
+    kinds = [
+        kind
+        for module in (config, recipes, spec)
+        for kind in vars(module).values()
+        if isinstance(kind, type)
+    ]
+    keys = {
+        key
+        for kind in kinds
+        if issubclass(kind, Spec) and kind not in internal
+        for key in kind.model_fields
+    }
+    assert [
+        name for name in [*sfp.__all__, *keys] if not re.search(rf"[`.]{name}\b|\b{name}: ", manual)
+    ] == []
+    assert all(getattr(sfp, name) for name in sfp.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / file).exists()
+        assert (
+            not anchor
+            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / file).read_text().lower()
+        )
