@@ -121,7 +121,7 @@ studies:
       results: {caption: Accuracy on unbiased test digits.}
 
   digits:
-    scale: full MNIST; ConvNet 1,000 steps, MLP 600, ResNet-18 120
+    scale: full MNIST; ConvNet 1,000 steps, MLP 600, ResNet-18 80
     experiments:
       fcmnist:
         dataset: fcmnist_90
@@ -173,10 +173,9 @@ studies:
       prune_87: {extends: keep_all, settings: {all: {structure: {prune: 0.875}}}}
       responses:
         dataset: cmnist
-        methods: [ERM, MRM, SFP, SFP-C]
+        methods: [ERM, MRM, SFP]
         model: {name: resnet18}
-        train: {steps: 120, batch_size: 64, optimizer: adam, lr: 1e-3, evaluations: 4}
-        split: &short_split {steps: 30, vet_steps: 0}
+        train: {steps: 80, batch_size: 64, optimizer: adam, lr: 1e-3, evaluations: 4}
         settings: {MRM: {structure: {mask_length: 0.25, mask_lr: 0.3}}}
       colored_irm:
         dataset: cmnist_domains
@@ -194,17 +193,17 @@ studies:
         holdout: [0, 15, 30, 45, 60, 75]
       vrex_mlp:
         dataset: fcmnist_70
-        methods: &vrex_pairs [SparseIRM+VREx, SFP+VREx, SFP-C+VREx]
+        methods: [SparseIRM+VREx, SFP+VREx, SFP-C+VREx]
         model: {name: mlp}
         train: {steps: 600, optimizer: adam, lr: 1e-3, evaluations: 6}
         split: {vet_steps: 0}
         settings: {VREx: {objective: {start_step: 300}}}
       vrex_resnet:
         extends: vrex_mlp
+        methods: [SparseIRM+VREx, SFP+VREx]
         model: {name: resnet18}
-        train: {steps: 120, batch_size: 64, evaluations: 3}
-        split: *short_split
-        settings: {VREx: {objective: {start_step: 60}}}
+        train: {steps: 80, batch_size: 64, evaluations: 3}
+        settings: {VREx: {objective: {start_step: 40}}}
       irm_control: # the IRM paper's set-up; its L2 term of 1.1e-3 is a decay of twice that
         dataset: cmnist_14px
         methods: [ERM, IRM]
@@ -214,9 +213,6 @@ studies:
         settings:
           IRM:
             objective: {weight: 91257, start_step: 190, estimator: squared, reset_optimizer: false}
-            # Under so large a weight, these details of the original matter.
-            model: {single_logit: true}
-            train: {precision: fp32}
     figures: &digit_figures
       headline:
         kind: bars
@@ -338,7 +334,7 @@ studies:
           - {<<: *ood, text: "C.4: OOD samples, SFP over MRM", baseline: MRM}
 
   photos:
-    scale: PACS at 64 pixels; pretrained ResNet-18; 150 to 300 steps
+    scale: PACS at 64 pixels; pretrained ResNet-18; 100 to 300 steps
     experiments:
       skew:
         dataset: pacs_skew
@@ -362,8 +358,8 @@ studies:
         methods: [IRM, SFP+IRM]
         holdout: &pacs_domains [art_painting, cartoon, photo, sketch]
         model: *resnet18
-        train: {steps: 150, batch_size: 30, optimizer: adam, lr: 1e-3, weight_decay: 0, evaluations: 1}
-        settings: {IRM: {objective: {start_step: 100}}}
+        train: {steps: 100, batch_size: 30, optimizer: adam, lr: 1e-3, weight_decay: 0, evaluations: 1}
+        settings: {IRM: {objective: {start_step: 70}}}
     figures:
       samples: {kind: samples, experiments: [skew], caption: "PACS-skew pairs each animal with a style."}
       skew:
@@ -405,6 +401,7 @@ studies:
       irm_control: {extends: digits.irm_control}
       responses:
         extends: digits.responses
+        methods: [ERM, MRM, SFP, SFP-C]
         model: {small_stem: true}
         train: {<<: *thirty_epochs, batch_size: 128}
       colored_irm:
