@@ -56,7 +56,7 @@ datasets:
 
 # A method sets an objective, a structure or both. A+B pairs any structure with any objective.
 methods:
-  ERM: {}
+  ERM: {objective: {name: erm}}
   DRO: {objective: {name: dro}}
   IRM: {objective: {name: irm}}
   VREx: {objective: {name: vrex}}
@@ -176,7 +176,10 @@ studies:
         methods: [ERM, MRM, SFP]
         model: {name: resnet18}
         train: {steps: 80, batch_size: 64, optimizer: adam, lr: 1e-3, evaluations: 4}
-        settings: {MRM: {structure: {mask_length: 0.25, mask_lr: 0.3}}}
+        settings:
+          MRM: {structure: {mask_length: 0.25, mask_lr: 0.3}}
+          # Pruning the least salient channels would raise the mean of the rest by construction.
+          SFP: {structure: {prune: 0}}
       colored_irm:
         dataset: cmnist_domains
         methods: &irm_pairs [IRM, SFP+IRM, SFP-C+IRM]
@@ -236,7 +239,7 @@ studies:
       fig09:
         kind: saliency
         experiments: [responses]
-        caption: ResNet-18 on ColoredMNIST. Mean saliency of the kept channels on ID samples.
+        caption: ResNet-18 on ColoredMNIST. Mean saliency on ID samples, with no channel pruned.
       fig14:
         kind: bars
         experiments: {colored_irm: ColoredMNIST (MLP), rotated_irm: RotatedMNIST (MLP)}
@@ -404,6 +407,9 @@ studies:
         methods: [ERM, MRM, SFP, SFP-C]
         model: {small_stem: true}
         train: {<<: *thirty_epochs, batch_size: 128}
+        settings:
+          MRM: {structure: {mask_length: 0.5, mask_lr: 0.1}}
+          SFP-C: {structure: {prune: 0}}
       colored_irm:
         extends: digits.colored_irm
         train: {steps: 5001, evaluations: 50}

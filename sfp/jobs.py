@@ -54,12 +54,17 @@ class Jobs:
     # outputs before each attempt, and the checkpoint and any finished files must survive that.
 
     def markers(self, study: str, experiment: str) -> list[str]:
+        """Of earlier stages too, or Snakemake would not miss one that has been deleted."""
         size = self.config.compute.runs_per_job
-        return [
-            self._marker(trial.runs[start : start + size])
+        markers = [
+            self._marker(stage)
             for trial in self.plan.trials(study, experiment)
             for start in range(0, len(trial.runs), size)
+            for stage in zip(
+                *(run.lineage() for run in trial.runs[start : start + size]), strict=True
+            )
         ]
+        return list(dict.fromkeys(markers))
 
     def bundle(self, run: str, marker: str) -> Bundle:
         path = f"{RESULTS}/runs/{run}/{marker}"
@@ -90,7 +95,6 @@ class Jobs:
         if path not in self._bundles:
             self._bundles[path] = bundle
             self._unchecked.append(path)
-            self._parent_markers(bundle)
         return path
 
     def _parent_markers(self, bundle: Bundle) -> list[str]:

@@ -28,6 +28,10 @@ class Objective(nn.Module):
     def resets_optimizer(self, step: int) -> bool:
         return False
 
+    def is_ready(self, steps_done: int) -> bool:
+        """Whether the model may be selected yet."""
+        return True
+
     def members(self, groups: Tensor) -> Tensor:
         """Groups x samples: 1 where the sample is in the group."""
         return (groups == torch.arange(self.group_count, device=groups.device)[:, None]).float()
@@ -73,6 +77,10 @@ class Annealed(Objective):
 
     def resets_optimizer(self, step: int) -> bool:
         return bool(self.settings.reset_optimizer and step == self.settings.start_step)
+
+    def is_ready(self, steps_done: int) -> bool:
+        """Before the jump the model is nearly ERM's, which validation data would favour."""
+        return bool(steps_done > self.settings.start_step or self.settings.weight <= 1)
 
 
 class Irm(Annealed):

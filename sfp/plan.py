@@ -99,15 +99,25 @@ class Plan:
 
     def _expand(self, study: str, name: str) -> list[Trial]:
         experiment, place = self.experiment(study, name), _place(study, name)
+        listed = {
+            frozenset(self._components(method, f"{place}.methods")): method
+            for method in experiment.methods
+        }
         for key in ("settings", "sweep"):
-            for method in set(getattr(experiment, key)) - {"all"}:
-                self._components(method, f"{place}.{key}")
+            for method in set(getattr(experiment, key)) - {"all", *experiment.methods}:
+                if spelling := listed.get(frozenset(self._components(method, f"{place}.{key}"))):
+                    raise UserError(f"{place}.{key}: spell '{method}' as in methods: '{spelling}'")
         trials = []
         for method in experiment.methods:
             components = self._components(method, f"{place}.methods")
             keys = list(dict.fromkeys(["all", *components, method]))
             values = self._compose(experiment, components, keys)
-            grid = merged({}, *(experiment.sweep.get(key, {}) for key in keys))
+            grid = {
+                path: points
+                for key in keys
+                for path, points in experiment.sweep.get(key, {}).items()
+                if self._applies(path.split(".")[0], key, components)
+            }
             for choice, holdout in itertools.product(
                 itertools.product(*grid.values()), experiment.holdout or [None]
             ):
@@ -133,11 +143,17 @@ class Plan:
         # The objective goes last, so SparseIRM+VREx swaps IRM out in either order.
         return sorted(components, key=lambda name: name in plain)
 
+    def _applies(self, part: str, key: str, components: list[str]) -> bool:
+        """In SparseIRM+VREx, whatever is said of SparseIRM's own objective gives way."""
+        replaced = key in components[:-1] and self.config.methods[components[-1]].objective
+        return not (part == "objective" and replaced)
+
     def _compose(
         self, experiment: Experiment, components: list[str], keys: list[str]
     ) -> dict[str, Any]:
-        def parts(method: Method) -> dict[str, Any]:
-            return {part: getattr(method, part) for part in PARTS if getattr(method, part)}
+        def parts(key: str, method: Method) -> dict[str, Any]:
+            given = {part: getattr(method, part) for part in PARTS if getattr(method, part)}
+            return {part: given[part] for part in given if self._applies(part, key, components)}
 
         values: dict[str, Any] = {
             "data": self.data_folder(experiment.dataset),
@@ -147,8 +163,8 @@ class Plan:
         }
         for key in keys:
             if key in components:
-                values = merged(values, parts(self.config.methods[key]))
-            values = merged(values, parts(experiment.settings.get(key, Method())))
+                values = merged(values, parts(key, self.config.methods[key]))
+            values = merged(values, parts(key, experiment.settings.get(key, Method())))
         if experiment.selection == "val_split":
             values["selection_split"] = (experiment.split or SplitSpec()).dump()
         if experiment.split and values.get("structure", {}).get("name") == "sfp_c":

@@ -20,6 +20,12 @@ Selection = Literal[
 Batch = Annotated[int, Field(ge=2)]  # BatchNorm cannot train on one sample
 
 
+def is_hub_name(pretrained: str) -> bool:
+    """Whether `model.pretrained` is a timm tag such as resnet18.a1_in1k, and not a file."""
+    is_file = pretrained.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl"))
+    return not is_file and re.fullmatch(r"resnet\d+\.\w+", pretrained) is not None
+
+
 class ModelSpec(Spec):
     name: Literal["mlp", "convnet", "wrn16_2", "resnet18", "resnet50"] = "convnet"
     gates: bool = True
@@ -57,6 +63,9 @@ class ModelSpec(Spec):
     def _check(self) -> Self:
         if self.strides and len(self.strides) != len(self.widths or ()):
             raise ValueError("give one stride for each width")
+        tag = self.pretrained or ""
+        if is_hub_name(tag) and not tag.startswith(f"{self.name}."):
+            raise ValueError(f"the weights {tag} are not for {self.name}; change pretrained too")
         if self.small_stem and self.pretrained:
             raise ValueError("pretrained weights need the standard stem; drop small_stem")
         return self
@@ -132,6 +141,16 @@ class Plugin(Spec):
     cls: str
     groups: Groups | None = None  # for an objective that reads them
     options: dict[str, Any] = {}
+
+    @field_validator("options")
+    @classmethod
+    def _read_exponents(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """YAML reads 1e-3 as text."""
+        number = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
+        return {
+            key: float(value) if isinstance(value, str) and number.fullmatch(value) else value
+            for key, value in options.items()
+        }
 
 
 class Dense(Spec):
@@ -351,9 +370,3 @@ class RunSpec(Spec):
         )
         model = self.model.replace(gates=False)
         return self._stage(probe).replace(train=train, model=model)
-
-
-def is_hub_name(pretrained: str) -> bool:
-    """Whether `model.pretrained` is a timm tag such as resnet18.a1_in1k, and not a file."""
-    is_file = pretrained.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pkl"))
-    return not is_file and re.fullmatch(r"resnet\d+\.\w+", pretrained) is not None

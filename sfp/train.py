@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sfp import objectives
-from sfp.data.groups import group_pools
+from sfp.data.groups import group_ids, group_pools
 from sfp.data.sampler import batch_chunks
 from sfp.errors import UserError
 from sfp.models.network import plain_weights, weights_digest
@@ -58,8 +59,11 @@ class Trainer:
         )
         self.objective: Objective = kind(settings, [len(rows) for rows in groups]).to(device)
         self._groups = torch.zeros_like(task.labels)
-        for number, rows in enumerate(groups):
-            self._groups.index_fill_(0, task.on_device(rows), number)
+        if grouping:  # for every row, since DFR fits on validation rows; -1 if training lacks it
+            ids = group_ids(task.data, grouping)
+            numbers = np.full(ids.max() + 1, -1)
+            numbers[[ids[rows[0]] for rows in groups]] = range(len(groups))
+            self._groups = task.on_device(numbers[ids])
         self._pools = self.structure.pools() or groups
 
         self.optimizer = self._new_optimizer()

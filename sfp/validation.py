@@ -14,6 +14,9 @@ NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
+# Settings that outlast a change of model: losing them unnoticed would change an experiment.
+LASTING = ("gates", "freeze_bn", "pretrained")
+
 
 class Spec(BaseModel):
     """Frozen settings that refuse unknown keys."""
@@ -84,13 +87,14 @@ def _written_path(values: Any, location: tuple[int | str, ...], missing: bool) -
 
 
 def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge deeply. A component that changes its `name` starts afresh, and lists are replaced."""
+    """Merge deeply. A component that changes its `name` starts afresh. Lists are replaced."""
     result = dict(base)
     for override in overrides:
         for key, value in override.items():
             old = result.get(key)
             if isinstance(value, Mapping) and isinstance(old, Mapping):
                 renamed = "name" in old and value.get("name", old["name"]) != old["name"]
-                value = value if renamed else merged(old, value)
+                kept = {name: old[name] for name in old if not renamed or name in LASTING}
+                value = merged(kept, value)
             result[key] = value
     return result

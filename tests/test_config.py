@@ -31,6 +31,7 @@ def first_runs(**experiment):
         ({}, {"methods": ["SFP+MRM"]}, "one structure with one objective"),
         ({}, {"train": {"steps": 5, "lrr": 1}}, "at train: unknown key 'lrr'; did you mean 'lr'"),
         ({}, {"model": {"name": "resnet81"}}, "did you mean 'resnet18'"),
+        ({}, {"methods": ["SFP+IRM"], "settings": {"IRM+SFP": {}}}, "as in methods: 'SFP\\+IRM'"),
         ({}, {"seeds": [1, 1]}, "twice"),
         ({}, {"selection": "orcale"}, "did you mean 'oracle'"),
         ({}, {"settings": {"ERN": {}}}, "did you mean 'ERM'"),
@@ -154,3 +155,26 @@ def test_planning_and_help_import_nothing_heavy():
     assert run_command("python", "-c", code, cwd=ROOT).strip() == "set()"
     code = "import sys, sfp.report.snapshots, sfp.report.bars; print('torch' in sys.modules)"
     assert run_command("python", "-c", code, cwd=ROOT).strip() == "False"
+
+
+def test_a_pairs_objective_replaces_sparse_irms_own_and_keeps_shared_settings():
+    settings = {"all": {"objective": {"weight": 3}}, "SparseIRM": {"objective": {"start_step": 1}}}
+    (run,) = first_runs(methods=["SparseIRM+VREx"], settings=settings)
+    assert (run.objective.weight, run.objective.start_step) == (3, 500)
+    assert first_runs(methods=["SparseIRM+ERM"])[0].objective.name == "erm"
+
+
+def test_a_plugin_pairs_with_sparse_irm_and_its_options_are_numbers(tmp_path):
+    (tmp_path / "m.py").write_text("class Mine: pass")
+    mine = {"file": str(tmp_path / "m.py"), "cls": "Mine", "options": {"w": "1e-3", "x": "007"}}
+    plan = plan_with({"methods": {"Mine": {"objective": mine}}}, methods=["SparseIRM+Mine"])
+    assert plan.trials("paper", "e")[0].runs[0].objective.options == {"w": 0.001, "x": "007"}
+
+
+def test_another_model_loses_no_setting_unnoticed():
+    model = {"name": "convnet", "head": "pool", "gates": False}
+    runs = first_runs(model=model, sweep={"all": {"model.name": ["convnet", "mlp"]}})
+    assert [run.model.gates for run in runs] == [False, False]
+    model = {"name": "resnet18", "pretrained": "resnet18.a1_in1k"}
+    with pytest.raises(UserError, match="change pretrained too"):
+        first_runs(model=model, sweep={"all": {"model.name": ["resnet50"]}})

@@ -66,6 +66,7 @@ def test_projection_meets_the_budget_and_shifts_no_more_than_it_must(values, bud
         ("sfp_c", "erm", {"structure": {"weight": 0}}),
         ("dense", "irm", {"objective": {"weight": 0}}),
         ("dense", "vrex", {"objective": {"weight": 0}}),
+        ("dfr", "vrex", {"objective": {"weight": 0}}),
         ("dense", "dro", {"objective": {"step_size": 0}}),
     ],
 )
@@ -73,7 +74,7 @@ def test_every_penalty_changes_the_gradient(toy, results, structure, objective, 
     def gradient(changes):
         trainer = trainer_for(small_spec(structure, objective, **changes), toy, results)
         next(trainer.steps())
-        return trainer.model.body.conv1.weight.grad
+        return trainer.parameters[0].grad
 
     assert torch.equal(gradient({}), gradient({}))
     assert not torch.equal(gradient({}), gradient(off))

@@ -47,22 +47,22 @@ def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_pat
 # The loss at the tenth step. If one moves, raise that component's number in spec.REVISIONS,
 # so that stored runs are retrained, and then record both here.
 NUMERICS = {
-    "loop": (1, 0.0),
-    "balanced": (1, 0.0),
-    "dro": (1, 0.0),
-    "irm": (1, 0.0),
-    "vrex": (1, 0.0),
-    "sfp": (1, 0.0),
-    "sfp_c": (1, 0.0),
-    "mrm": (1, 0.0),
-    "sparse": (1, 0.0),
-    "jtt": (1, 0.0),
-    "dfr": (1, 0.0),
-    "mlp": (1, 0.0),
-    "convnet": (1, 0.0),
-    "wrn16_2": (1, 0.0),
-    "resnet18": (1, 0.0),
-    "resnet50": (1, 0.0),
+    "loop": (1, 0.62193),
+    "balanced": (1, 0.60279),
+    "dro": (1, 0.65288),
+    "irm": (1, 0.25301),
+    "vrex": (1, 0.18911),
+    "sfp": (1, 2.3896),
+    "sfp_c": (1, 0.92675),
+    "mrm": (1, 0.42584),
+    "sparse": (1, 1.0242),
+    "jtt": (1, 0.44799),
+    "dfr": (1, 0.93097),
+    "mlp": (1, 1.1071),
+    "convnet": (1, 1.0978),
+    "wrn16_2": (1, 1.0965),
+    "resnet18": (1, 1.1102),
+    "resnet50": (1, 1.9324),
 }
 
 
@@ -111,17 +111,21 @@ def test_scrambled_test_labels_change_no_selection_but_the_oracles(toy, results,
     assert (choices[0] == choices[1] and same_weights(true, false)) == (rule != "oracle")
 
 
-def test_the_saved_model_is_the_selected_one(tmp_path):
-    """Validation labels are wrong, so the best step is an early one."""
+@pytest.mark.parametrize(("objective", "first"), [("erm", 1), ("irm", 6)])
+def test_the_saved_model_is_the_selected_one(tmp_path, objective, first):
+    """Validation labels are wrong, so the best step is early; IRM must wait for its weight."""
     index = toy_index()
     shifted = index.assign(label=(index["label"] + (index["split"] == "val")) % 3)
     data = write_toy(tmp_path / "data", shifted, toy_images(index))
     run = sfp.train_spec(
-        small_spec(selection="val_accuracy", train={"evaluations": 12}), data, tmp_path
+        small_spec("dense", objective, selection="val_accuracy", train={"evaluations": 12}),
+        data,
+        tmp_path,
     )
     history = run.table("history")
-    correct = history[history["split"] == "val"].groupby("step")["correct"].sum()
-    assert run.provenance["selected_step"] == correct[::-1].idxmax() < 12
+    correct = history[history["split"] == "val"].groupby("step")["correct"].sum().loc[first:]
+    assert run.provenance["selected_step"] == correct[::-1].idxmax()
+    assert objective == "irm" or run.provenance["selected_step"] < 12
     model = sfp.load_model(run.folder)
     logits = model.network(model.prepare(torch.tensor(toy_images(index)[96:132])))
     assert (logits.argmax(1).numpy() == shifted["label"][96:132]).sum() == correct.max()
@@ -152,6 +156,7 @@ def test_a_diverged_run_is_recorded_as_are_its_children_and_is_not_retried(toy, 
     ("spec", "drop", "message"),
     [
         (small_spec("dense", "irm"), ["env"], "needs the column 'env'"),
+        (small_spec("dense", "irm", train={"steps": 5}), [], "before its weight takes effect"),
         (small_spec("dfr"), ["env", "attribute"], "needs the column 'attribute' or 'env'"),
         (small_spec("dense", "irm", train={"batch_size": 3}), [], "batch_size of 4 or more"),
         (small_spec("dense", "vrex", holdout="e0"), [], "two or more training groups"),

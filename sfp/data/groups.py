@@ -4,7 +4,7 @@ import numpy as np
 
 from sfp.data.store import Dataset
 from sfp.errors import UserError
-from sfp.spec import Dfr, Irm, RunSpec
+from sfp.spec import Annealed, Dfr, Irm, RunSpec
 
 
 def group_column(data: Dataset, groups: str) -> str:
@@ -19,12 +19,16 @@ def group_column(data: Dataset, groups: str) -> str:
     )
 
 
-def group_pools(data: Dataset, groups: str, rows: np.ndarray) -> list[np.ndarray]:
-    """`rows` by environment or by label x attribute. Empty groups are left out."""
+def group_ids(data: Dataset, groups: str) -> np.ndarray:
+    """For each row, its environment or its label x attribute."""
     name = group_column(data, groups)
-    ids = data.column(name)[rows]
-    if name == "attribute":
-        ids = ids + data.column("label")[rows] * len(data.meta.attributes)
+    by_label = len(data.meta.attributes) if name == "attribute" else 0
+    return data.column(name) + data.column("label") * by_label
+
+
+def group_pools(data: Dataset, groups: str, rows: np.ndarray) -> list[np.ndarray]:
+    """`rows` by group. Empty groups are left out."""
+    ids = group_ids(data, groups)[rows]
     return [rows[ids == group] for group in np.unique(ids)]
 
 
@@ -62,6 +66,13 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
                 f"needs a batch_size of {least} or more: the split_batch estimator takes two "
                 "samples from each group, and would be silently 0 with fewer."
             )
+    if isinstance(spec.objective, Annealed) and spec.objective.start_step >= spec.length(
+        len(train)
+    ):
+        raise UserError(
+            f"would end at step {spec.length(len(train))}, before its weight takes effect at "
+            f"{spec.objective.start_step}. Lower objective.start_step, or train for longer."
+        )
     if spec.objective.name in ("irm", "vrex", "dro"):
         groups = getattr(spec.objective, "groups", "auto")
         if len(group_pools(data, groups, train)) < 2:

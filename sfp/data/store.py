@@ -151,7 +151,8 @@ def count_caveats(name: str, found: Sequence[Any], published: Sequence[Any]) -> 
     """The caveat for data that are not the dataset whose name they carry."""
     if list(found) == list(published):
         return []
-    print(f"warning: {name} has the counts {list(found)}; published: {list(published)}", flush=True)
+    print(f"warning: {name} has the counts {list(found)}; published: {list(published)}.")
+    print("After mending the raw data, rebuild with: snakemake STUDY --forcerun fetch", flush=True)
     return [f"Miniature or altered data, not the published {name}"]
 
 

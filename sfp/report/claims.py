@@ -23,7 +23,9 @@ def claims_table(table: Table, results: dict[str, Results], scale: str) -> Rende
     for claim in table.claims:
         ours, verdict, note = judge(claim, results)
         size = "simulation" if claim.theory else scale if ours.seeds else ""
-        facts = {"scale": size, "verdict": verdict, "note": note}
+        rules = [results[name].about["selection"] for name in claim.experiments if ours.seeds]
+        rule = ", ".join(dict.fromkeys(rules))
+        facts = {"scale": size, "selection": rule, "verdict": verdict, "note": note}
         numbers.append({"claim": claim.text, "paper": claim.paper} | ours._asdict() | facts)
         paper = "" if claim.paper is None else f"{claim.paper:{'+' if claim.baseline else ''}g}"
         shown.append(
@@ -33,6 +35,7 @@ def claims_table(table: Table, results: dict[str, Results], scale: str) -> Rende
                 "Ours": ours.text(signed=bool(claim.baseline)) if ours.seeds else "",
                 "Seeds": ours.seeds or "",
                 "Scale": size,
+                "Selection": rule,
                 "Verdict": verdict,
                 "Note": note,
             }

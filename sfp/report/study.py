@@ -75,9 +75,10 @@ class StudyOutput:
         table = self.study.tables[name]
         results = self.results(self.study.sources(table))
         if table.kind == "claims":
-            return claims_table(table, results, self.study.scale)
-        make = tables.sweep_table if table.kind == "sweep" else tables.results_table
-        rendered = make(table, results)
+            rendered = claims_table(table, results, self.study.scale)
+        else:
+            make = tables.sweep_table if table.kind == "sweep" else tables.results_table
+            rendered = make(table, results)
         rendered.notes.extend(f"{note}." for note in warnings_for(results, table.methods))
         return rendered
 

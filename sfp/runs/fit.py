@@ -88,8 +88,8 @@ class Fit:
         if spec.selection == "last":
             chosen = done == self.task.steps
         else:
-            chosen = structure.is_ready(done) or done == self.task.steps
-            chosen = chosen and self.record.is_beaten_by(result.score)
+            ready = structure.is_ready(done) and trainer.objective.is_ready(done)
+            chosen = (ready or done == self.task.steps) and self.record.is_beaten_by(result.score)
         if chosen:
             self.record.select(result, done, plain_weights(trainer.model))
         val = metrics(result.counts[result.counts["split"] == "val"])["accuracy"]

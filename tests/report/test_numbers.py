@@ -120,6 +120,13 @@ def test_shortcut_verdicts(gains, words):
     assert judge(estimate(gains))[1].startswith(words)
 
 
+def test_a_claim_names_its_selection_rule(tmp_path):
+    results = experiment(tmp_path, ERM=[50, 50], SFP=[60, 60])
+    results["e"].about["selection"] = "oracle"
+    table = Table(kind="claims", claims=[Claim(text="", experiments=["e"], baseline="ERM")])
+    assert claims.claims_table(table, results, "").shown["Selection"].tolist() == ["oracle"]
+
+
 def test_the_simulated_gap_has_its_closed_form():
     """On orthogonal subspaces, a side's error shrinks by 1 - 0.1 x its share at each step."""
     gaps = theory.gap().groupby(["overlap", "x"])["value"].mean()

@@ -40,6 +40,8 @@ def paper(tmp_path_factory):
             "image_size": 8,
         }
         experiment["split"] = {"steps": 1, "vet_steps": 0}
+        for method in ("IRM", "VREx", "SparseIRM"):
+            experiment["settings"][method] = {"objective": {"start_step": 1}}
         experiment["settings"]["DFR"] = {"structure": {"steps": 2}}
     for recipe in config["datasets"].values():
         recipe |= {"size": 16} if "size" in recipe else {}
@@ -56,7 +58,7 @@ def paper(tmp_path_factory):
     project.snakemake()
     project.out = project.results / "paper"
     yield project
-    shutil.rmtree(project.folder)
+    shutil.rmtree(project.results / "runs")  # several gigabytes
 
 
 @pytest.mark.parametrize("name", FIGURES)

@@ -103,7 +103,8 @@ def test_a_change_of_style_or_resources_trains_nothing(again):
 
 def test_a_deleted_run_is_trained_again(again):
     shutil.rmtree(next((again.results / "runs").glob("sfp-erm-s1-*")))
-    assert again.planned("quick")[1] == ["sfp-erm-s1"]
+    shutil.rmtree(next((again.results / "runs").glob("mask_search-erm-s0-*")))
+    assert again.planned("quick")[1] == ["mask_search-erm-s0", "mrm-erm-s0", "sfp-erm-s1"]
 
 
 def test_fewer_seeds_update_the_summary(again):
