@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import sfp
-from sfp.errors import UserError, describe, unknown
+from sfp.errors import UserError, describe, tolerate_any_locale, unknown
 
 COLUMNS = ("path", "label", "split", "env", "attribute")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    tolerate_any_locale()
     try:
         if arguments[:1] == ["job"]:  # the workflow's own commands, which are not public
             from sfp import job_commands

@@ -2,11 +2,19 @@
 
 import difflib
 import errno
+import io
+import sys
 from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
     """Bad input or a bad environment. The message names the place, the cause and the fix."""
+
+
+def tolerate_any_locale() -> None:
+    """A name or a sign that the terminal cannot show must not end a job."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def describe(error: Exception) -> str:

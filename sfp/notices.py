@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sfp.costs import Outlook, outlook
-from sfp.errors import UserError, describe
+from sfp.errors import UserError, describe, tolerate_any_locale
 from sfp.plan import Plan
 from sfp.runs.gpus import visible_gpus
 
@@ -46,6 +46,7 @@ def announce(plan: Plan, studies: Iterable[str], results: Path, locally: bool) -
 
 
 def conclude(studies: Iterable[str], results: Path) -> None:
+    tolerate_any_locale()
     for folder in (results / study for study in studies):
         print(f"\n{(folder / 'summary.txt').read_text(encoding='utf-8')}")
         print(f"Figures: {folder / 'figures'}/\nReport:  {folder / 'report.html'}", flush=True)

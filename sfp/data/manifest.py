@@ -112,10 +112,15 @@ def check_entries(entries: list[Entry]) -> list[str]:
             problems.append(f"{earlier.place} and {entry.place}: {cells['path']} is listed {how}")
         for role in ("label", "env", "attribute"):
             if name := cells.get(role):
-                loosely = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.casefold().split()))
-                spellings[role, loosely].setdefault(name, entry.place)
+                spellings[role, _loosely(name)].setdefault(name, entry.place)
     for (role, _), places in spellings.items():
         if len(places) > 1:
             found = " and ".join(f"'{name}' ({place})" for name, place in places.items())
             problems.append(f"is the {role} {found} the same? Spell it one way, or rename one")
     return problems
+
+
+def _loosely(name: str) -> str:
+    """Equal for names that are probably one: Cat and cat., or 1 and 1.0."""
+    words = unicodedata.normalize("NFKC", name).casefold().rstrip(".").split()
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(words))

@@ -18,7 +18,7 @@ def decode(raw: bytes) -> str:
         return raw.decode("utf-32")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16")
-    if b"\0" in raw[:100]:
+    if raw[:100].count(0) > len(raw[:100]) / 4:
         return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
     try:
         return raw.decode("utf-8-sig")

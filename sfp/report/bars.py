@@ -36,7 +36,8 @@ def draw_bars(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> No
             places = [place for place in places if place in present] or places
         layouts.append(places)
 
-    wide = max(map(len, layouts)) * (len(methods) + 1) > 24
+    longest = max(len(word) for word in " ".join([*figure.experiments.values(), "-"]).split())
+    wide = max(map(len, layouts)) * max(len(methods) + 1, longest * (figure.by == "all") / 2) > 20
     panels = canvas.panels(
         len(layouts), 2.0, columns=1 if wide else min(len(layouts), 2), wide=wide
     )
@@ -87,6 +88,7 @@ def _label_places(canvas: Canvas, axes: Axes, figure: Figure, places: list[tuple
     else:
         size = "x-small" if len(places) > 40 else None
         axes.set_xticks(range(len(places)), list(map(short, labels)), rotation=90, size=size)
+        canvas.grow(0.55 * max(len(short(label)) for label in labels))
     axes.set_xlim(-0.55, len(places) - 0.45)
     axes.set_ylim(0, 100 if places[0][0] == "accuracy" else None)
     axes.set_ylabel(axis_label(figure, None if several else figure.splits[0], places[0][0]))

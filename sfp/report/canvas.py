@@ -89,13 +89,13 @@ class Canvas:
             loc="outside upper center",
             ncols=math.ceil(len(handles) / rows),
         )
-        self._grow(rows * 1.5)
+        self.grow(rows * 1.5)
 
     def stamp(self, notes: Sequence[str]) -> None:
         if notes:
             text = self.wrapped(". ".join(notes), 1.05)
             self.figure.supxlabel(text, color="#B2182B", size=self.style.font_size - 1)
-            self._grow(1.3 * len(text.splitlines()))
+            self.grow(1.3 * len(text.splitlines()))
 
     def save(self, stem: Path) -> None:
         stem.parent.mkdir(parents=True, exist_ok=True)
@@ -104,7 +104,8 @@ class Canvas:
         self.figure.savefig(f"{stem}.pdf", dpi=self.style.dpi, metadata={"CreationDate": None})
         write_atomic(Path(f"{stem}.csv"), to_csv(self.plotted))
 
-    def _grow(self, lines: float) -> None:
+    def grow(self, lines: float) -> None:
+        """Make room for some lines of text."""
         self.figure.set_figheight(self.figure.get_figheight() + lines * self.style.font_size / 72)
 
 
@@ -116,7 +117,7 @@ def band(axes: Axes, rows: pd.DataFrame, **look: Any) -> Any:
         look["marker"] = look.get("marker") or "o"
         axes.vlines(x, low, high, color=look["color"], alpha=0.4)
     axes.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return axes.plot(x, rows["mean"].to_numpy(dtype=float), **look)[0]
 
 

@@ -113,7 +113,7 @@ def draw_trend(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> N
 
 def draw_theory(canvas: Canvas) -> None:
     parts = {
-        "Eq. 26": (theory.gap(), "p_i² - p_o²", "OOD loss - ID loss"),
+        "Eq. 26": (theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
         "Lemma A.6": (theory.truncation(), "Singular values dropped", "Loss"),
         "Lemma A.7": (theory.eta(), "η / 2e", "Weight"),
     }
@@ -128,6 +128,7 @@ def draw_theory(canvas: Canvas) -> None:
             band(axes, points, color=colors[number], marker=MARKERS[number], label=line)
         low, high = axes.get_ylim()
         axes.set(title=title, xlabel=x_label, ylabel=y_label, ylim=(low, high + 0.3 * (high - low)))
+        axes.xaxis.label.set_parse_math(True)
         size = canvas.style.font_size - 1.5
         axes.legend(loc="upper left", ncols=2, fontsize=size, handlelength=1, columnspacing=0.6)
     canvas.plotted = pd.concat(plotted)

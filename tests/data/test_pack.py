@@ -68,6 +68,7 @@ def test_a_manifest_saved_another_way_gives_the_same_dataset(folder, name):
         (CLEAN + f"{ROWS[0][0]},NA,test\n", "line 2 and line 10: .* in two splits"),
         (CLEAN.replace("test", "tset"), "line 8: split 'tset'"),
         (CLEAN.replace("0.jpg,NA", "0.jpg,na"), "'na' .* 'NA'"),
+        (CLEAN.replace("0.jpg,NA", "0.jpg,NA."), "'NA.' .* 'NA'"),
         (CLEAN.replace("label", "kind"), "no header with the columns path, label"),
         (CLEAN.replace("007", "NA"), "only the class"),
         ("", "no header"),
