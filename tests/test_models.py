@@ -76,3 +76,14 @@ def test_frozen_batch_norm_keeps_its_statistics(frozen):
     model = network(freeze_bn=frozen).train()
     model(images())
     assert bool(model.body.norm1.running_mean.any()) != frozen
+
+
+def test_bf16_gradients_are_right_on_a_map_of_one_pixel():
+    def gradient(bf16):
+        model = network(widths=[16] * 6).to(memory_format=torch.channels_last)
+        with torch.autocast("cpu", enabled=bf16):
+            model(images()).square().sum().backward()
+        return model.body.conv6.layer.weight.grad
+
+    wanted = gradient(False)
+    assert (gradient(True) - wanted).norm() < 0.1 * wanted.norm()

@@ -31,6 +31,7 @@ class Network(nn.Module):
         self.spec = spec
         inputs = 3 if spec.pretrained else channels
         self.body, self.sites = FAMILIES[spec.name](spec, inputs, size, classes)
+        _drop_idle_strides(self.body, torch.zeros(1, inputs, size, size))
         if weights:
             _load_pretrained(self.body, weights, spec.name)
         # Gates come last, so a seed gives the same other weights with and without them.
@@ -66,6 +67,21 @@ class Network(nn.Module):
             for name, module in self.body.named_modules()
             if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
         ]
+
+
+@torch.no_grad()
+def _drop_idle_strides(body: nn.Module, image: Tensor) -> None:
+    """A stride changes nothing on one pixel, but there torch's bf16 CPU gradient is garbage."""
+
+    def drop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if isinstance(layer, nn.Conv2d) and inputs[0].shape[-1] == 1:
+            layer.stride = (1, 1)
+
+    hooks = [layer.register_forward_pre_hook(drop) for layer in body.modules()]
+    body.eval()(image)
+    body.train()
+    for hook in hooks:
+        hook.remove()
 
 
 def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:

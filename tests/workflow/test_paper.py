@@ -85,6 +85,10 @@ def test_every_figure_is_drawn_stamped_and_fits(paper, name, monkeypatch):
     assert ("Miniature" in stamps[0]) == (name != "theory")
 
 
+def test_every_run_finished(paper):
+    assert set(pd.read_csv(paper.out / "runs.csv")["status"]) == {"done"}
+
+
 def test_the_table_has_every_pair_on_three_datasets_and_their_ceilings(paper):
     table = pd.read_csv(paper.out / "tables" / "pairs.csv")
     sizes = table.groupby("experiment")["mean"].count()
