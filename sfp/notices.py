@@ -49,4 +49,6 @@ def conclude(studies: Iterable[str], results: Path) -> None:
     tolerate_any_locale()
     for folder in (results / study for study in studies):
         print(f"\n{(folder / 'summary.txt').read_text(encoding='utf-8')}")
-        print(f"Figures: {folder / 'figures'}/\nReport:  {folder / 'report.html'}", flush=True)
+        if (folder / "figures").exists():
+            print(f"Figures: {folder / 'figures'}/")
+        print(f"Report:  {folder / 'report.html'}", flush=True)

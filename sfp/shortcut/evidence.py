@@ -1,21 +1,26 @@
 """Accuracy on both sides of the split, on held-out data, and what it says about a shortcut."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from sfp.data.store import Dataset
 from sfp.report.results import Results
 from sfp.report.stats import Estimate, estimate
 from sfp.runs.store import ID, OOD, Run, load_run
+from sfp.shortcut.surface import surface_accuracy
 
 METHODS = ("ERM", "SFP-C")
+SURFACE = "Colour and texture alone"
 LEAST_GAIN = 10  # points on the OOD side; drawing hard samples more often gains a few anywhere
 NOTE = (
     "Validation and test images, on the side that SFP-C's probes put them; no attributes are used. "
     "Any dataset has an OOD side, on which any model does worse, so that gap alone shows nothing. "
     f"A shortcut is reported when SFP-C gains {LEAST_GAIN} points or more there, by a paired 95% "
-    "interval above 0."
+    "interval above 0; or when a classifier that sees no shapes is over halfway from chance to "
+    "100% on the ID side, and under a quarter of the way on the OOD side."
 )
 
 
@@ -35,7 +40,7 @@ def paired_runs(results: Results, runs: Path) -> list[dict[str, Run]]:
     ]
 
 
-def weigh(pairs: list[dict[str, Run]]) -> dict[str, Any]:
+def weigh(pairs: list[dict[str, Run]], data: Dataset) -> dict[str, Any]:
     if not pairs:
         return {
             "found": False,
@@ -46,6 +51,9 @@ def weigh(pairs: list[dict[str, Run]]) -> dict[str, Any]:
     records = []
     for pair in pairs:
         sides = split_of(pair["SFP-C"]).outputs()["side"]
+        spec = pair["ERM"].spec
+        for side, accuracy in surface_accuracy(data.holding_out(spec.holdout), sides).items():
+            records.append((spec.seed, SURFACE, side, accuracy, math.nan))
         for method, run in pair.items():
             rows = run.table("predictions")
             correct = 100.0 * (rows["label"] == rows["predicted"])
@@ -61,23 +69,31 @@ def weigh(pairs: list[dict[str, Run]]) -> dict[str, Any]:
         {"Side": side, "Images": round(table["images"][table["side"] == side].mean())}
         | {method: estimate(by_seed[side][method]).text() for method in METHODS}
         | {"SFP-C vs ERM": gain.text(signed=True)}
+        | {SURFACE: estimate(by_seed[side][SURFACE]).text()}
         for side, gain in gains.items()
     ]
-    found, verdict = judge(gains["OOD"])
+    inside, outside = (by_seed[side][SURFACE].mean() for side in ("ID", "OOD"))
+    found, verdict = judge(gains["OOD"], inside, outside, 100 / len(data.meta.classes))
     return {"found": found, "verdict": verdict, "sides": rows, "note": NOTE}
 
 
-def judge(gain: Estimate) -> tuple[bool, str]:
-    """Whether the images are worth a look, and the verdict in words."""
-    figure = f"on the OOD side, SFP-C differs from ERM by {gain.text(signed=True)} points"
+def judge(gain: Estimate, inside: float, outside: float, chance: float) -> tuple[bool, str]:
+    """Whether the images are worth a look, and the verdict in words.
+
+    `inside` and `outside` are the accuracies of colour and texture alone on the two sides.
+    """
     if not gain.seeds:
         return False, "No shortcut found: no held-out image is on the OOD side."
-    if gain.mean < LEAST_GAIN:
-        return (
-            False,
-            f"No shortcut found: {figure}. The two sides may be just easy and hard images.",
-        )
+    facts = (
+        f"Colour and texture alone name the class of {inside:.0f}% of ID images and {outside:.0f}% "
+        f"of OOD ones (chance is {chance:.0f}%). On the OOD side, SFP-C differs from ERM by "
+        f"{gain.text(signed=True)} points."
+    )
     look = "Look for what a class's ID images share that its OOD images lack."
-    if gain.ci_low > 0:
-        return True, f"A shortcut is likely: {figure}. {look}"
-    return True, f"Undecided: {figure}; more seeds or held-out images would tell. {look}"
+    if inside > chance + (100 - chance) / 2 and outside < chance + (100 - chance) / 4:
+        return True, f"A shortcut is likely, in colour, texture or style. {facts} {look}"
+    if gain.mean >= LEAST_GAIN and gain.ci_low > 0:
+        return True, f"A shortcut is likely. {facts} {look}"
+    if gain.ci_high < LEAST_GAIN:
+        return False, f"No shortcut found. {facts} The sides may be just easy and hard images."
+    return False, f"Undecided: more seeds or held-out images would tell. {facts}"

@@ -39,13 +39,16 @@ def write_shortcut_report(
     pairs = evidence.paired_runs(
         Results(results / study / "experiments" / experiment), results / "runs"
     )
-    facts = evidence.weigh(pairs) | {"format": FORMAT, "sheets": CAPTIONS if pairs else {}}
+    data = load_dataset(
+        results / "data" / plan.data_folder(plan.experiment(study, experiment).dataset)
+    )
+    facts = evidence.weigh(pairs, data) | {"format": FORMAT, "sheets": CAPTIONS if pairs else {}}
     with new_folder(out) as scratch:
         write_json(scratch / "facts.json", facts)
         if not pairs:
             return
         run = pairs[0]["SFP-C"]
-        data = load_dataset(results / "data" / run.spec.data).holding_out(run.spec.holdout)
+        data = data.holding_out(run.spec.holdout)
         split = evidence.split_of(run).outputs()
         models = {method: classifier_of(pairs[0][method]) for method in evidence.METHODS}
         with _sheet(plan.config.style, scratch / "split.png") as canvas:

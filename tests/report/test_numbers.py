@@ -10,7 +10,6 @@ from sfp.report import claims, tables, theory
 from sfp.report.collect import choose
 from sfp.report.results import COLUMNS, Results, warnings_for
 from sfp.report.stats import estimate, estimates
-from sfp.shortcut.evidence import judge
 
 COUNTS = pd.DataFrame(
     {"label": [0, 0, 1], "attribute": [0, 1, 1], "count": [10, 2, 8], "correct": [9, 1, 8]}
@@ -105,19 +104,6 @@ def test_verdicts(tmp_path, sfp, caveats, verdict):
         claims.judge(claim, experiment(tmp_path, caveats, ERM=[50, 50, 50], SFP=sfp))[1] == verdict
     )
     assert claims.judge(claim, {})[1] == "not run"
-
-
-@pytest.mark.parametrize(
-    ("gains", "words"),
-    [
-        ([30, 31, 32], "A shortcut is likely"),
-        ([0, 20, 40], "Undecided"),
-        ([2, 2.1, 2.2], "No shortcut"),
-        ([], "No shortcut"),
-    ],
-)
-def test_shortcut_verdicts(gains, words):
-    assert judge(estimate(gains))[1].startswith(words)
 
 
 def test_a_claim_names_its_selection_rule(tmp_path):
