@@ -10,8 +10,9 @@ from sfp.runs.store import ID, OOD, SUSPECT
 from sfp.structures.base import Structure
 from sfp.task import Batch
 
-# Vetting also flags some truly OOD samples. It pays only when most of that side is mislabelled.
-NOISY_SHARE = 0.5
+# Vetting also flags truly OOD samples: up to 0.59 of that side on 3,500 cleanly labelled digits,
+# against 0.73 with a tenth of the labels wrong (tuning seeds). It acts only above this share.
+NOISY_SHARE = 2 / 3
 
 
 class Twins(nn.ModuleList):
