@@ -497,9 +497,9 @@ studies:
         caption: *pairs_caption
       worst_group: {experiments: {waterbirds: Waterbirds, celeba: CelebA}, metric: worst_group}
 
-  # How the shipped settings were chosen: on validation scores, with a seed that no result uses.
+  # How the shipped settings were chosen: on validation scores, with seeds that no result uses.
   tuning:
-    scale: one seed
+    scale: mostly one seed
     experiments:
       severe:
         dataset: tune_98
@@ -539,6 +539,12 @@ studies:
               [{delta: median}, {delta: 0.1}, {norm: l2}, {error: batch}, {error: constant},
                {rank: response}, {rank: taylor}, {prune: 0}, {prune_start: 0.05, prune_end: 0.3},
                {prune_start: 0.5, prune_end: 0.8}]
+      sfp_unbiased:
+        dataset: tune_unbiased
+        methods: [SFP]
+        seeds: [100, 101]
+        train: {steps: 1000, evaluations: 1}
+        sweep: {SFP: {structure.eta: [0.1, 1]}}
       pooled_head:
         dataset: tune_90
         methods: [ERM, SFP]
@@ -573,7 +579,7 @@ studies:
         sweep: {SFP-C: {train.lr: [1e-3, 2e-3], train.steps: [150, 300]}}
     tables:
       digits: {kind: sweep, experiments: [severe, strong, unbiased]}
-      sfp: {kind: sweep, experiments: [open_settings, pooled_head]}
+      sfp: {kind: sweep, experiments: [open_settings, sfp_unbiased, pooled_head]}
       photos:
         kind: sweep
         experiments: {skew: 150 steps, skew_more: "ERM 300 steps, SFP-C 150", skew_late_pruning: Later pruning}

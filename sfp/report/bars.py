@@ -46,7 +46,7 @@ def draw_bars(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> No
         for slot, place in enumerate(places):
             trained = [method for method in methods if method in results[place[1]].about["methods"]]
             for number, method in enumerate(trained):
-                width = 0.84 / len(trained)
+                width = 0.84 / len(methods)
                 x = slot + (number - (len(trained) - 1) / 2) * width
                 known = (*place, method) in values.index
                 _bar(

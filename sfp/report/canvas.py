@@ -117,7 +117,7 @@ def band(axes: Axes, rows: pd.DataFrame, **look: Any) -> Any:
         look["marker"] = look.get("marker") or "o"
         axes.vlines(x, low, high, color=look["color"], alpha=0.4)
     axes.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return axes.plot(x, rows["mean"].to_numpy(dtype=float), **look)[0]
 
 

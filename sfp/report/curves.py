@@ -61,9 +61,8 @@ def draw_curves(
             axes.set_ylabel(axis_label(figure, split, quantity))
         if number >= len(cells) - canvas.columns:
             axes.set_xlabel("Epoch")
-        if quantity == "accuracy" and axes.lines:
-            low, high = axes.get_ylim()
-            axes.set_ylim(max(low, -1), min(high, 101))
+        if quantity == "accuracy":
+            _limit_to_percentages(axes)
     _legend(canvas, methods, rows)
 
 
@@ -108,6 +107,7 @@ def draw_trend(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> N
         figure.x_label or ("Gated channels removed (%)" if figure.x == "sparsity" else "")
     )
     axes.set_ylabel(axis_label(figure, "test", "accuracy"))
+    _limit_to_percentages(axes)
     _legend(canvas, methods, rows, marked=True)
 
 
@@ -132,6 +132,12 @@ def draw_theory(canvas: Canvas) -> None:
         size = canvas.style.font_size - 1.5
         axes.legend(loc="upper left", ncols=2, fontsize=size, handlelength=1, columnspacing=0.6)
     canvas.plotted = pd.concat(plotted)
+
+
+def _limit_to_percentages(axes: Axes) -> None:
+    """A t-interval can reach past what an accuracy can be."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -1), min(high, 101.5))
 
 
 def _look(method: str, methods: list[str], marked: bool) -> dict[str, Any]:
