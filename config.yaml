@@ -341,7 +341,7 @@ studies:
     experiments:
       skew:
         dataset: pacs_skew
-        methods: [ERM, SFP, SFP-C]
+        methods: [ERM, SFP-C]
         model: &resnet18 {name: resnet18, pretrained: resnet18.a1_in1k}
         train: {steps: 300, batch_size: 32, optimizer: adam, lr: 2e-3, weight_decay: 0, evaluations: 1}
         split: {lr: 2e-3, vet_steps: 0}

@@ -33,17 +33,17 @@ DOMAINBED = {
     "head": "pool",
 }
 WEIGHTS = "resnet18.a1_in1k"
-MNIST_RUN = {"model": DOMAINBED | {"gates": False}, "train": ADAM | {"steps": 60, "lr": 1e-3}}
+MNIST_RUN = {"model": DOMAINBED | {"gates": False}, "train": ADAM | {"steps": 40, "lr": 1e-3}}
 PACS_RUN = {
     "model": {"name": "resnet18", "pretrained": WEIGHTS, "gates": False},
-    "train": ADAM | {"steps": 40, "batch_size": 32, "lr": 5e-4},
+    "train": ADAM | {"steps": 20, "batch_size": 32, "lr": 5e-4},
 }
 
 
 def whole_runs(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     cases: dict[str, Any] = {"ColoredMNIST": (MNIST_RUN, colored_mnist(work))}
     if data_dir:
-        cases["PACS, ResNet-18 at 128 px"] = (PACS_RUN, _tenth_of_pacs(work, data_dir))
+        cases["PACS, ResNet-18 at 128 px"] = (PACS_RUN, _part_of_pacs(work, data_dir))
     for name, (spec, data) in cases.items():
         sides: dict[str, list[Any]] = {"usual": [], "ours": []}
         for seed, side in itertools.product(range(rounds), sides):
@@ -61,11 +61,11 @@ def whole_runs(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
         )
 
 
-def _tenth_of_pacs(work: Path, data_dir: Path) -> Path:
+def _part_of_pacs(work: Path, data_dir: Path) -> Path:
     """So that evaluation is about the share of this short run that it is of a full one."""
     fetch("pacs", data_dir, work, may_download=False)
     fetch_weights(WEIGHTS, work / "weights" / f"{WEIGHTS}.safetensors", data_dir)
-    for name, file in sorted(fetched("pacs", work).find(sources.PACS_IMAGES).items())[::10]:
+    for name, file in sorted(fetched("pacs", work).find(sources.PACS_IMAGES).items())[::25]:
         (work / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "pictures" / name).write_bytes(file.read())
     pack(work / "pictures", work / "data" / "pacs", 128, augment="domainbed")
@@ -148,7 +148,7 @@ def steps(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
             ).steps()
         turns = [
             {key: timed(partial(_advance, loop, count)) for key, loop in loops.items()}
-            for _ in range(3 * rounds + 1)
+            for _ in range(2 * rounds + 1)
         ]
         seconds = {key: [turn[key] for turn in turns[1:]] for key in loops}  # the first warms up
         yield (
