@@ -37,6 +37,7 @@ def test_the_forward_pass_stays_on_a_fake_gpu(model):
     assert {loss.device.type for loss in losses} == {"cuda"}
 
 
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 @pytest.mark.parametrize("objective", ["dro", "irm", "vrex"])
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_whole_steps_stay_on_their_device_and_read_nothing_back(
