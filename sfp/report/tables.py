@@ -111,7 +111,7 @@ def sweep_table(table: Table, results: dict[str, Results]) -> Rendered:
             keys = {"experiment": name, "method": method, "settings": settings}
             facts = {"selection": each.about["selection"], "diverged": diverged}
             numbers.append(keys | score._asdict() | facts)
-            readable = settings.strip("{}").replace('"', "")
+            readable = settings[1:-1].replace('"', "")
             row = shown.setdefault((method, settings), {"Method": method, "Settings": readable})
             lost = f" ({diverged} diverged)" if diverged else ""
             row[table.experiments.get(name, name)] = score.text() + lost
