@@ -13,7 +13,7 @@ from sfp.metrics import METRICS, group_keys, metric_table, metrics
 from sfp.plan import Plan, Trial
 from sfp.report.groupings import MOST_PANELS, expected_groups, group_names
 from sfp.report.results import COLUMNS, FORMAT
-from sfp.runs.identity import is_finished, run_folder
+from sfp.runs.identity import all_stages_finished, run_folder
 from sfp.runs.store import Run, load_run
 from sfp.spec import RunSpec
 
@@ -89,7 +89,7 @@ def _describe(trial: Trial, spec: RunSpec, results: Path, data: Dataset | None) 
         "run": spec.name,
         "status": "missing",
     }
-    if data is None or not all(is_finished(stage, results) for stage in spec.lineage()):
+    if data is None or not all_stages_finished(spec, results):
         return record
     run = load_run(run_folder(spec, results))
     facts = run.provenance

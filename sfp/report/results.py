@@ -51,10 +51,7 @@ class Results:
         return table[~pd.MultiIndex.from_frame(table[keys]).isin(unfinished)]
 
     def by_seed(self, method: str, column: str) -> pd.Series:
-        """Averaged over held-out domains; NaN for a seed that lacks any of them."""
-        rows = self.chosen[self.chosen["method"] == method]
-        values = rows[column].astype(float).groupby(rows["seed"])
-        return values.mean().where(values.count() == values.size())
+        return seed_means(self.chosen[self.chosen["method"] == method], column)
 
     def count(self, method: str, status: str) -> int:
         """Of the runs that the method's figures would come from."""
@@ -69,6 +66,12 @@ class Results:
         )
         flags = [column for column in ("chosen", "selected", "kept") if column in table]
         return table.astype(dict.fromkeys(flags, bool))
+
+
+def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
+    """Averaged over held-out domains; NaN for a seed that lacks any of them."""
+    values = runs[column].astype(float).groupby(runs["seed"])
+    return values.mean().where(values.count() == values.size())
 
 
 def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> list[str]:

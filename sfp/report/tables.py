@@ -6,7 +6,7 @@ import pandas as pd
 
 from sfp.config import Table
 from sfp.metrics import METRICS
-from sfp.report.results import Results, warnings_for
+from sfp.report.results import Results, seed_means, warnings_for
 from sfp.report.stats import Estimate, estimate, paired
 
 BASELINE = "ERM"
@@ -105,8 +105,7 @@ def sweep_table(table: Table, results: dict[str, Results]) -> Rendered:
         for (method, settings), runs in each.runs.groupby(["method", "settings"], sort=False):
             if table.methods and method not in table.methods:
                 continue
-            scores = runs["score"].astype(float).groupby(runs["seed"])
-            score = estimate(scores.mean().where(scores.count() == scores.size()))
+            score = estimate(seed_means(runs, "score"))
             diverged = int((runs["status"] == "diverged").sum())
             keys = {"experiment": name, "method": method, "settings": settings}
             facts = {"selection": each.about["selection"], "diverged": diverged}

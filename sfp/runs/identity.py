@@ -30,6 +30,11 @@ def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
     return recorded is not None and recorded == inputs_of(spec, results, data)
 
 
+def all_stages_finished(spec: RunSpec, results: Path) -> bool:
+    """A run whose own files are current can still rest on an earlier stage that is not."""
+    return all(is_finished(stage, results) for stage in spec.lineage())
+
+
 def _provenance(folder: Path) -> dict[str, Any]:
     path = folder / "provenance.json"
     return read_json(path) if path.exists() else {}

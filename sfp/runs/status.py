@@ -9,7 +9,7 @@ from sfp.costs import outlook
 from sfp.files import read_json
 from sfp.notices import laptop_warning
 from sfp.plan import Plan
-from sfp.runs.identity import is_finished, run_folder
+from sfp.runs.identity import all_stages_finished, run_folder
 from sfp.spec import RunSpec
 
 STATES = ("done", "diverged", "running", "failed", "pending")
@@ -18,7 +18,7 @@ STATES = ("done", "diverged", "running", "failed", "pending")
 def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
     """A state, and a detail where there is something to say."""
     folder = run_folder(run, results)
-    if all(is_finished(stage, results) for stage in run.lineage()):
+    if all_stages_finished(run, results):
         return read_json(folder / "provenance.json")["status"], ""
     try:
         progress = read_json(folder / "progress.json")
