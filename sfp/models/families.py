@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from sfp.models.layers import GlobalPool, GroupNorm
 from sfp.spec import ModelSpec
 
 
@@ -43,9 +44,7 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     for n, (width, stride) in enumerate(zip(widths, strides, strict=True), 1):
         layers[f"conv{n}"] = nn.Conv2d(channels, width, 3, stride, 1, bias=False)
         layers[f"norm{n}"] = (
-            nn.GroupNorm(math.gcd(8, width), width)
-            if spec.norm == "group"
-            else nn.BatchNorm2d(width)
+            GroupNorm(math.gcd(8, width), width) if spec.norm == "group" else nn.BatchNorm2d(width)
         )
         layers[f"relu{n}"] = nn.ReLU(inplace=True)
         sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
@@ -107,7 +106,7 @@ def resnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
 
 
 def _pooled_head(channels: int, classes: int) -> nn.Module:
-    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+    return nn.Sequential(GlobalPool(), nn.Flatten(), nn.Linear(channels, classes))
 
 
 FAMILIES = {
