@@ -12,6 +12,7 @@ from sfp import objectives
 from sfp.data.groups import group_ids, group_pools
 from sfp.data.sampler import batch_chunks
 from sfp.errors import UserError
+from sfp.models.gate import gates_of
 from sfp.models.network import plain_weights, weights_digest
 from sfp.objectives import Objective
 from sfp.plugins import load_plugin
@@ -45,6 +46,8 @@ class Trainer:
         self.initial_digest = weights_digest(plain_weights(network))
         self._check_rewind()
         network.to(device)
+        for gate in gates_of(network):  # a user's structure may need second derivatives
+            gate.fused = not isinstance(task.spec.structure, Plugin)
 
         kind, settings = self._component(task.spec.structure, Structure, STRUCTURES)
         self.structure: Structure = kind(settings, network, task)

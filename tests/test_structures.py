@@ -1,5 +1,4 @@
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,8 +16,9 @@ from tests.helpers import small_spec, toy_images, toy_index, trainer_for, write_
 
 
 def gate_with(response):
-    response = torch.tensor(response)
-    return SimpleNamespace(response=response, output=response, mask=torch.ones(response.shape[1]))
+    gate = sfp.Gate(len(response[0])).requires_grad_(False)
+    gate(torch.tensor(response))  # a new gate is the identity
+    return gate
 
 
 def test_eq_31_by_hand():

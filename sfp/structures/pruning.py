@@ -53,14 +53,14 @@ class Pruned(Structure):
         return bool(self.share(steps_done) == self.settings.prune)
 
     def after_step(self, step: int) -> None:
+        before, after = self.share(step), self.share(step + 1)
         for number, gate in enumerate(self.gates):
-            if self.is_ready(step):
+            if before == self.settings.prune:
                 gate.mask.requires_grad_(False)
                 continue
             importance = self.state[f"importance{number}"]
             importance.lerp_(self._importance(gate), 1 - MEMORY)
-            count = _count(gate, self.share(step + 1))
-            if count > _count(gate, self.share(step)):
+            if (count := _count(gate, after)) > _count(gate, before):
                 _mask_weakest(gate, importance, count)
 
     def _importance(self, gate: Gate) -> Tensor:

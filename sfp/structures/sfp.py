@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sfp.models.fused_gate import root_mean_square
 from sfp.models.gate import Gate
 from sfp.runs.store import OOD, SUSPECT
 from sfp.structures.pruning import Pruned
@@ -44,11 +45,9 @@ def _norm(gate: Gate, norm: str, target: str) -> Tensor:
     """For each sample, scaled by the number of values so that layers of any size count alike."""
     if target == "saliency":
         values = gate.saliency * gate.mask.detach()
-    elif norm == "l1":
-        values = gate.response  # gates follow a ReLU, so pooling has already summed the magnitudes
-    else:
-        values = gate.output.movedim(1, -1).flatten(1)
-    return values.mean(1) if norm == "l1" else values.norm(dim=1).float() / values.shape[1] ** 0.5
+        return values.mean(1) if norm == "l1" else root_mean_square(values)
+    # Gates follow a ReLU, so pooling has already summed the magnitudes.
+    return gate.response.mean(1) if norm == "l1" else gate.rms()
 
 
 def contrast_penalty(
@@ -78,9 +77,15 @@ def _one_hot(labels: Tensor, classes: int) -> Tensor:
 
 
 class Sfp(Pruned):
+    def attach(self) -> None:
+        super().attach()
+        self.options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
+        for gate in self.gates:
+            gate.expects_rms = (self.settings.norm, self.settings.target) == ("l2", "features")
+
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
-        return sfp_penalty(self.gates, logits, batch.labels, **options) * float(self.settings.eta)
+        penalty = sfp_penalty(self.gates, logits, batch.labels, **self.options)
+        return penalty * float(self.settings.eta)
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return rows, ~is_low(losses, self.settings.delta).numpy()
