@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import pipeline, training
+from benchmarks import pipeline, runs, steps
 from sfp.hardware import Hardware
 from sfp.job_commands import keep_freed_memory
 
 MEASURES = {
-    "runs": training.whole_runs,
-    "steps": training.steps,
+    "runs": runs.whole_runs,
+    "steps": steps.steps,
+    "compile": steps.compiling,
     "quick": pipeline.quick,
     "dry-run": pipeline.dry_run,
     "packing": pipeline.packing,
@@ -22,7 +23,7 @@ MEASURES = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("only", nargs="*", help=f"any of: {', '.join(MEASURES)}")
 parser.add_argument("--data-dir", type=Path, help="holds PACS")
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 options = parser.parse_args()
 if set(options.only) - set(MEASURES):
     parser.error(f"choose from: {', '.join(MEASURES)}")

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
 from sfp.data.sampler import batch_chunks
-from sfp.evaluate import TRAIN_SAMPLE
+from sfp.evaluate import training_sample
 from sfp.models.families import FAMILIES
 from sfp.models.network import IMAGENET_MEAN, IMAGENET_STD
 from sfp.task import Task
@@ -39,8 +39,8 @@ class Pictures(Dataset[Any]):
         return self.transform(Image.open(self.paths[row]).convert("RGB")), self.labels[row]
 
 
-def usual_run(task: Task, paths: Sequence[Path] | None) -> float:
-    """Our run's network, initial weights, batches and evaluated samples. Returns test accuracy."""
+def usual_run(task: Task, paths: Sequence[Path] | None) -> tuple[float, float]:
+    """The test accuracy and loss, from our run's network, initial weights, batches and samples."""
     spec, data, device = task.spec, task.data, task.hardware.device
     labels = data.column("label")
     training: Dataset[Any]
@@ -68,8 +68,10 @@ def usual_run(task: Task, paths: Sequence[Path] | None) -> float:
 
     model.eval()
     test = data.rows("test")
-    rows = np.concatenate([task.train_rows[:TRAIN_SAMPLE], data.rows("val"), test])
+    rows = np.concatenate([training_sample(task), data.rows("val"), test])
     with torch.no_grad():
         loader = DataLoader(plain, 64, sampler=rows.tolist(), **options)
-        right = [model(images.to(device)).argmax(1).cpu() == targets for images, targets in loader]
-    return 100 * float(torch.cat(right)[-len(test) :].float().mean())
+        logits = torch.cat([model(images.to(device)) for images, _ in loader]).cpu()[-len(test) :]
+    truth = torch.tensor(labels[test])
+    accuracy = (logits.argmax(1) == truth).double().mean()
+    return 100 * float(accuracy), float(F.cross_entropy(logits, truth))

@@ -32,7 +32,7 @@ class Evaluation:
 def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     task, data = structure.task, structure.task.data
     structure.before_evaluation(steps_done)
-    train = np.sort(np.random.RandomState(0).permutation(task.train_rows)[:TRAIN_SAMPLE])
+    train = training_sample(task)
     rows = np.concatenate([train, structure.validation_rows(), data.rows("test")])
     logits, channels = _logits_and_saliency(structure, rows)
     labels = torch.tensor(data.column("label")[rows])
@@ -60,6 +60,10 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         _score(task, samples),
         bool(logits.isfinite().all()),
     )
+
+
+def training_sample(task: Task) -> np.ndarray:
+    return np.sort(np.random.RandomState(0).permutation(task.train_rows)[:TRAIN_SAMPLE])
 
 
 def _logits_and_saliency(

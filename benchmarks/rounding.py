@@ -1,0 +1,30 @@
+"""bf16's rounding on a CPU that lacks bf16. It can show an effect on accuracy, but not on speed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+aten = torch.ops.aten
+PRODUCTS = (aten.convolution, aten.convolution_backward, aten.addmm, aten.mm)
+
+
+class _ProductsInFp32(TorchDispatchMode):
+    """Like the hardware, sums bf16 products in fp32. torch's own emulation is 15 times slower."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.overloadpacket not in PRODUCTS or args[0].dtype != torch.bfloat16:
+            return op(*args, **kwargs or {})
+        result = op(*tree_map_only(Tensor, Tensor.float, args), **kwargs or {})
+        return tree_map_only(Tensor, Tensor.bfloat16, result)
+
+
+@contextmanager
+def bf16_rounding() -> Iterator[None]:
+    with mock.patch("sfp.hardware._cpu_has_bf16", return_value=True), _ProductsInFp32():
+        yield
