@@ -87,10 +87,12 @@ def train(plan: Plan, threads: str, specs: str) -> None:
         if workers < 2:
             for spec in runs:
                 one(spec)
-            return
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-            for finished in [pool.submit(one, spec) for spec in runs]:
-                finished.result()
+        else:
+            with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+                for finished in [pool.submit(one, spec) for spec in runs]:
+                    finished.result()
+    gc.collect()
+    gc.freeze()  # what is left is modules, which take most of a second to tear down
 
 
 def keep_freed_memory() -> None:
