@@ -13,8 +13,11 @@ if [ "${1:-}" = --inside ]; then
     exec snakemake "$@" --profile slurm
 fi
 
-snakemake "$@" --profile slurm --dry-run --quiet all # a bad config fails here, not in the queue
-site=$(sfp job site config.yaml)
+# A bad config fails here, not in the queue. The copy has --config and --configfile applied.
+config=$(mktemp)
+trap 'rm -f "$config"' EXIT
+SFP_COPY_CONFIG_TO=$config snakemake "$@" --profile slurm --dry-run --quiet all
+site=$(sfp job site "$config")
 mapfile -t site <<<"$site"
 mkdir -p results/logs
 sbatch --job-name=snakemake --cpus-per-task=2 --mem=8G --output=results/logs/snakemake-%j.log \

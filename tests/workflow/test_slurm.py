@@ -110,7 +110,10 @@ def test_snakemake_as_a_job_with_gres_and_runs_that_share_a_gpu(project):
     project.only(s={"experiments": {"e": TINY | {"dataset": "fcmnist_5k", "seeds": [0, 1, 2]}}})
     cluster = {"gpu_flag": "gres", "gpu_model": "fake", "allow_cpu": True}
     project.edit({"cluster": cluster, "compute": {"runs_per_job": 3}})
-    project.run("slurm/submit.sh", "s.e", *FAST)
+    (project.folder / "site.yaml").write_text("cluster: {account: lab}")
+    overrides = ("--configfile", "site.yaml", "--config", "cluster={max_minutes: 90}")
+    project.run("slurm/submit.sh", "s.e", *FAST, *overrides)
+    assert [jobs_of(project)[0][key] for key in ("Account", "TimeLimit")] == ["lab", "01:30:00"]
     wait_for(lambda: jobs_of(project)[0]["JobState"] in ("COMPLETED", "FAILED"), 300)
     assert jobs_of(project)[0]["JobState"] == "COMPLETED", next(
         project.results.glob("logs/snakemake-*")

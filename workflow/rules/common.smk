@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import yaml
 from snakemake.utils import min_version
 
 from sfp.config_files import overlaid, read_config
@@ -26,6 +27,8 @@ JOBS = Jobs(PLAN)
 SFP = f"{shlex.quote(sys.executable)} -m sfp"
 FROZEN = os.environ["SFP_PLAN"]
 config.update(CONFIG.dump())
+if "SFP_COPY_CONFIG_TO" in os.environ:  # by slurm/submit.sh
+    Path(os.environ["SFP_COPY_CONFIG_TO"]).write_text(yaml.safe_dump(CONFIG.dump()))
 
 # sbatch reads these itself; the Slurm plugin's check of an account needs an accounting database.
 for variable, value in (("ACCOUNT", CONFIG.cluster.account), ("QOS", CONFIG.cluster.qos)):
