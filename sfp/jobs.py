@@ -68,12 +68,15 @@ class Jobs:
 
     def bundle(self, run: str, marker: str) -> Bundle:
         path = f"{RESULTS}/runs/{run}/{marker}"
+        if path in self._bundles:
+            return self._bundles[path]
+        # A cluster job names its run alone, so experiments are planned until one has it.
         for name, study in self.config.studies.items():
-            for experiment in study.experiments if path not in self._bundles else ():
+            for experiment in study.experiments:
                 self.markers(name, experiment)
-        if path not in self._bundles:
-            raise UserError(f"no study in the config has the run {run}")
-        return self._bundles[path]
+                if path in self._bundles:
+                    return self._bundles[path]
+        raise UserError(f"no study in the config has the run {run}")
 
     def training_inputs(self, bundle: Bundle) -> list[str]:
         first = bundle[0]
