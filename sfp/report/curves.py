@@ -54,7 +54,7 @@ def draw_curves(
     several = len(figure.quantities) * len(figure.splits) > 1
     for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
         experiment, quantity, split, group = cell
-        _lines(axes, rows[(rows[["experiment", *keys]] == cell).all(axis=1)], methods)
+        _lines(axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods)
         title = [figure.experiments[experiment]] if len(experiments) > 1 else []
         canvas.title(axes, ": ".join([*title, *([group] if figure.by != "all" else [])]))
         if several or number % canvas.columns == 0:
