@@ -10,7 +10,7 @@ from sfp.data.store import Dataset
 from sfp.report.results import Results
 from sfp.report.stats import Estimate, estimate
 from sfp.runs.store import ID, OOD, Run, load_run
-from sfp.shortcut.surface import surface_accuracy
+from sfp.shortcut.surface import surface_accuracy, surface_predictions
 
 METHODS = ("ERM", "SFP-C")
 SURFACE = "Colour and texture alone"
@@ -48,11 +48,13 @@ def weigh(pairs: list[dict[str, Run]], data: Dataset) -> dict[str, Any]:
             "sides": [],
             "note": NOTE,
         }
+    holdouts = {pair["ERM"].spec.holdout for pair in pairs}
+    surface = {holdout: surface_predictions(data.holding_out(holdout)) for holdout in holdouts}
     records = []
     for pair in pairs:
         sides = split_of(pair["SFP-C"]).outputs()["side"]
         spec = pair["ERM"].spec
-        for side, accuracy in surface_accuracy(data.holding_out(spec.holdout), sides).items():
+        for side, accuracy in surface_accuracy(surface[spec.holdout], sides).items():
             records.append((spec.seed, SURFACE, side, accuracy, math.nan))
         for method, run in pair.items():
             rows = run.table("predictions")

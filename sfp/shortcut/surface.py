@@ -1,6 +1,7 @@
 """How well colour and texture alone name the class, on each side of the split."""
 
 import numpy as np
+import pandas as pd
 
 from sfp.data.store import Dataset
 from sfp.runs.store import ID, OOD
@@ -20,8 +21,8 @@ def surface_features(image: np.ndarray) -> np.ndarray:
     return np.sqrt(np.concatenate([each / max(each.sum(), 1) for each in counts]))
 
 
-def surface_accuracy(data: Dataset, sides: np.ndarray) -> dict[str, float]:
-    """Of a ridge classifier fitted on training images, averaged over classes, on held-out ones."""
+def surface_predictions(data: Dataset) -> pd.DataFrame:
+    """Of a ridge classifier fitted on training images, for held-out ones."""
     rng, labels = np.random.RandomState(0), data.column("label")
     held_out = np.concatenate([data.rows("val"), data.rows("test")])
     train, held_out = (
@@ -34,10 +35,15 @@ def surface_accuracy(data: Dataset, sides: np.ndarray) -> dict[str, float]:
     weighted = fitted.T / np.bincount(labels[train])[labels[train]]  # every class counts alike
     targets = np.eye(len(data.meta.classes))[labels[train]]
     weights = np.linalg.solve(weighted @ fitted + 1e-3 * np.eye(len(weighted)), weighted @ targets)
-    right = 100.0 * ((scored @ weights).argmax(1) == labels[held_out])
-    accuracy = {}
-    for name, side in (("ID", ID), ("OOD", OOD)):
-        truth = np.where(sides[held_out] == side, labels[held_out], -1)
-        by_class = [right[truth == label].mean() for label in np.unique(truth[truth >= 0])]
-        accuracy[name] = float(np.mean(by_class)) if by_class else np.nan
-    return accuracy
+    predicted = (scored @ weights).argmax(1)
+    return pd.DataFrame({"row": held_out, "label": labels[held_out], "predicted": predicted})
+
+
+def surface_accuracy(predictions: pd.DataFrame, sides: np.ndarray) -> dict[str, float]:
+    """On each side, averaged over classes."""
+    right = 100.0 * (predictions["label"] == predictions["predicted"])
+    side_of = sides[predictions["row"]]
+    return {
+        name: float(right[side_of == side].groupby(predictions["label"]).mean().mean())
+        for name, side in (("ID", ID), ("OOD", OOD))
+    }
