@@ -22,6 +22,7 @@ from sfp.data.fetch import fetch, fetch_weights, fetched
 from sfp.data.pack import pack
 from sfp.hardware import Hardware
 from sfp.job_commands import keep_freed_memory
+from sfp.metrics import metrics
 from sfp.report.stats import estimate
 from sfp.task import Task
 
@@ -82,8 +83,7 @@ def _usual(spec: sfp.RunSpec, data: Path, work: Path) -> tuple[float, float]:
 def _ours(spec: sfp.RunSpec, data: Path, work: Path) -> tuple[float, float]:
     keep_freed_memory()
     test = sfp.train_spec(spec, data, work).table("history").query("split == 'test'")
-    count = test["count"].sum()
-    return 100 * test["correct"].sum() / count, test["loss"].sum() / count
+    return metrics(test)["accuracy"], test["loss"].sum() / test["count"].sum()
 
 
 def _rounded(spec: sfp.RunSpec, data: Path, work: Path) -> tuple[float, float]:

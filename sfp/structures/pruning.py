@@ -53,11 +53,12 @@ class Pruned(Structure):
         return bool(self.share(steps_done) == self.settings.prune)
 
     def after_step(self, step: int) -> None:
+        if self.is_ready(step):
+            for gate in self.gates:
+                gate.mask.requires_grad_(False)
+            return
         before, after = self.share(step), self.share(step + 1)
         for number, gate in enumerate(self.gates):
-            if before == self.settings.prune:
-                gate.mask.requires_grad_(False)
-                continue
             importance = self.state[f"importance{number}"]
             importance.lerp_(self._importance(gate), 1 - MEMORY)
             if (count := _count(gate, after)) > _count(gate, before):
