@@ -1,7 +1,7 @@
 """`Gate` as one autograd node, for channels-last maps on a CPU.
 
-Autograd's own backward passes over the map up to eight times, and this one at most four. It has
-no second derivative, so only the built-in structures use it.
+Its backward passes over the map about half as often as autograd's own. It has no second
+derivative, so only the built-in structures use it.
 """
 
 from typing import Any
