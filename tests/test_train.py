@@ -4,14 +4,12 @@ import torch
 
 import sfp
 from sfp.metrics import metrics
-from sfp.spec import REVISIONS
 from tests.helpers import (
     OBJECTIVES,
     STRUCTURES,
     small_spec,
     toy_images,
     toy_index,
-    trainer_for,
     write_toy,
 )
 
@@ -42,45 +40,6 @@ def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_pat
         for name, seed in (("a", 0), ("b", 0), ("a", 1))
     )
     assert same_weights(first, second) and not same_weights(first, other)
-
-
-# The loss at the tenth step. If one moves, raise that component's number in spec.REVISIONS,
-# so that stored runs are retrained, and then record both here.
-NUMERICS = {
-    "loop": (1, 0.62193),
-    "balanced": (1, 0.60279),
-    "dro": (1, 0.65288),
-    "irm": (1, 0.25301),
-    "vrex": (1, 0.18911),
-    "sfp": (1, 2.3896),
-    "sfp_c": (1, 1.6869),
-    "mrm": (1, 0.42584),
-    "sparse": (1, 1.0242),
-    "jtt": (1, 0.44799),
-    "dfr": (1, 0.93097),
-    "mlp": (1, 1.1071),
-    "convnet": (1, 1.0978),
-    "wrn16_2": (1, 1.0965),
-    "resnet18": (1, 1.1102),
-    "resnet50": (1, 1.9324),
-}
-
-
-@pytest.mark.parametrize("component", NUMERICS)
-def test_numerics_change_only_with_a_revision(toy, results, component):
-    spec = small_spec(
-        component if component in STRUCTURES else "dense",
-        component if component in OBJECTIVES else "erm",
-        train={"lr": 0.01},
-    )
-    if component not in (*STRUCTURES, *OBJECTIVES, "loop"):
-        spec = small_spec(
-            train={"lr": 1e-5, "image_size": 40}, model={"name": component, "freeze_bn": True}
-        )
-    steps = trainer_for(spec, toy, results).steps()
-    loss = [float(next(steps)) for _ in range(10)][-1]
-    revision, recorded = NUMERICS[component]
-    assert (REVISIONS.get(component, 1), loss) == (revision, pytest.approx(recorded, rel=2e-3))
 
 
 @pytest.mark.parametrize("structure", ["dense", "sfp", "sfp_c", "mrm", "sparse", "jtt"])

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from pydantic import TypeAdapter
@@ -8,6 +10,10 @@ from sfp.data.build import build
 from sfp.data.fetch import fetch
 from sfp.recipes import AnyRecipe
 from tests import miniatures
+from tests.helpers import ROOT
+
+# By folder name. If one moves, raise that builder's revision, which renames its folders.
+DIGESTS = json.loads((ROOT / "tests/stored/builders.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +52,7 @@ def test_each_builder_is_byte_identical_and_owns_up_to_a_miniature(
     assert (first.images.shape, len(first.meta.classes)) == (shape, classes)
     for name in ("images.npy", "index.csv", "meta.json"):
         assert (first.folder / name).read_bytes() == (second.folder / name).read_bytes()
+    assert first.meta.digest[:16] == DIGESTS[first.folder.name]
     assert "Miniature" in first.meta.caveats[0]
     assert sorted(raw.rglob("*")) == before
 

@@ -1,0 +1,23 @@
+# These run on the submitting host, because compute nodes are often offline.
+
+
+rule fetch:
+    output:
+        "results/raw/{name}.json",
+    log:
+        "results/logs/fetch/{name}.log",
+    localrule: True
+    params:
+        data_dir=lambda w: JOBS.data_dir(w.name),
+    shell:
+        "{SFP} job fetch {FROZEN} {wildcards.name} {params.data_dir:q} 2>&1 | tee {log}"
+
+
+rule weights:
+    output:
+        "results/weights/{name}.safetensors",
+    log:
+        "results/logs/weights/{name}.log",
+    localrule: True
+    shell:
+        "{SFP} job weights {FROZEN} {wildcards.name} {output} 2>&1 | tee {log}"

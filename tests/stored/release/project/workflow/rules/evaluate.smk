@@ -1,0 +1,31 @@
+# Chooses among a sweep's points, and turns the runs' counts into the small tables that figures read.
+rule collect:
+    input:
+        "results/{study}/checks/{name}",
+        lambda w: checked(JOBS.markers, w.study, w.name),
+    output:
+        directory("results/{study}/experiments/{name}"),
+    log:
+        "results/logs/{study}/experiments/{name}.log",
+    resources:
+        **cpu_job(4000, 20),
+    params:
+        settings=lambda w: fingerprint(
+            PLAN.experiment(w.study, w.name), JOBS.markers(w.study, w.name)
+        ),
+    shell:
+        "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"
+
+
+rule shortcut:
+    input:
+        "results/{study}/experiments/{name}",
+    output:
+        directory("results/{study}/shortcuts/{name}"),
+    log:
+        "results/logs/{study}/shortcuts/{name}.log",
+    threads: 4
+    resources:
+        **cpu_job(8000, 60),
+    shell:
+        "{SFP} job shortcut {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"

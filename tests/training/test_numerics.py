@@ -1,0 +1,50 @@
+"""If a figure moves, raise that component's revision, so that stored runs are retrained, and
+then record both in tests/stored/numerics.json."""
+
+import json
+
+import pytest
+import torch
+
+from sfp.spec import REVISIONS
+from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, small_spec, trainer_for
+
+RECORDED = json.loads((ROOT / "tests/stored/numerics.json").read_text())
+
+
+def measured(component, data, results, spoil=lambda trainer: None):
+    """After ten steps: the loss, how far the weights have moved, and the spread of the logits."""
+    spec = small_spec(
+        component if component in STRUCTURES else "dense",
+        component if component in OBJECTIVES else "erm",
+        train={"lr": 0.01},
+    )
+    if component not in (*STRUCTURES, *OBJECTIVES, "loop"):
+        spec = small_spec(
+            train={"lr": 1e-3, "image_size": 40}, model={"name": component, "freeze_bn": True}
+        )
+    trainer = trainer_for(spec, data, results)
+    spoil(trainer)
+    start = torch.cat([weight.detach().flatten() for weight in trainer.parameters])
+    steps = trainer.steps()
+    loss = [float(next(steps)) for _ in range(10)][-1]
+    moved = torch.cat([weight.detach().flatten() for weight in trainer.parameters]) - start
+    logits = trainer.task.logits(trainer.structure.network, trainer.task.train_rows[:24])
+    return [loss, float(moved.double().norm()), float(logits.std(0).mean())]
+
+
+@pytest.mark.parametrize("component", RECORDED)
+def test_numerics_change_only_with_a_revision(toy, results, component):
+    revision, *figures = RECORDED[component]
+    assert REVISIONS.get(component, 1) == revision
+    assert measured(component, toy, results) == pytest.approx(figures, rel=5e-3)
+
+
+@pytest.mark.parametrize("factor", [0, 0.9])
+@pytest.mark.parametrize("component", ["mlp", "convnet", "wrn16_2"])
+def test_the_guard_fails_on_wrong_logits(toy, results, component, factor):
+    def spoil(trainer):
+        trainer.model.register_forward_hook(lambda module, images, logits: logits * factor)
+
+    found = measured(component, toy, results, spoil)
+    assert found != pytest.approx(RECORDED[component][1:], rel=5e-3)
