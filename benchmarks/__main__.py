@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import pipeline, runs, steps
-from sfp.hardware import Hardware
-from sfp.job_commands import keep_freed_memory
+from sfp.training.hardware import Hardware
 
 MEASURES = {
     "runs": runs.whole_runs,
@@ -28,7 +27,6 @@ options = parser.parse_args()
 if set(options.only) - set(MEASURES):
     parser.error(f"choose from: {', '.join(MEASURES)}")
 
-keep_freed_memory()
 hardware = Hardware.detect()
 precision = "bf16" if hardware.bf16 else "fp32"
 print(f"{hardware.name}, {torch.get_num_threads()} threads, {precision}, torch {torch.__version__}")

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
-from sfp.data.sampler import batch_chunks
-from sfp.evaluate import training_sample
+from sfp.data.batches.sampler import batch_chunks
+from sfp.methods.base.task import Task
 from sfp.models.families import FAMILIES
 from sfp.models.network import IMAGENET_MEAN, IMAGENET_STD
-from sfp.task import Task
+from sfp.training.evaluation import training_sample
 
 WORKERS = 2
 

@@ -16,9 +16,9 @@ import pandas as pd
 import torch._dynamo  # noqa: F401  (optimisers import it; done once here, before forking)
 
 import sfp
-import sfp.runs.fit
-from sfp.runs.identity import is_finished, run_folder
-from sfp.runs.job import train_run
+import sfp.training.fit
+from sfp.store.identity import is_finished, run_folder
+from sfp.training.runner import train_run
 
 STRUCTURES = [
     {"name": "dense"},

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,12 +17,11 @@ from PIL import Image
 
 import sfp
 from benchmarks.common import python, ratios, spread, timed
-from sfp.config import parse_config
-from sfp.config_files import read_config
-from sfp.files import read_json, write_json
-from sfp.init import init_project
-from sfp.plan import Plan
-from sfp.runs.identity import inputs_of, run_folder
+from sfp.core.files import read_json, write_json
+from sfp.planning.init import init_project
+from sfp.planning.plan import Plan
+from sfp.planning.project import read_plan
+from sfp.store.identity import inputs_of, run_folder
 
 CORES = psutil.cpu_count() or 1
 
@@ -48,25 +46,26 @@ def watched(*arguments: object, cwd: Path) -> tuple[float, float, float]:
     return seconds, sum(used.values()) / seconds, peak / 1e6
 
 
-def _project(folder: Path, study: str, times: int = 1) -> dict[str, Any]:
+def _project(folder: Path, study: str, times: int = 1) -> Plan:
     init_project(folder)
-    config = parse_config(read_config([folder / "config.yaml"])).dump()
-    for experiment in config["studies"][study]["experiments"].values():
-        experiment["seeds"] = list(range(times * len(experiment["seeds"])))
-    if times > 1:
-        (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
-    return config
+    experiments = read_plan(folder).config.studies[study].experiments
+    seeds = {
+        name: {"seeds": list(range(times * len(each.seeds)))} for name, each in experiments.items()
+    }
+    site = {"default_study": study, "studies": {study: {"experiments": seeds}}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(site))
+    return read_plan(folder)
 
 
 def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    plan = Plan.checked(_project(work / "quick", "quick"))
+    plan = _project(work / "quick", "quick")
     seconds = timed(lambda: python("-m", "snakemake", "quick", "--cores", 2, cwd=work / "quick"))
     results = work / "quick" / "results"
     runs = sum(read_json(path)["seconds"] for path in results.glob("runs/*/provenance.json")) / 2
     yield f"quick on 2 cores: {seconds:.0f} s, of which {seconds - runs:.0f} s are not training"
 
     # Ten times the runs, as copies of the three trained seeds under the names of thirty.
-    larger = Plan.checked(_project(work / "larger", "quick", 10))
+    larger = _project(work / "larger", "quick", 10)
     shutil.copytree(results / "data", work / "larger" / "results" / "data")
     for run in larger.runs("quick").values():
         folder = run_folder(run, work / "larger" / "results")

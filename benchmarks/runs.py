@@ -16,15 +16,15 @@ import sfp
 from benchmarks.baseline import usual_run
 from benchmarks.common import ADAM, DOMAINBED, python, ratios, spread
 from benchmarks.rounding import bf16_rounding
-from sfp import recipes, sources
-from sfp.data.build import build
-from sfp.data.fetch import fetch, fetch_weights, fetched
-from sfp.data.pack import pack
-from sfp.hardware import Hardware
-from sfp.job_commands import keep_freed_memory
-from sfp.metrics import metrics
+from sfp.data.builders.build import build
+from sfp.data.packing.pack import pack
+from sfp.data.sources import catalog as sources
+from sfp.data.sources.fetch import fetch, fetch_weights, fetched
+from sfp.methods.base.task import Task
 from sfp.report.stats import estimate
-from sfp.task import Task
+from sfp.specs import recipes
+from sfp.store.metrics import metrics
+from sfp.training.hardware import Hardware
 
 ROOT = Path(__file__).parent.parent
 WEIGHTS = "resnet18.a1_in1k"
@@ -81,7 +81,6 @@ def _usual(spec: sfp.RunSpec, data: Path, work: Path) -> tuple[float, float]:
 
 
 def _ours(spec: sfp.RunSpec, data: Path, work: Path) -> tuple[float, float]:
-    keep_freed_memory()
     test = sfp.train_spec(spec, data, work).table("history").query("split == 'test'")
     return metrics(test)["accuracy"], test["loss"].sum() / test["count"].sum()
 
@@ -99,7 +98,7 @@ def one_run(side: str, values: str, data: str, work: str) -> None:
     """In a process of its own, so that no side inherits another's settings or caches."""
     import torch._dynamo  # noqa: F401  (every optimiser imports it; imports are not timed)
 
-    import sfp.runs.fit
+    import sfp.training.fit
 
     train = {USUAL: _usual, OURS: _ours, ROUNDED: _rounded}[side]
     start = time.perf_counter()

@@ -16,11 +16,11 @@ import torch.nn.functional as F
 
 import sfp
 from benchmarks.common import ADAM, DOMAINBED, ratios, spread, timed
-from sfp import recipes
-from sfp.data.build import build
-from sfp.hardware import Hardware
-from sfp.task import Task
-from sfp.train import Trainer
+from sfp.data.builders.build import build
+from sfp.methods.base.task import Task
+from sfp.specs import recipes
+from sfp.training.hardware import Hardware
+from sfp.training.loop import Trainer
 
 Steps = Iterator[torch.Tensor]
 

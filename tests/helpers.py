@@ -1,5 +1,6 @@
 """Small datasets, specs and project folders that the tests share."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -13,12 +14,15 @@ import pytest
 import yaml
 
 import sfp
-from sfp.config_files import overlaid, read_config
-from sfp.hardware import Hardware
-from sfp.init import init_project
-from sfp.task import Task
-from sfp.train import Trainer
-from sfp.validation import merged
+from sfp.core.files import read_json
+from sfp.methods.base.task import Task
+from sfp.planning.init import init_project
+from sfp.planning.project import read_plan
+from sfp.planning.yaml_files import overlaid, read_yaml
+from sfp.specs.base import merged
+from sfp.store.identity import all_stages_finished
+from sfp.training.hardware import Hardware
+from sfp.training.loop import Trainer
 
 ROOT = Path(__file__).parent.parent
 ENV = os.environ | {
@@ -116,7 +120,15 @@ class Project:
 
     @property
     def config(self):
-        return read_config([self.folder / "config.yaml"])
+        return read_yaml(self.folder / "config.yaml")
+
+    @property
+    def plan(self):
+        with contextlib.chdir(self.folder):
+            return read_plan()
+
+    def add_study(self, name, text):
+        (self.folder / "studies" / f"{name}.yaml").write_text(text)
 
     def edit(self, changes):
         self.write(overlaid(self.config, changes))
@@ -140,5 +152,8 @@ class Project:
     def planned(self, *arguments):
         """By dry run: the number of jobs of each rule, and the runs that would train."""
         output = self.snakemake(*arguments, "--dry-run")
-        runs = re.findall(r"wildcards: run=(\S+)-[0-9a-f]{12},", output)
+        jobs = re.findall(r"^    output: (results/jobs/train/\S+)\.done", output, re.MULTILINE)
+        specs = [spec for job in jobs for spec in read_json(self.folder / f"{job}.json")["runs"]]
+        runs = [sfp.RunSpec(**spec) for spec in specs]
+        runs = [run.name[:-13] for run in runs if not all_stages_finished(run, self.results)]
         return Counter(re.findall(r"^(?:local)?rule (\S+):", output, re.MULTILINE)), sorted(runs)

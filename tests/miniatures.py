@@ -9,8 +9,8 @@ import zipfile
 import numpy as np
 from PIL import Image
 
-from sfp.data.objects import CLASSES
-from sfp.sources import SCENES
+from sfp.data.builders.objects import CLASSES
+from sfp.data.sources.catalog import SCENES
 
 PACS_CLASSES = "dog elephant giraffe guitar horse house person".split()
 

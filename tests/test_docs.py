@@ -10,9 +10,10 @@ import yaml
 from safetensors.torch import save_file
 
 import sfp
-from sfp import config, recipes, spec
-from sfp.plan import Plan
-from sfp.validation import Spec
+from sfp.specs import config, model, recipes, site, study, train, views
+from sfp.specs.base import Spec
+from sfp.specs.parts import Plugin, built_in
+from sfp.specs.run import RunSpec
 from tests import miniatures
 from tests.helpers import ROOT, small_spec, write_toy
 
@@ -22,11 +23,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def blocks(page, language):
     text = (ROOT / "docs" / page).read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-
-
-def append_study(project, text):
-    with (project.folder / "config.yaml").open("a") as file:
-        file.write(text)
 
 
 def test_add_a_dataset_and_edit_it(project):
@@ -40,7 +36,7 @@ def test_add_a_dataset_and_edit_it(project):
     )
     (raw / "manifest.csv").write_text(manifest)
     project.add_rules(blocks("own-data.md", "python")[0])
-    append_study(project, blocks("own-data.md", "yaml")[0])
+    project.add_study("my_pets", blocks("own-data.md", "yaml")[0])
     command = ("bash", "-ec", blocks("own-data.md", "sh")[0])
     project.run(*command)
     figure = project.results / "my_pets/figures/classes.csv"
@@ -48,8 +44,8 @@ def test_add_a_dataset_and_edit_it(project):
     assert project.planned("my_pets") == ({}, [])
 
     (raw / "cats/3.jpg").write_bytes(miniatures.picture(99))
-    rules, runs = project.planned("my_pets")
-    assert rules["pets"] == rules["figure"] == 1 and len(runs) == 2
+    rules, _ = project.planned("my_pets")
+    assert rules["pets"] == rules["train"] == rules["figure"] == 1
     (raw / "manifest.csv").write_text(manifest.replace(",cat", ",$\\x$ <b>"))
     project.run(*command)
     assert pd.read_csv(figure)["group"].tolist() == ["$\\x$ <b>", "dog"]
@@ -69,7 +65,7 @@ def test_from_folders_to_shortcut_report_export_and_predictions(project):
         torchvision.models.resnet18().state_dict(), project.folder / "resnet18.a1_in1k.safetensors"
     )
     project.add_rules(blocks("own-data.md", "python")[1])
-    append_study(project, blocks("own-data.md", "yaml")[1])
+    project.add_study("my_animals", blocks("own-data.md", "yaml")[1])
     short = {"seeds": [0], "train": {"steps": 2, "batch_size": 4}, "split": {"steps": 1}}
     project.edit({"data_dir": ".", "studies": {"my_animals": {"experiments": {"shortcut": short}}}})
     project.run("bash", "-ec", "".join(blocks("own-data.md", "sh")[1:]))
@@ -112,6 +108,30 @@ def test_own_method(project, toy):
     assert not torch.equal(weights(0)["body.conv1.weight"], weights(2)["body.conv1.weight"])
 
 
+def test_own_stages_and_network(project, toy):
+    for name, code in zip(
+        ("reweighted", "my_network"), blocks("own-method.md", "python")[1:], strict=True
+    ):
+        (project.folder / f"{name}.py").write_text(code)
+    project.add_study("s", blocks("own-method.md", "yaml")[1])
+    short = {"dataset": "toy", "seeds": [0], "train": {"steps": 8, "batch_size": 16}}
+    project.edit({"studies": {"s": {"experiments": {"mine": short}}}})
+    project.add_rules(f'rule toy:\n output: dataset("toy")\n shell: "cp -r {toy} {{output}}"')
+    assert project.planned("s.mine")[1].count("plugin-erm-s0") == 3  # two points, and one probe
+    project.snakemake("s.mine")
+    runs = pd.read_csv(project.results / "s/experiments/mine/runs.csv")
+    first, second, _, pruned = (sfp.load_run(project.results / "runs" / n) for n in runs["run"])
+    assert first.spec.parents["probe"].name == second.spec.parents["probe"].name
+    probe = sfp.load_run(first.folder.parent / first.spec.parents["probe"].name)
+    logged = first.table("trace").query("quantity == 'heaviest_sample'")["value"]
+    doubt = 1 - probe.outputs()["confidence"][:96]
+    assert logged.iloc[-1] == pytest.approx(doubt.max() / doubt.mean(), rel=1e-4)
+    assert first.provenance["result"] != second.provenance["result"]
+
+    project.run("sfp", "export", pruned.folder, "--out", "small", "--no-onnx")
+    assert sfp.load_model(project.folder / "small").network.body.first.out_channels == 16
+
+
 def test_api_examples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_toy(tmp_path / "my_dataset")
@@ -125,19 +145,16 @@ def test_api_examples(tmp_path, monkeypatch, capsys):
 
 
 def test_the_configuration_example_is_valid(project):
-    append_study(project, blocks("configuration.md", "yaml")[0])
-    assert len(Plan.checked(project.config).runs("example")) == 2 * 2 * 2 * 3
+    project.add_study("example", blocks("configuration.md", "yaml")[0])
+    assert len(project.plan.runs("example")) == 2 * 2 * 2 * 3
 
 
 def test_every_public_name_and_config_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    internal = (spec.RunSpec, spec.Probe)
-    kinds = [
-        kind
-        for module in (config, recipes, spec)
-        for kind in vars(module).values()
-        if isinstance(kind, type)
-    ]
+    internal = (RunSpec, Plugin, built_in()["probe"].Settings)
+    modules = (config, model, recipes, site, study, train, views)
+    kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
+    kinds += [kind.Settings for kind in built_in().values()]
     keys = {
         key
         for kind in kinds

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from tqdm import tqdm
 
+from sfp.core.errors import UserError, listing
 from sfp.data.listing import File
-from sfp.errors import UserError, listing
 
 MAX_PIXELS = 80_000_000
 # HEIC is listed so that it is refused, not passed over.

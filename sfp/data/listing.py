@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from sfp.errors import UserError
-from sfp.files import new_folder
+from sfp.core.errors import UserError
+from sfp.core.files import new_folder
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 

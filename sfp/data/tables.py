@@ -1,40 +1,26 @@
 """Delimited text as people and spreadsheets save it. Every cell stays text."""
 
-import codecs
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from sfp.core.errors import UserError, listing
+from sfp.core.text import decode
 from sfp.data.listing import File
-from sfp.errors import UserError, listing
 
 Row = dict[str, str]
 
 
-def decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return raw.decode("utf-32")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if raw[:100].count(0) > len(raw[:100]) / 4:
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")  # what Excel writes as plain "CSV" in Western locales
-
-
 def read_rows(file: File, columns: Mapping[str, str], required: Sequence[str]) -> list[Row]:
     """Rows keyed by role, plus "line". `columns` maps each role to its heading."""
-    try:
-        raw = file.read()
-        if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise UserError(f"{file} is a workbook. Save its sheet as CSV.")
-        text = decode(raw).rstrip("\x1a")
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not text in a known encoding. Save it as UTF-8 CSV.") from None
+    raw = file.read()
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UserError(f"{file} is a workbook. Save its sheet as CSV.")
+    if (text := decode(raw)) is None:
+        raise UserError(f"{file} is not text in a known encoding. Save it as UTF-8 CSV.")
+    text = text.rstrip("\x1a")
     wanted = {role: _heading(name) for role, name in columns.items()}
     header, lines = _find_header(file, text, [wanted[role] for role in required])
     places = {role: header.index(name) for role, name in wanted.items() if name in header}

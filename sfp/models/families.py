@@ -2,12 +2,12 @@
 
 import math
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from sfp.models.layers import GlobalPool, GroupNorm
-from sfp.spec import ModelSpec
+from sfp.core.errors import UserError, unknown
+from sfp.specs.model import ModelSpec
 
 
 class Site(NamedTuple):
@@ -44,7 +44,9 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     for n, (width, stride) in enumerate(zip(widths, strides, strict=True), 1):
         layers[f"conv{n}"] = nn.Conv2d(channels, width, 3, stride, 1, bias=False)
         layers[f"norm{n}"] = (
-            GroupNorm(math.gcd(8, width), width) if spec.norm == "group" else nn.BatchNorm2d(width)
+            nn.GroupNorm(math.gcd(8, width), width)
+            if spec.norm == "group"
+            else nn.BatchNorm2d(width)
         )
         layers[f"relu{n}"] = nn.ReLU(inplace=True)
         sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
@@ -105,8 +107,18 @@ def resnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     return body, sites
 
 
+def users(kind: Any, spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
+    """The class lists its own `sites`, as (producer, norm, consumer)."""
+    body = kind(channels, size, classes, **spec.options or {})
+    sites = [Site(*site) for site in getattr(body, "sites", ())]
+    layers = dict(body.named_modules())
+    for name in {name for site in sites for name in site if name} - set(layers):
+        raise UserError(f"{spec.cls}.sites: {unknown('layer', name, layers)}")
+    return body, sites
+
+
 def _pooled_head(channels: int, classes: int) -> nn.Module:
-    return nn.Sequential(GlobalPool(), nn.Flatten(), nn.Linear(channels, classes))
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
 
 
 FAMILIES = {

@@ -7,11 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sfp.errors import UserError, unknown
-from sfp.models.fused_gate import FusedGate, root_mean_square
-from sfp.models.layers import is_channels_last_on_cpu
-
-Recent = tuple[Tensor, Tensor, Tensor, Tensor | None]  # output, saliency, response and rms
+from sfp.core.errors import UserError, unknown
 
 
 class Gate(nn.Module):
@@ -25,11 +21,6 @@ class Gate(nn.Module):
     saliency: Tensor
     response: Tensor
     output: Tensor
-    _rms: Tensor | None
-
-    # Both change the speed alone.
-    fused = False  # faster on a CPU, but without second derivatives
-    expects_rms = False  # `rms` will be called, so a fused pass should take it along
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -42,33 +33,18 @@ class Gate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            fused = self.fused and is_channels_last_on_cpu(x)
-            recent = self._fused(x) if fused else self._plain(x)
+            pooled = x.float() if x.dim() == 2 else x.mean(tuple(range(2, x.dim()))).float()
+            # Masking before the squeeze is what makes cutting the channels out exact.
+            saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
+            scale = saliency * (2 * self.mask)
+            output: Tensor = x * scale.to(x.dtype)[(..., *[None] * (x.dim() - 2))]
         if not torch.compiler.is_exporting():
-            self.output, self.saliency, self.response, self._rms = recent
-        return recent[0]
-
-    def _plain(self, x: Tensor) -> Recent:
-        pooled = x.float() if x.dim() == 2 else x.mean(tuple(range(2, x.dim()))).float()
-        # Masking before the squeeze is what makes cutting the channels out exact.
-        saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
-        scale = saliency * (2 * self.mask)
-        output = x * scale.to(x.dtype)[(..., *[None] * (x.dim() - 2))]
-        return output, saliency, pooled * scale, None
-
-    def _fused(self, x: Tensor) -> Recent:
-        squeeze, excite = self.squeeze, self.excite
-        weights = (squeeze.weight, squeeze.bias, excite.weight, excite.bias)
-        recent: Recent = FusedGate.apply(x, self.mask, self.expects_rms and self.training, *weights)
-        return recent
-
-    def rms(self) -> Tensor:
-        """The root mean square of each sample's output."""
-        return root_mean_square(self.output.movedim(1, -1)) if self._rms is None else self._rms
+            self.output, self.saliency, self.response = output, saliency, pooled * scale
+        return output
 
     def __getstate__(self) -> dict[str, Any]:
         """The last batch's tensors are part of a graph, which cannot be copied."""
-        recent = ("saliency", "response", "output", "_rms")
+        recent = ("saliency", "response", "output")
         return {key: value for key, value in self.__dict__.items() if key not in recent}
 
 

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +13,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from sfp.errors import UserError, listing
-from sfp.models.families import FAMILIES
-from sfp.models.gate import insert_gate
-from sfp.spec import ModelSpec
+from sfp.core.errors import UserError, listing
+from sfp.models.families import FAMILIES, users
+from sfp.models.gate import Gate, gates_of, insert_gate
+from sfp.specs.model import ModelSpec
+from sfp.store.user_files import stored_class
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -25,12 +27,22 @@ class Network(nn.Module):
     std: Tensor
 
     def __init__(
-        self, spec: ModelSpec, channels: int, size: int, classes: int, weights: Path | None = None
+        self,
+        spec: ModelSpec,
+        channels: int,
+        size: int,
+        classes: int,
+        weights: Path | None = None,
+        results: Path = Path("results"),
     ) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.results = spec, results
         inputs = 3 if spec.pretrained else channels
-        self.body, self.sites = FAMILIES[spec.name](spec, inputs, size, classes)
+        if spec.file and spec.cls:
+            family: Any = partial(users, stored_class(spec.file, spec.cls, results))
+        else:
+            family = FAMILIES[spec.name]
+        self.body, self.sites = family(spec, inputs, size, classes)
         _drop_idle_strides(self.body, torch.zeros(1, inputs, size, size))
         if weights:
             _load_pretrained(self.body, weights, spec.name)
@@ -48,8 +60,10 @@ class Network(nn.Module):
             if images.shape[1] == 2:  # ColoredMNIST's red and green
                 images = F.pad(images, (0, 0, 0, 0, 0, 1))
             images = (images - self.mean) / self.std  # one grey channel broadcasts to three
-        if self.spec.name != "mlp" and not torch.compiler.is_exporting():
+        if self.spec.name not in ("mlp", "plugin") and not torch.compiler.is_exporting():
             images = images.contiguous(memory_format=torch.channels_last)
+        elif self.spec.name == "plugin":
+            images = images.contiguous()
         logits: Tensor = self.body(images)
         return logits.float()
 
@@ -59,6 +73,16 @@ class Network(nn.Module):
             if isinstance(module, nn.BatchNorm2d):
                 module.eval()
         return self
+
+    def in_fastest_layout(self) -> Self:
+        """A user's network keeps the default one, which its views may need."""
+        if self.spec.name != "plugin":
+            self.to(memory_format=torch.channels_last)
+        return self
+
+    @property
+    def gates(self) -> list[Gate]:
+        return gates_of(self)
 
     def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
         """Convolutions and linear layers outside the gates; the last is the classifier."""

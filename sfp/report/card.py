@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sfp.config import Style
-from sfp.data.store import SPLITS, Dataset, load_dataset
-from sfp.files import new_folder, write_atomic, write_json
-from sfp.report.canvas import styled
-from sfp.report.formats import to_markdown
+from sfp.core.files import new_folder, write_atomic, write_json
+from sfp.report.figures.canvas import styled
+from sfp.report.figures.samples import draw_samples
 from sfp.report.groupings import expected_groups, group_names
-from sfp.report.samples import draw_samples
+from sfp.report.tables.formats import to_markdown
+from sfp.specs.site import Style
+from sfp.store.datasets import SPLITS, Dataset, load_dataset
 
 FORMAT = 1
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from sfp.data.groups import labels_used
-from sfp.data.store import Dataset, load_dataset
-from sfp.files import new_folder, write_json
-from sfp.metrics import METRICS, group_keys, metric_table, metrics
-from sfp.plan import Plan, Trial
+from sfp.core.files import new_folder, write_json
+from sfp.methods.base.needs import labels_used
+from sfp.planning.plan import Plan, Trial
 from sfp.report.groupings import MOST_PANELS, expected_groups, group_names
 from sfp.report.results import COLUMNS, FORMAT
-from sfp.runs.identity import all_stages_finished, run_folder
-from sfp.runs.store import Run, load_run
-from sfp.spec import RunSpec
+from sfp.specs.run import RunSpec
+from sfp.store.datasets import Dataset, load_dataset
+from sfp.store.identity import all_stages_finished, run_folder
+from sfp.store.metrics import METRICS, group_keys, metric_table, metrics
+from sfp.store.runs import Run, load_run
 
 
 def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Path) -> None:

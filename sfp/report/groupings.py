@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from sfp.data.store import Meta
+from sfp.store.datasets import Meta
 
 MOST_PANELS = 32
 NEEDS = {"env": "env", "side": "attribute", "class_ood": "attribute"}

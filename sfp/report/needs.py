@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from sfp.config import Figure
-from sfp.data.groups import check_fit
-from sfp.data.store import Dataset, load_dataset
-from sfp.errors import UserError, listing
-from sfp.plan import Plan
+from sfp.core.errors import UserError, listing
+from sfp.methods.base.needs import check_fit
+from sfp.planning.plan import Plan
 from sfp.report.groupings import MOST_PANELS, NEEDS, expected_groups
+from sfp.specs.views import Figure
+from sfp.store.datasets import Dataset, load_dataset
 
 
 def check_experiment(plan: Plan, study: str, name: str, results: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sfp.files import read_json
+from sfp.core.files import read_json
 
 FORMAT = 1
 _RUN = "method seed holdout"

@@ -4,13 +4,15 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from sfp.config import Study, Style
-from sfp.errors import UserError
-from sfp.files import new_folder, read_json, write_json
-from sfp.plan import Plan
+from sfp.core.errors import UserError
+from sfp.core.files import new_folder, read_json, write_json
+from sfp.planning.plan import Plan
+from sfp.report.page import write_everything
 from sfp.report.results import FORMAT
 from sfp.report.study import StudyOutput
-from sfp.validation import validated
+from sfp.specs.base import validated
+from sfp.specs.site import Style
+from sfp.specs.study import Study
 
 
 def live_output(plan: Plan, study: str, results: Path) -> StudyOutput:
@@ -34,7 +36,7 @@ def draw_partial(plan: Plan, study: str, results: Path) -> None:
     with new_folder(out) as scratch:
         for name in plan.config.studies[study].experiments:
             collect_experiment(plan, study, name, results, scratch / "experiments" / name)
-        replace(live_output(plan, study, results), out=scratch, source=scratch).everything()
+        write_everything(replace(live_output(plan, study, results), out=scratch, source=scratch))
     print(
         (out / "summary.txt").read_text(encoding="utf-8"),
         f"Report: {out / 'report.html'}",
@@ -72,5 +74,5 @@ def redraw(style: Style, results: Path) -> None:
         study = validated(Study, read_json(path, FORMAT)["study"], str(path))
         cards = {card.name: card for card in sorted(source.glob("cards/*"))}
         with new_folder(results / "redrawn" / source.name) as scratch:
-            StudyOutput(source.name, study, style, scratch, source, cards).everything()
+            write_everything(StudyOutput(source.name, study, style, scratch, source, cards))
         print(f"Report: {results / 'redrawn' / source.name / 'report.html'}")

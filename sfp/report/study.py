@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from sfp.config import Figure, Study, Style
-from sfp.data.store import Dataset, load_dataset
-from sfp.files import write_atomic
-from sfp.report import formats, tables
-from sfp.report.claims import claims_table
+from sfp.core.files import write_atomic
 from sfp.report.results import Results, warnings_for
+from sfp.report.tables import formats
+from sfp.report.tables import results as tables
+from sfp.report.tables.claims import claims_table
+from sfp.specs.site import Style
+from sfp.specs.study import Study
+from sfp.specs.views import Figure
+from sfp.store.datasets import Dataset, load_dataset
 
 
 @dataclass
@@ -27,16 +30,6 @@ class StudyOutput:
     def results(self, names: Iterable[str]) -> dict[str, Results]:
         return {name: Results(self.source / "experiments" / name) for name in names}
 
-    def everything(self) -> None:
-        """Sample sheets are left out where their data are not on disk."""
-        self.summary()
-        for name, figure in self.study.figures.items():
-            if figure.kind != "samples" or all(map(self._dataset, figure.experiments)):
-                self.figure(name)
-        for name in self.study.tables:
-            self.table(name)
-        self.report()
-
     def summary(self) -> None:
         results = self.results(self.study.experiments)
         runs = [each.runs.assign(experiment=name) for name, each in results.items()]
@@ -47,13 +40,13 @@ class StudyOutput:
         write_atomic(self.out / "summary.txt", tables.summary_text(results))
 
     def figure(self, name: str) -> None:
-        from sfp.report import bars, curves, samples
-        from sfp.report.canvas import styled
+        from sfp.report.figures import bars, curves, samples
+        from sfp.report.figures.canvas import styled
 
         figure = self.study.figures[name]
         with styled(self.style) as canvas:
             if figure.kind == "samples":
-                found = {title: self._dataset(key) for key, title in figure.experiments.items()}
+                found = {title: self.dataset(key) for key, title in figure.experiments.items()}
                 datasets = {title: data for title, data in found.items() if data}
                 samples.draw_samples(canvas, datasets, figure.by)
                 notes = [caveat for data in datasets.values() for caveat in data.meta.caveats]
@@ -89,14 +82,9 @@ class StudyOutput:
         write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes))
         write_atomic(Path(f"{stem}.tex"), formats.to_latex(shown, notes))
 
-    def report(self) -> None:
-        from sfp.report.html import render_report
-
-        write_atomic(self.out / "report.html", render_report(self))
-
-    def _dataset(self, experiment: str) -> Dataset | None:
+    def dataset(self, experiment: str) -> Dataset | None:
         folder = self.data.get(self.study.experiments[experiment].dataset)
         return load_dataset(folder) if folder and folder.exists() else None
 
     def _sampled(self, figure: Figure) -> Dataset | None:
-        return self._dataset(next(iter(figure.experiments))) if figure.with_samples else None
+        return self.dataset(next(iter(figure.experiments))) if figure.with_samples else None

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfp
-from sfp.data import loader, transforms
-from sfp.data.sampler import batch_chunks
+from sfp.data.batches import loader, transforms
+from sfp.data.batches.sampler import batch_chunks
 from tests.helpers import small_spec, write_toy
 
 

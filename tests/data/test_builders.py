@@ -5,10 +5,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from sfp import UserError, load_dataset
-from sfp.data import bias
-from sfp.data.build import build
-from sfp.data.fetch import fetch
-from sfp.recipes import AnyRecipe
+from sfp.data.builders import bias
+from sfp.data.builders.build import build
+from sfp.data.sources.fetch import fetch
+from sfp.specs.recipes import AnyRecipe
 from tests import miniatures
 from tests.helpers import ROOT
 

@@ -4,10 +4,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from sfp import UserError, sources
-from sfp.data import download as module
-from sfp.data.download import download
-from sfp.data.fetch import fetch, fetched
+from sfp import UserError
+from sfp.data.sources import catalog as sources
+from sfp.data.sources import download as module
+from sfp.data.sources.download import download
+from sfp.data.sources.fetch import fetch, fetched
 from tests import miniatures
 
 

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from sfp import UserError, load_dataset
-from sfp.cli import main
+from sfp.cli.commands import main
 from sfp.data import images
 from sfp.data.listing import File
-from sfp.data.pack import pack
+from sfp.data.packing.pack import pack
 from tests.miniatures import picture, save
 
 ROWS = [

@@ -3,9 +3,9 @@
 import numpy as np
 
 import sfp
-from sfp.data import photos
+from sfp.data.builders import photos
+from sfp.data.builders.objects import choose_instances
 from sfp.data.listing import File, Listing
-from sfp.data.objects import choose_instances
 from tests.data.test_builders import built
 from tests.helpers import shared, small_spec
 

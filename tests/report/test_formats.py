@@ -4,7 +4,8 @@ import shutil
 import pandas as pd
 import pytest
 
-from sfp.report import canvas, formats
+from sfp.report.figures import canvas
+from sfp.report.tables import formats
 from tests.helpers import run_command
 
 NAMES = [

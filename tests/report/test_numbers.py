@@ -3,13 +3,15 @@ import math
 import pandas as pd
 import pytest
 
-from sfp.config import Claim, Table
-from sfp.files import write_json
-from sfp.metrics import metrics
-from sfp.report import claims, tables, theory
+from sfp.core.files import write_json
+from sfp.report import theory
 from sfp.report.collect import choose
 from sfp.report.results import COLUMNS, Results, warnings_for
 from sfp.report.stats import estimate, estimates
+from sfp.report.tables import claims
+from sfp.report.tables import results as tables
+from sfp.specs.views import Claim, Table
+from sfp.store.metrics import metrics
 
 COUNTS = pd.DataFrame(
     {"label": [0, 0, 1], "attribute": [0, 1, 1], "count": [10, 2, 8], "correct": [9, 1, 8]}

@@ -6,7 +6,8 @@ import json
 import pytest
 import torch
 
-from sfp.spec import REVISIONS
+from sfp.specs.parts import built_in
+from sfp.specs.run import REVISIONS
 from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, small_spec, trainer_for
 
 RECORDED = json.loads((ROOT / "tests/stored/numerics.json").read_text())
@@ -36,7 +37,7 @@ def measured(component, data, results, spoil=lambda trainer: None):
 @pytest.mark.parametrize("component", RECORDED)
 def test_numerics_change_only_with_a_revision(toy, results, component):
     revision, *figures = RECORDED[component]
-    assert REVISIONS.get(component, 1) == revision
+    assert getattr(built_in().get(component), "revision", REVISIONS.get(component, 1)) == revision
     assert measured(component, toy, results) == pytest.approx(figures, rel=5e-3)
 
 

@@ -8,11 +8,8 @@ import pytest
 import torchvision
 from safetensors.torch import save_file
 
-from sfp.config import parse_config
-from sfp.plan import Plan
-from sfp.report import canvas
+from sfp.report.figures import canvas
 from sfp.report.snapshots import live_output
-from sfp.runs.job import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command
 
@@ -28,7 +25,8 @@ def paper(tmp_path_factory):
         save_file(
             getattr(torchvision.models, name)().state_dict(), raw / f"{name}.a1_in1k.safetensors"
         )
-    config = parse_config(project.config).dump()
+    config = project.plan.config.dump() | {"default_study": "paper"}
+    config["studies"] = {"paper": config["studies"]["paper"]}
     for name, experiment in config["studies"]["paper"]["experiments"].items():
         experiment["seeds"] = [0, 1] if name == "mild" else [0]
         experiment["holdout"] = experiment["holdout"][-1:]
@@ -48,13 +46,6 @@ def paper(tmp_path_factory):
     project.write(config | {"data_dir": str(raw)})
 
     project.snakemake("paper.data")
-    # Importing torch in each of 250 jobs would take ten minutes. So most runs are trained here,
-    # by the function that a job calls, and their jobs find them finished.
-    project.plan = Plan.checked(project.config)
-    left = {trial.runs[0].name for trial in project.plan.trials("paper", "waterbirds")[:2]}
-    for name, run in project.plan.runs("paper").items():
-        if name not in left:
-            train_run(run, project.results)
     project.snakemake()
     project.out = project.results / "paper"
     yield project

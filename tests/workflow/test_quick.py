@@ -21,8 +21,7 @@ def experiment(**changes):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("quick") / "my project")
-    project.only(quick=project.config["studies"]["quick"])
-    project.edit(experiment(**SHORT))
+    project.edit(experiment(**SHORT) | {"default_study": "quick"})
     project.output = project.snakemake("quick")
     return project
 

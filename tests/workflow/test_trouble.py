@@ -56,7 +56,7 @@ def test_the_data_target_trains_nothing_and_names_a_missing_column(project):
 
 
 def test_paper_on_a_laptop_points_to_quick(project):
-    output = project.run("sfp", "status", env={"CUDA_VISIBLE_DEVICES": ""})
+    output = project.run("sfp", "status", "paper", env={"CUDA_VISIBLE_DEVICES": ""})
     assert "snakemake quick" in output and "coco 19.2 GB" in output and "more disk" in output
     assert "snakemake quick" not in project.run("sfp", "status", "quick")
 

@@ -1,23 +1,19 @@
-import json
 import os
 import shlex
 import sys
 from pathlib import Path
 
 import yaml
-from snakemake.utils import min_version
 
-from sfp.config_files import overlaid, read_config
-from sfp.jobs import RESULTS, Jobs, fingerprint
-from sfp.notices import announce, conclude, short_errors
-from sfp.plan import Plan
+from sfp.planning.jobs import RESULTS, Jobs, fingerprint
+from sfp.planning.notices import announce, conclude, short_errors
+from sfp.planning.plan import Plan
+from sfp.planning.project import read_plan
 
-min_version("9.27")
-
-# A cluster job parses this file again when it starts. It must not see the live config.
+# Jobs read a copy of the config that is frozen here, so editing it cannot change a queued job.
 with short_errors():
-    if workflow.is_main_process:
-        PLAN = Plan.checked(overlaid(read_config([Path(CONFIG_FILE)]), config))
+    if is_main_process():
+        PLAN = read_plan(overrides=[config])
         os.environ["SFP_PLAN"] = str(PLAN.freeze(RESULTS))
     else:
         PLAN = Plan.thaw(Path(os.environ["SFP_PLAN"]))
@@ -36,9 +32,7 @@ for variable, value in (("ACCOUNT", CONFIG.cluster.account), ("QOS", CONFIG.clus
         os.environ[f"SBATCH_{variable}"] = value
 # As a default resource, the partition reaches the user's own rules too.
 if CONFIG.cluster.partition:
-    workflow.resource_settings._parsed_default_resources["slurm_partition"] = (
-        CONFIG.cluster.partition
-    )
+    set_default_resource("slurm_partition", CONFIG.cluster.partition)
 
 
 wildcard_constraints:
@@ -57,12 +51,15 @@ def checked(paths, *names):
     with short_errors():
         PLAN.check_datasets(JOBS.user_datasets)  # not at the top: the user's rules come last
         found = paths(*names)
-        workflow.dag.forcefiles.update(JOBS.stale_datasets, JOBS.orphaned_markers())
+        force([*JOBS.stale_datasets, *JOBS.training.unfinished])
         return found
 
 
 def target(paths, *names):
     return lambda wildcards: checked(paths, *names)
+
+
+default_study = target(JOBS.study_targets, CONFIG.default_study)
 
 
 def cpu_job(megabytes, minutes):
@@ -73,13 +70,8 @@ def cpu_job(megabytes, minutes):
     }
 
 
-def on_one_machine():
-    """Snakemake knows its executor only after parsing, so this cannot be a constant."""
-    return workflow.is_main_process and workflow.local_exec
-
-
 def asked_studies():
-    names = {job.rule.name for job in workflow.dag.targetjobs}
+    names = target_rules()
     names |= {CONFIG.default_study} if "all" in names else set()
     return [study for study in CONFIG.studies if study in names]
 

@@ -11,7 +11,7 @@ rule collect:
         **cpu_job(4000, 20),
     params:
         settings=lambda w: fingerprint(
-            PLAN.experiment(w.study, w.name), JOBS.markers(w.study, w.name)
+            PLAN.experiment(w.study, w.name), list(PLAN.runs(w.study, [w.name]))
         ),
     shell:
         "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"

@@ -1,26 +1,22 @@
-def bundle(wildcards):
-    with short_errors():
-        return JOBS.bundle(wildcards.run, wildcards.marker)
+def training_threads(wildcards):
+    job = JOBS.training[wildcards.name]
+    return CONFIG.compute.threads * (len(job.runs) if on_one_machine() else job.workers)
 
 
-# One rule for every method and stage: a run's inputs are the markers of its parent runs.
-# Evaluation on each domain happens inside, as training goes.
+# One rule for every method and stage. A job holds one run, or many small ones, and waits for the
+# jobs that hold their parents. Evaluation on each domain happens inside, as training goes.
 rule train:
     input:
-        lambda w: JOBS.training_inputs(bundle(w)),
+        lambda w: JOBS.training[w.name].inputs,
     output:
-        touch("results/runs/{run}/{marker}"),
+        touch("results/jobs/train/{name}.done"),
     log:
-        "results/logs/train/{run}-{marker}.log",
-    wildcard_constraints:
-        run="[^/]+",
-        marker="done(-[0-9a-f]+)?",
-    threads: lambda w: CONFIG.compute.threads * (1 if on_one_machine() else len(bundle(w)))
+        "results/logs/train/{name}.log",
+    threads: training_threads
     resources:
         **JOBS.gpu_request(),
-        mem_mb=lambda w, attempt: JOBS.training_memory(bundle(w), attempt),
-        runtime=lambda w, attempt: JOBS.training_minutes(bundle(w), attempt),
-    params:
-        specs=lambda w: json.dumps([run.dump() for run in bundle(w)], sort_keys=True),
+        mem_mb=lambda w, attempt: JOBS.job_memory(w.name, attempt),
+        runtime=lambda w, attempt: JOBS.job_minutes(w.name, attempt),
     shell:
-        "{SFP} job train {FROZEN} {threads} {params.specs:q} 2>&1 | tee {log}"
+        "{SFP} job train {FROZEN} {threads} results/jobs/train/{wildcards.name}.json"
+        " 2>&1 | tee {log}"

@@ -1,0 +1,5 @@
+"""The `sfp` command: arguments only."""
+
+from sfp.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,133 @@
+"""The `sfp` command. Each command imports what it needs, so that --help answers at once."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import sfp
+from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
+
+COLUMNS = ("path", "label", "split", "env", "attribute")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    tolerate_any_locale()
+    try:
+        if arguments[:1] == ["job"]:  # the workflow's own commands, which are not public
+            from sfp.cli import jobs
+
+            jobs.run(*arguments[1:])
+        else:
+            options = _parser().parse_args(arguments)
+            options.command(options)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {describe(error)}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sfp", description="Tools around the SFP pipeline. Studies are run by snakemake."
+    )
+    parser.add_argument("--version", action="version", version=f"sfp {sfp.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    init = commands.add_parser("init", help="make a project folder")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=_init)
+
+    pack = commands.add_parser("pack", help="turn a manifest or image folders into a dataset")
+    pack.add_argument("source", type=Path, help="a CSV or TSV, or class/ or domain/class/ folders")
+    pack.add_argument("out", type=Path, help="the dataset folder to write")
+    pack.add_argument("--size", type=_count, required=True, help="side of the stored images")
+    for role in COLUMNS:
+        pack.add_argument(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
+    pack.add_argument("--seed", type=int, default=0, help="of the split, where none is given")
+    pack.add_argument("--augment", choices=("none", "crop", "domainbed"), default="none")
+    pack.add_argument("--skip-bad-images", action="store_true", help="leave them out, and warn")
+    pack.add_argument("--workers", type=_count, help="default: the rule's threads, or all cores")
+    pack.set_defaults(command=_pack)
+
+    status = commands.add_parser("status", help="show a study's runs and what it still needs")
+    status.add_argument("study", nargs="?", help="default: the config's default_study")
+    status.add_argument("--configfile", nargs="+", type=Path, default=[], help="as for snakemake")
+    status.set_defaults(command=_status)
+
+    export = commands.add_parser("export", help="write a run's model with pruned channels cut out")
+    export.add_argument("run", help="a run's folder or name, from a study's runs.csv")
+    export.add_argument("--out", type=Path, help="default: exports/RUN")
+    export.add_argument("--no-onnx", action="store_true", help="skip ONNX, which needs an extra")
+    export.set_defaults(command=_export)
+
+    predict = commands.add_parser("predict", help="classify images, and write a CSV")
+    predict.add_argument("model", type=Path, help="an export or a run")
+    predict.add_argument("images", type=Path, nargs="+", help="files or folders")
+    predict.add_argument("--out", type=Path, help="default: standard output")
+    predict.set_defaults(command=_predict)
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not '{text}'")
+    return int(text)
+
+
+def _init(options: argparse.Namespace) -> None:
+    from sfp.planning.init import init_project
+
+    init_project(options.folder)
+    print(f"Made {options.folder}. In it, edit studies/example.yaml and run: snakemake --cores 2")
+
+
+def _pack(options: argparse.Namespace) -> None:
+    from sfp.data.packing.pack import pack
+
+    columns = {role: name for role in COLUMNS if (name := getattr(options, f"{role}_column"))}
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
+    workers = options.workers or (int(threads) if threads.isdigit() else os.cpu_count()) or 1
+    index = pack(
+        options.source,
+        options.out,
+        options.size,
+        columns,
+        seed=options.seed % 2**32,
+        augment=options.augment,
+        skip_bad=options.skip_bad_images,
+        workers=workers,
+    )
+    counts = ", ".join(f"{count} {split}" for split, count in index["split"].value_counts().items())
+    print(f"{options.out}: {index['label'].nunique()} classes; {counts}")
+
+
+def _status(options: argparse.Namespace) -> None:
+    from sfp.planning.project import read_plan
+    from sfp.planning.status import status
+    from sfp.planning.yaml_files import read_yaml
+
+    plan = read_plan(overrides=map(read_yaml, options.configfile))
+    study = options.study or plan.config.default_study
+    if study not in plan.config.studies:
+        raise UserError(unknown("study", study, plan.config.studies))
+    print(status(plan, study, Path("results")))
+
+
+def _export(options: argparse.Namespace) -> None:
+    run = Path(options.run)
+    if not run.exists() and (Path("results/runs") / run).exists():
+        run = Path("results/runs") / run
+    from sfp.store.runs import load_run
+
+    loaded = load_run(run)  # before torch is imported, so that a wrong path fails quickly
+    from sfp.deploy.export import describe_export, export
+
+    out = options.out or Path("exports") / run.resolve().name
+    print(describe_export(export(loaded, out, onnx=not options.no_onnx)), f"\nWritten to {out}")
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from sfp.deploy.predict import predict_files
+
+    predict_files(options.model, options.images, options.out)

@@ -1,0 +1,1 @@
+"""Errors, atomic files and text. Nothing here knows the product."""

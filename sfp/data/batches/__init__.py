@@ -1,0 +1,1 @@
+"""From a stored dataset to batches on the device."""

@@ -1,0 +1,172 @@
+"""PACS, PACS-skew, OfficeHome, Waterbirds and CelebA."""
+
+import io
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from sfp.core.errors import UserError, listing
+from sfp.core.text import decode
+from sfp.data.builders import bias
+from sfp.data.builders.digits import Built
+from sfp.data.images import load_all, load_square
+from sfp.data.listing import File, Listing
+from sfp.data.sources import catalog
+from sfp.data.tables import read_rows
+from sfp.specs.recipes import Celeba, Domains, Waterbirds
+from sfp.store.datasets import SPLITS, Meta, count_caveats
+
+PACS = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
+OFFICE_HOME = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real_World": 4357}
+SKEW_CLASSES = ["dog", "elephant", "giraffe", "horse"]  # paired with PACS's domains, in order
+# By split, then by 2 x label + attribute.
+WATERBIRDS = [[3498, 184, 56, 1057], [467, 466, 133, 133], [2255, 2255, 642, 642]]
+CELEBA = [[71629, 66874, 22880, 1387], [8535, 8276, 2874, 182], [9767, 7535, 2480, 180]]
+
+
+def domain_index(files: Listing, is_pacs: bool) -> tuple[pd.DataFrame, Meta]:
+    """Classes are numbered over all domains at once, so a missing folder shifts no label."""
+    published = PACS if is_pacs else OFFICE_HOME
+    numbers = {name.lower().replace("_", ""): number for number, name in enumerate(published)}
+    found = files.find(catalog.PACS_IMAGES if is_pacs else catalog.OFFICE_HOME_IMAGES)
+    records = {}
+    for path, file in found.items():
+        domain, label, name = path.split("/")
+        records[numbers[domain.lower().replace("_", "").replace(" ", "")], label, name] = file
+    rows = [(*key, records[key]) for key in sorted(records)]
+    index = pd.DataFrame(rows, columns=["env", "class", "name", "file"])
+    index["label"], classes = pd.factorize(index["class"], sort=True)
+    counts = np.bincount(index["env"], minlength=len(published)).tolist()
+    caveats = count_caveats("PACS" if is_pacs else "OfficeHome", counts, list(published.values()))
+    meta = Meta(classes=list(classes), envs=list(published), augment="domainbed", caveats=caveats)
+    return index, meta
+
+
+def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
+    rng = bias.random_state(recipe.seed)
+    index, meta = domain_index(files, is_pacs=recipe.builder != "office_home")
+    if recipe.builder == "pacs_skew":
+        index = _skewed(index, rng)
+        meta = Meta(
+            classes=SKEW_CLASSES,
+            attributes=list(PACS),
+            aligned=[0, 1, 2, 3],
+            augment="crop",
+            caveats=meta.caveats,
+        )
+    else:
+        index["split"] = bias.stratified_split(index["env"].to_numpy(), 0.2, 0, rng)
+    return _with_images(index, meta, recipe.size, workers)
+
+
+def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
+    """From each cell, 40 test and 20 validation images; then 320 to train on if paired, else 8."""
+    cells = []
+    for label, name in enumerate(SKEW_CLASSES):
+        for style, domain in enumerate(PACS):
+            cell = pacs[(pacs["class"] == name) & (pacs["env"] == style)]
+            if len(cell) < 4:
+                raise UserError(
+                    f"PACS has only {len(cell)} images in {domain}/{name}; get it again"
+                )
+            quarter = len(cell) // 4
+            split = ["test"] * min(40, quarter) + ["val"] * min(20, quarter)
+            split += ["train"] * (320 if style == label else min(8, quarter))
+            cell = cell.iloc[rng.permutation(len(cell))[: len(split)]]
+            cells.append(
+                cell[["file"]].assign(split=split[: len(cell)], label=label, attribute=style)
+            )
+    return pd.concat(cells, ignore_index=True)
+
+
+def waterbirds_index(metadata: File) -> pd.DataFrame:
+    columns = {"name": "img_filename", "label": "y", "attribute": "place", "split": "split"}
+    rows = read_rows(metadata, columns, required=list(columns))
+    allowed = {"label": "01", "attribute": "01", "split": "012"}
+    bad = [row for row in rows if any(row[key] not in list(allowed[key]) for key in allowed)]
+    if bad:
+        lines = listing([f"line {row['line']}" for row in bad])
+        raise UserError(f"{metadata}: y and place must be 0 or 1, and split 0, 1 or 2:{lines}")
+    index = pd.DataFrame(rows).astype(dict.fromkeys(allowed, int))
+    return index.assign(split=np.array(SPLITS)[index["split"]])
+
+
+def build_waterbirds(recipe: Waterbirds, files: Listing, workers: int) -> Built:
+    index = waterbirds_index(files.one(r"metadata\.csv"))
+    index["file"] = _join(index["name"], files.find(catalog.WATERBIRDS_IMAGES), "Waterbirds")
+    meta = Meta(
+        classes=["landbird", "waterbird"],
+        attributes=["land", "water"],
+        aligned=[0, 1],
+        crop=224 / 256,
+        augment="crop",
+        caveats=count_caveats("Waterbirds", group_counts(index), WATERBIRDS),
+    )
+    return _with_images(index, meta, recipe.size, workers)
+
+
+def celeba_index(attributes: File, partition: File) -> pd.DataFrame:
+    """Joined by file name: the two lists need not be in one order."""
+    facts, parts = _celeba_list(attributes), _celeba_list(partition)
+    if not {"Blond_Hair", "Male"} <= set(facts) or not facts["Male"].isin([-1, 0, 1]).all():
+        raise UserError(f"{attributes} is cut short, or lacks Blond_Hair or Male. Get it again.")
+    split = parts.iloc[:, 0].reindex(facts.index)
+    if not split.isin([0, 1, 2]).all():
+        names = listing(list(split.index[~split.isin([0, 1, 2])]))
+        raise UserError(f"{partition} gives no split for these images. Get it again:{names}")
+    columns = {
+        "name": facts.index,
+        "split": np.array(SPLITS)[split.astype(int)],
+        "label": (facts["Blond_Hair"] > 0).astype(int),
+        "attribute": (facts["Male"] > 0).astype(int),
+    }
+    return pd.DataFrame(columns).sort_index().reset_index(drop=True)
+
+
+def _celeba_list(file: File) -> pd.DataFrame:
+    """The official layout (a count line, an unnamed file column, or no header), or a CSV."""
+    text = decode(file.read()) or ""
+    lines = text.replace(",", " ").replace(";", " ").strip().splitlines() or [""]
+    lines = lines[1:] if lines[0].strip().isdigit() else lines
+    try:
+        header = None if lines[0].split()[0][0].isdigit() and "." in lines[0] else 0
+        table = pd.read_csv(io.StringIO("\n".join(lines)), sep=r"\s+", header=header, index_col=0)
+    except (ValueError, IndexError) as error:
+        raise UserError(f"{file} is not a CelebA list ({error}). Get it again.") from None
+    return table.rename_axis(None)
+
+
+def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
+    index = celeba_index(files.one(catalog.CELEBA_ATTRIBUTES), files.one(catalog.CELEBA_PARTITION))
+    # The unaligned originals have the same names, so the aligned folder comes first.
+    aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
+    found = aligned or files.find(catalog.CELEBA_IMAGES)
+    by_number = {path.split("/")[-1][:6]: file for path, file in found.items()}
+    index["file"] = _join(index["name"].str[:6], by_number, "CelebA")
+    meta = Meta(
+        classes=["dark", "blond"],
+        attributes=["female", "male"],
+        aligned=[1, 0],
+        fit="crop",
+        input_size=round(recipe.size * 224 / 178),
+        augment="crop",
+        caveats=count_caveats("CelebA", group_counts(index), CELEBA),
+    )
+    return _with_images(index, meta, recipe.size, workers)
+
+
+def group_counts(index: pd.DataFrame) -> list[list[int]]:
+    groups = 2 * index["label"] + index["attribute"]
+    return [np.bincount(groups[index["split"] == name], minlength=4).tolist() for name in SPLITS]
+
+
+def _join(names: pd.Series, found: dict[str, File], dataset: str) -> list[File]:
+    if missing := [name for name in names if name not in found]:
+        raise UserError(f"{dataset} lists images that are absent. Get it again:{listing(missing)}")
+    return [found[name] for name in names]
+
+
+def _with_images(index: pd.DataFrame, meta: Meta, size: int, workers: int) -> Built:
+    load = partial(load_square, size=size, fit=meta.fit)
+    return load_all(load, list(index["file"]), workers), index, meta

@@ -1,0 +1,1 @@
+"""`sfp pack`: the user's images to a dataset."""

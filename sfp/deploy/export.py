@@ -1,0 +1,158 @@
+"""`sfp export`: a run's model with its pruned channels cut out, in three formats."""
+
+import copy
+import importlib.util
+import json
+import logging
+import statistics
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from sfp.core.errors import UserError
+from sfp.core.files import new_folder, write_atomic, write_json
+from sfp.deploy.predict import FORMAT, Classifier, classifier_of
+from sfp.models.cut import cut, kept_channels
+from sfp.models.network import Network, plain_weights
+from sfp.store.datasets import load_dataset
+from sfp.store.runs import Run
+from sfp.training.hardware import cpu_name
+
+FILES = {"model.safetensors", "model.json", "model.pt2", "model.onnx", "plugins"}
+TOLERANCE = 1e-4  # on logits
+BATCH = 16  # of the checks and timings
+
+
+def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
+    """Write the export, only if every format gives the trained model's logits."""
+    if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise UserError("ONNX needs: pip install onnx onnxscript onnxruntime. Or pass --no-onnx.")
+    names = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    if out.is_file() or names - FILES or (names and "model.json" not in names):
+        raise UserError(f"{out} exists and is not just an export. Choose another with --out.")
+
+    trained = classifier_of(run)
+    kept, small = kept_channels(trained.network), copy.deepcopy(trained.network)
+    cut(small, kept)
+    inputs = _check_inputs(run, trained)
+    about = {
+        "format": FORMAT,
+        "run": run.folder.resolve().name,
+        "model": run.spec.model.dump(),
+        "gated_channels": [len(channels) for channels in kept],
+        "classes": trained.classes,
+        "preprocessing": trained.preprocessing,
+    }
+    with new_folder(out) as scratch, torch.no_grad():
+        weights = safetensors.torch.save(plain_weights(small), {"sfp": json.dumps(about)})
+        write_atomic(scratch / "model.safetensors", weights)
+        if code := run.spec.model.file:  # sfp.load_model builds the user's network from it
+            copy_of_code = Path("plugins") / f"{code}.py"
+            write_atomic(scratch / copy_of_code, (run.results / copy_of_code).read_bytes())
+        logits = {"safetensors": small(inputs)} | _write_programs(small, inputs, scratch, onnx)
+        wanted = trained.network(inputs)
+        differences = {name: float((got - wanted).abs().max()) for name, got in logits.items()}
+        # Rounding grows with the logits themselves, so very large ones get more room.
+        if not max(differences.values()) <= TOLERANCE * max(1, float(wanted.abs().max()) / 10):
+            raise UserError(f"not exported: logits differ from the trained model's: {differences}")
+        about["logit_differences"] = differences
+        about["costs"] = costs(
+            {"dense": _dense(trained), "trained": trained.network, "exported": small}, inputs
+        )
+        about["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
+        write_json(scratch / "model.json", about)
+    return about
+
+
+def _check_inputs(run: Run, model: Classifier) -> Tensor:
+    """The run's own images where they are still beside it, and otherwise noise."""
+    settings, folder = (
+        model.preprocessing,
+        run.results / "data" / run.spec.data,
+    )
+    shape = (BATCH, settings["channels"], settings["stored_size"], settings["stored_size"])
+    images = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
+    if (folder / "meta.json").exists() and (data := load_dataset(folder)).images.shape[1:] == shape[
+        1:
+    ]:
+        images = torch.tensor(
+            data.images[torch.linspace(0, len(data.images) - 1, BATCH).long().numpy()]
+        )
+    return model.prepare(images).contiguous()
+
+
+def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool) -> dict[str, Tensor]:
+    """Returns what each saved program gives on `inputs`. Both take a batch of any size."""
+    model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds paths of this machine
+    torch.export.save(program, folder / "model.pt2")
+    logits = {"pt2": torch.export.load(folder / "model.pt2").module()(inputs)}
+    if onnx:
+        import onnxruntime
+
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            names: Any = {"input_names": ["images"], "output_names": ["logits"]}
+            path = str(folder / "model.onnx")
+            torch.onnx.export(program, f=path, external_data=False, verbose=False, **names)
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        logits["onnx"] = torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
+    return logits
+
+
+def _dense(model: Classifier) -> Network:
+    """The same architecture without gates: what one would deploy without this package."""
+    spec = model.network.spec.replace(gates=False)
+    settings = model.preprocessing
+    shape = (settings["channels"], settings["size"], len(model.classes))
+    return Network(spec, *shape, None, model.network.results).eval()
+
+
+@torch.no_grad()
+def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 15) -> dict[str, dict[str, float]]:
+    """Timed in turns, so that a busy machine slows all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in models}
+    for model in models.values():
+        model.in_fastest_layout()(inputs)
+    for _ in range(rounds):
+        for name, model in models.items():
+            start = time.perf_counter()
+            model(inputs)
+            seconds[name].append(time.perf_counter() - start)
+    return {
+        name: {
+            "parameters": sum(parameter.numel() for parameter in model.parameters()),
+            "flops": _flops(model, inputs[:1]),
+            "milliseconds": round(1000 * statistics.median(seconds[name]), 3),
+        }
+        for name, model in models.items()
+    }
+
+
+def _flops(model: nn.Module, inputs: Tensor) -> int:
+    with FlopCounterMode(display=False) as counter:
+        model(inputs)
+    return int(counter.get_total_flops())
+
+
+def describe_export(about: dict[str, Any]) -> str:
+    table = pd.DataFrame(about["costs"]).T.astype({"parameters": int, "flops": int})
+    dense, exported = table.loc["dense"], table.loc["exported"]
+    return (
+        f"{table.to_string()}\n"
+        "dense: the same architecture without gates. FLOPs are for one image.\n"
+        f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
+        f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
+        f"({about['timed_on']}).\n"
+        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained model's."
+    )

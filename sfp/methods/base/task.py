@@ -1,0 +1,97 @@
+"""What a run works with: its spec, data, hardware and parents."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sfp.data.batches import transforms
+from sfp.data.batches.loader import Loader
+from sfp.models.network import Network
+from sfp.specs.run import RunSpec
+from sfp.store.datasets import Dataset
+from sfp.store.runs import Run
+
+
+class Device(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def bf16(self) -> bool: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def autocast(self) -> AbstractContextManager[Any]: ...
+
+
+@dataclass
+class Task:
+    spec: RunSpec
+    data: Dataset
+    hardware: Device
+    results: Path
+    parents: dict[str, Run] = field(default_factory=dict)
+
+    @cached_property
+    def train_rows(self) -> np.ndarray:
+        return self.data.rows("train")
+
+    @cached_property
+    def steps(self) -> int:
+        return self.spec.length(len(self.train_rows))
+
+    @cached_property
+    def size(self) -> int:
+        return self.spec.train.image_size or self.data.meta.input_size or self.data.images.shape[-1]
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return self.on_device(self.data.column("label"))
+
+    @cached_property
+    def loader(self) -> Loader:
+        return Loader(self.data.images, self.hardware.device)
+
+    def on_device(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values).to(self.hardware.device)
+
+    def new_network(self) -> Network:
+        """Built on the CPU, so that a seed gives the same weights for every device."""
+        model = self.spec.model
+        weights = self.results / "weights" / f"{model.pretrained}.safetensors"
+        shape = (self.data.images.shape[1], self.size, len(self.data.meta.classes))
+        return Network(model, *shape, weights if model.pretrained else None, self.results)
+
+    def training_inputs(self, images: Tensor) -> Tensor:
+        augment = self.spec.fitting.augment
+        augment = self.data.meta.augment if augment == "auto" else augment
+        if augment == "none":
+            return self.inputs(images)
+        return transforms.augmented(images, self.size, jitter=augment == "domainbed")
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return transforms.plain(images, self.size, self.data.meta.crop)
+
+    def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        """Rows and logits of unaugmented images, a batch at a time, in evaluation mode."""
+        model.eval()
+        # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
+        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**23
+        for batch, images in self.loader.in_order(rows, max(16, pixels // self.size**2)):
+            with torch.no_grad():
+                inputs = self.inputs(images)
+                with self.hardware.autocast():
+                    logits = model(inputs)
+            yield batch, logits
+
+    def logits(self, model: nn.Module, rows: np.ndarray) -> Tensor:
+        parts = [logits for _, logits in self.passes(model, rows)]
+        return torch.cat(parts).cpu() if parts else torch.empty(0, len(self.data.meta.classes))

@@ -1,0 +1,41 @@
+"""Group DRO (Sagawa et al. 2020)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sfp.core.lazy import F, Tensor, torch
+from sfp.data.groups import need_two_groups
+from sfp.methods.base.objective import Criterion, group_means
+from sfp.specs.base import NonNegative
+from sfp.specs.parts import Groups, PartSpec
+from sfp.specs.run import RunSpec
+
+
+class Dro(Criterion):
+    presets = {"DRO": {}}
+
+    class Settings(PartSpec):
+        name: str = "dro"
+        groups: Groups = "auto"
+        step_size: NonNegative = 0.01
+        adjustment: NonNegative = 0
+
+    @staticmethod
+    def check_data(settings: Any, run: RunSpec, data: Any) -> None:
+        need_two_groups(data, settings.groups)
+
+    log_weights: Tensor
+    adjustments: Tensor
+
+    def __init__(self, settings: Any, sizes: Sequence[int]) -> None:
+        super().__init__(settings, sizes)
+        self.register_buffer("log_weights", torch.zeros(len(sizes)).log_softmax(0))
+        self.register_buffer("adjustments", settings.adjustment / torch.tensor(sizes).sqrt())
+
+    def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        risks, present = group_means(losses, self.members(groups))
+        growth = self.settings.step_size * (risks.detach() + self.adjustments) * present
+        self.log_weights.copy_((self.log_weights + growth).log_softmax(0))
+        # Renormalised over the groups in the batch, so that an absent one does not shrink the loss.
+        return (self.log_weights.masked_fill(~present, -torch.inf).softmax(0) * risks).sum()

@@ -1,0 +1,44 @@
+"""JTT (Liu et al. 2021): a short ERM, then training that draws its errors more often."""
+
+from typing import Any
+
+import numpy as np
+
+from sfp.methods.base.structure import Structure
+from sfp.specs.base import Count, Positive
+from sfp.specs.parts import PartSpec
+from sfp.specs.run import RunSpec
+
+
+class ErrorSet(Structure):
+    """JTT's first stage: a short ERM, and the training samples that it gets wrong."""
+
+    evaluated = False
+
+    class Settings(PartSpec):
+        name: str = "error_set"
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        rows, labels = self.task.train_rows, self.task.data.column("label")
+        wrong = np.zeros(len(labels), bool)
+        wrong[rows] = self.task.logits(self.model, rows).argmax(1).numpy() != labels[rows]
+        return {"wrong": wrong}
+
+
+class Jtt(Structure):
+    presets = {"JTT": {}}
+
+    class Settings(PartSpec):
+        name: str = "jtt"
+        first_length: Positive = 0.05
+        upweight: Count = 20
+
+    @staticmethod
+    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+        length = run.train.shortened(settings.first_length)
+        return {"errors": run.stage(ErrorSet, evaluations=1, **length)}
+
+    def pools(self) -> list[np.ndarray]:
+        rows = self.task.train_rows
+        wrong = self.task.parents["errors"].outputs()["wrong"][rows]
+        return [rows.repeat(np.where(wrong, self.settings.upweight, 1))]

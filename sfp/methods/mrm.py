@@ -1,0 +1,78 @@
+"""MRM (Zhang et al. 2021): train, learn which weights to keep, rewind, and train again."""
+
+from typing import Any
+
+from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.structure import Batch, Structure
+from sfp.specs.base import NonNegative, Positive
+from sfp.specs.parts import PartSpec
+from sfp.specs.run import RunSpec
+from sfp.specs.train import TrainSpec
+
+
+class Masking(PartSpec):
+    alpha: NonNegative = 1e-6
+    mask_lr: Positive = 0.1
+    mask_length: Positive = 0.5
+
+
+class MaskSearch(Structure):
+    """The second stage: with the ERM run's weights frozen, learn which to keep."""
+
+    evaluated = False
+    rewinds_to = "dense"
+
+    class Settings(Masking):
+        name: str = "mask_search"
+
+    @staticmethod
+    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+        return {"dense": run.stage()}
+
+    @staticmethod
+    def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
+        lr = settings.mask_lr
+        return train.replace(optimizer="adam", lr=lr, weight_decay=0, schedule="cosine")
+
+    @staticmethod
+    def share_of_steps(settings: Any) -> float:
+        return float(settings.mask_length)
+
+    def attach(self) -> None:
+        from sfp.models import masks
+
+        self.network.load_state_dict(self.task.parents["dense"].weights())
+        self.network.requires_grad_(False)
+        self.masks = []
+        for layer in self.network.weighted_layers():
+            self.masks.append(masks.LearnedMask(layer.weight))
+            masks.put_on(layer, self.masks[-1])
+
+    def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        total = torch.stack([mask.logit.sum() for mask in self.masks]).sum()
+        return total * float(self.settings.alpha)
+
+
+class Mrm(Structure):
+    """The third stage: train the kept weights again from their initial values."""
+
+    presets = {"MRM": {}}
+    rewinds_to = "masks"
+
+    class Settings(Masking):
+        name: str = "mrm"
+
+    @staticmethod
+    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+        # The rule is carried down, so that the first stage is the experiment's own ERM run.
+        search = run.stage(MaskSearch, settings.model_dump(exclude={"name"}))
+        return {"masks": search.selecting_like(run)}
+
+    def attach(self) -> None:
+        from sfp.models import masks
+
+        searched = self.task.parents["masks"].weights()
+        names = {layer: name for name, layer in self.network.named_modules()}
+        for layer in self.network.weighted_layers():
+            kept = torch.empty_like(layer.weight).copy_(searched[f"{names[layer]}.weight"] != 0)
+            masks.put_on(layer, masks.FixedMask(kept.detach()))

@@ -1,0 +1,126 @@
+"""Probes that split samples into ID and OOD, reading labels and nothing else."""
+
+from typing import Any
+
+import numpy as np
+
+from sfp.core.lazy import F, Tensor, torch
+from sfp.methods.base.objective import Criterion
+from sfp.methods.base.structure import Batch, Structure
+from sfp.specs.base import Share
+from sfp.specs.parts import PartSpec
+from sfp.specs.run import RunSpec
+from sfp.specs.train import SplitSpec, TrainSpec
+
+ID, OOD, SUSPECT = 0, 1, 2  # the sides of a split; a suspect is probably mislabelled
+
+# Vetting also flags truly OOD samples: up to 0.59 of that side on 3,500 cleanly labelled digits,
+# against 0.73 with a tenth of the labels wrong (tuning seeds). It acts only above this share.
+NOISY_SHARE = 2 / 3
+
+
+class Probe(Structure):
+    """A short training, biased on purpose. With `vets`, a rebalanced one that checks its split."""
+
+    evaluated = False
+
+    class Settings(PartSpec):
+        name: str = "probe"
+        q: Share
+        cross_fit: bool
+        vets: SplitSpec | None = None  # the first probe, whose split this one checks
+
+    @staticmethod
+    def stage_for(run: RunSpec, split: SplitSpec) -> RunSpec:
+        """The run whose outputs hold each row's `side`."""
+        options: dict[str, Any] = {"q": split.q, "cross_fit": split.cross_fit}
+        if split.vet_steps:
+            options |= {"q": 0, "vets": split.replace(vet_steps=0)}
+        batch = 128 if run.train.batch_size == "full" else run.train.batch_size
+        train = TrainSpec(
+            steps=split.vet_steps or split.steps,
+            batch_size=batch * (2 if split.cross_fit else 1),
+            optimizer="adam",
+            lr=split.lr,
+            weight_decay=0,
+            clip=0,  # one norm over both networks would couple them
+            augment=run.train.augment,
+            image_size=run.train.image_size,
+            precision=run.train.precision,
+            evaluations=1,
+        )
+        return run.stage(Probe, options).replace(train=train, model=run.model.replace(gates=False))
+
+    @staticmethod
+    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+        return {"split": Probe.stage_for(run, settings.vets)} if settings.vets else {}
+
+    def attach(self) -> None:
+        from sfp.models.twins import Twins
+
+        task, device = self.task, self.task.hardware.device
+        twin = [task.new_network().to(device)] if self.settings.cross_fit else []
+        self.model = self.twins = Twins([self.network, *twin])
+        self.labels = task.data.column("label")
+        self.first = task.parents["split"].outputs() if self.settings.vets else None
+        self.folds = np.arange(len(self.labels)) % len(self.twins)
+        rows = np.random.RandomState(task.spec.seed).permutation(task.train_rows)
+        rows = rows[self.labels[rows].argsort(kind="stable")]  # each class is dealt evenly
+        self.folds[rows] = np.arange(len(rows)) % len(self.twins)
+
+    def pools(self) -> list[np.ndarray]:
+        rows = self.task.train_rows
+        folds = [rows[self.folds[rows] == fold] for fold in range(len(self.twins))]
+        if self.first is None:
+            return folds
+        sides = self.first["side"]
+        return [
+            fold[sides[fold] == side] if (sides[fold] == side).any() else fold
+            for side in (ID, OOD)
+            for fold in folds
+        ]
+
+    def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Generalised cross-entropy (Zhang and Sabuncu 2018) favours what is easiest to learn."""
+        losses, q = F.cross_entropy(logits, batch.labels, reduction="none"), float(self.settings.q)
+        return ((1 - torch.exp(-q * losses)) / q if q else losses).mean()
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        train = self.task.train_rows
+        if self.first is None:
+            logits = self._held_out_logits(np.arange(len(self.labels)))
+            losses = F.cross_entropy(logits, torch.tensor(self.labels), reduction="none").numpy()
+            classes = range(logits.shape[1])
+            limits = np.array([otsu(losses[train][self.labels[train] == n]) for n in classes])
+            side = np.where(losses > limits[self.labels], OOD, ID).astype(np.int8)
+            return {"side": side, "loss": losses, "predicted": logits.argmax(1).numpy()}
+
+        side = self.first["side"].copy()
+        rows = np.flatnonzero(side == OOD)
+        predicted = self._held_out_logits(rows).argmax(1).numpy()
+        # Both probes name the same other class: more likely a wrong label than an OOD sample.
+        suspects = rows[
+            (predicted != self.labels[rows]) & (predicted == self.first["predicted"][rows])
+        ]
+        if np.isin(suspects, train).sum() > NOISY_SHARE * np.isin(rows, train).sum():
+            side[suspects] = SUSPECT
+        return self.first | {"side": side}
+
+    def _held_out_logits(self, rows: np.ndarray) -> Tensor:
+        """Each row is scored by the twin that did not train on it."""
+        logits = torch.empty(len(rows), len(self.task.data.meta.classes))
+        for fold, network in enumerate(reversed(self.twins)):
+            chosen = self.folds[rows] == fold
+            logits[chosen] = self.task.logits(network, rows[chosen])
+        return logits
+
+
+def otsu(values: np.ndarray) -> float:
+    """The largest value of the lower of two clusters; infinite if there are not two."""
+    ordered = np.sort(values).astype(np.float64)
+    if len(ordered) < 2 or ordered[0] == ordered[-1]:
+        return np.inf
+    below, sums = np.arange(1, len(ordered)), ordered.cumsum()[:-1]
+    above = len(ordered) - below
+    separation = below * above * (sums / below - (ordered.sum() - sums) / above) ** 2
+    return float(ordered[separation.argmax()])

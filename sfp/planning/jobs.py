@@ -1,0 +1,133 @@
+"""What the workflow's rules ask of a plan: paths, parameters and resources. No torch."""
+
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sfp.core.errors import UserError
+from sfp.core.files import digest, read_json
+from sfp.planning.plan import Plan
+from sfp.planning.training_jobs import TrainingJobs
+from sfp.specs.views import View
+from sfp.store.staleness import is_stale
+
+RESULTS = Path("results")
+
+
+class Jobs:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.config = plan, plan.config
+        self.user_datasets: list[str] = []
+        self.training = TrainingJobs(plan, RESULTS)
+
+    # Data
+
+    def user_dataset(self, name: str) -> str:
+        if name in self.config.datasets:
+            raise UserError(f"dataset('{name}') is also under datasets in the config; rename one")
+        self.user_datasets.append(name)
+        return self.data(name)
+
+    def data(self, name: str) -> str:
+        return f"{RESULTS}/data/{self.plan.data_folder(name)}"
+
+    def card(self, name: str) -> str:
+        return f"{RESULTS}/cards/{self.plan.data_folder(name)}"
+
+    @cached_property
+    def stale_datasets(self) -> list[str]:
+        return [path for path in map(self.data, self.user_datasets) if is_stale(Path(path))]
+
+    def data_dir(self, source: str) -> str:
+        """Without the setting, the last one stands: leaving it off must not start a download."""
+        record = RESULTS / "raw" / f"{source}.json"
+        if self.config.data_dir is None:
+            return str(read_json(record)["data_dir"]) if record.exists() else ""
+        return str(Path(self.config.data_dir).expanduser().resolve())
+
+    def markers(self, study: str, experiment: str) -> list[str]:
+        """Of the training jobs that an experiment needs, earlier stages included."""
+        return self.training.markers(self.plan.runs(study, [experiment]).values())
+
+    def share_jobs(self, study: str) -> None:
+        """Let runs of different experiments share jobs, when the whole study is asked for."""
+        self.training.markers(self.plan.runs(study).values())
+
+    # Resources
+
+    def minutes(self, first_attempt: float, attempt: int) -> int:
+        return min(round(first_attempt * 2 ** (attempt - 1)), self.config.cluster.max_minutes)
+
+    def job_minutes(self, name: str, attempt: int) -> int:
+        return self.minutes(15 + 2 * self.training[name].seconds / 60, attempt)
+
+    def job_memory(self, name: str, attempt: int) -> int:
+        return self.training[name].megabytes * self.training[name].workers * attempt
+
+    def gpu_request(self) -> dict[str, Any]:
+        cluster = self.config.cluster
+        request: dict[str, Any] = {"slurm_partition": cluster.gpu_partition or cluster.partition}
+        if cluster.gpu_flag == "gres":
+            request["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_model, "1"]))
+        elif cluster.gpu_flag == "gpus":
+            request |= {"gpu": 1, "gpu_model": cluster.gpu_model}
+        return {key: value for key, value in request.items() if value}
+
+    # Results
+
+    def collected(self, study: str, experiments: Iterable[str]) -> list[str]:
+        return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
+
+    def view_inputs(self, study: str, view: View) -> list[str]:
+        body = self.config.studies[study]
+        names = body.sources(view)
+        if getattr(view, "kind", None) == "samples":  # needs no training
+            return [self.data(body.experiments[name].dataset) for name in names]
+        return self.collected(study, names)
+
+    def needs_fingerprint(self, study: str, name: str) -> str:
+        """Changes when an experiment's runs or figures might need something else of its data."""
+        figures = self.config.studies[study].figures.values()
+        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
+        needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
+        return fingerprint(runs, needs)
+
+    def experiment_targets(self, study: str, name: str) -> list[str]:
+        """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
+        data = self.data(self.config.studies[study].experiments[name].dataset)
+        return [data, *self.markers(study, name), *self.collected(study, [name])]
+
+    def data_targets(self, study: str) -> list[str]:
+        experiments = self.config.studies[study].experiments
+        weights = {run.model.pretrained for run in self.plan.runs(study).values()} - {None}
+        return [
+            *(self.card(name) for name in self.plan.datasets(study)),
+            *(f"{RESULTS}/{study}/checks/{name}" for name in experiments),
+            *(f"{RESULTS}/weights/{key}.safetensors" for key in sorted(map(str, weights))),
+        ]
+
+    def report_inputs(self, study: str) -> list[str]:
+        body, folder = self.config.studies[study], f"{RESULTS}/{study}"
+        shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
+        return [
+            f"{folder}/summary.csv",
+            *self.collected(study, body.experiments),
+            *(self.card(name) for name in self.plan.datasets(study)),
+            *(f"{folder}/figures/{name}.png" for name in body.figures),
+            *(f"{folder}/tables/{name}.csv" for name in body.tables),
+            *(f"{folder}/shortcuts/{name}" for name in shortcuts),
+        ]
+
+    def study_targets(self, study: str) -> list[str]:
+        names = self.config.studies[study].experiments
+        self.plan.check(study)
+        self.share_jobs(study)
+        parts = [path for name in names for path in self.experiment_targets(study, name)]
+        return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+
+
+def fingerprint(*settings: Any) -> str:
+    """A rule's parameter for settings that its job reads from the frozen plan."""
+    return digest(json.dumps(settings, default=lambda spec: spec.dump()))

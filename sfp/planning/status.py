@@ -1,0 +1,62 @@
+"""`sfp status`: where each run of a study stands. No torch."""
+
+from collections import Counter
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sfp.core.files import read_json
+from sfp.planning.costs import outlook
+from sfp.planning.notices import laptop_warning
+from sfp.planning.plan import Plan
+from sfp.specs.run import RunSpec
+from sfp.store.identity import all_stages_finished, run_folder
+
+STATES = ("done", "diverged", "running", "failed", "pending")
+
+
+def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
+    """A state, and a detail where there is something to say."""
+    folder = run_folder(run, results)
+    if all_stages_finished(run, results):
+        return read_json(folder / "provenance.json")["status"], ""
+    try:
+        progress = read_json(folder / "progress.json")
+    except FileNotFoundError:
+        progress = {}
+    step = f"step {progress['step']}/{progress['steps']}" if progress else ""
+    if _is_locked(folder):
+        left = progress.get("seconds_left")
+        return "running", f"{step}, about {left / 60:.1f} min left" if left else step or "starting"
+    log = f"log: {folder / 'train.log'}"
+    if (folder / "failure.txt").exists():
+        return "failed", f"{(folder / 'failure.txt').read_text(encoding='utf-8')}; {log}"
+    if progress:
+        why = "by a time or memory limit, pre-emption or a signal"
+        return "failed", f"killed after {step} ({why}); it resumes when run again; {log}"
+    return "pending", ""
+
+
+def _is_locked(folder: Path) -> bool:
+    if not (folder / "lock").exists():
+        return False
+    try:
+        with FileLock(folder / "lock", blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def status(plan: Plan, study: str, results: Path) -> str:
+    states = {name: state_of(run, results) for name, run in plan.runs(study).items()}
+    counts = Counter(state for state, _ in states.values())
+    ahead = outlook(plan, study, results)
+    lines = [f"{study}: " + ", ".join(f"{counts[state]} {state}" for state in STATES)]
+    lines += [
+        f"  {state:9}{name}  {detail}".rstrip()
+        for name, (state, detail) in states.items()
+        if state not in ("done", "pending")
+    ]
+    if ahead.unfinished:
+        lines += filter(None, [str(ahead), laptop_warning(study, ahead)])
+    return "\n".join(lines)

@@ -1,0 +1,88 @@
+"""What the rules of version 0.1 ask for: a marker in each run's folder."""
+
+from pathlib import Path
+
+from sfp.core.errors import UserError
+from sfp.core.files import digest
+from sfp.planning import costs, jobs
+from sfp.planning.jobs import RESULTS, fingerprint
+from sfp.planning.plan import Plan
+from sfp.specs.run import RunSpec
+from sfp.store.identity import is_finished
+
+__all__ = ["RESULTS", "Jobs", "fingerprint"]
+Bundle = tuple[RunSpec, ...]  # the runs of one training job: they differ only in seed
+
+
+class Jobs(jobs.Jobs):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._bundles: dict[str, Bundle] = {}
+        self._unchecked: list[str] = []
+
+    def share_jobs(self, study: str) -> None:
+        pass
+
+    def markers(self, study: str, experiment: str) -> list[str]:
+        """Of earlier stages too, or Snakemake would not miss one that has been deleted."""
+        size = self.config.compute.runs_per_job or 1
+        markers = [
+            self._marker(stage)
+            for trial in self.plan.trials(study, experiment)
+            for start in range(0, len(trial.runs), size)
+            for stage in zip(
+                *(run.lineage() for run in trial.runs[start : start + size]), strict=True
+            )
+        ]
+        return list(dict.fromkeys(markers))
+
+    def bundle(self, run: str, marker: str) -> Bundle:
+        path = f"{RESULTS}/runs/{run}/{marker}"
+        if path in self._bundles:
+            return self._bundles[path]
+        # A cluster job names its run alone, so experiments are planned until one has it.
+        for name, study in self.config.studies.items():
+            for experiment in study.experiments:
+                self.markers(name, experiment)
+                if path in self._bundles:
+                    return self._bundles[path]
+        raise UserError(f"no study in the config has the run {run}")
+
+    def training_inputs(self, bundle: Bundle) -> list[str]:
+        first = bundle[0]
+        weights = [first.model.pretrained] if first.model.pretrained else []
+        return [
+            f"{RESULTS}/data/{first.data}",
+            *(f"{RESULTS}/weights/{key}.safetensors" for key in weights),
+            *self._parent_markers(bundle),
+        ]
+
+    def orphaned_markers(self) -> list[str]:
+        """Those that outlived a run, as when the user deletes one. Each is looked at once."""
+        paths, self._unchecked = self._unchecked, []
+        return [
+            path
+            for path in paths
+            if Path(path).exists()
+            and not all(is_finished(run, RESULTS) for run in self._bundles[path])
+        ]
+
+    def _marker(self, bundle: Bundle) -> str:
+        names = [run.name for run in bundle]
+        path = f"{RESULTS}/runs/{names[0]}/done" + (f"-{digest(names)}" if names[1:] else "")
+        if path not in self._bundles:
+            self._bundles[path] = bundle
+            self._unchecked.append(path)
+        return path
+
+    def _parent_markers(self, bundle: Bundle) -> list[str]:
+        roles = bundle[0].parents
+        return [self._marker(tuple(run.parents[role] for run in bundle)) for role in roles]
+
+    def training_minutes(self, bundle: Bundle, attempt: int) -> int:
+        seconds = costs.gpu_seconds(bundle[0], costs.extent(self.plan, bundle[0].data, RESULTS))
+        return self.minutes(15 + 2 * len(bundle) * seconds / 60, attempt)
+
+    def training_memory(self, bundle: Bundle, attempt: int) -> int:
+        extent = costs.extent(self.plan, bundle[0].data, RESULTS)
+        return costs.memory_mb(bundle[0], extent) * len(bundle) * attempt

@@ -1,0 +1,167 @@
+"""Figures of lines: curves over training, saliency by layer, trends, and the theory."""
+
+import itertools
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from sfp.report import theory
+from sfp.report.figures import numbers
+from sfp.report.figures.canvas import (
+    COLORS,
+    LINE_STYLES,
+    MARKERS,
+    Canvas,
+    band,
+    color,
+    mark_missing,
+    variants,
+)
+from sfp.report.figures.samples import draw_grid, sample_grid
+from sfp.report.results import Results
+from sfp.report.stats import estimate, estimates
+from sfp.report.tables.results import METRIC_NAMES
+from sfp.specs.views import Figure
+from sfp.store.datasets import Dataset
+
+SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
+
+
+def axis_label(figure: Figure, split: str | None, quantity: str) -> str:
+    what = "loss" if quantity == "loss" else f"{METRIC_NAMES[figure.metric].lower()} (%)"
+    return f"{SPLIT_NAMES[split]} {what}" if split else what.capitalize()
+
+
+def draw_curves(
+    canvas: Canvas, figure: Figure, results: dict[str, Results], sampled: Dataset | None
+) -> None:
+    keys = ["quantity", "split", "group"]
+    table = numbers.over_time(numbers.scores(figure, results), keys, figure.pool)
+    table["line"] = "seed " + table["seed"].astype(str) if figure.each_seed else ""
+    rows = canvas.plotted = estimates(table, ["experiment", "method", *keys, "line", "x"])
+
+    experiments = [""] if figure.pool else list(results)
+    groups = numbers.groups_of(figure, results)
+    cells = list(itertools.product(experiments, figure.quantities, figure.splits, groups))
+    if figure.by == "env":  # an environment belongs to some splits only
+        present = set(zip(rows["split"], rows["group"], strict=True))
+        cells = [cell for cell in cells if cell[2:] in present] or cells
+    panels = canvas.panels(len(cells) + bool(sampled), 1.9 if len(cells) < 3 else 1.5)
+    if sampled:
+        draw_grid(panels.pop(0), sampled, sample_grid(sampled, "group"))
+    methods = numbers.methods_of(figure, results)
+    several = len(figure.quantities) * len(figure.splits) > 1
+    for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
+        experiment, quantity, split, group = cell
+        _lines(axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods)
+        title = [figure.experiments[experiment]] if len(experiments) > 1 else []
+        canvas.title(axes, ": ".join([*title, *([group] if figure.by != "all" else [])]))
+        if several or number % canvas.columns == 0:
+            axes.set_ylabel(axis_label(figure, split, quantity))
+        if number >= len(cells) - canvas.columns:
+            axes.set_xlabel("Epoch")
+        if quantity == "accuracy":
+            _limit_to_percentages(axes)
+    _legend(canvas, methods, rows)
+
+
+def draw_saliency(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+    table = numbers.stacked(figure, results, "trace")
+    table = table[table["quantity"] == "saliency"]
+    sides = figure.sides if table["side"].isin(figure.sides).any() else ("all",)  # no attributes
+    table = table[table["side"].isin(sides)].rename(columns={"side": "line"})
+    table = numbers.over_time(table.astype({"value": float}), ["layer", "line"])
+    rows = canvas.plotted = estimates(table, ["experiment", "method", "layer", "line", "x"])
+
+    cells = list(dict.fromkeys(zip(rows["experiment"], rows["layer"], strict=True)))
+    methods = numbers.methods_of(figure, results)
+    panels = canvas.panels(max(len(cells), 1), 1.5)
+    if not cells:
+        mark_missing(panels[0], "missing: no finished run has gates")
+    for number, (axes, (name, layer)) in enumerate(zip(panels, cells, strict=False)):
+        _lines(axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods)
+        prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
+        canvas.title(axes, f"{prefix}Layer {layer:.0f}")
+        if number % canvas.columns == 0:
+            axes.set_ylabel("Mean saliency" + (f" ({sides[0]})" if len(sides) == 1 else ""))
+        if number >= len(cells) - canvas.columns:
+            axes.set_xlabel("Epoch")
+    _legend(canvas, methods, rows)
+
+
+def draw_trend(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+    methods, records = numbers.methods_of(figure, results), []
+    for number, (name, each) in enumerate(results.items()):
+        for method in (method for method in methods if method in each.about["methods"]):
+            removed = each.by_seed(method, "channels_removed").mean()
+            x = removed if figure.x == "sparsity" else figure.x[number]
+            score = estimate(each.by_seed(method, figure.metric))
+            records.append(
+                {"experiment": name, "method": method, "line": "", "x": x} | score._asdict()
+            )
+    rows = canvas.plotted = pd.DataFrame(records)
+    (axes,) = canvas.panels(1, 2.0)
+    _lines(axes, rows.dropna(subset=["x"]), methods, marked=True)
+    axes.set_xlabel(
+        figure.x_label or ("Gated channels removed (%)" if figure.x == "sparsity" else "")
+    )
+    axes.set_ylabel(axis_label(figure, "test", "accuracy"))
+    _limit_to_percentages(axes)
+    _legend(canvas, methods, rows, marked=True)
+
+
+def draw_theory(canvas: Canvas) -> None:
+    parts = {
+        "Eq. 26": (theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
+        "Lemma A.6": (theory.truncation(), "Singular values dropped", "Loss"),
+        "Lemma A.7": (theory.eta(), "η / 2e", "Weight"),
+    }
+    plotted = []
+    for axes, (title, (table, x_label, y_label)) in zip(
+        canvas.panels(3, 2.1), parts.items(), strict=True
+    ):
+        rows = estimates(table, ["line", "x"])
+        plotted.append(rows.assign(panel=title))
+        colors = list(COLORS.values())[-4:]
+        for number, (line, points) in enumerate(rows.groupby("line", sort=False)):
+            band(axes, points, color=colors[number], marker=MARKERS[number], label=line)
+        low, high = axes.get_ylim()
+        axes.set(title=title, xlabel=x_label, ylabel=y_label, ylim=(low, high + 0.3 * (high - low)))
+        axes.xaxis.label.set_parse_math(True)
+        size = canvas.style.font_size - 1.5
+        axes.legend(loc="upper left", ncols=2, fontsize=size, handlelength=1, columnspacing=0.6)
+    canvas.plotted = pd.concat(plotted)
+
+
+def _limit_to_percentages(axes: Axes) -> None:
+    """A t-interval can reach past what an accuracy can be."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, -1), min(high, 101.5))
+
+
+def _look(method: str, methods: list[str], marked: bool) -> dict[str, Any]:
+    variant = variants(methods)[method]
+    marker = MARKERS[variant % len(MARKERS)] if marked or variant else None
+    return {"color": color(method), "marker": marker}
+
+
+def _lines(axes: Axes, rows: pd.DataFrame, methods: list[str], marked: bool = False) -> None:
+    if rows["mean"].isna().all():
+        mark_missing(axes)
+        return
+    styles = _line_styles(rows)
+    for (method, line), points in rows.groupby(["method", "line"], sort=False):
+        band(axes, points, linestyle=styles[line], **_look(method, methods, marked))
+
+
+def _line_styles(rows: pd.DataFrame) -> dict[str, Any]:
+    return dict(zip(sorted(set(rows["line"])), itertools.cycle(LINE_STYLES)))
+
+
+def _legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame, marked: bool = False) -> None:
+    handles = {method: Line2D([], [], **_look(method, methods, marked)) for method in methods}
+    if len(styles := _line_styles(rows)) > 1:
+        handles |= {line: Line2D([], [], color="black", ls=style) for line, style in styles.items()}
+    canvas.legend(handles)

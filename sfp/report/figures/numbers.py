@@ -1,0 +1,59 @@
+"""The numbers behind each kind of figure, with a row for each seed. Nothing is drawn here."""
+
+import pandas as pd
+
+from sfp.report.results import Results
+from sfp.specs.views import Figure
+
+
+def methods_of(figure: Figure, results: dict[str, Results]) -> list[str]:
+    trained = [method for each in results.values() for method in each.about["methods"]]
+    return list(figure.methods or dict.fromkeys(trained))
+
+
+def stacked(figure: Figure, results: dict[str, Results], name: str) -> pd.DataFrame:
+    parts = [each.table(name).assign(experiment=key) for key, each in results.items()]
+    table = pd.concat(parts, ignore_index=True)
+    table = table[table["method"].isin(methods_of(figure, results))]
+    return table[table["seed"].isin(figure.seeds)] if figure.seeds else table
+
+
+def scores(figure: Figure, results: dict[str, Results]) -> pd.DataFrame:
+    """Accuracies or losses at each evaluation, with a row for each held-out domain."""
+    table = stacked(figure, results, "curves")
+    if figure.metric == "accuracy":
+        table = table[table["by"] == figure.by]
+    else:
+        table = table[(table["by"] == "metric") & (table["group"] == figure.metric)].assign(
+            group="all"
+        )
+    table = table[table["split"].isin(figure.splits)]
+    keys = [name for name in table if name not in ("accuracy", "loss")]
+    return table.melt(keys, list(figure.quantities), "quantity", "value").astype({"value": float})
+
+
+def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.DataFrame:
+    """One value for each seed and evaluation, with `x` in epochs.
+
+    Evaluations are matched by their number: held-out domains and a sweep's points can differ in
+    length. Pooled experiments, such as colour mappings, each count as one seed.
+    """
+    run = ["experiment", "method", "seed", "holdout"]
+    table = table.assign(number=table.groupby(run)["step"].rank(method="dense"))
+    keys = ["experiment", "method", *keys, "number"]
+    table = table.groupby([*keys, "seed"], sort=False)[["epoch", "value"]].mean().reset_index()
+    if pool:
+        table = table.groupby(keys, sort=False)[["epoch", "value"]].mean().reset_index()
+        table = table.assign(seed=table["experiment"], experiment="")
+    x = table.groupby(["experiment", "method", "number"])["epoch"].transform("mean")
+    return table.assign(x=x).drop(columns=["epoch", "number"])
+
+
+def at_selected_step(table: pd.DataFrame) -> pd.DataFrame:
+    keys = ["experiment", "method", "quantity", "split", "group", "seed"]
+    return table[table["selected"]].groupby(keys, sort=False)["value"].mean().reset_index()
+
+
+def groups_of(figure: Figure, results: dict[str, Results]) -> list[str]:
+    names = [name for each in results.values() for name in each.about["groups"].get(figure.by, [])]
+    return list(dict.fromkeys(names)) or ["all"]

@@ -1,0 +1,93 @@
+"""Sheets of sample images."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sfp.report.figures.canvas import Canvas
+from sfp.store.datasets import SPLITS, Dataset
+
+MOST_CLASSES, MOST_ROWS = 10, 8
+
+
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """C x H x W to H x W x 3. Two channels are red and green."""
+    if len(image) == 2:
+        image = np.concatenate([image, np.zeros_like(image[:1])])
+    return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)
+
+
+def mosaic(images: np.ndarray, grid: list[list[int | None]]) -> np.ndarray:
+    """The images at these rows, on white. Each cell is one unit of `show`'s axes."""
+    side = images.shape[-1]
+    gap = max(1, side // 28)
+    cell = side + 2 * gap
+    sheet = np.full((len(grid) * cell, max(map(len, grid)) * cell, 3), 255, np.uint8)
+    for down, rows in enumerate(grid):
+        for across, row in enumerate(rows):
+            if row is not None:
+                top, left = down * cell + gap, across * cell + gap
+                sheet[top : top + side, left : left + side] = as_rgb(images[row])
+    return sheet
+
+
+def show(
+    axes: Axes, sheet: np.ndarray, rows: list[str], columns: list[str], across: int = 0
+) -> None:
+    across = across or len(columns)
+    axes.imshow(sheet, extent=(-0.5, across - 0.5, len(rows) - 0.5, -0.5))
+    tilted = sum(map(len, columns)) > 24
+    tilt: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
+    )
+    axes.set_xticks(range(len(columns)), [short(name) for name in columns], **tilt)
+    axes.set_yticks(range(len(rows)), [short(name) for name in rows])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def short(name: str, most: int = 24) -> str:
+    return name if len(name) <= most else name[: most - 1] + "…"
+
+
+def sample_grid(data: Dataset, by: str) -> pd.DataFrame:
+    """A random image of each class, for each attribute (by group) or each split and domain."""
+    index, meta = data.index.sample(frac=1, random_state=0), data.meta
+    if by == "group" and "attribute" in index:
+        sets = {name: index[index["attribute"] == n] for n, name in enumerate(meta.attributes)}
+    elif "env" in index:
+        shown = index[index["split"] != "val"]
+        sets = {name: shown[shown["env"] == n] for n, name in enumerate(meta.envs)}
+    else:
+        sets = {name: index[index["split"] == name] for name in SPLITS}
+    repeats = 2 if by != "group" and len(sets) <= 3 else 1
+    cells = [
+        (f"{line}.{repeat}", name, label, rows.index[repeat] if repeat < len(rows) else None)
+        for line, (name, members) in enumerate(list(sets.items())[:MOST_ROWS])
+        for repeat in range(repeats)
+        for n, label in enumerate(meta.classes[:MOST_CLASSES])
+        for rows in [members[members["label"] == n]]
+    ]
+    return pd.DataFrame(cells, columns=["line", "set", "class", "row"]).astype({"row": "Int64"})
+
+
+def draw_grid(axes: Axes, data: Dataset, grid: pd.DataFrame) -> None:
+    lines = [line for _, line in grid.groupby("line", sort=False)]
+    rows = [[None if pd.isna(row) else int(row) for row in line["row"]] for line in lines]
+    names = [line["set"].iloc[0] for line in lines]
+    show(axes, mosaic(data.images, rows), names, list(lines[0]["class"]))
+
+
+def draw_samples(canvas: Canvas, datasets: dict[str, Dataset], by: str) -> None:
+    grids = {title: sample_grid(data, by) for title, data in datasets.items()}
+    height = max(
+        min(2.4 * grid["line"].nunique() / grid["class"].nunique(), 2.6) for grid in grids.values()
+    )
+    panels = canvas.panels(len(grids), height + 0.4, columns=min(len(grids), 2))
+    for axes, (title, grid) in zip(panels, grids.items(), strict=True):
+        draw_grid(axes, datasets[title], grid)
+        if len(grids) > 1:
+            canvas.title(axes, title)
+    canvas.plotted = pd.concat([grid.assign(experiment=title) for title, grid in grids.items()])

@@ -1,0 +1,90 @@
+"""report.html: one file, with its images inside, that opens offline."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from sfp.core.files import read_json, write_atomic
+from sfp.report.results import warnings_for
+from sfp.report.study import StudyOutput
+from sfp.report.tables.results import results_table
+from sfp.specs.views import Table
+
+PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
+
+
+def write_everything(output: StudyOutput) -> None:
+    """Sample sheets are left out where their data are not on disk."""
+    output.summary()
+    for name, figure in output.study.figures.items():
+        if figure.kind != "samples" or all(map(output.dataset, figure.experiments)):
+            output.figure(name)
+    for name in output.study.tables:
+        output.table(name)
+    write_report(output)
+
+
+def write_report(output: StudyOutput) -> None:
+    write_atomic(output.out / "report.html", _rendered(output))
+
+
+def _rendered(output: StudyOutput) -> str:
+    study, results = output.study, output.results(output.study.experiments)
+    tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
+    if not tables and results:
+        tables = [("results", "", results_table(Table(), results))]
+    shortcuts = {name: output.source / "shortcuts" / name for name in study.experiments}
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+        Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+    )
+    return template.render(
+        name=output.name,
+        scale=study.scale,
+        warnings=warnings_for(results),
+        figures=[
+            (name, figure.caption, output.out / "figures" / f"{name}.png")
+            for name, figure in study.figures.items()
+        ],
+        tables=[
+            (name, caption, table.shown.to_dict("records"), table.notes)
+            for name, caption, table in tables
+        ],
+        shortcuts=_stored(
+            {n: path for n, path in shortcuts.items() if study.experiments[n].shortcut_report},
+            "facts.json",
+        ),
+        cards=_stored(output.cards, "card.json"),
+        provenance=_provenance([each.runs for each in results.values()]),
+        embedded=_embedded,
+    )
+
+
+def _stored(folders: dict[str, Path], file: str) -> list[tuple[str, Path, dict[str, Any]]]:
+    return [
+        (name, path, read_json(path / file))
+        for name, path in folders.items()
+        if (path / file).exists()
+    ]
+
+
+def _embedded(path: Path) -> str:
+    kind = "jpeg" if path.suffix == ".jpg" else "png"
+    return f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:
+    if not tables:
+        return []
+    runs = pd.concat(tables).drop_duplicates("run")
+    return [
+        dict(zip(PROVENANCE, key, strict=True))
+        | {
+            "runs": len(rows),
+            "minutes": f"{rows['seconds'].sum() / 60:.1f}",
+            "peak memory (MB)": f"{rows['peak_memory_mb'].max():.0f}",
+        }
+        for key, rows in runs[runs["status"] != "missing"].groupby(PROVENANCE)
+    ]

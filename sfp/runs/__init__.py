@@ -1,1 +1,0 @@
-"""A run on disk: its files, checkpoints, lock and status."""

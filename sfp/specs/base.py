@@ -1,0 +1,101 @@
+"""The base of every spec, and the wording of validation errors."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from sfp.core.errors import UserError, unknown
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+# Settings that outlast a change of model: losing them unnoticed would change an experiment.
+LASTING = ("gates", "freeze_bn", "pretrained")
+
+
+class Spec(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, validate_default=True, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return values
+
+    def dump(self) -> dict[str, Any]:
+        """Unset options are left out, so a later option that defaults to None changes no hash."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with changes, which are validated."""
+        return self.model_validate(
+            {key: getattr(self, key) for key in type(self).model_fields} | changes
+        )
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validated(kind: type[S], values: Any, place: str) -> S:
+    """Validate `values`, or raise a UserError that names the first fault and its place."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    context = fault.get("ctx", {})
+    if fault["type"] == "union_tag_invalid":
+        message = unknown("name", context["tag"], _quoted(context["expected_tags"]))
+    elif fault["type"] == "union_tag_not_found":
+        message = f"the key {context['discriminator']} is missing"
+    elif fault["type"] == "literal_error" and _quoted(context["expected"]):
+        message = unknown("value", fault["input"], _quoted(context["expected"]))
+    elif fault["type"] == "value_error":
+        message = str(context["error"])
+    elif fault["type"] == "missing":
+        message = "this key is required"
+    else:
+        message = f"{fault['msg'].replace('Input should', 'must')}, not {fault['input']!r}"
+    path = ".".join(_written_path(values, fault["loc"], fault["type"] == "missing"))
+    raise UserError(f"{place}{' at ' + path if path else ''}: {message}")
+
+
+def _quoted(text: str) -> list[str]:
+    return re.findall(r"'([^']+)'", text)
+
+
+def _written_path(values: Any, location: tuple[int | str, ...], missing: bool) -> list[str]:
+    """Pydantic's location without the union tags, which the user never wrote."""
+    path = []
+    for key in location:
+        try:
+            values = values[key]
+        except (KeyError, IndexError, TypeError):
+            continue
+        path.append(str(key))
+    return [*path, str(location[-1])] if missing else path
+
+
+def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge deeply. A component that changes its `name` starts afresh. Lists are replaced."""
+    result = dict(base)
+    for override in overrides:
+        for key, value in override.items():
+            old = result.get(key)
+            if isinstance(value, Mapping) and isinstance(old, Mapping):
+                new_name = value.get("name", "plugin" if "file" in value else old.get("name"))
+                renamed = "name" in old and new_name != old["name"]
+                kept = {name: old[name] for name in old if not renamed or name in LASTING}
+                value = merged(kept, value)
+            result[key] = value
+    return result

@@ -1,0 +1,41 @@
+"""A project's whole configuration: the site, and every study with its datasets and methods."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from sfp.core.errors import unknown
+from sfp.specs.base import Spec
+from sfp.specs.recipes import AnyRecipe
+from sfp.specs.site import Cluster, Compute, Style
+from sfp.specs.study import Method, Name, Study
+
+# Folders of results/ and rules, which a study may not shadow.
+RESERVED = (
+    "all data runs raw downloads weights plugins jobs logs reference redraw redrawn cards train "
+    "fetch check collect figure table summary report card shortcut"
+).split()
+
+
+class Config(Spec):
+    data_dir: str | None = None
+    download: bool = True
+    default_study: str = "paper"
+    cluster: Cluster = Cluster()
+    compute: Compute = Compute()
+    style: Style = Style()
+    datasets: dict[Name, AnyRecipe] = {}
+    methods: dict[str, Method] = {}
+    studies: dict[Name, Study] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.default_study not in self.studies:
+            raise ValueError("default_study: " + unknown("study", self.default_study, self.studies))
+        for name in set(self.studies) & set(RESERVED):
+            raise ValueError(f"a study cannot be called '{name}', which the workflow uses")
+        return self
+
+    def dump(self) -> dict[str, Any]:
+        """Nulls stay: in a method's or an experiment's settings they undo a value."""
+        return self.model_dump(mode="json")

@@ -1,0 +1,126 @@
+"""Settings of the built-in datasets. Equal settings give byte-identical folders."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sfp.core.files import digest
+from sfp.specs.base import Count, Seed, Share, Spec
+
+REVISIONS: dict[str, int] = {}  # raise a builder's number, from 1, when its output changes
+
+Bias = Annotated[tuple[Share, ...], Field(min_length=2)]  # training environments, then the test
+
+
+class Recipe(Spec):
+    builder: str
+
+    @property
+    def folder(self) -> str:
+        return f"{self.builder}-{digest([self.dump(), REVISIONS.get(self.builder, 1)])}"
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.builder,)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The number of images at full scale, and their side."""
+        raise NotImplementedError
+
+
+class Digits(Recipe):
+    source: Literal["mnist", "mlxtend"] = "mnist"
+    seed: Seed = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return ("mnist",) if self.source == "mnist" else ()
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 70_000 if self.source == "mnist" else 5000, 28
+
+
+class FullColoredMnist(Digits):
+    builder: Literal["full_colored_mnist"] = "full_colored_mnist"
+    bias: Bias = (0.9, 0.7, 0.0)
+    colored: Literal["background", "digit"] = "background"
+    mapping_seed: Seed = 0
+    mapping: tuple[int, ...] | None = None
+    label_noise: Share = 0
+    val_like_test: bool = False  # colour the validation digits with the test's bias
+
+    @model_validator(mode="after")
+    def _is_permutation(self) -> Self:
+        if self.mapping is not None and sorted(self.mapping) != list(range(10)):
+            raise ValueError("mapping must hold each colour number from 0 to 9 once")
+        return self
+
+
+class ColoredMnist(Digits):
+    builder: Literal["colored_mnist"] = "colored_mnist"
+    flips: Bias = (0.1, 0.2, 0.9)
+    label_noise: Share = 0.25
+    half_size: bool = False
+    protocol: Literal["irm", "domainbed"] = "irm"
+
+
+class RotatedMnist(Digits):
+    builder: Literal["rotated_mnist"] = "rotated_mnist"
+    angles: tuple[int, ...] = Field(default=(0, 15, 30, 45, 60, 75), min_length=1)
+
+
+class Objects(Recipe):
+    builder: Literal["colored_object", "scene_object"]
+    bias: Bias | None = None
+    mapping_seed: Seed = 0
+    per_class: Count = 1000
+    seed: Seed = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return ("coco", "places365") if self.builder == "scene_object" else ("coco",)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 10 * self.per_class, 64
+
+
+class Domains(Recipe):
+    builder: Literal["pacs", "office_home", "pacs_skew"]
+    size: Count = 224
+    seed: Seed = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.builder.removesuffix("_skew"),)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        images = {"pacs": 9991, "office_home": 15588, "pacs_skew": 2300}[self.builder]
+        return images, self.size
+
+
+class Waterbirds(Recipe):
+    builder: Literal["waterbirds"] = "waterbirds"
+    size: Count = 256
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 11_788, self.size
+
+
+class Celeba(Recipe):
+    builder: Literal["celeba"] = "celeba"
+    size: Count = 178
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 202_599, self.size
+
+
+AnyRecipe = Annotated[
+    FullColoredMnist | ColoredMnist | RotatedMnist | Objects | Domains | Waterbirds | Celeba,
+    Field(discriminator="builder"),
+]

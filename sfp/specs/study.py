@@ -1,0 +1,70 @@
+"""A study: its experiments, and the figures and tables drawn from them."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from sfp.specs.base import Seed, Spec
+from sfp.specs.train import Selection, SplitSpec
+from sfp.specs.views import Claim, Figure, Table, View
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # becomes a path and a target
+
+
+class Method(Spec):
+    """Parts of a run's spec. They are checked once merged, in the plan."""
+
+    model: dict[str, Any] = {}
+    objective: dict[str, Any] = {}
+    structure: dict[str, Any] = {}
+    train: dict[str, Any] = {}
+
+
+class Experiment(Spec):
+    dataset: str
+    methods: tuple[str, ...] = Field(min_length=1)
+    seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1)
+    model: dict[str, Any] = {}
+    train: dict[str, Any] = {}
+    selection: Selection = "last"
+    split: SplitSpec | None = None
+    holdout: tuple[str, ...] = ()
+    settings: dict[str, Method] = {}
+    sweep: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = {}
+    shortcut_report: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in ("methods", "seeds", "holdout"):
+            values = getattr(self, key)
+            if len(set(values)) < len(values):
+                raise ValueError(f"{key} lists a value twice, which would count it twice")
+        if self.shortcut_report and not {"ERM", "SFP-C"} <= set(self.methods):
+            raise ValueError("shortcut_report compares ERM with SFP-C; add both to methods")
+        return self
+
+
+class Study(Spec):
+    scale: str = ""
+    experiments: dict[Name, Experiment] = {}
+    figures: dict[Name, Figure] = {}
+    tables: dict[Name, Table] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in set(self.experiments) & {"data", "partial", "reference"}:
+            raise ValueError(f"an experiment cannot be called '{name}', which is a target")
+        return self
+
+    def tests(self, claim: Claim) -> bool:
+        """Studies share a list of claims, each testing those whose experiments it has."""
+        return all(name in self.experiments for name in claim.experiments)
+
+    def sources(self, view: View) -> list[str]:
+        """The experiments that a figure or table is made from."""
+        if isinstance(view, Table) and view.kind == "claims":
+            claims = [claim for claim in view.claims if self.tests(claim)]
+            return list(dict.fromkeys(name for claim in claims for name in claim.experiments))
+        if isinstance(view, Figure):
+            return list(view.experiments)
+        return list(view.experiments or self.experiments)

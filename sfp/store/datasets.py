@@ -1,0 +1,179 @@
+"""The dataset folder: images.npy, index.csv and meta.json."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from sfp.core.errors import UserError, unknown
+from sfp.core.files import new_folder, read_json, write_json
+from sfp.specs.base import validated
+
+FORMAT = 1
+SPLITS = ("train", "val", "test")
+
+
+class Meta(BaseModel):
+    format: int = FORMAT
+    classes: list[str]
+    envs: list[str] = []
+    attributes: list[str] = []
+    aligned: list[int] = []  # for each class, the attribute that the shortcut pairs it with
+    fit: Literal["squash", "crop"] = "squash"  # how a source image was made square
+    crop: float = 1.0  # the central share of each side that evaluation sees
+    input_size: int | None = None  # if the network sees another size than the stored one
+    augment: Literal["none", "crop", "domainbed"] = "none"
+    caveats: list[str] = []  # stamped on every figure drawn from this data
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`images` is uint8, N x C x H x W and memory-mapped; `index` has a row for each image."""
+
+    folder: Path
+    images: np.ndarray
+    index: pd.DataFrame
+    meta: Meta
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.index["split"] == split)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.index[name].to_numpy(dtype=np.int64, copy=True)
+
+    def is_ood(self) -> np.ndarray:
+        """For each row, whether its attribute is not the one paired with its class."""
+        return np.asarray(
+            self.column("attribute") != np.array(self.meta.aligned)[self.column("label")]
+        )
+
+    def holding_out(self, env: str | None) -> "Dataset":
+        """Leave one domain out: all of it is the test split, and none of it is seen before."""
+        if env is None:
+            return self
+        if env not in self.meta.envs:
+            raise UserError(f"holdout in {self.folder}: {unknown('env', env, self.meta.envs)}")
+        split = self.index["split"].replace("test", "unused")
+        split = split.mask(self.index["env"] == self.meta.envs.index(env), "test")
+        return replace(self, index=self.index.assign(split=split))
+
+
+def load_dataset(folder: str | Path) -> Dataset:
+    """Open a dataset folder without reading its images into memory."""
+    folder = Path(folder)
+    for name in ("meta.json", "index.csv", "images.npy"):
+        if not (folder / name).is_file():
+            raise UserError(f"{folder} is not a dataset: it has no {name}. Make one with sfp pack.")
+    meta = validated(Meta, read_json(folder / "meta.json", FORMAT), str(folder / "meta.json"))
+    try:
+        images = np.load(folder / "images.npy", mmap_mode="r", allow_pickle=False)
+        index = pd.read_csv(folder / "index.csv")
+        _check(images.shape, images.dtype, index, meta)
+    except (ValueError, EOFError) as error:
+        raise UserError(f"{folder} is damaged: {error}. Delete it to rebuild it.") from None
+    return Dataset(folder, images, index, meta)
+
+
+def write_dataset(
+    folder: str | Path, images: Iterable[np.ndarray], index: pd.DataFrame, meta: Meta
+) -> None:
+    """Store uint8 C x H x W images, one for each row of `index`."""
+    with dataset_writer(Path(folder)) as writer:
+        for image in images:
+            writer.add(image)
+        writer.finish(index, meta)
+
+
+class DatasetWriter:
+    """Streams images to disk, so that memory does not grow with their number."""
+
+    HEADER = 128  # NumPy pads the header to this length, whatever the number of images
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.file = (folder / "images.npy").open("wb")
+        self.file.seek(self.HEADER)
+        self._hash = hashlib.sha256()
+        self._count = 0
+        self._shape: tuple[int, ...] = ()
+
+    def add(self, image: np.ndarray) -> None:
+        self._shape = self._shape or image.shape
+        if image.dtype != np.uint8 or image.shape != self._shape:
+            raise UserError(f"image {self._count} must be uint8 with shape {self._shape}")
+        pixels = image.tobytes()
+        self.file.write(pixels)
+        self._hash.update(pixels)
+        self._count += 1
+
+    def finish(self, index: pd.DataFrame, meta: Meta) -> None:
+        shape = (self._count, *self._shape)
+        index = index[[name for name in ("split", "label", "env", "attribute") if name in index]]
+        try:
+            _check(shape, np.dtype(np.uint8), index, meta)
+        except ValueError as error:
+            raise UserError(f"cannot write the dataset: {error}") from None
+        self.file.seek(0)
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(self.file, header)
+        if "attribute" in index and not meta.aligned:
+            meta = meta.model_copy(update={"aligned": _most_enriched(index, meta)})
+        table = index.to_csv(index=False, lineterminator="\n").encode()
+        (self.folder / "index.csv").write_bytes(table)
+        described = meta.model_dump(exclude={"digest", "caveats", "format"})
+        self._hash.update(table + json.dumps(described, sort_keys=True).encode())
+        write_json(
+            self.folder / "meta.json", meta.model_dump() | {"digest": self._hash.hexdigest()}
+        )
+
+
+@contextmanager
+def dataset_writer(folder: Path) -> Iterator[DatasetWriter]:
+    """A failure inside the block leaves whatever was at `folder` untouched."""
+    ours = {"images.npy", "index.csv", "meta.json", "sources.json", ".snakemake_timestamp"}
+    if folder.is_file() or (folder.exists() and {path.name for path in folder.iterdir()} - ours):
+        raise UserError(f"{folder} exists and is not just a dataset. Choose another folder.")
+    with new_folder(folder) as scratch:
+        writer = DatasetWriter(scratch)
+        with writer.file:
+            yield writer
+
+
+def count_caveats(name: str, found: Sequence[Any], published: Sequence[Any]) -> list[str]:
+    """The caveat for data that are not the dataset whose name they carry."""
+    if list(found) == list(published):
+        return []
+    print(f"warning: {name} has the counts {list(found)}; published: {list(published)}.")
+    print("After mending the raw data, rebuild with: snakemake STUDY --forcerun fetch", flush=True)
+    return [f"Miniature or altered data, not the published {name}"]
+
+
+def _most_enriched(index: pd.DataFrame, meta: Meta) -> list[int]:
+    """For each class, the attribute most over-represented in its training images."""
+    train = index[index["split"] == "train"]
+    counts = np.zeros((len(meta.classes), len(meta.attributes)))
+    np.add.at(counts, (train["label"], train["attribute"]), 1)
+    within = counts / counts.sum(1, keepdims=True).clip(1)
+    return [int(best) for best in (within - within.mean(0)).argmax(1)]
+
+
+def _check(shape: tuple[int, ...], dtype: np.dtype, index: pd.DataFrame, meta: Meta) -> None:
+    if len(shape) != 4 or dtype != np.uint8 or shape[0] != len(index) or shape[2] != shape[3]:
+        raise ValueError(f"expected {len(index)} square uint8 images, N x C x H x W, not {shape}")
+    if not {"split", "label"} <= set(index) or not index["split"].isin(SPLITS).all():
+        raise ValueError("the index needs a label, and a split of train, val or test, in each row")
+    for name, names in (
+        ("label", meta.classes),
+        ("env", meta.envs),
+        ("attribute", meta.attributes),
+    ):
+        if name in index and not index[name].isin(range(len(names))).all():
+            raise ValueError(f"'{name}' must number the {len(names)} names in the metadata, from 0")

@@ -1,0 +1,40 @@
+"""Whether a stored run or checkpoint came from today's data and parents. Quick to import."""
+
+from pathlib import Path
+from typing import Any
+
+from sfp.core.files import read_json
+from sfp.specs.run import RunSpec
+
+
+def run_folder(spec: RunSpec, results: Path) -> Path:
+    return results / "runs" / spec.name
+
+
+def inputs_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[str, Any]:
+    """Digests of what the spec names but does not contain."""
+    meta = (data or results / "data" / spec.data) / "meta.json"
+    parents = {
+        role: _provenance(run_folder(parent, results)).get("result")
+        for role, parent in spec.parents.items()
+    }
+    return {
+        "run": spec.name,
+        "data": read_json(meta)["digest"] if meta.exists() else None,
+        **parents,
+    }
+
+
+def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
+    recorded = _provenance(run_folder(spec, results)).get("inputs")
+    return recorded is not None and recorded == inputs_of(spec, results, data)
+
+
+def all_stages_finished(spec: RunSpec, results: Path) -> bool:
+    """A run whose own files are current can still rest on an earlier stage that is not."""
+    return all(is_finished(stage, results) for stage in spec.lineage())
+
+
+def _provenance(folder: Path) -> dict[str, Any]:
+    path = folder / "provenance.json"
+    return read_json(path) if path.exists() else {}

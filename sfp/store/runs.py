@@ -1,0 +1,63 @@
+"""The run folder. A run is finished once it has a provenance.json, which is written last."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+from sfp.core.errors import UserError
+from sfp.core.files import read_json
+from sfp.specs.base import validated
+from sfp.specs.run import RunSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    spec: RunSpec
+    provenance: dict[str, Any]
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.provenance["status"] == "diverged")
+
+    @property
+    def results(self) -> Path:
+        """The folder that holds its data, weights and plugins."""
+        return self.folder.resolve().parent.parent
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of history, trace, predictions and channels."""
+        return pd.read_csv(self._file(f"{name}.csv"))
+
+    def weights(self) -> dict[str, "Tensor"]:
+        from safetensors.torch import load_file
+
+        return load_file(self._file("model.safetensors"))
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        return safetensors.numpy.load_file(self._file("outputs.safetensors"))
+
+    def _file(self, name: str) -> Path:
+        if not (self.folder / name).is_file():
+            why = "it diverged" if self.diverged else "it is a stage of another run, or was altered"
+            raise UserError(f"{self.folder} has no {name}: {why}.")
+        return self.folder / name
+
+
+def load_run(folder: str | Path) -> Run:
+    """Open a finished run."""
+    folder = Path(folder)
+    if not (folder / "provenance.json").is_file():
+        raise UserError(f"{folder} is not a finished run. A study's runs.csv lists its runs.")
+    provenance = read_json(folder / "provenance.json", FORMAT)
+    stored = read_json(folder / "spec.json", FORMAT)
+    return Run(folder, validated(RunSpec, stored["spec"], str(folder / "spec.json")), provenance)

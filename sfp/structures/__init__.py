@@ -1,1 +1,0 @@
-"""Structures: what a method does to the network, beside the objective it minimises."""

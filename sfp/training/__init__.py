@@ -1,0 +1,1 @@
+"""The one loop, evaluation, checkpoints and hardware."""

@@ -1,0 +1,167 @@
+"""Take a run from its last checkpoint to its finished files."""
+
+import hashlib
+import itertools
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+import torch
+
+from sfp.core.files import write_atomic, write_json
+from sfp.methods.base.task import Task
+from sfp.models.network import plain_weights
+from sfp.store.metrics import metrics
+from sfp.store.runs import FORMAT
+from sfp.training import checkpoint, provenance
+from sfp.training.evaluation import evaluate
+from sfp.training.loop import Trainer
+from sfp.training.record import Record
+
+CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the GPU
+REPORT_SECONDS = 15
+RESULT_FILES = (
+    "model.safetensors outputs.safetensors history.csv trace.csv predictions.csv channels.csv"
+).split()
+
+
+class Fit:
+    def __init__(
+        self, task: Task, folder: Path, inputs: dict[str, Any], log: Callable[[str], None]
+    ) -> None:
+        self.task, self.folder, self.inputs, self.log = task, folder, inputs, log
+        self.record = Record()
+        self.started = time.monotonic()
+        self.loss_sum = torch.zeros((), device=task.hardware.device)  # since the last evaluation
+
+    def run(self, checkpoint_seconds: float) -> None:
+        if any(parent.diverged for parent in self.task.parents.values()):
+            self.log("diverged: an earlier stage did")
+            self._finish("diverged", None)
+            return
+        trainer = Trainer(self.task)
+        self._resume(trainer)
+        if self._train(trainer, checkpoint_seconds):
+            self._finish("done", trainer)
+        else:
+            self.log(f"diverged by step {trainer.steps_done}: the loss or a logit is not finite")
+            self.record = Record({"history": self.record.tables.get("history", "")})
+            self._finish("diverged", trainer)
+
+    def _train(self, trainer: Trainer, checkpoint_seconds: float) -> bool:
+        """Whether the run stayed finite."""
+        steps, count = self.task.steps, self.task.spec.fitting.evaluations
+        stops = sorted({math.ceil(steps * number / count) for number in range(count + 1)})
+        spans = {stop: stop - previous for previous, stop in itertools.pairwise(stops)}
+        first = trainer.steps_done
+        began = saved = time.monotonic()
+        reported = -math.inf
+        for loss in trainer.steps():
+            done = trainer.steps_done
+            self.loss_sum += loss
+            if (done in spans or done % CHECK_EVERY == 0) and not self.loss_sum.isfinite():
+                return False
+            if done in spans and not self._evaluate(trainer, float(self.loss_sum) / spans[done]):
+                return False
+            now = time.monotonic()
+            if now - reported >= REPORT_SECONDS:
+                left = (now - began) / (done - first) * (steps - done) if done > first + 1 else None
+                self._report(done, left)
+                reported = now
+            if now - saved >= checkpoint_seconds and done < steps:
+                self._save(trainer)
+                saved = time.monotonic()
+        return True
+
+    def _evaluate(self, trainer: Trainer, loss: float) -> bool:
+        structure, done, spec = trainer.structure, trainer.steps_done, self.task.spec
+        self.loss_sum.zero_()
+        if not structure.evaluated:
+            return True
+        result = evaluate(structure, done)
+        if not result.finite:
+            return False
+        self.record.add(result, loss)
+        if spec.selection == "last":
+            chosen = done == self.task.steps
+        else:
+            ready = structure.is_ready(done) and trainer.objective.is_ready(done)
+            chosen = (ready or done == self.task.steps) and self.record.is_beaten_by(result.score)
+        if chosen:
+            self.record.select(result, done, plain_weights(trainer.model))
+        val = metrics(result.counts[result.counts["split"] == "val"])["accuracy"]
+        self.log(f"step {done}/{self.task.steps}: loss {loss:.4g}, validation accuracy {val:.1f}")
+        structure.start_training()
+        return True
+
+    def _report(self, done: int, left: float | None) -> None:
+        progress = {"step": done, "steps": self.task.steps, "seconds_left": left}
+        write_json(self.folder / "progress.json", progress)
+        if left is not None:
+            self.log(f"step {done}/{self.task.steps}, about {left:.0f} s left")
+
+    def _save(self, trainer: Trainer) -> None:
+        best = {f"selected/{key}": value for key, value in self.record.weights.items()}
+        facts = {
+            "inputs": self.inputs,
+            "step": trainer.steps_done,
+            "seconds": time.monotonic() - self.started,
+            "record": self.record.facts(),
+        }
+        checkpoint.save(
+            self.folder, trainer.state() | best | {"fit/loss_sum": self.loss_sum}, facts
+        )
+
+    def _resume(self, trainer: Trainer) -> None:
+        if found := checkpoint.load(self.folder, self.inputs, self.log):
+            tensors, facts = found
+            trainer.restore(tensors, facts["step"])
+            self.loss_sum.copy_(tensors["fit/loss_sum"])
+            best = [key for key in sorted(tensors) if key.startswith("selected/")]
+            weights = {key.removeprefix("selected/"): tensors[key] for key in best}
+            self.record = Record(**facts["record"], weights=weights)
+            self.started -= facts["seconds"]
+            self.log(f"resumed at step {facts['step']}")
+
+    def _finish(self, status: str, trainer: Trainer | None) -> None:
+        if trainer and status == "done":
+            if outputs := trainer.structure.outputs():
+                write_atomic(self.folder / "outputs.safetensors", safetensors.numpy.save(outputs))
+            elif not trainer.structure.evaluated:
+                self.record.weights = plain_weights(trainer.model.eval())
+        self.record.write(self.folder)
+        data = self.task.data
+        facts = {
+            "format": FORMAT,
+            "status": status,
+            "inputs": self.inputs,
+            "result": result_digest(self.folder),
+            "initial_weights": trainer.initial_digest if trainer else None,
+            "steps": self.task.steps,
+            "selected_step": self.record.selected_step,
+            "score": self.record.score,
+            "classes": data.meta.classes,
+            "preprocessing": {
+                "channels": data.images.shape[1],
+                "stored_size": data.images.shape[-1],
+                "fit": data.meta.fit,
+                "crop": data.meta.crop,
+                "size": self.task.size,
+            },
+            "seconds": round(time.monotonic() - self.started, 2),
+        }
+        write_json(
+            self.folder / "provenance.json", facts | provenance.environment(self.task.hardware)
+        )
+        checkpoint.remove(self.folder)
+        self.log(f"{status} in {facts['seconds']:.0f} s")
+
+
+def result_digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in (folder / name for name in RESULT_FILES):
+        digest.update(path.read_bytes() if path.exists() else b"")
+    return digest.hexdigest()

@@ -1,0 +1,52 @@
+"""What a run has measured so far, and its best model under the selection rule."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+from torch import Tensor
+
+from sfp.core.files import write_atomic
+from sfp.training.evaluation import Evaluation
+
+TRACE_COLUMNS = ["step", "quantity", "layer", "side", "value"]
+
+
+@dataclass
+class Record:
+    tables: dict[str, str] = field(default_factory=dict)  # as CSV text, which resumes exactly
+    selected_step: int | None = None
+    score: float | None = None
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(self, evaluation: Evaluation, loss: float) -> None:
+        step = evaluation.trace[0]["step"]
+        entries = [*evaluation.trace, {"step": step, "quantity": "training_loss", "value": loss}]
+        trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": "Int64"})
+        for name, table in (("history", evaluation.counts), ("trace", trace)):
+            self.tables[name] = self.tables.get(name, "") + _csv(table, name not in self.tables)
+
+    def is_beaten_by(self, score: float) -> bool:
+        """A tie goes to the later step, which has trained longer."""
+        return self.score is None or not score < self.score
+
+    def select(self, evaluation: Evaluation, step: int, weights: dict[str, Tensor]) -> None:
+        self.selected_step, self.weights = step, weights
+        self.score = None if pd.isna(evaluation.score) else evaluation.score
+        self.tables["predictions"] = _csv(evaluation.predictions)
+        self.tables["channels"] = _csv(evaluation.channels)
+
+    def facts(self) -> dict[str, Any]:
+        return {"tables": self.tables, "selected_step": self.selected_step, "score": self.score}
+
+    def write(self, folder: Path) -> None:
+        for name, text in self.tables.items():
+            write_atomic(folder / f"{name}.csv", text)
+        if self.weights:
+            write_atomic(folder / "model.safetensors", safetensors.torch.save(self.weights))
+
+
+def _csv(table: pd.DataFrame, header: bool = True) -> str:
+    return str(table.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\n"))

@@ -1,0 +1,136 @@
+"""Train a run unless it is finished. Safe to repeat, to kill, and to start twice at once."""
+
+import importlib
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from sfp.core.errors import UserError, describe
+from sfp.core.files import read_json, write_atomic, write_json
+from sfp.specs.base import validated
+from sfp.specs.run import RunSpec
+from sfp.store.identity import inputs_of, is_finished, run_folder
+from sfp.training.gpus import gpu_was_allotted
+
+if TYPE_CHECKING:
+    from sfp.store.runs import Run
+
+
+def train_spec(
+    spec: RunSpec | Mapping[str, Any], dataset: str | Path, results: str | Path = "results"
+) -> "Run":
+    """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished."""
+    from sfp.data.sources.fetch import fetch_weights
+    from sfp.store.datasets import load_dataset
+    from sfp.store.runs import load_run
+    from sfp.store.user_files import UserFiles
+
+    results, data, files = Path(results), load_dataset(dataset).folder.resolve(), UserFiles()
+    name = data.name
+    if data.parent != (results / "data").resolve():  # two folders elsewhere may share a name
+        name = f"{name}-{read_json(data / 'meta.json')['digest'][:10]}"
+    spec = files.with_keys(validated(RunSpec, spec, "the spec")).replace(data=name)
+    spec = files.with_stages(spec)
+    files.copy_plugins(results)
+    weights = results / "weights" / f"{spec.model.pretrained}.safetensors"
+    if spec.model.pretrained and not weights.exists():
+        fetch_weights(files.origin(spec.model.pretrained), weights, None)
+    for stage in spec.lineage():
+        train_run(stage, results, data)
+    return load_run(run_folder(spec, results))
+
+
+def import_training() -> None:
+    """Before workers are forked, so that they need not each do it."""
+    for module in ("sfp.training.fit", "torch._dynamo"):  # every optimiser imports the second
+        importlib.import_module(module)
+
+
+def train_run(
+    spec: RunSpec,
+    results: Path,
+    data: Path | None = None,
+    checkpoint_seconds: float = 60,
+    threads: int | None = None,
+    allow_cpu: bool = True,
+) -> None:
+    folder = run_folder(spec, results)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock")  # the system frees it when its holder dies
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print(f"{spec.name}: another process is training this run; waiting for it", flush=True)
+        lock.acquire()
+    try:
+        if not is_finished(spec, results, data):
+            _train(spec, results, data, checkpoint_seconds, threads, allow_cpu)
+    except Exception as error:
+        _note_failure(folder, describe(error))
+        raise
+    finally:
+        lock.release()
+
+
+def _train(
+    spec: RunSpec,
+    results: Path,
+    data: Path | None,
+    checkpoint_seconds: float,
+    threads: int | None,
+    allow_cpu: bool,
+) -> None:
+    import torch
+
+    from sfp.methods.base.needs import check_fit
+    from sfp.methods.base.task import Task
+    from sfp.store.datasets import load_dataset
+    from sfp.store.runs import FORMAT, load_run
+    from sfp.training.fit import RESULT_FILES, Fit
+    from sfp.training.hardware import Hardware
+
+    folder = run_folder(spec, results)
+    if threads:
+        torch.set_num_threads(threads)
+    hardware = Hardware.detect(spec.train.precision)
+    if hardware.device.type == "cpu" and gpu_was_allotted() and not allow_cpu:
+        raise UserError(
+            "Slurm allotted this job a GPU, but torch finds none. Install a CUDA build of torch "
+            "that suits the node's driver, or set cluster.allow_cpu to true to train on the CPU."
+        )
+    dataset = load_dataset(data or results / "data" / spec.data)
+    try:
+        check_fit(spec, dataset)
+    except UserError as error:
+        raise UserError(f"{spec.name} {error}") from None
+    parents = {role: load_run(run_folder(run, results)) for role, run in spec.parents.items()}
+
+    # Whatever is here is partial, or came from other data. The provenance goes first.
+    stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
+    for path in [*stale, *folder.glob(".*.partial")]:
+        path.unlink(missing_ok=True)
+    write_json(folder / "spec.json", {"format": FORMAT, "spec": spec.dump()})
+    log = partial(_log, folder)
+    log(f"started on {hardware.name}")
+    task = Task(spec, dataset.holding_out(spec.holdout), hardware, results, parents)
+    Fit(task, folder, inputs_of(spec, results, data), log).run(checkpoint_seconds)
+    (folder / "progress.json").unlink(missing_ok=True)
+
+
+def _log(folder: Path, message: str) -> None:
+    """Snakemake deletes a job's own log at each restart, so the run keeps another."""
+    print(f"{folder.name}: {message}", flush=True)
+    with (folder / "train.log").open("a", encoding="utf-8") as file:
+        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+
+
+def _note_failure(folder: Path, reason: str) -> None:
+    try:
+        write_atomic(folder / "failure.txt", reason)
+        _log(folder, f"failed: {reason}")
+    except OSError:  # the disk is full, which the error itself will say
+        pass

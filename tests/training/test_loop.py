@@ -1,0 +1,140 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import sfp
+from sfp.store.metrics import metrics
+from tests.helpers import (
+    OBJECTIVES,
+    STRUCTURES,
+    small_spec,
+    toy_images,
+    toy_index,
+    trainer_for,
+    write_toy,
+)
+
+
+def same_weights(first, second):
+    one, other = first.weights(), second.weights()
+    return all(torch.equal(one[key], other[key]) for key in one)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_every_objective_trains_with_every_structure(toy, results, structure, objective):
+    train = {"steps": 40, "optimizer": "adam", "lr": 0.01}
+    history = sfp.train_spec(small_spec(structure, objective, train=train), toy, results).table(
+        "history"
+    )
+    last = history[(history["step"] == history["step"].max()) & (history["split"] == "train")]
+    assert last["count"].sum() == 96
+    assert metrics(last)["accuracy"] > 60
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_path, precision):
+    first, second, other = (
+        sfp.train_spec(
+            small_spec("sfp_c", seed=seed, train={"precision": precision}), toy, tmp_path / name
+        )
+        for name, seed in (("a", 0), ("b", 0), ("a", 1))
+    )
+    assert same_weights(first, second) and not same_weights(first, other)
+
+
+@pytest.mark.parametrize("structure", ["dense", "sfp", "sfp_c", "mrm", "sparse", "jtt"])
+def test_training_never_reads_attributes(toy, results, tmp_path, structure):
+    index = toy_index()
+    scrambled = index.assign(attribute=np.random.RandomState(0).permutation(index["attribute"]))
+    spec = small_spec(
+        structure, selection="val_split", selection_split={"steps": 6, "vet_steps": 0}
+    )
+    run = sfp.train_spec(spec, toy, results)
+    for name, drop in (("scrambled", []), ("absent", ["attribute", "env"])):
+        data = write_toy(tmp_path / name, scrambled, toy_images(index), drop)
+        assert same_weights(run, sfp.train_spec(spec, data, tmp_path))
+    logged = set(run.table("trace")["quantity"])
+    assert ({"split_precision", "split_recall"} <= logged) == structure.startswith("sfp")
+
+
+@pytest.mark.parametrize(
+    "rule", ["last", "val_accuracy", "val_group_mean", "val_worst_group", "val_split", "oracle"]
+)
+def test_scrambled_test_labels_change_no_selection_but_the_oracles(toy, results, tmp_path, rule):
+    index = toy_index()
+    scrambled = index.assign(label=(index["label"] + (index["split"] == "test")) % 3)
+    data = write_toy(tmp_path / "scrambled", scrambled, toy_images(index))
+    spec = small_spec(selection=rule, train={"evaluations": 12})
+    true, false = sfp.train_spec(spec, toy, results), sfp.train_spec(spec, data, tmp_path)
+    choices = [(run.provenance["selected_step"], run.provenance["score"]) for run in (true, false)]
+    assert (choices[0] == choices[1] and same_weights(true, false)) == (rule != "oracle")
+
+
+@pytest.mark.parametrize(("objective", "first"), [("erm", 1), ("irm", 6)])
+def test_the_saved_model_is_the_selected_one(tmp_path, objective, first):
+    """Validation labels are wrong, so the best step is early; IRM must wait for its weight."""
+    index = toy_index()
+    shifted = index.assign(label=(index["label"] + (index["split"] == "val")) % 3)
+    data = write_toy(tmp_path / "data", shifted, toy_images(index))
+    run = sfp.train_spec(
+        small_spec("dense", objective, selection="val_accuracy", train={"evaluations": 12}),
+        data,
+        tmp_path,
+    )
+    history = run.table("history")
+    correct = history[history["split"] == "val"].groupby("step")["correct"].sum().loc[first:]
+    assert run.provenance["selected_step"] == correct[::-1].idxmax()
+    assert objective == "irm" or run.provenance["selected_step"] < 12
+    model = sfp.load_model(run.folder)
+    logits = model.network(model.prepare(torch.tensor(toy_images(index)[96:132])))
+    assert (logits.argmax(1).numpy() == shifted["label"][96:132]).sum() == correct.max()
+
+
+@pytest.mark.parametrize("rows", [2, 5, 25])
+@pytest.mark.parametrize("structure", ["dense", "sfp_c"])
+def test_fewer_samples_than_a_batch_and_one_more(tmp_path, structure, rows):
+    data = write_toy(tmp_path / "data", toy_index(train=rows, held_out=3))
+    spec = small_spec(structure, train={"steps": 2, "evaluations": 1})
+    spec["model"]["widths"] = [4] * 4  # down to one pixel, where BatchNorm needs two samples
+    history = sfp.train_spec(spec, data, tmp_path).table("history")
+    assert history.groupby("split")["count"].sum().to_dict() == {"train": rows, "val": 3, "test": 3}
+
+
+def test_a_diverged_run_is_recorded_as_are_its_children_and_is_not_retried(toy, tmp_path, capsys):
+    spec = small_spec("mrm", train={"lr": 1e30, "clip": 0})
+    run = sfp.train_spec(spec, toy, tmp_path)
+    assert run.diverged and not list(tmp_path.rglob("model.safetensors"))
+    with pytest.raises(sfp.UserError, match="diverged"):
+        sfp.load_model(run.folder)
+    capsys.readouterr()
+    sfp.train_spec(spec, toy, tmp_path)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("spec", "drop", "message"),
+    [
+        (small_spec("dense", "irm"), ["env"], "needs the column 'env'"),
+        (small_spec("dense", "irm", train={"steps": 5}), [], "before its weight takes effect"),
+        (small_spec("dfr"), ["env", "attribute"], "needs the column 'attribute' or 'env'"),
+        (small_spec("dense", "irm", train={"batch_size": 3}), [], "batch_size of 4 or more"),
+        (small_spec("dense", "vrex", holdout="e0"), [], "two or more training groups"),
+    ],
+)
+def test_a_method_says_what_it_needs(tmp_path, spec, drop, message):
+    with pytest.raises(sfp.UserError, match=message):
+        sfp.train_spec(spec, write_toy(tmp_path / "data", drop=drop), tmp_path)
+
+
+@pytest.mark.parametrize("structure", ["sfp", "sfp_c"])
+def test_a_compiled_network_trains_like_an_eager_one(toy, results, monkeypatch, structure):
+    """This backend traces both passes as the real one does, but needs no C++ compiler."""
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    eager, compiled = (
+        list(trainer_for(small_spec(structure, train={"compile": flag}), toy, results).steps())
+        for flag in (False, True)
+    )
+    torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=0)

@@ -1,0 +1,148 @@
+import errno
+import os
+import threading
+
+import pytest
+from filelock import FileLock
+
+import sfp
+from sfp.core.errors import describe
+from sfp.planning.status import state_of
+from sfp.store.identity import run_folder
+from sfp.training import checkpoint, gpus
+from sfp.training.runner import train_run
+from tests.helpers import ROOT, run_command, small_spec, toy_index, write_toy
+
+
+class Stopped(BaseException):
+    """Like a kill, this is not recorded as a failure."""
+
+
+@pytest.fixture
+def spec(tmp_path):
+    write_toy(tmp_path / "data" / "toy")
+    train = {"optimizer": "adam", "lr": 0.01, "augment": "crop"}
+    return sfp.RunSpec(
+        **small_spec("sfp", "dro", data="toy", selection="val_accuracy", train=train)
+    )
+
+
+def stop_at(step, spec, results, monkeypatch):
+    save = checkpoint.save
+
+    def save_then_stop(folder, tensors, facts):
+        save(folder, tensors, facts)
+        if facts["step"] == step:
+            raise Stopped
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(checkpoint, "save", save_then_stop)
+        train_run(spec, results, checkpoint_seconds=0)
+    return run_folder(spec, results)
+
+
+def finishes_as_if_uninterrupted(spec, results):
+    train_run(spec, results)
+    train_run(spec, results / "whole", results / "data" / "toy")
+    resumed, whole = (
+        sfp.load_run(run_folder(spec, folder)) for folder in (results, results / "whole")
+    )
+    assert resumed.provenance["result"] == whole.provenance["result"]
+    assert resumed.provenance["selected_step"] == whole.provenance["selected_step"]
+    return (resumed.folder / "train.log").read_text()
+
+
+def test_kill_9_at_random_moments_changes_no_result(tmp_path):
+    output = run_command("python", "-m", "benchmarks.faults", "--kills", "14", cwd=ROOT)
+    assert "every result equals the uninterrupted one" in output
+
+
+@pytest.mark.parametrize("step", [1, 4, 9, 11])
+def test_a_run_resumes_exactly_and_keeps_its_log(spec, tmp_path, monkeypatch, step):
+    stop_at(step, spec, tmp_path, monkeypatch)
+    assert state_of(spec, tmp_path)[1].startswith("killed after step")
+    log = finishes_as_if_uninterrupted(spec, tmp_path)
+    assert log.count("started on") == 2 and f"resumed at step {step}" in log
+    assert state_of(spec, tmp_path) == ("done", "")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: raw[:100], lambda raw: raw[:-1] + b"!", lambda raw: b""]
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(spec, tmp_path, monkeypatch, damage):
+    path = stop_at(7, spec, tmp_path, monkeypatch) / "checkpoint.bin"
+    path.write_bytes(damage(path.read_bytes()))
+    log = finishes_as_if_uninterrupted(spec, tmp_path)
+    assert "is damaged" in log and "resumed at step 6" in log
+
+
+def test_a_checkpoint_or_result_from_other_data_is_not_used(spec, tmp_path, monkeypatch):
+    stop_at(7, spec, tmp_path, monkeypatch)
+    write_toy(tmp_path / "data" / "toy", toy_index(seed=1))
+    log = finishes_as_if_uninterrupted(spec, tmp_path)
+    assert "other data or parents" in log and "resumed" not in log
+    write_toy(tmp_path / "data" / "toy", toy_index(seed=2))
+    assert state_of(spec, tmp_path) == ("pending", "")
+    assert finishes_as_if_uninterrupted(spec, tmp_path).count("done in") == 2
+
+
+def test_a_checkpoint_from_another_parent_is_not_used(spec, tmp_path, monkeypatch):
+    child = sfp.RunSpec(**small_spec("jtt", data="toy"))
+    train_run(child.parents["errors"], tmp_path)
+    folder = stop_at(7, child, tmp_path, monkeypatch)
+    path = run_folder(child.parents["errors"], tmp_path) / "provenance.json"
+    path.write_text(path.read_text().replace('"result": "', '"result": "0'))
+    train_run(child, tmp_path)
+    assert "other data or parents" in (folder / "train.log").read_text()
+
+
+def test_a_full_disk_gives_a_clear_error_and_damages_nothing(spec, tmp_path, monkeypatch):
+    folder, sync = stop_at(7, spec, tmp_path, monkeypatch), os.fsync
+
+    def no_room_for_checkpoints(descriptor):
+        if os.fstat(descriptor).st_size > 5000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError) as caught:
+        patch.setattr(os, "fsync", no_room_for_checkpoints)
+        train_run(spec, tmp_path, checkpoint_seconds=0)
+    assert f"no room to write {folder}/checkpoint.bin" in describe(caught.value)
+    state, detail = state_of(spec, tmp_path)
+    assert state == "failed" and "no room" in detail and "train.log" in detail
+    assert "resumed at step 7" in finishes_as_if_uninterrupted(spec, tmp_path)
+
+
+def test_a_second_trainer_waits_for_the_lock(spec, tmp_path, monkeypatch):
+    folder = stop_at(3, spec, tmp_path, monkeypatch)
+    second = threading.Thread(target=train_run, args=(spec, tmp_path))
+    with FileLock(folder / "lock"):
+        second.start()
+        second.join(1)
+        assert second.is_alive() and (folder / "train.log").read_text().count("started") == 1
+        assert state_of(spec, tmp_path) == ("running", "step 1/12")
+    second.join()
+    assert state_of(spec, tmp_path)[0] == "done"
+
+
+def test_a_promised_gpu_that_is_missing_is_an_error(spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(sfp.UserError, match="allow_cpu"):
+        train_run(spec, tmp_path, allow_cpu=False)
+    train_run(spec, tmp_path, allow_cpu=True)
+    assert state_of(spec, tmp_path)[0] == "done"
+
+
+def test_jobs_spread_over_gpus_and_a_freed_seat_is_reused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(gpus, "visible_gpus", lambda: ["0", "1"])
+    given = []
+    with gpus.least_busy_gpu(tmp_path):
+        given.append(os.environ["CUDA_VISIBLE_DEVICES"])
+        for _ in range(2):
+            with gpus.least_busy_gpu(tmp_path):
+                given.append(os.environ["CUDA_VISIBLE_DEVICES"])
+                with gpus.least_busy_gpu(tmp_path):
+                    given.append(os.environ["CUDA_VISIBLE_DEVICES"])
+    assert given == ["0", "1", "0", "1", "0"]

@@ -1,0 +1,11 @@
+# From raw data to every figure. `snakemake --list-target-rules` lists what can be asked for.
+
+
+include: "internals.smk"
+include: "common.smk"
+include: "download.smk"
+include: "datasets.smk"
+include: "train.smk"
+include: "evaluate.smk"
+include: "report.smk"
+include: "targets.smk"

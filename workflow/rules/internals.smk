@@ -1,0 +1,24 @@
+# All that we use of Snakemake beyond its documented interface. pyproject.toml holds it to the
+# versions that these are tested with.
+
+
+def is_main_process():
+    """A cluster job parses the workflow again when it starts."""
+    return workflow.is_main_process
+
+
+def on_one_machine():
+    """Snakemake knows its executor only after parsing, so this cannot be a constant."""
+    return workflow.is_main_process and workflow.local_exec
+
+
+def set_default_resource(name, value):
+    workflow.resource_settings._parsed_default_resources[name] = value
+
+
+def force(paths):
+    workflow.dag.forcefiles.update(paths)
+
+
+def target_rules():
+    return {job.rule.name for job in workflow.dag.targetjobs}
