@@ -152,7 +152,9 @@ class Project:
     def planned(self, *arguments):
         """By dry run: the number of jobs of each rule, and the runs that would train."""
         output = self.snakemake(*arguments, "--dry-run")
-        jobs = re.findall(r"^    output: (results/jobs/train/\S+)\.done", output, re.MULTILINE)
+        jobs = re.findall(
+            r"^    output: (results/jobs/train/\S+)\.(?:train|heads)", output, re.MULTILINE
+        )
         specs = [spec for job in jobs for spec in read_json(self.folder / f"{job}.json")["runs"]]
         runs = [sfp.RunSpec(**spec) for spec in specs]
         runs = [run.name[:-13] for run in runs if not all_stages_finished(run, self.results)]

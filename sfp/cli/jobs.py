@@ -40,10 +40,10 @@ def fetch(plan: Plan, source: str, data_dir: str = "") -> None:
 
 
 def weights(plan: Plan, key: str, target: str) -> None:
-    from sfp.data.sources.fetch import fetch_weights
+    from sfp.training.pretrained import get_weights
 
     data_dir = Path(plan.config.data_dir).expanduser() if plan.config.data_dir else None
-    fetch_weights(plan.files.origin(key), Path(target), data_dir, plan.config.download)
+    get_weights(plan.files.origin(key), Path(target), data_dir, plan.config.download)
 
 
 def build(plan: Plan, folder: str, threads: str) -> None:
@@ -84,6 +84,17 @@ def train(plan: Plan, threads: str, job: str) -> None:
     import_training()
     workers = max(1, int(threads) // compute.threads)
     train_together(runs, one, workers, partial(least_busy_gpu, RESULTS))
+
+
+def features(plan: Plan, threads: str, job: str) -> None:
+    from sfp.training.features import compute_features
+    from sfp.training.gpus import least_busy_gpu
+    from sfp.training.hardware import Hardware
+
+    run, config = RunSpec(**read_json(Path(job))["runs"][0]), plan.config
+    with least_busy_gpu(RESULTS):
+        hardware = Hardware.for_job(run.train.precision, int(threads), config.cluster.allow_cpu)
+        compute_features(run, RESULTS, None, hardware, config.compute.checkpoint_seconds)
 
 
 def collect(plan: Plan, study: str, experiment: str, out: str) -> None:
@@ -135,6 +146,7 @@ COMMANDS: dict[str, Any] = {
     "build": build,
     "card": card,
     "check": check,
+    "features": features,
     "train": train,
     "collect": collect,
     "shortcut": shortcut,

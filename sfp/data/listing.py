@@ -106,12 +106,18 @@ class Listing:
         raise UserError(f"no file like {pattern} in {', '.join(map(str, self.containers))}")
 
 
-def unpack_tar(archive: Path, folder: Path) -> None:
-    """Unpack whole or not at all; the data filter refuses paths and links that lead outside."""
+def unpack_tar(archive: Path, folder: Path, patterns: Iterable[str]) -> None:
+    """Unpack the matching files, all or none. Paths and links that lead outside are refused."""
     print(f"unpacking {archive}", flush=True)
+    wanted = re.compile(rf"(?:^|/)(?:{'|'.join(patterns)})$", re.IGNORECASE)
+
+    def only_wanted(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        safe = tarfile.data_filter(member, path)
+        return safe if wanted.search(member.name) else None
+
     try:
         with new_folder(folder) as scratch, tarfile.open(archive) as tar:
-            tar.extractall(scratch, filter="data")
+            tar.extractall(scratch, filter=only_wanted)
     except tarfile.FilterError as error:
         raise UserError(f"{archive} is unsafe and was not unpacked: {error}") from None
     except (tarfile.TarError, EOFError, zlib.error):

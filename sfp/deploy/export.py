@@ -20,7 +20,8 @@ from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
 from sfp.deploy.predict import FORMAT, Classifier, classifier_of
 from sfp.models.cut import cut, kept_channels
-from sfp.models.network import Network, plain_weights
+from sfp.models.network import Network
+from sfp.models.state import plain_weights
 from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run
 from sfp.training.hardware import cpu_name
@@ -47,6 +48,7 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         "run": run.folder.resolve().name,
         "model": run.spec.model.dump(),
         "gated_channels": [len(channels) for channels in kept],
+        "backbone": trained.network.backbone,
         "classes": trained.classes,
         "preprocessing": trained.preprocessing,
     }
@@ -115,7 +117,7 @@ def _dense(model: Classifier) -> Network:
     spec = model.network.spec.replace(gates=False)
     settings = model.preprocessing
     shape = (settings["channels"], settings["size"], len(model.classes))
-    return Network(spec, *shape, None, model.network.results).eval()
+    return Network(spec, *shape, None, model.network.results, model.network.backbone).eval()
 
 
 @torch.no_grad()

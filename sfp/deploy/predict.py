@@ -19,6 +19,7 @@ from torch import Tensor
 from sfp.core.errors import UserError
 from sfp.core.files import check_format, write_atomic
 from sfp.data.batches import transforms
+from sfp.data.batches.view import View
 from sfp.data.images import SUFFIXES, load_all, load_square
 from sfp.data.listing import File, list_files
 from sfp.models.cut import cut
@@ -26,6 +27,7 @@ from sfp.models.network import Network
 from sfp.report.tables.formats import to_csv
 from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, load_run
+from sfp.store.weights import read_backbone, weights_file
 
 FORMAT = 1
 
@@ -40,7 +42,8 @@ class Classifier:
 
     def prepare(self, images: Tensor) -> Tensor:
         """From uint8 images as a dataset stores them."""
-        return transforms.plain(images, self.preprocessing["size"], self.preprocessing["crop"])
+        view = {key: value for key, value in self.preprocessing.items() if key in View._fields}
+        return transforms.plain(images, **view)
 
     @torch.no_grad()
     def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
@@ -87,7 +90,13 @@ def load_model(path: str | Path) -> Classifier:
 
 
 def classifier_of(run: Run) -> Classifier:
-    return _built(run.spec.model, run.provenance, run.weights(), run.results)
+    weights = run.weights()
+    if run.spec.model.frozen:  # the run stores its head alone
+        path = weights_file(str(run.spec.model.weights), run.results)
+        if read_backbone(path)["digest"] != run.provenance["backbone"]["digest"]:
+            raise UserError(f"{path} is not the backbone that {run.folder} was trained on.")
+        weights |= {f"body.trunk.{key}": value for key, value in load_file(path).items()}
+    return _built(run.spec.model, run.provenance, weights, run.results)
 
 
 def _built(
@@ -100,7 +109,13 @@ def _built(
     settings = about["preprocessing"]
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
         network = Network(
-            spec, settings["channels"], settings["size"], len(about["classes"]), None, results
+            spec,
+            settings["channels"],
+            settings["size"],
+            len(about["classes"]),
+            None,
+            results,
+            about.get("backbone"),
         )
     cut(network, [torch.arange(width) for width in widths])
     network.load_state_dict(weights)

@@ -35,9 +35,7 @@ class Dfr(Structure):
     @staticmethod
     def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
         own = settings.model_dump(include={"steps", "lr", "weight_decay"})
-        return train.replace(
-            epochs=None, optimizer="adam", schedule="cosine", augment="none", evaluations=1, **own
-        )
+        return train.with_own_adam(epochs=None, augment="none", evaluations=1, **own)
 
     def attach(self) -> None:
         self.network.load_state_dict(self.task.parents["dense"].weights())

@@ -31,8 +31,7 @@ class MaskSearch(Structure):
 
     @staticmethod
     def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
-        lr = settings.mask_lr
-        return train.replace(optimizer="adam", lr=lr, weight_decay=0, schedule="cosine")
+        return train.with_own_adam(lr=settings.mask_lr, weight_decay=0)
 
     @staticmethod
     def share_of_steps(settings: Any) -> float:

@@ -13,15 +13,17 @@ from sfp.specs.base import NonNegative, Positive
 if TYPE_CHECKING:
     from sfp.models.gate import Gate
 
+Delta = Literal["mean", "median", "decile"] | Positive
+
 
 class SfpPenalty(Pruned):
-    presets = {"SFP": {}}
+    presets = {"SFP-penalty": {}}
 
     class Settings(Pruning):
         name: str = "sfp"
         eta: NonNegative = 1  # a factor on 2e
         error: Literal["sample", "batch", "constant"] = "sample"
-        delta: Literal["mean", "median"] | Positive = "mean"
+        delta: Delta = "mean"
         norm: Literal["l1", "l2"] = "l2"
         target: Literal["features", "saliency"] = "features"
         rank: Rank = "saliency"
@@ -58,6 +60,8 @@ def sfp_penalty(
 
 
 def is_low(losses: Tensor, delta: str | float) -> Tensor:
+    if delta == "decile":
+        return losses <= losses.quantile(0.9)
     if delta == "mean":
         return losses <= losses.mean()
     return losses <= (losses.median() if delta == "median" else float(delta))

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from sfp.models.families import Standardise
 from sfp.models.gate import Gate, gates_of
 from sfp.models.network import Network
 
 
 class Select(nn.Module):
-    """Drops channels after a GroupNorm, whose statistics need all of them."""
+    """Drops channels that cannot be cut at their source: a GroupNorm's, or frozen features."""
 
     kept: Tensor
 
@@ -36,7 +37,7 @@ def cut(model: Network, kept: Sequence[Tensor]) -> None:
         _keep_inputs(_weighted(gated), channels, len(gate.mask))
         _cut_gate(gate, channels)
         norm = model.body.get_submodule(site.norm) if site.norm else None
-        if site.norm and isinstance(norm, nn.GroupNorm):
+        if site.norm and isinstance(norm, nn.GroupNorm | Standardise):
             model.body.set_submodule(site.norm, nn.Sequential(norm, Select(channels)))
             continue
         _keep_outputs(_weighted(model.body.get_submodule(site.producer)), channels)

@@ -4,9 +4,11 @@ import math
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError, unknown
+from sfp.models.backbones import prunable_sites
 from sfp.specs.model import ModelSpec
 
 
@@ -43,6 +45,8 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     strides = spec.strides or [2] * len(widths)
     for n, (width, stride) in enumerate(zip(widths, strides, strict=True), 1):
         layers[f"conv{n}"] = nn.Conv2d(channels, width, 3, stride, 1, bias=False)
+        if spec.relu_first:  # a dict keeps a key's first place
+            layers[f"relu{n}"] = nn.ReLU()
         layers[f"norm{n}"] = (
             nn.GroupNorm(math.gcd(8, width), width)
             if spec.norm == "group"
@@ -115,6 +119,35 @@ def users(kind: Any, spec: ModelSpec, channels: int, size: int, classes: int) ->
     for name in {name for site in sites for name in site if name} - set(layers):
         raise UserError(f"{spec.cls}.sites: {unknown('layer', name, layers)}")
     return body, sites
+
+
+class Standardise(nn.Module):
+    """Features to a mean of 0 and, on average, a length of 1."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features.float() - self.mean) * self.scale
+
+
+def on_backbone(spec: ModelSpec, trunk: nn.Module | None, width: int, classes: int) -> Body:
+    """The gate of a frozen model sits on its features."""
+    layers: dict[str, nn.Module] = {"trunk": trunk} if trunk else {}
+    if spec.frozen:
+        layers["standardise"] = Standardise(width)
+    layers["head"] = head = nn.Linear(width, classes)
+    nn.init.zeros_(head.bias)
+    body = nn.Sequential(OrderedDict(layers))
+    if spec.frozen:
+        nn.init.zeros_(head.weight)
+        return body, [Site("standardise", "standardise", "head")]
+    return body, [Site(*site) for site in prunable_sites(body)]
 
 
 def _pooled_head(channels: int, classes: int) -> nn.Module:

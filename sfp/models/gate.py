@@ -22,8 +22,9 @@ class Gate(nn.Module):
     response: Tensor
     output: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, axis: int = 1) -> None:
         super().__init__()
+        self.axis = axis  # of the channels: -1 for a transformer's tokens
         hidden = max(channels // 16, 8)
         self.squeeze = nn.Linear(channels, hidden)
         self.excite = nn.Linear(hidden, channels)
@@ -33,11 +34,13 @@ class Gate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            pooled = x.float() if x.dim() == 2 else x.mean(tuple(range(2, x.dim()))).float()
+            others = tuple(n for n in range(1, x.dim()) if n != self.axis % x.dim())
+            pooled = (x.mean(others) if others else x).float()
             # Masking before the squeeze is what makes cutting the channels out exact.
             saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
             scale = saliency * (2 * self.mask)
-            output: Tensor = x * scale.to(x.dtype)[(..., *[None] * (x.dim() - 2))]
+            shape = [1 if n in others else x.shape[n] for n in range(x.dim())]
+            output: Tensor = x * scale.to(x.dtype).view(shape)
         if not torch.compiler.is_exporting():
             self.output, self.saliency, self.response = output, saliency, pooled * scale
         return output
@@ -63,7 +66,7 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
 
 
 def insert_gate(model: nn.Module, name: str, channels: int) -> Gate:
-    gate = Gate(channels)
+    gate = Gate(channels, -1 if isinstance(model.get_submodule(name), nn.Linear) else 1)
     model.set_submodule(
         name, nn.Sequential(OrderedDict(gate=gate, layer=model.get_submodule(name)))
     )

@@ -1,20 +1,17 @@
 """A model spec to a network that maps images in [0, 1] to logits."""
 
-import hashlib
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from sfp.core.errors import UserError, listing
-from sfp.models.families import FAMILIES, users
+from sfp.models.backbones import About, build_backbone
+from sfp.models.families import FAMILIES, on_backbone, users
 from sfp.models.gate import Gate, gates_of, insert_gate
 from sfp.specs.model import ModelSpec
 from sfp.store.user_files import stored_class
@@ -23,6 +20,11 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Network(nn.Module):
+    """`weights` is the file of a pretrained network, and `backbone` describes it if it is one.
+
+    A frozen model is trained as its head alone, which takes features: pass `on_features`.
+    """
+
     mean: Tensor
     std: Tensor
 
@@ -34,38 +36,47 @@ class Network(nn.Module):
         classes: int,
         weights: Path | None = None,
         results: Path = Path("results"),
+        backbone: About | None = None,
+        on_features: bool = False,
     ) -> None:
         super().__init__()
-        self.spec, self.results = spec, results
+        self.spec, self.results, self.backbone = spec, results, backbone
+        self.on_features = on_features
         inputs = 3 if spec.pretrained else channels
-        if spec.file and spec.cls:
-            family: Any = partial(users, stored_class(spec.file, spec.cls, results))
+        if backbone:
+            trunk = None if on_features else build_backbone(backbone, weights)
+            self.body, self.sites = on_backbone(spec, trunk, backbone["width"], classes)
+        elif spec.file and spec.cls:
+            kind = stored_class(spec.file, spec.cls, results)
+            self.body, self.sites = users(kind, spec, inputs, size, classes)
         else:
-            family = FAMILIES[spec.name]
-        self.body, self.sites = family(spec, inputs, size, classes)
-        _drop_idle_strides(self.body, torch.zeros(1, inputs, size, size))
-        if weights:
+            self.body, self.sites = FAMILIES[spec.name](spec, inputs, size, classes)
+        if not spec.frozen:
+            _drop_idle_strides(self.body, torch.zeros(1, 3 if backbone else inputs, size, size))
+        if weights and not backbone:
             _load_pretrained(self.body, weights, spec.name)
         # Gates come last, so a seed gives the same other weights with and without them.
-        widths = [
-            self.body.get_parameter(f"{site.producer}.weight").shape[0] for site in self.sites
-        ]
+        widths = [_width(self.body.get_submodule(site.producer)) for site in self.sites]
         for site, width in zip(self.sites, widths, strict=True) if spec.gates else ():
             insert_gate(self.body, site.consumer, width)
         for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+            values = backbone[name] if backbone else values
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.spec.pretrained:
+        logits: Tensor = self.body(images if self.on_features else self.normalised(images))
+        return logits.float()
+
+    def normalised(self, images: Tensor) -> Tensor:
+        if self.spec.weights:
             if images.shape[1] == 2:  # ColoredMNIST's red and green
                 images = F.pad(images, (0, 0, 0, 0, 0, 1))
             images = (images - self.mean) / self.std  # one grey channel broadcasts to three
-        if self.spec.name not in ("mlp", "plugin") and not torch.compiler.is_exporting():
-            images = images.contiguous(memory_format=torch.channels_last)
-        elif self.spec.name == "plugin":
-            images = images.contiguous()
-        logits: Tensor = self.body(images)
-        return logits.float()
+        if self.spec.name == "plugin":
+            return images.contiguous()
+        if self.spec.name == "mlp" or torch.compiler.is_exporting():
+            return images
+        return images.contiguous(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -84,6 +95,11 @@ class Network(nn.Module):
     def gates(self) -> list[Gate]:
         return gates_of(self)
 
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        """All but the classifier's and the gates'."""
+        new = {p for part in (self.weighted_layers()[-1], *self.gates) for p in part.parameters()}
+        return [parameter for parameter in self.parameters() if parameter not in new]
+
     def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
         """Convolutions and linear layers outside the gates; the last is the classifier."""
         return [
@@ -91,6 +107,10 @@ class Network(nn.Module):
             for name, module in self.body.named_modules()
             if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
         ]
+
+
+def _width(producer: nn.Module) -> int:
+    return len(next(iter(producer.state_dict().values())))
 
 
 @torch.no_grad()
@@ -126,26 +146,9 @@ def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
             f"{path} is not a {name} with torchvision's or timm's layer names. "
             f"These are missing or have another shape:{listing(wrong, 5)}"
         )
+    if "fc.weight" in found:
+        print(
+            f"note: the {len(found['fc.weight'])}-class head of {path.name} is dropped, and a new "
+            "one is trained. To examine that model as it is, use sfp audit."
+        )
     body.load_state_dict({key: found[key] for key in needed}, strict=False)
-
-
-@torch.no_grad()
-def plain_weights(model: nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU with weight masks multiplied in, which an unmasked network can load."""
-    state = {
-        key: value for key, value in model.state_dict().items() if "parametrizations" not in key
-    }
-    for name, module in model.named_modules():
-        if parametrize.is_parametrized(module, "weight"):
-            state[f"{name}.weight"] = module.weight
-    return {
-        key: value.detach().to("cpu", copy=True).contiguous()
-        for key, value in sorted(state.items())
-    }
-
-
-def weights_digest(state: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for key in sorted(state):
-        digest.update(key.encode() + state[key].numpy().tobytes())
-    return digest.hexdigest()

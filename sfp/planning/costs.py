@@ -1,5 +1,6 @@
 """Rough sizes and times, for resource requests and the notice before a launch. No torch."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ FAMILIES = {
     "wrn16_2": (3, 0.05),
     "resnet18": (46, 0.02),
     "resnet50": (100, 0.06),
+    "backbone": (100, 0.1),
     "plugin": (100, 0.06),
 }
-LEAST_STEP_SECONDS = 0.02
+LEAST_STEP_SECONDS, HEAD_STEP_SECONDS = 0.02, 0.002
+FEATURE_MEGABYTES = 8000
 LAPTOP_MEGABYTES = 10_000
 
 
@@ -42,8 +45,23 @@ def extent(plan: Plan, folder: str, results: Path) -> Extent:
     return Extent(*recipe.extent) if recipe else Extent(10_000, 64)
 
 
+def _megapixels(run: RunSpec, data: Extent) -> float:
+    size = run.train.image_size or (224 if run.model.backbone else data.side)
+    return int(data.side if size == "stored" else size) ** 2 / 1e6
+
+
+def feature_seconds(run: RunSpec, data: Extent) -> float:
+    return data.images * _megapixels(run, data) * FAMILIES["backbone"][1]
+
+
+def stored_megabytes(run: RunSpec) -> int:
+    return 1 if run.model.frozen else FAMILIES[run.model.name][0]
+
+
 def gpu_seconds(run: RunSpec, data: Extent) -> float:
-    megapixels = (run.train.image_size or data.side) ** 2 / 1e6
+    if run.model.frozen:  # on a CPU
+        return 0.1 + run.length(data.images) * HEAD_STEP_SECONDS
+    megapixels = _megapixels(run, data)
     per_image = megapixels * FAMILIES[run.model.name][1] * (16 if run.model.small_stem else 1)
     step = max(LEAST_STEP_SECONDS, run.fitting.batch(data.images) * per_image)
     return run.length(data.images) * step + run.fitting.evaluations * data.images * per_image / 10
@@ -51,11 +69,14 @@ def gpu_seconds(run: RunSpec, data: Extent) -> float:
 
 def is_small(run: RunSpec) -> bool:
     """Whether it leaves most of a GPU idle."""
-    return run.model.name in ("mlp", "convnet") and run.train.batch_size != "full"
+    light = run.model.name in ("mlp", "convnet") and run.train.batch_size != "full"
+    return light or bool(run.model.frozen)
 
 
 def memory_mb(run: RunSpec, data: Extent) -> int:
     """torch and CUDA, copies of the weights while checkpointing, and a page cache for the data."""
+    if run.model.frozen:
+        return 1500 + data.images // 50
     return 4000 + 20 * FAMILIES[run.model.name][0] + min(2 * data.megabytes, 24_000)
 
 
@@ -93,12 +114,12 @@ def outlook(plan: Plan, study: str, results: Path) -> Outlook:
         for source in recipe.sources
         if not (results / "raw" / f"{source}.json").exists()
     }
-    for key in sorted({run.model.pretrained or "" for run in unfinished}):
-        family = key.split(".")[0]
+    for key in sorted({run.model.weights or "" for run in unfinished}):
+        family = re.split(r"[.-]", key)[0]
         if family in FAMILIES and not (results / "weights" / f"{key}.safetensors").exists():
             downloads[key] = FAMILIES[family][0]
     disk = sum(downloads.values()) + sum(Extent(*recipe.extent).megabytes for recipe in recipes)
-    disk += sum(FAMILIES[run.model.name][0] for run in unfinished)
+    disk += sum(map(stored_megabytes, unfinished))
     return Outlook(len(runs), len(unfinished), downloads, disk)
 
 

@@ -101,7 +101,7 @@ class Jobs:
 
     def data_targets(self, study: str) -> list[str]:
         experiments = self.config.studies[study].experiments
-        weights = {run.model.pretrained for run in self.plan.runs(study).values()} - {None}
+        weights = {run.model.weights for run in self.plan.runs(study).values()} - {None}
         return [
             *(self.card(name) for name in self.plan.datasets(study)),
             *(f"{RESULTS}/{study}/checks/{name}" for name in experiments),

@@ -15,7 +15,9 @@ from sfp.core.files import digest, read_json, write_json
 from sfp.planning import batches, costs
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
+from sfp.store.features import are_current, features_folder
 from sfp.store.identity import is_finished
+from sfp.store.weights import weights_file
 
 SIDE_BY_SIDE = 4  # small networks on one GPU
 
@@ -49,7 +51,7 @@ class TrainingJobs:
         by_data = defaultdict(list)
         for run in runs:
             if run.name not in self._marker_of:
-                by_data[run.data].append(run)
+                by_data[run.data, run.model.frozen].append(run)
         most = self.plan.config.compute.runs_per_job
         for new in by_data.values():
             for batch in batches.by_count(new, most) if most else batches.by_cost(new, self._cost):
@@ -61,11 +63,11 @@ class TrainingJobs:
 
     def _add(self, runs: list[RunSpec]) -> None:
         first, own = runs[0], {run.name for run in runs}
-        weights = sorted({run.model.pretrained for run in runs if run.model.pretrained})
         parents = {parent.name for run in runs for parent in run.parents.values()} - own
+        features = {features_folder(run, self.results): run for run in runs if run.model.frozen}
         inputs = [
-            f"{self.results}/data/{first.data}",
-            *(f"{self.results}/weights/{key}.safetensors" for key in weights),
+            *self._sources(runs),
+            *(self._features_marker(run) for run in features.values()),
             *sorted({self._marker_of[name] for name in parents}),
         ]
         most = self.plan.config.compute.runs_per_job
@@ -73,13 +75,31 @@ class TrainingJobs:
         megabytes = max(costs.memory_mb(run, self._extent(run.data)) for run in runs)
         seconds = sum(map(self._cost, runs))
         job = TrainingJob([run.dump() for run in runs], inputs, workers, seconds, megabytes)
+        name = (
+            f"{first.name}-{len(runs)}-{digest([[run.name for run in runs], inputs, workers], 6)}"
+        )
+        finished = all(is_finished(run, self.results) for run in runs)
+        marker = self._store("heads" if features else "train", name, job, finished)
+        self._marker_of |= dict.fromkeys(own, marker)
 
-        name = f"{first.name}-{len(runs)}-{digest([[run.name for run in runs], *job[1:]], 6)}"
-        self._jobs[name], marker = job, self.folder / f"{name}.done"
-        self._marker_of |= dict.fromkeys(own, str(marker))
+    def _features_marker(self, run: RunSpec) -> str:
+        name, extent = features_folder(run, self.results).name, self._extent(run.data)
+        seconds, megabytes = costs.feature_seconds(run, extent), costs.FEATURE_MEGABYTES
+        job = TrainingJob([run.dump()], self._sources([run]), 1, seconds, megabytes)
+        return self._store("features", name, job, are_current(run, self.results))
+
+    def _sources(self, runs: list[RunSpec]) -> list[str]:
+        keys = sorted({run.model.weights for run in runs if run.model.weights})
+        weights = [str(weights_file(key, self.results)) for key in keys]
+        return [f"{self.results}/data/{runs[0].data}", *weights]
+
+    def _store(self, rule: str, name: str, job: TrainingJob, finished: bool) -> str:
+        marker = self.folder / f"{name}.{rule}"
+        self._jobs[name] = job
         if not (self.folder / f"{name}.json").exists():
             write_json(self.folder / f"{name}.json", job._asdict())
-        if not all(is_finished(run, self.results) for run in runs):
-            self.unfinished += [str(marker)] if marker.exists() else []
-        elif not marker.exists():
+        if not finished and marker.exists():
+            self.unfinished.append(str(marker))
+        elif finished and not marker.exists():
             marker.touch()
+        return str(marker)

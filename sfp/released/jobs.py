@@ -50,7 +50,7 @@ class Jobs(jobs.Jobs):
 
     def training_inputs(self, bundle: Bundle) -> list[str]:
         first = bundle[0]
-        weights = [first.model.pretrained] if first.model.pretrained else []
+        weights = [first.model.weights] if first.model.weights else []
         return [
             f"{RESULTS}/data/{first.data}",
             *(f"{RESULTS}/weights/{key}.safetensors" for key in weights),

@@ -86,6 +86,10 @@ def _written_path(values: Any, location: tuple[int | str, ...], missing: bool) -
     return [*path, str(location[-1])] if missing else path
 
 
+def implied_name(part: Mapping[str, Any]) -> str | None:
+    return "plugin" if part.get("file") else "backbone" if part.get("backbone") else None
+
+
 def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Merge deeply. A component that changes its `name` starts afresh. Lists are replaced."""
     result = dict(base)
@@ -93,9 +97,12 @@ def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, 
         for key, value in override.items():
             old = result.get(key)
             if isinstance(value, Mapping) and isinstance(old, Mapping):
-                new_name = value.get("name", "plugin" if "file" in value else old.get("name"))
-                renamed = "name" in old and new_name != old["name"]
-                kept = {name: old[name] for name in old if not renamed or name in LASTING}
+                old_name = old.get("name") or implied_name(old)
+                renamed = (
+                    old_name and (value.get("name") or implied_name(value) or old_name) != old_name
+                )
+                lasting = LASTING[:2] if implied_name(value) else LASTING
+                kept = {name: old[name] for name in old if not renamed or name in lasting}
                 value = merged(kept, value)
             result[key] = value
     return result

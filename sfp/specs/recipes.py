@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 from sfp.core.files import digest
 from sfp.specs.base import Count, Seed, Share, Spec
 
-REVISIONS: dict[str, int] = {}  # raise a builder's number, from 1, when its output changes
+# Raise a builder's number, from 1, when its output changes.
+REVISIONS = {"scene_object": 2, "waterbirds": 2}
 
 Bias = Annotated[tuple[Share, ...], Field(min_length=2)]  # training environments, then the test
 
@@ -49,6 +50,8 @@ class FullColoredMnist(Digits):
     mapping_seed: Seed = 0
     mapping: tuple[int, ...] | None = None
     label_noise: Share = 0
+    binarised: bool | None = None  # any ink is full ink, as in MRM's code
+    train_images: Count | None = None  # fewer than all
     val_like_test: bool = False  # colour the validation digits with the test's bias
 
     @model_validator(mode="after")
@@ -91,6 +94,7 @@ class Domains(Recipe):
     builder: Literal["pacs", "office_home", "pacs_skew"]
     size: Count = 224
     seed: Seed = 0
+    test_share: Annotated[float, Field(gt=0, lt=0.8)] | None = None  # of every domain
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -120,7 +124,40 @@ class Celeba(Recipe):
         return 202_599, self.size
 
 
+class CelebaSubset(Recipe):
+    builder: Literal["celeba_subset"] = "celeba_subset"
+    size: Count = 178
+    images: Count = 30_000  # at most
+    seed: Seed = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return ("celeba",)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self.images, self.size
+
+
+class Bar(Recipe):
+    builder: Literal["bar"] = "bar"
+    size: Count = 224
+    seed: Seed = 0
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return 2595, self.size
+
+
 AnyRecipe = Annotated[
-    FullColoredMnist | ColoredMnist | RotatedMnist | Objects | Domains | Waterbirds | Celeba,
+    FullColoredMnist
+    | ColoredMnist
+    | RotatedMnist
+    | Objects
+    | Domains
+    | Waterbirds
+    | Celeba
+    | CelebaSubset
+    | Bar,
     Field(discriminator="builder"),
 ]

@@ -5,24 +5,30 @@ from typing import Any
 
 from sfp.core.files import read_json
 from sfp.specs.run import RunSpec
+from sfp.store.weights import read_backbone, weights_file
 
 
 def run_folder(spec: RunSpec, results: Path) -> Path:
     return results / "runs" / spec.name
 
 
+def sources_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[str, Any]:
+    """Digests of the dataset and of any backbone."""
+    meta = (data or results / "data" / spec.data) / "meta.json"
+    digests = {"data": read_json(meta)["digest"] if meta.exists() else None}
+    if spec.model.backbone:
+        weights = weights_file(str(spec.model.weights), results)
+        digests["backbone"] = read_backbone(weights)["digest"] if weights.exists() else None
+    return digests
+
+
 def inputs_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[str, Any]:
     """Digests of what the spec names but does not contain."""
-    meta = (data or results / "data" / spec.data) / "meta.json"
     parents = {
         role: _provenance(run_folder(parent, results)).get("result")
         for role, parent in spec.parents.items()
     }
-    return {
-        "run": spec.name,
-        "data": read_json(meta)["digest"] if meta.exists() else None,
-        **parents,
-    }
+    return {"run": spec.name, **sources_of(spec, results, data), **parents}
 
 
 def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:

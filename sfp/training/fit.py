@@ -11,9 +11,9 @@ from typing import Any
 import safetensors.numpy
 import torch
 
-from sfp.core.files import write_atomic, write_json
+from sfp.core.files import file_digest, write_atomic, write_json
 from sfp.methods.base.task import Task
-from sfp.models.network import plain_weights
+from sfp.models.state import plain_weights
 from sfp.store.metrics import metrics
 from sfp.store.runs import FORMAT
 from sfp.training import checkpoint, provenance
@@ -148,9 +148,10 @@ class Fit:
                 "channels": data.images.shape[1],
                 "stored_size": data.images.shape[-1],
                 "fit": data.meta.fit,
-                "crop": data.meta.crop,
-                "size": self.task.size,
+                **self.task.view._asdict(),
             },
+            "weights": self._loaded_weights(),
+            "backbone": self.task.backbone,
             "seconds": round(time.monotonic() - self.started, 2),
         }
         write_json(
@@ -158,6 +159,12 @@ class Fit:
         )
         checkpoint.remove(self.folder)
         self.log(f"{status} in {facts['seconds']:.0f} s")
+
+    def _loaded_weights(self) -> dict[str, str] | None:
+        path, backbone = self.task.weights, self.task.backbone
+        if backbone:
+            return {"name": backbone["name"], "digest": backbone["digest"]}
+        return {"name": path.stem, "digest": file_digest(path)} if path else None
 
 
 def result_digest(folder: Path) -> str:

@@ -10,6 +10,9 @@ from typing import Any, Self
 
 import torch
 
+from sfp.core.errors import UserError
+from sfp.training.gpus import gpu_was_allotted
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -27,6 +30,18 @@ class Hardware:
         torch.backends.cuda.matmul.allow_tf32 = precision == "auto"
         bf16 = precision == "auto" and torch.cuda.is_bf16_supported(including_emulation=False)
         return cls(torch.device("cuda", 0), bf16)
+
+    @classmethod
+    def for_job(cls, precision: str, threads: int | None, allow_cpu: bool) -> Self:
+        if threads:
+            torch.set_num_threads(threads)
+        hardware = cls.detect(precision)
+        if hardware.device.type == "cpu" and gpu_was_allotted() and not allow_cpu:
+            raise UserError(
+                "Slurm allotted this job a GPU, but torch finds none. Install a CUDA build of "
+                "torch that suits the node's driver, or set cluster.allow_cpu to true."
+            )
+        return hardware
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()

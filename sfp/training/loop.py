@@ -1,6 +1,5 @@
 """The one training loop: a model, an objective and a structure."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +14,9 @@ from sfp.methods.base.objective import Criterion
 from sfp.methods.base.plugins import class_and_settings
 from sfp.methods.base.structure import Batch, Structure
 from sfp.methods.base.task import Task
-from sfp.models.network import plain_weights, weights_digest
+from sfp.models.state import plain_weights, weights_digest
 from sfp.store.runs import Run
 
-WARM_UP = 0.05  # of the steps, under the cosine schedule
 FUSED = True  # one kernel updates every parameter
 
 
@@ -83,10 +81,7 @@ class Trainer:
             yield loss.detach()
 
     def _schedule(self, step: int) -> None:
-        factor, steps = 1.0, self.task.steps
-        if self.settings.schedule == "cosine":
-            warm = min(1, (step + 1) / max(1, WARM_UP * steps))
-            factor = warm * (1 + math.cos(math.pi * step / steps)) / 2
+        factor = self.settings.rate_factor(step, self.task.steps)
         if self.objective.resets_optimizer(step):
             self.optimizer.state.clear()
         for group, (lr, decay) in zip(self.optimizer.param_groups, self._base, strict=True):
@@ -96,8 +91,14 @@ class Trainer:
         groups = self.structure.parameter_groups()
         groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
         options: dict[str, Any] = self.settings.model_dump(include={"lr", "weight_decay"})
-        if self.settings.optimizer == "adam":
-            return torch.optim.Adam(groups, fused=FUSED, **options)
+        if self.settings.backbone_lr is not None:
+            older = set(self.structure.network.backbone_parameters())
+            slow = [p for p in groups[0]["params"] if p in older]
+            groups[0]["params"] = [p for p in groups[0]["params"] if p not in older]
+            groups.append({"params": slow, "lr": self.settings.backbone_lr})
+        if self.settings.optimizer != "sgd":
+            kind = torch.optim.Adam if self.settings.optimizer == "adam" else torch.optim.AdamW
+            return kind(groups, fused=FUSED, **options)
         return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=FUSED, **options)
 
     def _check_rewind(self, parent: Run) -> None:

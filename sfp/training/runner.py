@@ -14,7 +14,7 @@ from sfp.core.files import read_json, write_atomic, write_json
 from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
 from sfp.store.identity import inputs_of, is_finished, run_folder
-from sfp.training.gpus import gpu_was_allotted
+from sfp.store.weights import weights_file
 
 if TYPE_CHECKING:
     from sfp.store.runs import Run
@@ -24,10 +24,10 @@ def train_spec(
     spec: RunSpec | Mapping[str, Any], dataset: str | Path, results: str | Path = "results"
 ) -> "Run":
     """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished."""
-    from sfp.data.sources.fetch import fetch_weights
     from sfp.store.datasets import load_dataset
     from sfp.store.runs import load_run
     from sfp.store.user_files import UserFiles
+    from sfp.training.pretrained import get_weights
 
     results, data, files = Path(results), load_dataset(dataset).folder.resolve(), UserFiles()
     name = data.name
@@ -36,9 +36,8 @@ def train_spec(
     spec = files.with_keys(validated(RunSpec, spec, "the spec")).replace(data=name)
     spec = files.with_stages(spec)
     files.copy_plugins(results)
-    weights = results / "weights" / f"{spec.model.pretrained}.safetensors"
-    if spec.model.pretrained and not weights.exists():
-        fetch_weights(files.origin(spec.model.pretrained), weights, None)
+    if (key := spec.model.weights) and not weights_file(key, results).exists():
+        get_weights(files.origin(key), weights_file(key, results), None, True)
     for stage in spec.lineage():
         train_run(stage, results, data)
     return load_run(run_folder(spec, results))
@@ -84,24 +83,16 @@ def _train(
     threads: int | None,
     allow_cpu: bool,
 ) -> None:
-    import torch
-
     from sfp.methods.base.needs import check_fit
     from sfp.methods.base.task import Task
     from sfp.store.datasets import load_dataset
     from sfp.store.runs import FORMAT, load_run
+    from sfp.training.features import compute_features
     from sfp.training.fit import RESULT_FILES, Fit
     from sfp.training.hardware import Hardware
 
     folder = run_folder(spec, results)
-    if threads:
-        torch.set_num_threads(threads)
-    hardware = Hardware.detect(spec.train.precision)
-    if hardware.device.type == "cpu" and gpu_was_allotted() and not allow_cpu:
-        raise UserError(
-            "Slurm allotted this job a GPU, but torch finds none. Install a CUDA build of torch "
-            "that suits the node's driver, or set cluster.allow_cpu to true to train on the CPU."
-        )
+    hardware = Hardware.for_job(spec.train.precision, threads, allow_cpu)
     dataset = load_dataset(data or results / "data" / spec.data)
     try:
         check_fit(spec, dataset)
@@ -116,6 +107,8 @@ def _train(
     write_json(folder / "spec.json", {"format": FORMAT, "spec": spec.dump()})
     log = partial(_log, folder)
     log(f"started on {hardware.name}")
+    if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
+        compute_features(spec, results, data, hardware, checkpoint_seconds)
     task = Task(spec, dataset.holding_out(spec.holdout), hardware, results, parents)
     Fit(task, folder, inputs_of(spec, results, data), log).run(checkpoint_seconds)
     (folder / "progress.json").unlink(missing_ok=True)

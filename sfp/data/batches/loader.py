@@ -1,4 +1,4 @@
-"""uint8 images on the device: resident if they fit, else streamed from disk."""
+"""uint8 images, or features, on the device: resident if they fit, else streamed from disk."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,9 @@ class Loader:
     def __init__(self, images: np.ndarray, device: torch.device) -> None:
         self.images, self.device = images, device
         self.resident: Tensor | None = None
-        if images.nbytes <= _room(device):
+        if images.ndim == 2:
+            self.resident = torch.from_numpy(images).to(device)
+        elif images.nbytes <= _room(device):
             count, channels, height, width = images.shape
             shape = (count, height, width, channels)  # channels last
             self.resident = torch.empty(shape, dtype=torch.uint8, device=device)
@@ -30,7 +32,7 @@ class Loader:
             return
         for chunk in chunks:
             for rows in torch.from_numpy(chunk).to(self.device):
-                yield rows, self.resident.index_select(0, rows).permute(0, 3, 1, 2)
+                yield rows, self.resident.index_select(0, rows).movedim(-1, 1)
 
     def in_order(self, rows: np.ndarray, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return self.batches(rows[None, start : start + size] for start in range(0, len(rows), size))

@@ -10,12 +10,12 @@ JITTER, GREY_CHANCE, SMALLEST_AREA = 0.3, 0.1, 0.7  # DomainBed's
 LUMA = (0.299, 0.587, 0.114)
 
 
-def plain(images: Tensor, size: int, crop: float = 1.0) -> Tensor:
+def plain(images: Tensor, size: int, crop: float = 1.0, filter: str = "bilinear") -> Tensor:
     """What evaluation sees: the central `crop` of each side, at `size`."""
     margin = round(images.shape[-1] * (1 - crop) / 2)
     if margin:
         images = images[..., margin:-margin, margin:-margin]
-    return _resized(images.float().div_(255), size)
+    return _resized(images.float().div_(255), size, filter)
 
 
 def augmented(images: Tensor, size: int, jitter: bool) -> Tensor:
@@ -26,9 +26,11 @@ def augmented(images: Tensor, size: int, jitter: bool) -> Tensor:
     return _random_colors(pixels) if jitter and pixels.shape[1] == 3 else pixels
 
 
-def _resized(pixels: Tensor, size: int) -> Tensor:
+def _resized(pixels: Tensor, size: int, filter: str = "bilinear") -> Tensor:
     if pixels.shape[-1] == size:
         return pixels
+    if filter == "bicubic":  # with antialiasing, torch's kernel is Pillow's
+        return F.interpolate(pixels, (size, size), mode="bicubic", antialias=True).clamp_(0, 1)
     return F.interpolate(pixels, (size, size), mode="bilinear", antialias=size < pixels.shape[-1])
 
 

@@ -27,7 +27,9 @@ def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
             built = photos.build_domains(recipe, files[0], workers)
         case recipes.Waterbirds():
             built = photos.build_waterbirds(recipe, files[0], workers)
-        case recipes.Celeba():
+        case recipes.Bar():
+            built = photos.build_bar(recipe, files[0], workers)
+        case recipes.Celeba() | recipes.CelebaSubset():
             built = photos.build_celeba(recipe, files[0], workers)
     folder = results / "data" / recipe.folder
     write_dataset(folder, *built)

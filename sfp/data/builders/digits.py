@@ -71,6 +71,14 @@ def _read_idx(file: File) -> np.ndarray:
 
 
 def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
+    if recipe.binarised:
+        mnist = mnist._replace(images=np.where(mnist.images > 0, 255, 0).astype(np.uint8))
+    if recipe.train_images:
+        train = bias.random_state(recipe.seed, 3).permutation(
+            np.flatnonzero(mnist.split == "train")
+        )
+        rows = np.setdiff1d(np.arange(len(mnist.split)), train[recipe.train_images :])
+        mnist = Mnist(mnist.images[rows], mnist.labels[rows], mnist.split[rows], mnist.caveats)
     rng = bias.random_state(recipe.seed)
     mapping = np.array(recipe.mapping or bias.random_state(recipe.mapping_seed, 2).permutation(10))
     like = np.where((mnist.split == "val") & recipe.val_like_test, "test", mnist.split)

@@ -1,5 +1,6 @@
 """ColoredObject and SceneObject: COCO objects cut out onto colours or Places365 scenes."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +22,7 @@ from sfp.store.datasets import SPLITS, Meta, count_caveats
 CLASSES = "boat airplane truck dog zebra horse bird train bus motorcycle".split()
 DEFAULT_BIAS = {"colored_object": (0.8, 0.6, 0.0), "scene_object": (0.9, 0.7, 0.0)}
 SIZE, MIN_AREA, DIMMING = 64, 10_000, 0.75
-COCO_TRAIN_IMAGES, SCENES_PER_CLASS = 118_287, 1000
+COCO_TRAIN_IMAGES = 118_287
 
 
 class Instance(NamedTuple):
@@ -43,16 +44,18 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
     index = bias.biased_index(labels, split, coefficients, mapping, rng)
 
     backgrounds: Any = bias.PALETTE[index["attribute"]][:, :, None, None]
+    backgrounds = (backgrounds * DIMMING).round().astype(np.uint8)
     if places:
-        pools = _scene_pools(places, rng)
-        choices = [pools[cell] for cell in zip(index["attribute"], split, strict=True)]
-        files = [pool[rng.randint(len(pool))] for pool in choices]
+        pools = {cell: itertools.cycle(pool) for cell, pool in _scene_pools(places, rng).items()}
+        files = [next(pools[cell]) for cell in zip(index["attribute"], split, strict=True)]
+        if (pictures := len(set(files))) < len(files):
+            caveats.append(f"{len(files):,} images share {pictures:,} pictures of scenes")
         backgrounds = list(load_all(partial(load_square, size=SIZE), files, workers))
 
     def images() -> Iterator[np.ndarray]:
         cutouts = list(load_all(_cut_out, instances, workers))
         for (pixels, mask), background in zip(cutouts, backgrounds, strict=True):
-            yield bias.blend(pixels, (background * DIMMING).round().astype(np.uint8), mask)
+            yield bias.blend(pixels, background, mask)
 
     meta = Meta(
         classes=CLASSES,
@@ -119,12 +122,14 @@ def _scene_pools(places: Listing, rng: np.random.RandomState) -> dict[tuple[int,
         by_scene = _validation_scenes(places)
     pools = {}
     for number, found in enumerate(by_scene):
-        files = [found[name] for name in sorted(found)[:SCENES_PER_CLASS]]
+        files = [found[name] for name in sorted(found)]
         if len(files) < len(SPLITS):
             raise UserError(f"Places365 has only {len(files)} images of {catalog.SCENES[number]}")
         split = bias.stratified_split(np.zeros(len(files)), 0.1, 0.2, rng)
         for name in SPLITS:
-            pools[number, name] = [files[row] for row in np.flatnonzero(split == name)]
+            pools[number, name] = [
+                files[row] for row in rng.permutation(np.flatnonzero(split == name))
+            ]
     return pools
 
 

@@ -1,4 +1,4 @@
-"""PACS, PACS-skew, OfficeHome, Waterbirds and CelebA."""
+"""PACS, PACS-skew, OfficeHome, Waterbirds, CelebA and BAR."""
 
 import io
 from functools import partial
@@ -14,7 +14,7 @@ from sfp.data.images import load_all, load_square
 from sfp.data.listing import File, Listing
 from sfp.data.sources import catalog
 from sfp.data.tables import read_rows
-from sfp.specs.recipes import Celeba, Domains, Waterbirds
+from sfp.specs.recipes import Bar, Celeba, CelebaSubset, Domains, Waterbirds
 from sfp.store.datasets import SPLITS, Meta, count_caveats
 
 PACS = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
@@ -36,7 +36,8 @@ def domain_index(files: Listing, is_pacs: bool) -> tuple[pd.DataFrame, Meta]:
         records[numbers[domain.lower().replace("_", "").replace(" ", "")], label, name] = file
     rows = [(*key, records[key]) for key in sorted(records)]
     index = pd.DataFrame(rows, columns=["env", "class", "name", "file"])
-    index["label"], classes = pd.factorize(index["class"], sort=True)
+    spellings = index.groupby(index["class"].str.casefold())["class"].transform("min")
+    index["label"], classes = pd.factorize(spellings, sort=True)  # Bed and bed are one class
     counts = np.bincount(index["env"], minlength=len(published)).tolist()
     caveats = count_caveats("PACS" if is_pacs else "OfficeHome", counts, list(published.values()))
     meta = Meta(classes=list(classes), envs=list(published), augment="domainbed", caveats=caveats)
@@ -56,7 +57,9 @@ def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
             caveats=meta.caveats,
         )
     else:
-        index["split"] = bias.stratified_split(index["env"].to_numpy(), 0.2, 0, rng)
+        index["split"] = bias.stratified_split(
+            index["env"].to_numpy(), 0.2, recipe.test_share or 0, rng
+        )
     return _with_images(index, meta, recipe.size, workers)
 
 
@@ -100,6 +103,7 @@ def build_waterbirds(recipe: Waterbirds, files: Listing, workers: int) -> Built:
         attributes=["land", "water"],
         aligned=[0, 1],
         crop=224 / 256,
+        input_size=round(recipe.size * 224 / 256),
         augment="crop",
         caveats=count_caveats("Waterbirds", group_counts(index), WATERBIRDS),
     )
@@ -137,12 +141,20 @@ def _celeba_list(file: File) -> pd.DataFrame:
     return table.rename_axis(None)
 
 
-def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
+def build_celeba(recipe: Celeba | CelebaSubset, files: Listing, workers: int) -> Built:
     index = celeba_index(files.one(catalog.CELEBA_ATTRIBUTES), files.one(catalog.CELEBA_PARTITION))
-    # The unaligned originals have the same names, so the aligned folder comes first.
     aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
     found = aligned or files.find(catalog.CELEBA_IMAGES)
     by_number = {path.split("/")[-1][:6]: file for path, file in found.items()}
+    if isinstance(recipe, CelebaSubset):  # split anew: the official test would hold few blond men
+        rng = bias.random_state(recipe.seed)
+        present = np.flatnonzero(index["name"].str[:6].isin(by_number))
+        index = index.iloc[np.sort(rng.permutation(present)[: recipe.images])]
+        groups = (2 * index["label"] + index["attribute"]).to_numpy()
+        index = index.assign(split=bias.stratified_split(groups, 0.1, 0.3, rng))
+        caveats = [f"A subset of CelebA: {len(index):,} faces, split anew"]
+    else:
+        caveats = count_caveats("CelebA", group_counts(index), CELEBA)
     index["file"] = _join(index["name"].str[:6], by_number, "CelebA")
     meta = Meta(
         classes=["dark", "blond"],
@@ -151,8 +163,22 @@ def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
         fit="crop",
         input_size=round(recipe.size * 224 / 178),
         augment="crop",
-        caveats=count_caveats("CelebA", group_counts(index), CELEBA),
+        caveats=caveats,
     )
+    return _with_images(index, meta, recipe.size, workers)
+
+
+def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
+    """The class is the file's name up to its last underscore. Validation comes from training."""
+    found = dict(sorted(files.find(catalog.BAR_IMAGES).items()))
+    parts = pd.Series(list(found)).str.lower().str.extract(r"(\w+)/(.+)_")
+    labels, classes = pd.factorize(parts[1].str.replace("_", " "), sort=True)
+    split = parts[0].to_numpy(dtype=object, copy=True)
+    train = split == "train"
+    caveats = count_caveats("BAR", [int(train.sum()), int((~train).sum())], [1941, 654])
+    split[train] = bias.stratified_split(labels[train], 0.15, 0, bias.random_state(recipe.seed))
+    index = pd.DataFrame({"split": split, "label": labels, "file": list(found.values())})
+    meta = Meta(classes=list(classes), augment="crop", caveats=caveats)
     return _with_images(index, meta, recipe.size, workers)
 
 

@@ -6,7 +6,9 @@ IMAGE = r"[^/]+\.(?:jpe?g|png)"
 PACS_IMAGES = rf"(?:art_painting|cartoon|photo|sketch)/[^/]+/{IMAGE}"
 OFFICE_HOME_IMAGES = rf"(?:Art|Clipart|Product|Real[ _]?World)/[^/]+/{IMAGE}"
 WATERBIRDS_IMAGES = rf"\d{{3}}\.[^/]+/{IMAGE}"
-CELEBA_IMAGES = r"\d{6}\.(?:jpg|png)"
+BAR_IMAGES = r"(?:train|test)/[a-z _]+_\d+\.(?:jpe?g|png)"
+# img_celeba/ holds the unaligned originals, under the same names.
+CELEBA_IMAGES = r"(?<!img_celeba/)\d{6}\.(?:jpg|png)"
 CELEBA_ATTRIBUTES = r"list_attr_celeba\.(?:txt|csv)"
 CELEBA_PARTITION = r"list_eval_partition\.(?:txt|csv)"
 COCO_ANNOTATIONS = r"instances_train2017\.json"
@@ -42,6 +44,11 @@ class Source:
     aliases: tuple[str, ...]  # how its folders and archives begin, in lower-case letters and digits
     downloads: tuple[Download, ...]
     enough: tuple[str, ...] = ()  # another layout, which needs none of the downloads
+
+    @property
+    def patterns(self) -> list[str]:
+        """Of every file that a builder reads."""
+        return [*self.enough, *(each for wanted in self.downloads for each in wanted.provides)]
 
 
 def _drive(file_id: str) -> tuple[str, ...]:
@@ -122,6 +129,17 @@ SOURCES = {
             ),
         ),
     ),
+    "bar": Source(
+        ("bar",),
+        (
+            Download(
+                "BAR.zip",
+                (BAR_IMAGES,),
+                ("https://github.com/alinlab/BAR/archive/refs/heads/master.zip",),
+                70,
+            ),
+        ),
+    ),
     "coco": Source(
         ("coco", "mscoco", "train2017", "annotationstrainval2017"),
         (
@@ -138,20 +156,13 @@ SOURCES = {
         ("places", "val256", "train256", "data256", "filelistplaces"),
         (
             Download(
-                "filelist_places365-standard.tar",
-                (PLACES_VAL_LIST, PLACES_CATEGORIES),
-                (f"{_PLACES}/filelist_places365-standard.tar",),
-                70,
-                "35a0585fee1fa656440f3ab298f8479c",
-            ),
-            Download(
-                "val_256.tar",
-                (PLACES_VAL_IMAGES,),
-                (f"{_PLACES}/val_256.tar",),
-                500,
-                "e27b17d8d44f4af9a78502beb927f808",
+                "train_256_places365standard.tar",
+                tuple(map(scene_images, SCENES)),
+                (f"{_PLACES}/train_256_places365standard.tar",),
+                26_000,
+                "53ca1c756c3d1e7809517cc47c5561c5",
             ),
         ),
-        enough=tuple(map(scene_images, SCENES)),
+        enough=(PLACES_VAL_IMAGES, PLACES_VAL_LIST, PLACES_CATEGORIES),  # 100 pictures a scene
     ),
 }

@@ -22,7 +22,7 @@ def fetch(name: str, data_dir: Path | None, results: Path, may_download: bool = 
             stamp = digest([str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns])
             unpacked = results / "raw" / f"{name}-{stamp}"
             if not unpacked.exists():
-                unpack_tar(path, unpacked)
+                unpack_tar(path, unpacked, [*source.patterns, r"[^/]+\.zip"])
             path = unpacked
         files.add(path)
 

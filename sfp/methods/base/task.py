@@ -13,10 +13,13 @@ from torch import Tensor, nn
 
 from sfp.data.batches import transforms
 from sfp.data.batches.loader import Loader
+from sfp.data.batches.view import View, view_of
 from sfp.models.network import Network
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset
+from sfp.store.features import features_folder
 from sfp.store.runs import Run
+from sfp.store.weights import read_backbone, weights_file
 
 
 class Device(Protocol):
@@ -49,8 +52,26 @@ class Task:
         return self.spec.length(len(self.train_rows))
 
     @cached_property
+    def weights(self) -> Path | None:
+        key = self.spec.model.weights
+        return weights_file(key, self.results) if key else None
+
+    @cached_property
+    def backbone(self) -> dict[str, Any] | None:
+        return read_backbone(self.weights) if self.weights and self.spec.model.backbone else None
+
+    @cached_property
+    def view(self) -> View:
+        return view_of(self.spec, self.data, self.backbone)
+
+    @property
     def size(self) -> int:
-        return self.spec.train.image_size or self.data.meta.input_size or self.data.images.shape[-1]
+        return self.view.size
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """Of a frozen model, for every row."""
+        return np.asarray(np.load(features_folder(self.spec, self.results) / "features.npy", "c"))
 
     @cached_property
     def labels(self) -> Tensor:
@@ -58,34 +79,47 @@ class Task:
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(self.data.images, self.hardware.device)
+        return Loader(
+            self.features if self.spec.model.frozen else self.data.images, self.hardware.device
+        )
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self.hardware.device)
 
     def new_network(self) -> Network:
         """Built on the CPU, so that a seed gives the same weights for every device."""
-        model = self.spec.model
-        weights = self.results / "weights" / f"{model.pretrained}.safetensors"
+        model, frozen = self.spec.model, bool(self.spec.model.frozen)
         shape = (self.data.images.shape[1], self.size, len(self.data.meta.classes))
-        return Network(model, *shape, weights if model.pretrained else None, self.results)
+        network = Network(model, *shape, self.weights, self.results, self.backbone, frozen)
+        if frozen:
+            train = torch.from_numpy(
+                self.features[self.train_rows[:: 1 + len(self.train_rows) // 5000]]
+            )
+            spread = train.std(0) * train.shape[1] ** 0.5
+            state = {
+                "mean": train.mean(0),
+                "scale": 1 / spread.clamp(min=0.01 * spread.mean() + 1e-8),
+            }
+            network.body.get_submodule("standardise").load_state_dict(state)
+        return network
 
     def training_inputs(self, images: Tensor) -> Tensor:
         augment = self.spec.fitting.augment
         augment = self.data.meta.augment if augment == "auto" else augment
-        if augment == "none":
+        if augment == "none" or self.spec.model.frozen:
             return self.inputs(images)
         return transforms.augmented(images, self.size, jitter=augment == "domainbed")
 
     def inputs(self, images: Tensor) -> Tensor:
-        return transforms.plain(images, self.size, self.data.meta.crop)
+        return images if self.spec.model.frozen else transforms.plain(images, *self.view)
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows and logits of unaugmented images, a batch at a time, in evaluation mode."""
         model.eval()
         # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
-        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**23
-        for batch, images in self.loader.in_order(rows, max(16, pixels // self.size**2)):
+        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**21
+        count = 4096 if self.spec.model.frozen else max(16, pixels // self.size**2)
+        for batch, images in self.loader.in_order(rows, count):
             with torch.no_grad():
                 inputs = self.inputs(images)
                 with self.hardware.autocast():

@@ -1,0 +1,205 @@
+"""Any timm model, or a Hugging Face vision model, as a map from images to features."""
+
+import importlib
+import inspect
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from sfp.core.errors import UserError
+from sfp.core.files import write_atomic
+from sfp.models.state import plain_weights, weights_digest
+from sfp.store.weights import FORMAT
+
+About = dict[str, Any]
+MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))
+
+
+class Backbone(nn.Module):
+    """Takes images that are already normalised."""
+
+    def __init__(self, library: str, model: nn.Module) -> None:
+        super().__init__()
+        self.library, self.model = library, model
+        flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if flexible else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(images, **self.options)
+        if self.library == "transformers":
+            pooled = getattr(output, "pooler_output", None)
+            output = output.last_hidden_state[:, 0] if pooled is None else pooled
+        features: Tensor = output.flatten(1)
+        return features
+
+
+def build_backbone(about: About, weights: Path | None = None) -> Backbone:
+    if about["library"] == "timm":
+        model = _timm(about["config"]["architecture"], **about["config"]["arguments"])
+    else:
+        transformers = _transformers()
+        config = transformers.AutoConfig.for_model(**about["config"])
+        model = _vision_part(transformers.AutoModel.from_config(config))
+    backbone = Backbone(about["library"], model.float())
+    if weights:
+        try:
+            backbone.load_state_dict(safetensors.torch.load_file(weights))
+        except RuntimeError:
+            raise UserError(
+                f"{weights} was saved by {about['library']} {about['version']}, whose layers have "
+                "other names. Install that version, or delete the file to get it again."
+            ) from None
+    return backbone
+
+
+def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
+    """From the folder DATA_DIR/NAME if there is one, and otherwise from the hub."""
+    library = "transformers" if "/" in name.removeprefix("timm/") else "timm"
+    tag = name.removeprefix("timm/")
+    folder = (data_dir or Path("DATA_DIR")) / tag
+    if not folder.is_dir():
+        folder = _from_hub(
+            tag if library == "transformers" else _timm_repository(tag), folder, may_download
+        )
+    if not any(folder.glob("*.safetensors")):
+        raise UserError(f"{folder} has no .safetensors file. Pickled weights can run code.")
+    model, about = _load_timm(folder) if library == "timm" else _load_transformers(folder)
+    backbone = Backbone(library, model.float()).eval()
+    with torch.no_grad():
+        width = backbone(torch.zeros(1, 3, about["size"], about["size"])).shape[1]
+    state = plain_weights(backbone)
+    about |= {"format": FORMAT, "name": name, "library": library, "width": width}
+    about |= {"version": importlib.import_module(library).__version__}
+    about |= {"digest": weights_digest(state)}
+    write_atomic(target, safetensors.torch.save(state, {"backbone": json.dumps(about)}))
+
+
+def prunable_sites(backbone: nn.Module) -> Iterator[tuple[str, str | None, str]]:
+    """The units of plain MLPs, and the channels inside timm's residual blocks."""
+    for name, block in backbone.named_modules():
+        layers: dict[str, Any] = dict(block.named_modules())
+        for first, second in MLPS:
+            if first in layers and second in layers and _is_plain(block, first, second):
+                yield f"{name}.{first}", None, f"{name}.{second}"
+        if type(block).__module__ == "timm.models.resnet":
+            for n in (1, 2):
+                pair = [layers.get(f"conv{n}"), layers.get(f"conv{n + 1}")]
+                plain = all(getattr(layer, "groups", 0) == 1 for layer in pair)
+                if plain and type(layers[f"bn{n}"]) is nn.BatchNorm2d and _no_blur(block):
+                    yield f"{name}.conv{n}", f"{name}.bn{n}", f"{name}.conv{n + 1}"
+
+
+def _no_blur(block: nn.Module) -> bool:
+    return isinstance(getattr(block, "aa", None), nn.Identity)
+
+
+def _is_plain(block: nn.Module, first: str, second: str) -> bool:
+    """Nothing mixes the units between the two layers, as a gated MLP or a norm would."""
+    makes, reads = (block.get_parameter(f"{name}.weight").shape for name in (first, second))
+    others = [n for n, _ in block.named_parameters() if not n.startswith((first, second))]
+    return makes[0] == reads[1] and (first != "fc1" or not others)
+
+
+def _timm_repository(tag: str) -> str:
+    import timm
+
+    if not timm.is_model(tag):
+        raise UserError(
+            f"model.backbone: timm has no model '{tag}'. See timm.list_models(pretrained=True); "
+            "a Hugging Face model is written OWNER/NAME."
+        )
+    default = None if "." in tag else timm.get_pretrained_cfg(tag)
+    return str(getattr(default, "hf_hub_id", None) or f"timm/{tag}")
+
+
+def _from_hub(repository: str, place: Path, may_download: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    wanted = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+    try:
+        found = snapshot_download(
+            repository, allow_patterns=wanted, local_files_only=not may_download
+        )
+        return Path(found)
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise UserError(
+            f"could not get {repository} from huggingface.co ({type(error).__name__}). Check the "
+            f"name, or save its files in {place}/ and set data_dir."
+        ) from None
+
+
+def _timm(name: str, **options: Any) -> Any:
+    import timm
+
+    try:  # a vision transformer then takes images of any size
+        return timm.create_model(
+            name, num_classes=0, dynamic_img_size=True, dynamic_img_pad=True, **options
+        )
+    except TypeError:
+        return timm.create_model(name, num_classes=0, **options)
+
+
+def _load_timm(folder: Path) -> tuple[nn.Module, About]:
+    stored = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    model = _timm(f"local-dir:{folder}", pretrained=True)
+    own = model.pretrained_cfg
+    arguments = stored.get("model_args", {})
+    fixed = own.get("fixed_input_size") and not getattr(model, "dynamic_img_size", False)
+    if own.get("fixed_input_size"):  # timm sizes the model by its weights' own settings
+        arguments = {"img_size": own["input_size"][-1]} | arguments
+    return model, {
+        "config": {"architecture": stored["architecture"], "arguments": arguments},
+        "size": own["input_size"][-1],
+        "fixed_size": bool(fixed),
+        "crop": min(own.get("crop_pct", 1.0), 1.0),
+        "filter": "bicubic" if own.get("interpolation") == "bicubic" else "bilinear",
+        "mean": own["mean"],
+        "std": own["std"],
+    }
+
+
+def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
+    transformers = _transformers()
+    if not (folder / "preprocessor_config.json").is_file():
+        raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
+    whole = transformers.AutoModel.from_pretrained(folder, use_safetensors=True)
+    own = transformers.AutoImageProcessor.from_pretrained(folder).to_dict()
+
+    def side(key: str) -> int:
+        return int(own[key].get("shortest_edge") or own[key]["height"])
+
+    size = side("crop_size" if own.get("do_center_crop") else "size")
+    normalises = own.get("do_normalize", True)
+    config = json.loads(whole.config.to_json_string())
+    return _vision_part(whole), {
+        "config": config,
+        "size": size,
+        "fixed_size": False,
+        "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
+        "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
+        "mean": own["image_mean"] if normalises else [0, 0, 0],
+        "std": own["image_std"] if normalises else [1, 1, 1],
+    }
+
+
+def _vision_part(model: Any) -> nn.Module:
+    """Without CLIP's text tower, or a ViT's dense pooler, which its checkpoints leave untrained."""
+    if hasattr(getattr(model, "pooler", None), "dense"):
+        model.pooler = None
+    part: nn.Module = getattr(model, "vision_model", model)
+    return part
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise UserError("a Hugging Face backbone needs: pip install transformers") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

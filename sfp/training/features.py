@@ -1,0 +1,92 @@
+"""Compute a frozen backbone's features. Safe to repeat, to kill, and to start twice at once."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+from tqdm import tqdm
+
+from sfp.core.files import file_digest, read_json, write_json
+from sfp.data.batches import transforms
+from sfp.data.batches.view import View, view_of
+from sfp.models.network import Network
+from sfp.specs.model import ModelSpec
+from sfp.specs.run import RunSpec
+from sfp.store.datasets import load_dataset
+from sfp.store.features import FORMAT, are_current, features_folder
+from sfp.store.identity import sources_of
+from sfp.store.weights import read_backbone, weights_file
+from sfp.training.hardware import Hardware
+
+
+class Extractor:
+    """From uint8 images to features."""
+
+    def __init__(self, weights: Path, view: View, hardware: Hardware) -> None:
+        about, self.view, self.hardware = read_backbone(weights), view, hardware
+        spec = ModelSpec(backbone=about["name"], frozen=True, gates=False)
+        network = Network(spec, 3, view.size, 2, weights, backbone=about)
+        self.network = network.in_fastest_layout().to(hardware.device).eval()
+        self.width = about["width"]
+        self.batch = max(8, (2**18 if hardware.device.type == "cpu" else 2**22) // view.size**2)
+
+    @torch.no_grad()
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        pixels = transforms.plain(torch.tensor(images).to(self.hardware.device), *self.view)
+        with self.hardware.autocast():
+            features: Tensor = self.network.body.get_submodule("trunk")(
+                self.network.normalised(pixels)
+            )
+        return features.float().cpu().numpy()
+
+
+def compute_features(
+    spec: RunSpec,
+    results: Path,
+    data: Path | None,
+    hardware: Hardware,
+    checkpoint_seconds: float = 60,
+) -> None:
+    folder = features_folder(spec, results)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not are_current(spec, results, data):
+            _compute(spec, results, data, hardware, checkpoint_seconds)
+
+
+def _compute(
+    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, checkpoint_seconds: float
+) -> None:
+    folder, inputs = features_folder(spec, results), sources_of(spec, results, data)
+    dataset = load_dataset(data or results / "data" / spec.data)
+    weights = weights_file(str(spec.model.weights), results)
+    extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
+    path, progress = folder / "features.npy", folder / "progress.json"
+    (folder / "meta.json").unlink(missing_ok=True)
+
+    saved = read_json(progress) if progress.exists() and path.exists() else {}
+    first = saved["rows"] if saved.get("inputs") == inputs else 0
+    if first:
+        print(f"{folder.name}: resumed at image {first}", flush=True)
+    else:
+        progress.unlink(missing_ok=True)
+    shape = (len(dataset.images), extract.width)
+    features = np.lib.format.open_memmap(path, "r+" if first else "w+", np.float32, shape)
+    began = last_save = time.monotonic()
+    with tqdm(desc="features", total=shape[0], initial=first, unit="image", mininterval=10) as bar:
+        for start in range(first, shape[0], extract.batch):
+            stop = min(start + extract.batch, shape[0])
+            features[start:stop] = extract(dataset.images[start:stop])
+            bar.update(stop - start)
+            if time.monotonic() - last_save >= checkpoint_seconds:
+                features.flush()
+                write_json(progress, {"inputs": inputs, "rows": stop})
+                last_save = time.monotonic()
+    features.flush()
+    facts = {"format": FORMAT, "inputs": inputs, "digest": file_digest(path)}
+    facts |= {"device": hardware.name, "seconds": round(time.monotonic() - began, 1)}
+    write_json(folder / "meta.json", facts)
+    progress.unlink(missing_ok=True)
