@@ -23,16 +23,17 @@ def group_column(data: "Dataset", groups: str) -> str:
 
 
 def group_ids(data: "Dataset", groups: str) -> np.ndarray:
-    """For each row, its environment or its label x attribute."""
+    """For each row, its environment or its label x attribute; -1 if that is unknown."""
     name = group_column(data, groups)
     by_label = len(data.meta.attributes) if name == "attribute" else 0
-    return data.column(name) + data.column("label") * by_label
+    values = data.column(name)
+    return np.where(values < 0, -1, values + data.column("label") * by_label)
 
 
 def group_pools(data: "Dataset", groups: str, rows: np.ndarray) -> list[np.ndarray]:
     """`rows` by group. Empty groups are left out."""
     ids = group_ids(data, groups)[rows]
-    return [rows[ids == group] for group in np.unique(ids)]
+    return [rows[ids == group] for group in np.unique(ids[ids >= 0])]
 
 
 def need_two_groups(data: "Dataset", groups: str) -> None:

@@ -12,7 +12,7 @@ FEWEST = 4  # samples that a batch's update is spread over, however few are abov
 
 
 class SfpUpdate(Pruned):
-    presets = {"SFP": {}}
+    presets = {"SFP": {"structure": {"across_layers": True}}}
 
     class Settings(Pruning):
         name: str = "sfp_update"

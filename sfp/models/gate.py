@@ -13,11 +13,12 @@ from sfp.core.errors import UserError, unknown
 class Gate(nn.Module):
     """Scales each channel by twice its saliency. It starts as the identity.
 
-    After a forward pass, `saliency` and `response` (the output's mean over positions) hold a
-    value for each sample and channel.
+    After a forward pass, `pooled` (the input's mean over positions), `saliency` and `response`
+    (the output's mean) hold a value for each sample and channel.
     """
 
     mask: Tensor
+    pooled: Tensor
     saliency: Tensor
     response: Tensor
     output: Tensor
@@ -42,12 +43,14 @@ class Gate(nn.Module):
             shape = [1 if n in others else x.shape[n] for n in range(x.dim())]
             output: Tensor = x * scale.to(x.dtype).view(shape)
         if not torch.compiler.is_exporting():
-            self.output, self.saliency, self.response = output, saliency, pooled * scale
+            self.pooled, self.saliency, self.response = pooled, saliency, pooled * scale
+            # Held through an evaluation, every layer's map would stay in memory at once.
+            self.output = output if torch.is_grad_enabled() or self.training else self.response
         return output
 
     def __getstate__(self) -> dict[str, Any]:
         """The last batch's tensors are part of a graph, which cannot be copied."""
-        recent = ("saliency", "response", "output")
+        recent = ("pooled", "saliency", "response", "output")
         return {key: value for key, value in self.__dict__.items() if key not in recent}
 
 

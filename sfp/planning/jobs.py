@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sfp.core.errors import UserError
+from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, read_json
 from sfp.planning.plan import Plan
 from sfp.planning.training_jobs import TrainingJobs
@@ -80,7 +80,13 @@ class Jobs:
     def collected(self, study: str, experiments: Iterable[str]) -> list[str]:
         return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
 
-    def view_inputs(self, study: str, view: View) -> list[str]:
+    def view_inputs(self, study: str, section: str, name: str) -> list[str]:
+        views = getattr(self.config.studies[study], section)
+        if name not in views:
+            raise UserError(f"the study {study}: {unknown(section[:-1], name, views)}")
+        return self.inputs_of_view(study, views[name])
+
+    def inputs_of_view(self, study: str, view: View) -> list[str]:
         body = self.config.studies[study]
         names = body.sources(view)
         if getattr(view, "kind", None) == "samples":  # needs no training

@@ -190,6 +190,8 @@ class Plan:
         for place, view in views.items():
             check(place, view.experiments or study.experiments, view.methods)
         for key, table in study.tables.items():
+            if table.baseline != "ERM":
+                check(f"tables.{key}.baseline", study.sources(table), [table.baseline])
             for claim in filter(study.tests, table.claims):
                 if claim.experiments:
                     methods = filter(None, (claim.method, claim.baseline))

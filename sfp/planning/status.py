@@ -10,6 +10,7 @@ from sfp.planning.costs import outlook
 from sfp.planning.notices import laptop_warning
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
+from sfp.store.collapse import collapse_of
 from sfp.store.identity import all_stages_finished, run_folder
 
 STATES = ("done", "diverged", "running", "failed", "pending")
@@ -19,7 +20,9 @@ def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
     """A state, and a detail where there is something to say."""
     folder = run_folder(run, results)
     if all_stages_finished(run, results):
-        return read_json(folder / "provenance.json")["status"], ""
+        facts = read_json(folder / "provenance.json")
+        why = collapse_of(folder, facts)
+        return facts["status"], f"collapsed: {why}" if why else ""
     try:
         progress = read_json(folder / "progress.json")
     except FileNotFoundError:
@@ -52,10 +55,12 @@ def status(plan: Plan, study: str, results: Path) -> str:
     counts = Counter(state for state, _ in states.values())
     ahead = outlook(plan, study, results)
     lines = [f"{study}: " + ", ".join(f"{counts[state]} {state}" for state in STATES)]
+    if collapsed := sum(detail.startswith("collapsed") for _, detail in states.values()):
+        lines[0] += f"; {collapsed} of those done collapsed"
     lines += [
         f"  {state:9}{name}  {detail}".rstrip()
         for name, (state, detail) in states.items()
-        if state not in ("done", "pending")
+        if detail or state == "diverged"
     ]
     if ahead.unfinished:
         lines += filter(None, [str(ahead), laptop_warning(study, ahead)])

@@ -1,6 +1,7 @@
 """What the rules of version 0.1 ask for: a marker in each run's folder."""
 
 from pathlib import Path
+from typing import Any
 
 from sfp.core.errors import UserError
 from sfp.core.files import digest
@@ -19,6 +20,9 @@ class Jobs(jobs.Jobs):
         super().__init__(plan)
         self._bundles: dict[str, Bundle] = {}
         self._unchecked: list[str] = []
+
+    def view_inputs(self, study: str, view: Any) -> list[str]:  # type: ignore[override]
+        return self.inputs_of_view(study, view)
 
     def share_jobs(self, study: str) -> None:
         pass

@@ -1,6 +1,5 @@
 """A dataset's card: counts, measured bias, a sample sheet, and images shared between splits."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.files import new_folder, write_atomic, write_json
+from sfp.report.caveats import identical_rows
 from sfp.report.figures.canvas import styled
 from sfp.report.figures.samples import draw_samples
 from sfp.report.groupings import expected_groups, group_names
@@ -20,7 +20,7 @@ FORMAT = 1
 
 def write_card(folder: Path, out: Path) -> None:
     data = load_dataset(folder)
-    card = describe(data)
+    card = describe(data, identical_rows(data, out.parent.parent))
     if card["leaks"]:
         print(f"warning: {folder}: {card['notes'][-1]} See {out / 'card.md'}")
     with new_folder(out) as scratch, styled(Style()) as canvas:
@@ -35,18 +35,19 @@ def write_card(folder: Path, out: Path) -> None:
         write_atomic(scratch / "card.md", "\n".join(parts))
 
 
-def describe(data: Dataset) -> dict[str, Any]:
+def describe(data: Dataset, identical: list[list[int]]) -> dict[str, Any]:
     index, meta = data.index, data.meta
     tables = {}
     for by, names in expected_groups(index, meta).items():
         if by in ("all", "env", "group"):
-            counts = pd.crosstab(group_names(index, meta, by), index["split"])
+            counts = pd.crosstab(group_names(index, data, by), index["split"])
             counts = counts.reindex(index=names, columns=list(SPLITS), fill_value=0)
             title = "Images by split" if by == "all" else f"Images by {by}"
             tables[title] = counts.rename_axis(by if by != "all" else "images").reset_index()
     if "attribute" in index:
         tables["Measured bias"] = _bias(data)
-    leaks = identical_across_splits(data)
+    leaks = [same for same in identical if index["split"][same].nunique() > 1]
+    domains = sum(index["env"][same].nunique() > 1 for same in identical) if "env" in index else 0
     if leaks:
         rows = [
             ", ".join(f"{row} ({index['split'][row]})" for row in same[:8]) for same in leaks[:50]
@@ -59,15 +60,18 @@ def describe(data: Dataset) -> dict[str, Any]:
         *(f"{caveat}." for caveat in meta.caveats),
         f"{len(leaks)} images are in more than one split, which flatters held-out accuracy."
         if leaks
-        else "No image is in more than one split.",
+        else f"{domains} images are in more than one domain, which flatters a held-out one."
+        if domains
+        else "No image is in more than one split or domain.",
     ]
     records = {title: table.to_dict("records") for title, table in tables.items()}
-    return {"format": FORMAT, "notes": notes, "leaks": len(leaks), "tables": records}
+    return {"format": FORMAT, "notes": notes, "leaks": len(leaks) or domains, "tables": records}
 
 
 def _bias(data: Dataset) -> pd.DataFrame:
     """The coefficient b solves: share with their class's attribute = b + (1 - b) / attributes."""
-    index = data.index.assign(aligned=~data.is_ood())
+    paired = np.array(data.meta.aligned)[data.column("label")]
+    index = data.index.assign(aligned=data.column("attribute") == paired)[data.has_attribute()]
     if "env" in index:
         index["env"] = np.array(data.meta.envs, dtype=object)[index["env"]]
     shares = index.groupby([name for name in ("split", "env") if name in index])["aligned"].mean()
@@ -77,11 +81,3 @@ def _bias(data: Dataset) -> pd.DataFrame:
         "bias coefficient": ((shares - chance) / max(1 - chance, 1e-9)).round(3),
     }
     return pd.DataFrame(columns).reset_index()
-
-
-def identical_across_splits(data: Dataset) -> list[list[int]]:
-    rows: dict[bytes, list[int]] = {}
-    for row, image in enumerate(np.asarray(data.images)):
-        rows.setdefault(hashlib.sha1(image.tobytes()).digest(), []).append(row)
-    splits = data.index["split"].to_numpy()
-    return [same for same in rows.values() if len(same) > 1 and len(set(splits[same])) > 1]

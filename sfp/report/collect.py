@@ -8,10 +8,12 @@ import pandas as pd
 
 from sfp.core.files import new_folder, write_json
 from sfp.methods.base.needs import labels_used
-from sfp.planning.plan import Plan, Trial
+from sfp.planning.plan import PARTS, Plan, Trial
+from sfp.report.caveats import data_caveats, identical_rows, selection_caveats
 from sfp.report.groupings import MOST_PANELS, expected_groups, group_names
 from sfp.report.results import COLUMNS, FORMAT
 from sfp.specs.run import RunSpec
+from sfp.store.collapse import collapse_of
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.identity import all_stages_finished, run_folder
 from sfp.store.metrics import METRICS, group_keys, metric_table, metrics
@@ -32,7 +34,7 @@ def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Pa
     runs = pd.DataFrame(records, columns=COLUMNS["runs"])
     runs["chosen"] = runs.index.isin(choose(runs))
 
-    parts: dict[str, list[pd.DataFrame]] = {"curves": [], "trace": [], "channels": []}
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
     shown: set[str] = set()
     for row in runs[runs["chosen"] & (runs["status"] == "done")].to_dict("records"):
         run, view = load_run(results / "runs" / row["run"]), views[row["holdout"] or None]
@@ -45,6 +47,9 @@ def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Pa
             )
         if row["method"] not in shown:  # channels do not correspond between seeds
             parts["channels"].append(run.table("channels").assign(**keys))
+            if (run.folder / "sensitivity.csv").exists():
+                kept = parts["channels"][-1][["layer", "channel", "kept"]]
+                parts["sensitivity"].append(run.table("sensitivity").merge(kept).assign(**keys))
             shown.add(row["method"])
 
     about = {
@@ -52,6 +57,8 @@ def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Pa
         "dataset": experiment.dataset,
         "folder": folder.name,
         "caveats": data.meta.caveats if data else [],
+        "warnings": _warnings(runs, views, results),
+        "settings": differing_settings(plan.trials(study, name)),
         "groups": expected_groups(data.index, data.meta) if data else {},
         "methods": experiment.methods,
         "selection": experiment.selection,
@@ -65,6 +72,35 @@ def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Pa
             compression = {"method": "gzip", "mtime": 0}
             path = scratch / f"{part}.csv.gz"
             table.to_csv(path, index=False, float_format="%.6g", compression=compression)
+
+
+def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Path) -> list[str]:
+    selects = bool((runs["selection"].str.startswith("val") | (runs["settings"] != "")).any())
+    notes = [
+        f"With {holdout} held out: {note}" if holdout else note
+        for holdout, view in views.items()
+        for note in data_caveats(view, identical_rows(view, results), selects)
+    ]
+    return [*notes, *selection_caveats(runs)]
+
+
+def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
+    """For each method, its own settings, and those of `model` and `train` that not all share."""
+    values: dict[str, dict[str, set[str]]] = {}
+    for trial in trials:
+        spec = {key: trial.runs[0].dump()[key] for key in PARTS}
+        for key, value in pd.json_normalize(spec).iloc[0].items():
+            if ".stages." not in key:
+                values.setdefault(trial.method, {}).setdefault(key, set()).add(str(value))
+    return {
+        method: {
+            key: next(iter(found)) if len(found) == 1 else f"searched ({len(found)} values)"
+            for key, found in own.items()
+            if any(other.get(key) != found for other in values.values())
+            and found.isdisjoint(("erm", "dense"))
+        }
+        for method, own in values.items()
+    }
 
 
 def choose(runs: pd.DataFrame) -> list[int]:
@@ -97,16 +133,27 @@ def _describe(trial: Trial, spec: RunSpec, results: Path, data: Dataset | None) 
     record["group_labels"] = labels_used(spec, data)
     if run.diverged:
         return record
+    record["collapsed"] = collapse_of(run.folder, facts)
     counts, trace = (run.table(name) for name in ("history", "trace"))
     test = counts[(counts["step"] == facts["selected_step"]) & (counts["split"] == "test")]
     record |= metrics(test, data.index.iloc[data.rows("train")])
     record["empty_groups"] = _empty_groups(test, data)
     trace = trace[(trace["step"] == facts["selected_step"]) & trace["layer"].isna()]
-    return record | dict(zip(trace["quantity"], trace["value"], strict=True))
+    logged = dict(zip(trace["quantity"], trace["value"], strict=True))
+    return {"selected_on": _selected_on(spec, counts, facts)} | logged | record
+
+
+def _selected_on(spec: RunSpec, counts: pd.DataFrame, facts: dict[str, Any]) -> int:
+    """The fewest validation images that can decide the score."""
+    val = counts[(counts["step"] == facts["selected_step"]) & (counts["split"] == "val")]
+    if spec.selection in ("val_group_mean", "val_worst_group") and len(val):
+        return int(val.groupby(group_keys(val))["count"].sum().min())
+    return int(val["count"].sum())
 
 
 def _empty_groups(test: pd.DataFrame, data: Dataset) -> int:
     keys = group_keys(test)
+    test = test[test[keys[-1]] >= 0]
     sizes = {
         "label": len(data.meta.classes),
         "attribute": len(data.meta.attributes),
@@ -120,7 +167,7 @@ def _curves(run: Run, data: Dataset) -> pd.DataFrame:
     for by, names in expected_groups(data.index, data.meta).items():
         if by == "group" and len(names) > MOST_PANELS:
             continue
-        named = counts.assign(group=group_names(counts, data.meta, by))
+        named = counts.assign(group=group_names(counts, data, by))
         sums = named.groupby(["step", "split", "group"])[["count", "correct", "loss"]].sum()
         means = {
             "accuracy": 100 * sums["correct"] / sums["count"],

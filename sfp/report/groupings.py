@@ -5,24 +5,27 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from sfp.store.datasets import Meta
+from sfp.store.datasets import Dataset, Meta
 
 MOST_PANELS = 32
 NEEDS = {"env": "env", "side": "attribute", "class_ood": "attribute"}
 
 
-def group_names(cells: pd.DataFrame, meta: Meta, by: str) -> pd.Series | None:
+def group_names(cells: pd.DataFrame, data: Dataset, by: str) -> pd.Series | None:
     """Each row's group; NaN for a row in none; None if the data lack the column."""
     if by in NEEDS and NEEDS[by] not in cells:
         return None
+    meta = data.meta
 
     def named(column: str, names: list[str]) -> pd.Series:
-        return pd.Series(np.array(names, dtype=object)[cells[column]], cells.index)
+        found = pd.Series(np.array(names, dtype=object)[cells[column]], cells.index)
+        return found.where(cells[column] >= 0)
 
     classes = named("label", meta.classes)
     if by in ("side", "class_ood"):
-        is_ood = cells["attribute"] != np.array(meta.aligned)[cells["label"]]
-        return is_ood.map({True: "OOD", False: "ID"}) if by == "side" else classes.where(is_ood)
+        is_ood = pd.Series(data.ood_cells()[cells["label"], cells["attribute"]], cells.index)
+        names = is_ood.map({True: "OOD", False: "ID"}) if by == "side" else classes.where(is_ood)
+        return names.where(cells["attribute"] >= 0)
     if by == "group" and "attribute" in cells:
         return classes + ", " + named("attribute", meta.attributes)
     if by == "group" and "env" in cells:

@@ -34,8 +34,10 @@ def write_report(output: StudyOutput) -> None:
 def _rendered(output: StudyOutput) -> str:
     study, results = output.study, output.results(output.study.experiments)
     tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
-    if not tables and results:
-        tables = [("results", "", results_table(Table(), results))]
+    if results and not any(
+        table.kind in ("results", "holdout", "sweep") for table in study.tables.values()
+    ):
+        tables.insert(0, ("results", "", results_table(Table(), results, output.style.names)))
     shortcuts = {name: output.source / "shortcuts" / name for name in study.experiments}
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
         Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
@@ -49,13 +51,21 @@ def _rendered(output: StudyOutput) -> str:
             for name, figure in study.figures.items()
         ],
         tables=[
-            (name, caption, table.shown.to_dict("records"), table.notes)
+            (name, caption, table.shown.to_dict("records"), table.notes, table.best)
             for name, caption, table in tables
         ],
         shortcuts=_stored(
             {n: path for n, path in shortcuts.items() if study.experiments[n].shortcut_report},
             "facts.json",
         ),
+        settings={
+            name: [
+                {"Method": method, "Settings": "; ".join(f"{k}: {v}" for k, v in own.items())}
+                for method, own in each.about.get("settings", {}).items()
+                if own
+            ]
+            for name, each in results.items()
+        },
         cards=_stored(output.cards, "card.json"),
         provenance=_provenance([each.runs for each in results.values()]),
         embedded=_embedded,

@@ -1,5 +1,6 @@
 """Read what `collect` wrote. This is also the format of results/reference."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,22 @@ COLUMNS = {
         "runs": f"{_RUN} settings chosen status selection group_labels accuracy group_mean "
         "train_weighted worst_group empty_groups channels_removed weights_removed split_precision "
         "split_recall score selected_step steps run seconds device precision threads "
-        "peak_memory_mb sfp torch python commit",
+        "peak_memory_mb sfp torch python commit collapsed selected_on",
         "curves": f"{_RUN} step epoch selected split by group accuracy loss",
         "trace": f"{_RUN} step epoch selected quantity layer side value",
         "channels": f"{_RUN} layer channel kept ID OOD all",
+        "sensitivity": f"{_RUN} moment layer channel kept attribute label",
     }.items()
 }
 TEXT = (
     "method holdout settings status selection group_labels run device precision sfp torch python "
-    "commit split by group quantity side"
+    "commit split by group quantity side collapsed moment"
 ).split()
+TROUBLES = {
+    "missing": "not finished",
+    "diverged": "diverged and left out",
+    "collapsed": "collapsed (at chance, or with an exploded loss) and kept in the mean",
+}
 
 
 class Results:
@@ -55,15 +62,20 @@ class Results:
 
     def count(self, method: str, status: str) -> int:
         """Of the runs that the method's figures would come from."""
-        return int(((self.chosen["method"] == method) & (self.chosen["status"] == status)).sum())
+        runs = self.chosen[self.chosen["method"] == method]
+        found = runs["collapsed"] != "" if status == "collapsed" else runs["status"] == status
+        return int(found.sum())
 
     def _read(self, name: str, file: str) -> pd.DataFrame:
         """Names such as NA and 007 stay text."""
         numbers = {column: [""] for column in COLUMNS[name] if column not in TEXT}
         text = dict.fromkeys(TEXT, str)
-        table = pd.read_csv(
-            self.folder / file, dtype=text, keep_default_na=False, na_values=numbers
-        )
+        table, path = pd.DataFrame(), self.folder / file
+        if name != "sensitivity" or path.exists():
+            table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=numbers)
+        # An earlier release stored fewer columns.
+        absent = [column for column in COLUMNS[name] if column not in table]
+        table = table.assign(**{column: "" if column in TEXT else math.nan for column in absent})
         flags = [column for column in ("chosen", "selected", "kept") if column in table]
         return table.astype(dict.fromkeys(flags, bool))
 
@@ -77,7 +89,10 @@ def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
 def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> list[str]:
     """What a reader must know before trusting anything drawn from these experiments."""
     notes = [caveat for each in results.values() for caveat in each.about["caveats"]]
-    for status, words in (("missing", "not finished"), ("diverged", "diverged and left out")):
+    for name, each in results.items():
+        prefix = f"{name}: " if len(results) > 1 else ""
+        notes += [prefix + note for note in each.about.get("warnings", [])]
+    for status, words in TROUBLES.items():
         counts: dict[str, int] = {}
         for each in results.values():
             for method in each.about["methods"]:

@@ -15,11 +15,11 @@ class Estimate(NamedTuple):
     ci_high: float
     seeds: int
 
-    def text(self, signed: bool = False) -> str:
+    def text(self, signed: bool = False, digits: int = 2) -> str:
         if math.isnan(self.mean):
             return "missing"
-        mean = f"{self.mean:+.2f}" if signed else f"{self.mean:.2f}"
-        return mean if self.seeds < 2 else f"{mean} ± {self.ci_high - self.mean:.2f}"
+        mean = f"{self.mean:{'+' if signed else ''}.{digits}f}"
+        return mean if self.seeds < 2 else f"{mean} ± {self.ci_high - self.mean:.{digits}f}"
 
 
 def estimate(values: Iterable[float]) -> Estimate:

@@ -11,6 +11,7 @@ from sfp.report.results import Results, warnings_for
 from sfp.report.tables import formats
 from sfp.report.tables import results as tables
 from sfp.report.tables.claims import claims_table
+from sfp.report.tables.latex import to_latex
 from sfp.specs.site import Style
 from sfp.specs.study import Study
 from sfp.specs.views import Figure
@@ -40,11 +41,11 @@ class StudyOutput:
         write_atomic(self.out / "summary.txt", tables.summary_text(results))
 
     def figure(self, name: str) -> None:
-        from sfp.report.figures import bars, curves, samples
+        from sfp.report.figures import bars, channels, curves, samples
         from sfp.report.figures.canvas import styled
 
         figure = self.study.figures[name]
-        with styled(self.style) as canvas:
+        with styled(self.style, figure.width) as canvas:
             if figure.kind == "samples":
                 found = {title: self.dataset(key) for key, title in figure.experiments.items()}
                 datasets = {title: data for title, data in found.items() if data}
@@ -59,7 +60,8 @@ class StudyOutput:
                     curves.draw_curves(canvas, figure, results, self._sampled(figure))
                 else:
                     kinds = {"saliency": curves.draw_saliency, "trend": curves.draw_trend}
-                    kinds |= {"bars": bars.draw_bars, "channels": bars.draw_channels}
+                    kinds |= {"bars": bars.draw_bars, "channels": channels.draw_channels}
+                    kinds |= {"sensitivity": channels.draw_sensitivity}
                     kinds[figure.kind](canvas, figure, results)
             canvas.stamp(list(dict.fromkeys(notes)))
             canvas.save(self.out / "figures" / name)
@@ -71,16 +73,21 @@ class StudyOutput:
             rendered = claims_table(table, results, self.study.scale)
         else:
             make = tables.sweep_table if table.kind == "sweep" else tables.results_table
-            rendered = make(table, results)
+            rendered = make(table, results, self.style.names)
         rendered.notes.extend(f"{note}." for note in warnings_for(results, table.methods))
         return rendered
 
     def table(self, name: str) -> None:
-        numbers, shown, notes = self.rendered(name)
+        numbers, shown, notes, best = self.rendered(name)
         stem = self.out / "tables" / name
         write_atomic(Path(f"{stem}.csv"), formats.to_csv(numbers))
         write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes))
-        write_atomic(Path(f"{stem}.tex"), formats.to_latex(shown, notes))
+        write_atomic(
+            Path(f"{stem}.tex"),
+            to_latex(
+                shown, notes, self.study.tables[name].caption or name, f"{self.name}-{name}", best
+            ),
+        )
 
     def dataset(self, experiment: str) -> Dataset | None:
         folder = self.data.get(self.study.experiments[experiment].dataset)

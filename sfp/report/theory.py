@@ -79,15 +79,19 @@ def eta() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["seed", "line", "x", "value"])
 
 
+def gap_verdict(gaps: pd.DataFrame) -> tuple[Estimate, bool, str]:
+    """The gap against Eq. 26's prediction: a line of slope 1, within a quarter, that fits."""
+    seeds = [(rows["x"] * (1 - rows["overlap"]), rows["value"]) for _, rows in gaps.groupby("seed")]
+    slope = estimate(np.polyfit(*points, 1)[0] for points in seeds)
+    fit = estimate(100 * np.corrcoef(*points)[0, 1] ** 2 for points in seeds)
+    holds = slope.ci_low > 0 and abs(slope.mean - 1) <= 0.25 and fit.ci_low >= 80
+    return slope, holds, f"the gap's slope against Eq. 26, which explains {fit.mean:.0f}% of it"
+
+
 def verdict(claim: str) -> tuple[Estimate, bool, str]:
     """Our figure, whether the claim holds, and what the figure is."""
     if claim == "gap":
-        fits = [
-            100 * np.corrcoef(rows["x"] * (1 - rows["overlap"]), rows["value"])[0, 1] ** 2
-            for _, rows in gap().groupby("seed")
-        ]
-        fit = estimate(fits)
-        return fit, fit.ci_low >= 80, "% of the gap's variance that Eq. 26 explains; 80 is asked"
+        return gap_verdict(gap())
     values = (truncation() if claim == "truncation" else eta()).pivot(
         index="seed", columns=["line", "x"], values="value"
     )

@@ -1,6 +1,8 @@
 """Where and how jobs run, and how figures look. None of it changes a result."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from sfp.specs.base import Count, NonNegative, Positive, Spec
 
@@ -10,6 +12,11 @@ class Style(Spec):
     column_width: Positive = 3.33
     page_width: Positive = 7.0
     dpi: Count = 200
+    font: str | None = None
+    colors: dict[
+        str, Annotated[str, Field(pattern=r"^(#[0-9A-Fa-f]{6}|[a-z:]+)$")]
+    ] = {}  # by method
+    names: dict[str, str] = {}  # what a method, a class or a group is shown as
 
 
 class Cluster(Spec):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sfp.specs.base import Seed, Spec
+from sfp.specs.base import Positive, Seed, Spec
 
 Metric = Literal["accuracy", "group_mean", "train_weighted", "worst_group"]
 Split = Literal["train", "val", "test"]
@@ -29,7 +29,9 @@ class View(Spec):
 
 
 class Figure(View):
-    kind: Literal["samples", "curves", "bars", "saliency", "channels", "trend", "theory"]
+    kind: Literal[
+        "samples", "curves", "bars", "saliency", "channels", "sensitivity", "trend", "theory"
+    ]
     by: Grouping = "all"
     splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
     quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
@@ -40,6 +42,7 @@ class Figure(View):
     sides: tuple[Literal["ID", "OOD", "all"], ...] = ("ID",)
     x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
     x_label: str = ""
+    width: Positive | None = None  # inches
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,5 +70,8 @@ class Claim(Spec):
 
 
 class Table(View):
-    kind: Literal["results", "claims", "sweep"] = "results"
+    kind: Literal["results", "holdout", "claims", "sweep"] = "results"
+    metrics: tuple[Metric, ...] = ()  # several, in place of `metric`
+    baseline: str = "ERM"
+    digits: int = Field(default=2, ge=0, le=6)
     claims: tuple[Claim, ...] = ()

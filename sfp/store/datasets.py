@@ -18,6 +18,8 @@ from sfp.specs.base import validated
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
+UNKNOWN = -1  # an attribute that nobody labelled
+USUAL = 0.45  # an attribute with this share of a class is no exception in it
 
 
 class Meta(BaseModel):
@@ -49,11 +51,23 @@ class Dataset:
     def column(self, name: str) -> np.ndarray:
         return self.index[name].to_numpy(dtype=np.int64, copy=True)
 
+    def ood_cells(self) -> np.ndarray:
+        """Classes x attributes: whether the attribute is neither the class's pair nor usual in it.
+
+        Dark hair is paired with men in CelebA, but half of the dark-haired are women.
+        """
+        within = _attribute_shares(self.index, self.meta)
+        is_paired = np.arange(within.shape[1]) == np.array(self.meta.aligned)[:, None]
+        return np.asarray(~is_paired & (within < USUAL))
+
+    def has_attribute(self) -> np.ndarray:
+        known = "attribute" in self.index
+        return self.column("attribute") != UNKNOWN if known else np.zeros(len(self.index), bool)
+
     def is_ood(self) -> np.ndarray:
-        """For each row, whether its attribute is not the one paired with its class."""
-        return np.asarray(
-            self.column("attribute") != np.array(self.meta.aligned)[self.column("label")]
-        )
+        """For each row. One whose attribute is unknown is on neither side."""
+        cells = self.ood_cells()[self.column("label"), self.column("attribute")]
+        return np.asarray(cells & self.has_attribute())
 
     def holding_out(self, env: str | None) -> "Dataset":
         """Leave one domain out: all of it is the test split, and none of it is seen before."""
@@ -156,12 +170,20 @@ def count_caveats(name: str, found: Sequence[Any], published: Sequence[Any]) -> 
     return [f"Miniature or altered data, not the published {name}"]
 
 
-def _most_enriched(index: pd.DataFrame, meta: Meta) -> list[int]:
-    """For each class, the attribute most over-represented in its training images."""
-    train = index[index["split"] == "train"]
+def _attribute_shares(index: pd.DataFrame, meta: Meta) -> np.ndarray:
+    """Within each class, in training; or in the first split whose attributes are known."""
+    known = index[index["attribute"] != UNKNOWN]
     counts = np.zeros((len(meta.classes), len(meta.attributes)))
-    np.add.at(counts, (train["label"], train["attribute"]), 1)
-    within = counts / counts.sum(1, keepdims=True).clip(1)
+    for split in SPLITS:
+        uncounted = np.flatnonzero(counts.sum(1) == 0)
+        rows = known[(known["split"] == split) & known["label"].isin(uncounted)]
+        np.add.at(counts, (rows["label"], rows["attribute"]), 1)
+    return np.asarray(counts / counts.sum(1, keepdims=True).clip(1))
+
+
+def _most_enriched(index: pd.DataFrame, meta: Meta) -> list[int]:
+    """For each class, the attribute most over-represented in it."""
+    within = _attribute_shares(index, meta)
     return [int(best) for best in (within - within.mean(0)).argmax(1)]
 
 
@@ -175,5 +197,6 @@ def _check(shape: tuple[int, ...], dtype: np.dtype, index: pd.DataFrame, meta: M
         ("env", meta.envs),
         ("attribute", meta.attributes),
     ):
-        if name in index and not index[name].isin(range(len(names))).all():
+        numbers = range(UNKNOWN if name == "attribute" else 0, len(names))
+        if name in index and not index[name].isin(numbers).all():
             raise ValueError(f"'{name}' must number the {len(names)} names in the metadata, from 0")

@@ -1,11 +1,24 @@
 """Whether a stored run or checkpoint came from today's data and parents. Quick to import."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
 from sfp.core.files import read_json
 from sfp.specs.run import RunSpec
 from sfp.store.weights import read_backbone, weights_file
+
+RESULT_FILES = (
+    "model.safetensors outputs.safetensors history.csv trace.csv predictions.csv channels.csv "
+    "sensitivity.csv"
+).split()
+
+
+def result_digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in (folder / name for name in RESULT_FILES):
+        digest.update(path.read_bytes() if path.exists() else b"")
+    return digest.hexdigest()
 
 
 def run_folder(spec: RunSpec, results: Path) -> Path:

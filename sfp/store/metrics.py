@@ -16,12 +16,13 @@ def metric_table(
 ) -> pd.DataFrame:
     """Every metric for each value of `by`. `train` is the index of the training rows.
 
-    Groups without samples are left out. If one of them is in the training data,
-    `train_weighted` is missing.
+    Groups without samples, and samples without a group, are left out. If the training data have
+    either, `train_weighted` is missing.
     """
     keys = group_keys(counts)
-    sums = counts.groupby([*by, *keys])[["correct", "count"]].sum()
-    totals = sums.groupby(by).sum()
+    totals = counts.groupby(by)[["correct", "count"]].sum()
+    known = counts[counts["attribute"] >= 0] if "attribute" in counts else counts
+    sums = known.groupby([*by, *keys])[["correct", "count"]].sum()
     groups = 100 * sums["correct"] / sums["count"]
     weighted = np.nan
     if train is not None:

@@ -52,7 +52,8 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     if "attribute" in data.index and (
         taken := structure.taken_for_ood(train, losses[: len(train)])
     ):
-        trace += _split_quality(taken[1], data.is_ood()[taken[0]])
+        known = data.has_attribute()[taken[0]]
+        trace += _split_quality(taken[1][known], data.is_ood()[taken[0]][known])
     held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
     return Evaluation(
         counts,
@@ -74,8 +75,9 @@ def _logits_and_saliency(
     """Saliency is averaged over the training and validation samples, for each side."""
     task, data, gates = structure.task, structure.task.data, gates_of(structure.model)
     seen = (data.index["split"] != "test").to_numpy()
-    sides = [seen & ~data.is_ood(), seen & data.is_ood()] if "attribute" in data.index else []
-    members = np.stack([*(sides or [np.zeros_like(seen)] * 2), seen]).astype(np.float32)
+    known = seen & data.has_attribute()
+    is_ood = data.is_ood() if known.any() else known
+    members = np.stack([known & ~is_ood, known & is_ood, seen]).astype(np.float32)
     on_device = task.on_device(members)
     sums = [torch.zeros(len(SIDES), len(gate.mask), device=on_device.device) for gate in gates]
     parts = []
@@ -132,6 +134,10 @@ def _score(task: Task, samples: pd.DataFrame) -> float:
     """`last` takes no part in choosing a step, but its score chooses among a sweep's points."""
     rule = task.spec.selection
     samples = samples[samples["split"] == ("test" if rule == "oracle" else "val")]
+    if rule in ("val_group_mean", "val_worst_group"):
+        samples = samples[samples["attribute"] >= 0] if "attribute" in samples else samples
+        if set(task.data.column("label")[task.train_rows]) - set(samples["label"]):
+            return np.nan  # a model that never names the absent class would look perfect
     if rule == "val_split":
         sides = task.parents["selection"].outputs()["side"][samples.index]
         judged = np.isin(sides, (ID, OOD))

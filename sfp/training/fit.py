@@ -1,6 +1,5 @@
 """Take a run from its last checkpoint to its finished files."""
 
-import hashlib
 import itertools
 import math
 import time
@@ -14,18 +13,17 @@ import torch
 from sfp.core.files import file_digest, write_atomic, write_json
 from sfp.methods.base.task import Task
 from sfp.models.state import plain_weights
+from sfp.store.identity import result_digest
 from sfp.store.metrics import metrics
 from sfp.store.runs import FORMAT
 from sfp.training import checkpoint, provenance
 from sfp.training.evaluation import evaluate
 from sfp.training.loop import Trainer
 from sfp.training.record import Record
+from sfp.training.sensitivity import sensitivity
 
 CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the GPU
 REPORT_SECONDS = 15
-RESULT_FILES = (
-    "model.safetensors outputs.safetensors history.csv trace.csv predictions.csv channels.csv"
-).split()
 
 
 class Fit:
@@ -59,6 +57,8 @@ class Fit:
         first = trainer.steps_done
         began = saved = time.monotonic()
         reported = -math.inf
+        if first == 0 and count > 1 and not self._evaluate(trainer, None):  # where curves start
+            return False
         for loss in trainer.steps():
             done = trainer.steps_done
             self.loss_sum += loss
@@ -66,6 +66,8 @@ class Fit:
                 return False
             if done in spans and not self._evaluate(trainer, float(self.loss_sum) / spans[done]):
                 return False
+            if done == trainer.structure.first_pruning_step():
+                self._measure_channels(trainer, "before pruning")
             now = time.monotonic()
             if now - reported >= REPORT_SECONDS:
                 left = (now - began) / (done - first) * (steps - done) if done > first + 1 else None
@@ -76,26 +78,35 @@ class Fit:
                 saved = time.monotonic()
         return True
 
-    def _evaluate(self, trainer: Trainer, loss: float) -> bool:
+    def _evaluate(self, trainer: Trainer, loss: float | None) -> bool:
         structure, done, spec = trainer.structure, trainer.steps_done, self.task.spec
         self.loss_sum.zero_()
         if not structure.evaluated:
             return True
+        began = time.monotonic()
         result = evaluate(structure, done)
         if not result.finite:
             return False
         self.record.add(result, loss)
-        if spec.selection == "last":
+        if spec.selection == "last" or loss is None:
             chosen = done == self.task.steps
         else:
             ready = structure.is_ready(done) and trainer.objective.is_ready(done)
             chosen = (ready or done == self.task.steps) and self.record.is_beaten_by(result.score)
         if chosen:
             self.record.select(result, done, plain_weights(trainer.model))
+            self._measure_channels(trainer, "selected")
+        self.record.evaluation_seconds += time.monotonic() - began
         val = metrics(result.counts[result.counts["split"] == "val"])["accuracy"]
-        self.log(f"step {done}/{self.task.steps}: loss {loss:.4g}, validation accuracy {val:.1f}")
+        shown = "" if loss is None else f"loss {loss:.4g}, "
+        self.log(f"step {done}/{self.task.steps}: {shown}validation accuracy {val:.1f}")
         structure.start_training()
         return True
+
+    def _measure_channels(self, trainer: Trainer, moment: str) -> None:
+        if not self.task.spec.model.frozen:  # a search has thousands of these, and none is drawn
+            self.record.set_sensitivity(moment, sensitivity(trainer.structure.network, self.task))
+            trainer.structure.start_training()
 
     def _report(self, done: int, left: float | None) -> None:
         progress = {"step": done, "steps": self.task.steps, "seconds_left": left}
@@ -153,6 +164,7 @@ class Fit:
             "weights": self._loaded_weights(),
             "backbone": self.task.backbone,
             "seconds": round(time.monotonic() - self.started, 2),
+            "evaluation_seconds": round(self.record.evaluation_seconds, 2),
         }
         write_json(
             self.folder / "provenance.json", facts | provenance.environment(self.task.hardware)
@@ -165,10 +177,3 @@ class Fit:
         if backbone:
             return {"name": backbone["name"], "digest": backbone["digest"]}
         return {"name": path.stem, "digest": file_digest(path)} if path else None
-
-
-def result_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in (folder / name for name in RESULT_FILES):
-        digest.update(path.read_bytes() if path.exists() else b"")
-    return digest.hexdigest()

@@ -46,7 +46,7 @@ class Trainer:
         self._groups = torch.zeros_like(task.labels)
         if grouping:  # for every row, since DFR fits on validation rows; -1 if training lacks it
             ids = group_ids(task.data, grouping)
-            numbers = np.full(ids.max() + 1, -1)
+            numbers = np.full(ids.max() + 2, -1)
             numbers[[ids[rows[0]] for rows in groups]] = range(len(groups))
             self._groups = task.on_device(numbers[ids])
         self._pools = self.structure.pools() or groups

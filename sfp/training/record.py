@@ -19,11 +19,15 @@ class Record:
     tables: dict[str, str] = field(default_factory=dict)  # as CSV text, which resumes exactly
     selected_step: int | None = None
     score: float | None = None
+    sensitivities: dict[str, str] = field(default_factory=dict)  # by moment, without a header
+    evaluation_seconds: float = 0
     weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def add(self, evaluation: Evaluation, loss: float) -> None:
+    def add(self, evaluation: Evaluation, loss: float | None) -> None:
         step = evaluation.trace[0]["step"]
-        entries = [*evaluation.trace, {"step": step, "quantity": "training_loss", "value": loss}]
+        entries = list(evaluation.trace)
+        if loss is not None:
+            entries.append({"step": step, "quantity": "training_loss", "value": loss})
         trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": "Int64"})
         for name, table in (("history", evaluation.counts), ("trace", trace)):
             self.tables[name] = self.tables.get(name, "") + _csv(table, name not in self.tables)
@@ -38,8 +42,14 @@ class Record:
         self.tables["predictions"] = _csv(evaluation.predictions)
         self.tables["channels"] = _csv(evaluation.channels)
 
+    def set_sensitivity(self, moment: str, table: pd.DataFrame | None) -> None:
+        if table is not None:
+            self.sensitivities[moment] = _csv(table.assign(moment=moment), header=False)
+            header = ",".join([*table.columns, "moment"]) + "\n"
+            self.tables["sensitivity"] = header + "".join(self.sensitivities.values())
+
     def facts(self) -> dict[str, Any]:
-        return {"tables": self.tables, "selected_step": self.selected_step, "score": self.score}
+        return {key: value for key, value in vars(self).items() if key != "weights"}
 
     def write(self, folder: Path) -> None:
         for name, text in self.tables.items():

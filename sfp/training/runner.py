@@ -13,7 +13,7 @@ from sfp.core.errors import UserError, describe
 from sfp.core.files import read_json, write_atomic, write_json
 from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
-from sfp.store.identity import inputs_of, is_finished, run_folder
+from sfp.store.identity import RESULT_FILES, inputs_of, is_finished, run_folder
 from sfp.store.weights import weights_file
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _train(
     from sfp.store.datasets import load_dataset
     from sfp.store.runs import FORMAT, load_run
     from sfp.training.features import compute_features
-    from sfp.training.fit import RESULT_FILES, Fit
+    from sfp.training.fit import Fit
     from sfp.training.hardware import Hardware
 
     folder = run_folder(spec, results)

@@ -3,7 +3,7 @@
 
 rule figure:
     input:
-        lambda w: checked(JOBS.view_inputs, w.study, CONFIG.studies[w.study].figures[w.name]),
+        lambda w: checked(JOBS.view_inputs, w.study, "figures", w.name),
     output:
         multiext("results/{study}/figures/{name}", ".pdf", ".png", ".csv"),
     log:
@@ -17,7 +17,7 @@ rule figure:
 
 rule table:
     input:
-        lambda w: checked(JOBS.view_inputs, w.study, CONFIG.studies[w.study].tables[w.name]),
+        lambda w: checked(JOBS.view_inputs, w.study, "tables", w.name),
     output:
         multiext("results/{study}/tables/{name}", ".tex", ".md", ".csv"),
     log:
@@ -25,7 +25,7 @@ rule table:
     localrule: True
     params:
         settings=lambda w: fingerprint(
-            CONFIG.studies[w.study].tables[w.name], CONFIG.studies[w.study].scale
+            CONFIG.studies[w.study].tables[w.name], CONFIG.studies[w.study].scale, CONFIG.style.names
         ),
     shell:
         "{SFP} job table {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"

@@ -33,9 +33,28 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
                 f"{len(data.rows(split))}. {fix} {split} rows."
             )
     labels_used(spec, data)
+    _check_attributes(spec, data)
     for part in (spec.objective, spec.structure):
         if not isinstance(part, Plugin):
             kind_of(part).check_data(part, spec, data)
+
+
+def _check_attributes(spec: RunSpec, data: Dataset) -> None:
+    known = data.has_attribute()
+    for part in (spec.objective, spec.structure):
+        groups, rows = getattr(part, "groups", None), data.rows(_fits_on(part))
+        if groups and group_column(data, groups) == "attribute" and not known[rows].all():
+            raise UserError(
+                f"needs the attribute of every {_fits_on(part)} image, and {data.folder} lacks "
+                f"{(~known[rows]).sum():,} of {len(rows):,}. Fill them in, or use a method that "
+                "needs no group labels, such as SFP-C."
+            )
+    by_groups = spec.selection in ("val_group_mean", "val_worst_group")
+    if by_groups and "attribute" in data.index and not known[data.rows("val")].any():
+        raise UserError(
+            f"is selected by {spec.selection}, and {data.folder} has no validation attributes. "
+            "Fill them in, or select by val_cells."
+        )
 
 
 def _fits_on(part: PartSpec) -> str:

@@ -21,12 +21,13 @@ Rank = Literal["saliency", "response", "taylor"]
 
 
 class Pruning(PartSpec):
-    """Remove `prune` of each gate's channels, gradually, between two shares of training."""
+    """Remove `prune` of the gated channels, gradually, between two shares of training."""
 
     prune: float = Field(default=0.5, ge=0, lt=1)
     prune_start: Share = 0.2
     prune_end: Share = 0.5
     rank: Rank = "taylor"
+    across_layers: bool | None = None  # one ranking of all channels, not a share of each gate
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -53,8 +54,20 @@ def _mask_weakest(gate: "Gate", importance: Tensor, count: int) -> None:
     gate.mask.index_fill_(0, order[:count], 0)
 
 
+def _mask_weakest_of_all(gates: list["Gate"], importances: list[Tensor], share: float) -> None:
+    ranks = []
+    for gate, importance in zip(gates, importances, strict=True):
+        own = importance.masked_fill(gate.mask == 0, -torch.inf)
+        ranks.append(own.index_fill(0, own.argmax()[None], torch.inf))  # each keeps its best
+    mask = torch.cat([gate.mask for gate in gates])
+    count = min(math.ceil(round(share * len(mask), 6)), len(mask) - len(gates))
+    mask.index_fill_(0, torch.cat(ranks).argsort(stable=True)[:count], 0)
+    for gate, part in zip(gates, mask.split([len(each) for each in ranks]), strict=True):
+        gate.mask.copy_(part)
+
+
 class Pruned(Structure):
-    """Every gate loses the same share, so no layer can be emptied."""
+    """No layer can be emptied."""
 
     @staticmethod
     def check_spec(settings: Any, run: RunSpec) -> None:
@@ -82,6 +95,9 @@ class Pruned(Structure):
             return float(self.settings.prune)
         return float(self.settings.prune * max(steps_done - start, 0) / max(end - start, 1))
 
+    def first_pruning_step(self) -> int | None:
+        return round(self.settings.prune_start * self.task.steps) if self.settings.prune else None
+
     def is_ready(self, steps_done: int) -> bool:
         return bool(self.share(steps_done) == self.settings.prune)
 
@@ -91,9 +107,14 @@ class Pruned(Structure):
                 gate.mask.requires_grad_(False)
             return
         before, after = self.share(step), self.share(step + 1)
-        for number, gate in enumerate(self.gates):
-            importance = self.state[f"importance{number}"]
-            importance.lerp_(self._importance(gate), 1 - MEMORY)
+        importances = [
+            self.state[f"importance{number}"].lerp_(self._importance(gate), 1 - MEMORY)
+            for number, gate in enumerate(self.gates)
+        ]
+        if self.settings.across_layers:
+            _mask_weakest_of_all(self.gates, importances, after)
+            return
+        for gate, importance in zip(self.gates, importances, strict=True):
             if (count := _count(gate, after)) > _count(gate, before):
                 _mask_weakest(gate, importance, count)
 

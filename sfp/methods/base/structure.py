@@ -81,6 +81,9 @@ class Structure(Part):
         penalty = self.penalty(logits, batch, step)
         return loss if penalty is None else loss + penalty
 
+    def first_pruning_step(self) -> int | None:
+        return None
+
     def start_training(self) -> None:
         self.model.train()
 

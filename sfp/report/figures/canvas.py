@@ -1,18 +1,23 @@
 """What every figure shares: style, colours, panels, the legend, the stamp and saving."""
 
 import math
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import is_color_like
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, write_atomic
 from sfp.report.tables.formats import to_csv
 from sfp.specs.site import Style
@@ -30,31 +35,31 @@ COLORS = {
     "Balanced": "#999933",
     "JTT": "#882255",
     "DFR": "#44AA99",
+    "XRM": "#6699CC",
+    "AFR": "#997700",
+    "LfF": "#994455",
 }
 OTHER_COLORS = ("#AA4499", "#DDCC77", "#117733", "#CC6677", "#88CCEE", "#661100", "#000000")
 MARKERS = "osD^v<>PX*"
+HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo", "||||", "**", "//", "\\\\")
 LINE_STYLES = ("-", "--", ":", "-.")
 
 
-def color(method: str) -> str:
-    """By name alone, so it is the same in every figure. A+B takes A's colour."""
-    first = method.split("+")[0].strip()
-    return COLORS.get(first) or OTHER_COLORS[int(digest(method), 16) % len(OTHER_COLORS)]
-
-
-def variants(methods: Iterable[str]) -> dict[str, int]:
-    """Numbers the methods that share a colour, which markers and hatching then tell apart."""
-    numbers: dict[str, int] = {}
-    for method in methods:
-        numbers.setdefault(method, sum(color(other) == color(method) for other in numbers))
-    return numbers
-
-
 class Canvas:
-    def __init__(self, style: Style) -> None:
-        self.style = style
+    def __init__(self, style: Style, width: float | None = None) -> None:
+        self.style, self.width = style, width
+        self.notes: list[str] = []  # for the stamp
         self.figure = Figure(layout="constrained")
         self.plotted = pd.DataFrame()
+
+    def color(self, method: str) -> str:
+        """By name alone, so it is the same in every figure. A+B takes A's colour."""
+        colors, first = COLORS | self.style.colors, method.split("+")[0].strip()
+        other = OTHER_COLORS[int(digest(method), 16) % len(OTHER_COLORS)]
+        return colors.get(method) or colors.get(first) or other
+
+    def name(self, text: str) -> str:
+        return self.style.names.get(text) or in_words(text)
 
     def panels(
         self, count: int, height: float = 1.7, columns: int | None = None, wide: bool = False
@@ -65,7 +70,9 @@ class Canvas:
         )
         rows = math.ceil(count / columns)
         width = self.style.page_width if wide or columns > 1 else self.style.column_width
-        self.figure.set_size_inches(width, rows * height * self.style.font_size / 8 + 0.3)
+        self.figure.set_size_inches(
+            self.width or width, rows * height * self.style.font_size / 8 + 0.3
+        )
         self.columns = columns
         return [self.figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
@@ -80,6 +87,7 @@ class Canvas:
     def legend(self, handles: dict[str, Any]) -> None:
         if not handles:
             return
+        handles = {self.name(text): handle for text, handle in handles.items()}
         entry = (max(map(len, handles)) * 0.6 + 4) * self.style.font_size / 72
         most = max(1, int(self.figure.get_figwidth() / entry))
         rows = math.ceil(len(handles) / most)
@@ -92,7 +100,7 @@ class Canvas:
         self.grow(rows * 1.5)
 
     def stamp(self, notes: Sequence[str]) -> None:
-        if notes:
+        if notes := [*notes, *self.notes]:
             text = self.wrapped(". ".join(notes), 1.05)
             self.figure.supxlabel(text, color="#B2182B", size=self.style.font_size - 1)
             self.grow(1.3 * len(text.splitlines()))
@@ -107,6 +115,12 @@ class Canvas:
     def grow(self, lines: float) -> None:
         """Make room for some lines of text."""
         self.figure.set_figheight(self.figure.get_figheight() + lines * self.style.font_size / 72)
+
+
+def in_words(group: str) -> str:
+    """The synthetic datasets store their environments as 'env 1 (0.9)' and 'test (0)'."""
+    found = re.fullmatch(r"(?:env \d+|test) \(([\d.]+)\)", group)
+    return group if not found else f"bias {found[1]}" if float(found[1]) else "no bias"
 
 
 def band(axes: Axes, rows: pd.DataFrame, **look: Any) -> Any:
@@ -127,7 +141,7 @@ def mark_missing(axes: Axes, text: str = "missing") -> None:
 
 
 @contextmanager
-def styled(style: Style) -> Iterator[Canvas]:
+def styled(style: Style, width: float | None = None) -> Iterator[Canvas]:
     size = style.font_size
     settings: Any = {
         "font.size": size,
@@ -149,5 +163,34 @@ def styled(style: Style) -> Iterator[Canvas]:
         "pdf.fonttype": 42,  # embedded TrueType; publishers refuse Type 3
         "text.parse_math": False,  # a $ in a name is a $
     }
-    with matplotlib.rc_context(settings):
-        yield Canvas(style)
+    if style.font:
+        try:
+            font_manager.findfont(
+                font_manager.FontProperties([style.font]), fallback_to_default=False
+            )
+        except ValueError:
+            known = sorted(set(font_manager.get_font_names()))
+            raise UserError(f"style.font: {unknown('font', style.font, known)}") from None
+        settings["font.family"] = [style.font, "DejaVu Sans"]
+    for method, color in style.colors.items():
+        if not is_color_like(color):
+            raise UserError(
+                f"style.colors.{method}: '{color}' is no colour. Write it as '#0072B2'."
+            )
+    with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
+        yield Canvas(style, width)
+    _report(caught)
+
+
+def _report(caught: list[warnings.WarningMessage]) -> None:
+    """matplotlib warns of a missing glyph each time that it measures it."""
+    glyphs = [re.match(r"Glyph (\d+)", str(each.message)) for each in caught]
+    if missing := "".join(dict.fromkeys(chr(int(glyph[1])) for glyph in glyphs if glyph)):
+        print(
+            f"warning: the font lacks {missing[:12]}, which figures show as boxes. Set style.font "
+            "to a font that has them, or give other names under style.names."
+        )
+    for each, glyph in zip(caught, glyphs, strict=True):
+        if not glyph:
+            warnings.warn(each.message, stacklevel=1)

@@ -15,9 +15,7 @@ from sfp.report.figures.canvas import (
     MARKERS,
     Canvas,
     band,
-    color,
     mark_missing,
-    variants,
 )
 from sfp.report.figures.samples import draw_grid, sample_grid
 from sfp.report.results import Results
@@ -55,13 +53,16 @@ def draw_curves(
     several = len(figure.quantities) * len(figure.splits) > 1
     for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
         experiment, quantity, split, group = cell
-        _lines(axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods)
+        _lines(canvas, axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods)
         title = [figure.experiments[experiment]] if len(experiments) > 1 else []
-        canvas.title(axes, ": ".join([*title, *([group] if figure.by != "all" else [])]))
+        canvas.title(
+            axes, ": ".join([*title, *([canvas.name(group)] if figure.by != "all" else [])])
+        )
         if several or number % canvas.columns == 0:
             axes.set_ylabel(axis_label(figure, split, quantity))
         if number >= len(cells) - canvas.columns:
             axes.set_xlabel("Epoch")
+        axes.set_xlim(left=0)
         if quantity == "accuracy":
             _limit_to_percentages(axes)
     _legend(canvas, methods, rows)
@@ -81,7 +82,7 @@ def draw_saliency(canvas: Canvas, figure: Figure, results: dict[str, Results]) -
     if not cells:
         mark_missing(panels[0], "missing: no finished run has gates")
     for number, (axes, (name, layer)) in enumerate(zip(panels, cells, strict=False)):
-        _lines(axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods)
+        _lines(canvas, axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods)
         prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
         canvas.title(axes, f"{prefix}Layer {layer:.0f}")
         if number % canvas.columns == 0:
@@ -103,13 +104,13 @@ def draw_trend(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> N
             )
     rows = canvas.plotted = pd.DataFrame(records)
     (axes,) = canvas.panels(1, 2.0)
-    _lines(axes, rows.dropna(subset=["x"]), methods, marked=True)
+    _lines(canvas, axes, rows.dropna(subset=["x"]), methods)
     axes.set_xlabel(
         figure.x_label or ("Gated channels removed (%)" if figure.x == "sparsity" else "")
     )
     axes.set_ylabel(axis_label(figure, "test", "accuracy"))
     _limit_to_percentages(axes)
-    _legend(canvas, methods, rows, marked=True)
+    _legend(canvas, methods, rows)
 
 
 def draw_theory(canvas: Canvas) -> None:
@@ -138,30 +139,30 @@ def draw_theory(canvas: Canvas) -> None:
 def _limit_to_percentages(axes: Axes) -> None:
     """A t-interval can reach past what an accuracy can be."""
     low, high = axes.get_ylim()
-    axes.set_ylim(max(low, -1), min(high, 101.5))
+    axes.set_ylim(max(low, 0), min(high, 100))
 
 
-def _look(method: str, methods: list[str], marked: bool) -> dict[str, Any]:
-    variant = variants(methods)[method]
-    marker = MARKERS[variant % len(MARKERS)] if marked or variant else None
-    return {"color": color(method), "marker": marker}
+def _look(canvas: Canvas, method: str, methods: list[str]) -> dict[str, Any]:
+    """Markers keep methods apart in greyscale."""
+    return {"color": canvas.color(method), "marker": MARKERS[methods.index(method) % len(MARKERS)]}
 
 
-def _lines(axes: Axes, rows: pd.DataFrame, methods: list[str], marked: bool = False) -> None:
+def _lines(canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str]) -> None:
     if rows["mean"].isna().all():
         mark_missing(axes)
         return
     styles = _line_styles(rows)
     for (method, line), points in rows.groupby(["method", "line"], sort=False):
-        band(axes, points, linestyle=styles[line], **_look(method, methods, marked))
+        look = _look(canvas, method, methods) | {"markevery": max(1, len(points) // 8)}
+        band(axes, points, linestyle=styles[line], **look)
 
 
 def _line_styles(rows: pd.DataFrame) -> dict[str, Any]:
     return dict(zip(sorted(set(rows["line"])), itertools.cycle(LINE_STYLES)))
 
 
-def _legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame, marked: bool = False) -> None:
-    handles = {method: Line2D([], [], **_look(method, methods, marked)) for method in methods}
+def _legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame) -> None:
+    handles = {method: Line2D([], [], **_look(canvas, method, methods)) for method in methods}
     if len(styles := _line_styles(rows)) > 1:
         handles |= {line: Line2D([], [], color="black", ls=style) for line, style in styles.items()}
     canvas.legend(handles)

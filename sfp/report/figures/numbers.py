@@ -39,7 +39,9 @@ def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.Da
     length. Pooled experiments, such as colour mappings, each count as one seed.
     """
     run = ["experiment", "method", "seed", "holdout"]
-    table = table.assign(number=table.groupby(run)["step"].rank(method="dense"))
+    trained = table["step"].where(table["step"] > 0)  # runs of version 0.1 have no step 0
+    number = trained.groupby([table[key] for key in run]).rank(method="dense").fillna(0)
+    table = table.assign(number=number)
     keys = ["experiment", "method", *keys, "number"]
     table = table.groupby([*keys, "seed"], sort=False)[["epoch", "value"]].mean().reset_index()
     if pool:

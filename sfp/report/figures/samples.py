@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sfp.report.figures.canvas import Canvas
+from sfp.report.figures.canvas import Canvas, in_words
 from sfp.store.datasets import SPLITS, Dataset
 
 MOST_CLASSES, MOST_ROWS = 10, 8
@@ -76,7 +76,7 @@ def sample_grid(data: Dataset, by: str) -> pd.DataFrame:
 def draw_grid(axes: Axes, data: Dataset, grid: pd.DataFrame) -> None:
     lines = [line for _, line in grid.groupby("line", sort=False)]
     rows = [[None if pd.isna(row) else int(row) for row in line["row"]] for line in lines]
-    names = [line["set"].iloc[0] for line in lines]
+    names = [in_words(line["set"].iloc[0]) for line in lines]
     show(axes, mosaic(data.images, rows), names, list(lines[0]["class"]))
 
 

@@ -1,20 +1,21 @@
 """Each claim of the paper beside our figure, with a verdict computed from the results."""
 
-import math
-
 import pandas as pd
 
 from sfp.report import theory
 from sfp.report.results import Results
 from sfp.report.stats import Estimate, estimate
-from sfp.report.tables.results import Rendered
+from sfp.report.tables.results import Rendered, without_empty_columns
 from sfp.specs.views import Claim, Table
 
 REPRODUCED, NOT_REPRODUCED, NOT_RUN = "reproduced", "not reproduced", "not run"
+INCONCLUSIVE = "inconclusive"
 TOLERANCE = 1.0  # points by which a score may fall short of the paper's
 RULE = (
-    "A gain is reproduced if its paired 95% interval lies above 0 and reaches the paper's figure; "
-    f"a score, if its mean is at most {TOLERANCE:g} point below the paper's."
+    "A gain is reproduced if its paired 95% interval lies above 0 and reaches the paper's figure, "
+    "and not reproduced if it lies below that figure, or below 0 where the paper gives none. "
+    f"A score may fall {TOLERANCE:g} point short. Anything else is inconclusive, as is a gain that "
+    "the baseline's score leaves no room for."
 )
 
 
@@ -32,7 +33,7 @@ def claims_table(table: Table, results: dict[str, Results], scale: str) -> Rende
             {
                 "Claim": claim.text,
                 "Paper": paper,
-                "Ours": ours.text(signed=bool(claim.baseline)) if ours.seeds else "",
+                "Ours": ours.text(bool(claim.baseline), table.digits) if ours.seeds else "",
                 "Seeds": ours.seeds or "",
                 "Scale": size,
                 "Selection": rule,
@@ -40,15 +41,15 @@ def claims_table(table: Table, results: dict[str, Results], scale: str) -> Rende
                 "Note": note,
             }
         )
-    return Rendered(pd.DataFrame(numbers), pd.DataFrame(shown), [RULE])
+    return Rendered(pd.DataFrame(numbers), without_empty_columns(pd.DataFrame(shown)), [RULE])
 
 
 def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str]:
     if claim.theory:
         ours, holds, note = theory.verdict(claim.theory)
         return ours, REPRODUCED if holds else NOT_REPRODUCED, note
-    if not set(claim.experiments) <= set(results):
-        return estimate([]), NOT_RUN, ""
+    if absent := [name for name in claim.experiments if name not in results]:
+        return estimate([]), NOT_RUN, f"this study has no experiment {absent[0]}"
     used = [results[name] for name in claim.experiments]
     values = [_values(claim, each) for each in used]
     # Over several experiments, such as colour mappings, each experiment is one replicate.
@@ -63,18 +64,28 @@ def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str
     if ours.seeds < 2:
         return ours, NOT_RUN, "one seed gives no interval"
     verdict, note = _verdict(claim, ours)
-    if diverged := sum(each.count(method, "diverged") for each in used for method in methods):
-        note = "; ".join(filter(None, [note, f"{diverged} diverged"]))
-    return ours, verdict, note
+    notes = [note]
+    if claim.baseline and claim.paper and claim.metric != "saliency":
+        base = estimate(_by_seed(claim, each, claim.baseline).mean() for each in used).mean
+        if base + claim.paper > 100:
+            verdict = INCONCLUSIVE
+            notes.insert(0, f"no room: {claim.baseline} has {base:.1f}")
+    for trouble in ("diverged", "collapsed"):
+        if count := sum(each.count(method, trouble) for each in used for method in methods):
+            notes.append(f"{count} {trouble}")
+    return ours, verdict, "; ".join(filter(None, notes))
 
 
 def _verdict(claim: Claim, ours: Estimate) -> tuple[str, str]:
-    paper = -math.inf if claim.paper is None else claim.paper
     if claim.baseline is None:
-        return REPRODUCED if ours.mean >= paper - TOLERANCE else NOT_REPRODUCED, ""
-    if ours.ci_low > 0:
-        return (REPRODUCED, "") if ours.ci_high >= paper else (NOT_REPRODUCED, "a smaller gain")
-    return NOT_REPRODUCED, "a loss" if ours.ci_high < 0 else "the interval includes 0"
+        wanted = (claim.paper or 0) - TOLERANCE
+        if ours.mean >= wanted:
+            return REPRODUCED, ""
+        return NOT_REPRODUCED if ours.ci_high < wanted else INCONCLUSIVE, ""
+    sign = "a loss" if ours.ci_high < 0 else "a smaller gain" if ours.ci_low > 0 else ""
+    if ours.ci_high < (claim.paper or 0):
+        return NOT_REPRODUCED, sign or "the interval includes 0"
+    return (REPRODUCED, "") if ours.ci_low > 0 else (INCONCLUSIVE, "the interval includes 0")
 
 
 def _values(claim: Claim, results: Results) -> pd.Series:

@@ -1,15 +1,19 @@
 """The summary, and tables of results and of sweeps."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sfp.report.results import Results, seed_means, warnings_for
+from sfp.report.results import TROUBLES, Results, seed_means, warnings_for
 from sfp.report.stats import Estimate, estimate, paired
 from sfp.specs.views import Table
 from sfp.store.metrics import METRICS
 
-BASELINE = "ERM"
+Names = Mapping[str, str]
+NO_NAMES: Names = {}
+FACTS = ("Seeds", "Removed", "Selection", "Group labels")
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "group_mean": "Group mean",
@@ -22,16 +26,32 @@ class Rendered(NamedTuple):
     numbers: pd.DataFrame  # for the CSV
     shown: pd.DataFrame  # for people
     notes: list[str]
+    best: frozenset[tuple[int, str]] = frozenset()  # rows and columns of `shown`
 
 
 def summary(results: dict[str, Results]) -> pd.DataFrame:
     rows = [
-        (name, method, each.about["selection"], metric, *estimate(each.by_seed(method, metric)))
+        (
+            name,
+            method,
+            each.about["selection"],
+            metric,
+            *estimate(each.by_seed(method, metric)),
+            *_caveat_columns(each, method).values(),
+        )
         for name, each in results.items()
         for method in each.about["methods"]
         for metric in METRICS
     ]
-    columns = ["experiment", "method", "selection", "metric", *Estimate._fields]
+    columns = [
+        "experiment",
+        "method",
+        "selection",
+        "metric",
+        *Estimate._fields,
+        "collapsed",
+        "caveats",
+    ]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -39,7 +59,7 @@ def summary_text(results: dict[str, Results]) -> str:
     rows = [
         {"experiment": name, "method": method, "selection": each.about["selection"]}
         | {metric: estimate(each.by_seed(method, metric)).text() for metric in METRICS}
-        | {"seeds": each.by_seed(method, "accuracy").count(), "removed": _removed(each, method)}
+        | {"seeds": _seeds(each, method), "removed": _removed(each, method)}
         for name, each in results.items()
         for method in each.about["methods"]
     ]
@@ -48,56 +68,112 @@ def summary_text(results: dict[str, Results]) -> str:
     return "\n".join([table, *notes, ""])
 
 
-def results_table(table: Table, results: dict[str, Results]) -> Rendered:
-    numbers, shown = [], []
+def results_table(table: Table, results: dict[str, Results], names: Names = NO_NAMES) -> Rendered:
+    """`names` maps methods to what they are shown as."""
+    metrics = table.metrics or (table.metric,)
+    numbers, best = [], set()
+    shown: list[dict[str, str]] = []
+    holdouts = {tuple(each.about.get("holdout", ())) for each in results.values()}
+    by_domain = table.kind == "holdout" or len(holdouts) == 1
     for name, each in results.items():
-        baseline = each.by_seed(BASELINE, table.metric)
-        for method in each.about["methods"]:
-            if table.methods and method not in table.methods:
-                continue
-            values = each.by_seed(method, table.metric)
-            score, gain = estimate(values), paired(values, baseline)
-            compared = method != BASELINE and BASELINE in each.about["methods"]
-            rows = each.chosen[each.chosen["method"] == method]
-            labels = ", ".join(dict.fromkeys(filter(None, rows["group_labels"])))
-            counts = {status: each.count(method, status) for status in ("diverged", "missing")}
-            record: dict[str, Any] = {"experiment": name, "method": method, "metric": table.metric}
-            record |= score._asdict() | counts
-            record |= {
-                f"vs_erm_{key}": v if compared else None for key, v in gain._asdict().items()
+        methods = [m for m in each.about["methods"] if not table.methods or m in table.methods]
+        scores: dict[str, dict[int, float]] = defaultdict(dict)
+        for method in methods:
+            row = {
+                "Experiment": table.experiments.get(name, name),
+                "Method": names.get(method, method),
             }
-            record |= {"selection": each.about["selection"], "group_labels": labels}
-            for column in (
-                "channels_removed",
-                "weights_removed",
-                "split_precision",
-                "split_recall",
-            ):
-                record[column] = each.by_seed(method, column).mean()
-            numbers.append(record)
-            lost = "".join(f" ({count} {status})" for status, count in counts.items() if count)
-            shown.append(
-                {
-                    "Experiment": table.experiments.get(name, name),
-                    "Method": method,
-                    METRIC_NAMES[table.metric]: score.text(),
-                    "vs ERM": gain.text(signed=True) if compared else "",
-                    "Seeds": f"{score.seeds}{lost}",
-                    "Removed": _removed(each, method),
-                    "Selection": each.about["selection"],
-                    "Group labels": labels,
-                }
-            )
+            for metric in metrics:
+                label = METRIC_NAMES[metric]
+                prefix = f"{label}, " if len(metrics) > 1 else ""
+                record = _record(name, each, method, metric, table.baseline)
+                domains = _by_domain(each, method, metric) if by_domain else {}
+                record |= {f"holdout {key}": value.mean for key, value in domains.items()}
+                numbers.append(record)
+                columns = {f"{prefix}{key}": value for key, value in domains.items()}
+                for column, score in (
+                    columns | {label: estimate(each.by_seed(method, metric))}
+                ).items():
+                    row[column] = score.text(digits=table.digits)
+                    scores[column][len(shown)] = round(score.mean, table.digits)
+                gain = _gain(each, method, metric, table.baseline)
+                versus = f"{prefix}vs {names.get(table.baseline, table.baseline)}"
+                row[versus] = gain.text(True, table.digits) if gain else ""
+            shown.append(row | _facts(each, method))
+        for column, means in scores.items() if len(methods) > 1 else ():
+            top = pd.Series(means).max()
+            best |= {(line, column) for line, mean in means.items() if mean == top}
     notes = [
         "Test data, in percent, with 95% t-intervals over seeds; differences are paired by seed."
     ]
-    notes += _group_notes(results) if table.metric != "accuracy" else []
+    notes += _group_notes(results) if set(metrics) != {"accuracy"} else []
     if any(each.runs["settings"].any() for each in results.values()):
         notes.append("Swept settings are chosen for each seed by the selection rule's score.")
-    return Rendered(pd.DataFrame(numbers), pd.DataFrame(shown), notes)
+    frame = pd.DataFrame(shown).fillna("")
+    last = [column for column in FACTS if column in frame]
+    frame = frame[[*frame.columns.drop(last), *last]]
+    return Rendered(pd.DataFrame(numbers), without_empty_columns(frame), notes, frozenset(best))
 
 
-def sweep_table(table: Table, results: dict[str, Results]) -> Rendered:
+def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table.loc[:, (table != "").any()]
+
+
+def _record(name: str, results: Results, method: str, metric: str, baseline: str) -> dict[str, Any]:
+    record: dict[str, Any] = {"experiment": name, "method": method, "metric": metric}
+    record |= estimate(results.by_seed(method, metric))._asdict()
+    record |= {status: results.count(method, status) for status in ("diverged", "missing")}
+    for other in dict.fromkeys(("ERM", baseline)):
+        gain, prefix = (
+            _gain(results, method, metric, other),
+            "erm" if other == "ERM" else "baseline",
+        )
+        record |= {f"vs_{prefix}_{key}": getattr(gain, key, None) for key in Estimate._fields}
+    record |= {"selection": results.about["selection"], "group_labels": _labels(results, method)}
+    for column in ("channels_removed", "weights_removed", "split_precision", "split_recall"):
+        record[column] = results.by_seed(method, column).mean()
+    return record | _caveat_columns(results, method)
+
+
+def _caveat_columns(results: Results, method: str) -> dict[str, Any]:
+    notes = warnings_for({"": results}, (method,))
+    return {"collapsed": results.count(method, "collapsed"), "caveats": "; ".join(notes)}
+
+
+def _gain(results: Results, method: str, metric: str, baseline: str) -> Estimate | None:
+    if method == baseline or baseline not in results.about["methods"]:
+        return None
+    return paired(results.by_seed(method, metric), results.by_seed(baseline, metric))
+
+
+def _by_domain(results: Results, method: str, metric: str) -> dict[str, Estimate]:
+    runs = results.chosen[results.chosen["method"] == method]
+    domains = results.about.get("holdout", ())
+    return {domain: estimate(runs[metric][runs["holdout"] == domain]) for domain in domains}
+
+
+def _facts(results: Results, method: str) -> dict[str, str]:
+    facts = (
+        _seeds(results, method),
+        _removed(results, method),
+        results.about["selection"],
+        _labels(results, method),
+    )
+    return dict(zip(FACTS, facts, strict=True))
+
+
+def _seeds(results: Results, method: str) -> str:
+    counts = {status: results.count(method, status) for status in TROUBLES}
+    troubles = "".join(f" ({count} {status})" for status, count in counts.items() if count)
+    return f"{results.by_seed(method, 'accuracy').count()}{troubles}"
+
+
+def _labels(results: Results, method: str) -> str:
+    runs = results.chosen[results.chosen["method"] == method]
+    return ", ".join(dict.fromkeys(filter(None, runs["group_labels"])))
+
+
+def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAMES) -> Rendered:
     """Selection scores alone, so that whoever tunes by this table sees no test figure."""
     numbers = []
     shown: dict[tuple[str, str], dict[str, str]] = {}
@@ -106,14 +182,19 @@ def sweep_table(table: Table, results: dict[str, Results]) -> Rendered:
             if table.methods and method not in table.methods:
                 continue
             score = estimate(seed_means(runs, "score"))
-            diverged = int((runs["status"] == "diverged").sum())
+            troubles = {
+                "diverged": int((runs["status"] == "diverged").sum()),
+                "collapsed": int((runs["collapsed"] != "").sum()),
+            }
             keys = {"experiment": name, "method": method, "settings": settings}
-            facts = {"selection": each.about["selection"], "diverged": diverged}
+            facts = {"selection": each.about["selection"]} | troubles
             numbers.append(keys | score._asdict() | facts)
             readable = settings[1:-1].replace('"', "")
-            row = shown.setdefault((method, settings), {"Method": method, "Settings": readable})
-            lost = f" ({diverged} diverged)" if diverged else ""
-            row[table.experiments.get(name, name)] = score.text() + lost
+            row = shown.setdefault(
+                (method, settings), {"Method": names.get(method, method), "Settings": readable}
+            )
+            lost = "".join(f" ({count} {word})" for word, count in troubles.items() if count)
+            row[table.experiments.get(name, name)] = score.text(digits=table.digits) + lost
     rules = ", ".join(dict.fromkeys(each.about["selection"] for each in results.values()))
     notes = [f"Scores under the selection rule ({rules}); under 'last', validation accuracy."]
     return Rendered(pd.DataFrame(numbers), pd.DataFrame(list(shown.values())).fillna(""), notes)
