@@ -1,4 +1,4 @@
-# The appendix's experiments on digits, short enough for a CPU.
+# Every method on digits, under a flat head, and the appendix's C.3. Short enough for a CPU.
 scale: full MNIST; ConvNet 1,000 steps, MLP 600, ResNet-18 80
 
 datasets:
@@ -25,7 +25,7 @@ methods: # SFP-C less one part each
 experiments:
   fcmnist:
     dataset: fcmnist_90
-    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP, SFP-C, Balanced, DFR]
+    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP-penalty, SFP-C, Balanced, DFR]
     seeds: [0, 1, 2, 3, 4]
     train: {steps: 1000, evaluations: 1}
     settings: # for this ConvNet, from the tuning study
@@ -33,9 +33,9 @@ experiments:
       IRM: {objective: {weight: 1, start_step: 100}}
       VREx: {objective: {weight: 1, start_step: 100}}
       SparseIRM: {objective: {weight: 1}}
-      JTT: {structure: {first_length: 0.06, upweight: 100}}
+      JTT: {structure: {first_length: 0.06, upweight: 100, published: null}}
       Balanced: {train: {lr: 0.3, weight_decay: 3e-3}}
-      DFR: {structure: {weight_decay: 1e-4}}
+      DFR: {structure: {weight_decay: 1e-4}} # by Adam
       SFP-C: {train: {lr: 0.2}}
   severe: {extends: fcmnist, dataset: fcmnist_98}
   unbiased:
@@ -57,7 +57,7 @@ experiments:
   mild:
     extends: fcmnist
     dataset: fcmnist_70
-    methods: [ERM, MRM, SFP, SFP-C]
+    methods: [ERM, MRM, SFP-penalty, SFP-C]
     seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     train: {evaluations: 6}
   map0: {extends: mild, seeds: [0]}
@@ -68,12 +68,12 @@ experiments:
   pairs:
     extends: mild
     methods:
-      [ERM, MRM, SFP, SFP-C, IRM, MRM+IRM, SFP+IRM, SFP-C+IRM, VREx, MRM+VREx, SFP+VREx,
-       SFP-C+VREx, DRO, MRM+DRO, SFP+DRO, SFP-C+DRO]
+      [ERM, MRM, SFP-penalty, SFP-C, IRM, MRM+IRM, SFP-penalty+IRM, SFP-C+IRM, VREx, MRM+VREx, SFP-penalty+VREx,
+       SFP-C+VREx, DRO, MRM+DRO, SFP-penalty+DRO, SFP-C+DRO]
     seeds: [0, 1, 2]
   keep_all:
     extends: severe
-    methods: [SFP, SFP-C]
+    methods: [SFP-penalty, SFP-C]
     seeds: [0, 1, 2]
     settings: {all: {structure: {prune: 0}}}
   prune_50: {extends: keep_all, settings: {all: {structure: {prune: 0.5}}}}
@@ -81,13 +81,13 @@ experiments:
   prune_87: {extends: keep_all, settings: {all: {structure: {prune: 0.875}}}}
   responses:
     dataset: cmnist
-    methods: [ERM, MRM, SFP]
+    methods: [ERM, MRM, SFP-penalty]
     model: {name: resnet18}
     train: {steps: 80, batch_size: 64, optimizer: adam, lr: 1e-3, evaluations: 4}
     settings:
       MRM: {structure: {mask_length: 0.25, mask_lr: 0.3}}
       # Pruning the least salient channels would raise the mean of the rest by construction.
-      SFP: {structure: {prune: 0}}
+      SFP-penalty: {structure: {prune: 0}}
   colored_irm:
     dataset: cmnist_domains
     methods: [IRM, SFP+IRM, SFP-C+IRM]
@@ -124,6 +124,12 @@ experiments:
     settings:
       IRM:
         objective: {weight: 91257, start_step: 190, estimator: squared, reset_optimizer: false}
+  irm_original: # the same with the original's single logit, in fp32
+    extends: irm_control
+    methods: [IRM]
+    seeds: [0, 1]
+    model: {single_logit: true}
+    train: {precision: fp32}
 
 figures:
   headline:
@@ -134,7 +140,7 @@ figures:
       fcmnist: (1.0, 0.9)
       severe: (1.0, 0.98)
       noisy: (1.0, 0.9), 10% wrong labels
-    methods: [ERM, MRM, JTT, SFP, SFP-C]
+    methods: [ERM, MRM, JTT, SFP-penalty, SFP-C]
     caption: FullColoredMNIST, unbiased test accuracy by training bias.
   fig08a:
     kind: curves
@@ -183,7 +189,7 @@ figures:
   bias:
     kind: trend
     experiments: [unbiased, mild, fcmnist, severe]
-    methods: [ERM, MRM, SFP, SFP-C]
+    methods: [ERM, MRM, SFP-penalty, SFP-C]
     x: [0, 0.8, 0.95, 0.99]
     x_label: Mean bias of the training environments
     caption: Unbiased test accuracy against the strength of the bias.
@@ -200,48 +206,25 @@ tables:
   pairs:
     experiments: {pairs: FullColoredMNIST, unbiased: "FullColoredMNIST, no bias"}
     caption: Every objective with every structure, beside the unbiased ceiling.
-  control: {experiments: [irm_control], caption: "The IRM paper reports ERM 17.1 and IRM 66.9."}
+  control:
+    experiments: {irm_control: Two logits, irm_original: "One logit, fp32"}
+    caption: The IRM paper reports ERM 17.1 and IRM 66.9.
+  rotations: {kind: holdout, experiments: [rotated_irm], baseline: IRM, digits: 1, caption: RotatedMNIST.}
+  colours: {kind: holdout, experiments: [colored_irm], baseline: IRM, digits: 1, caption: ColoredMNIST.}
   claims:
     kind: claims
     caption: Claims of the paper's appendix. Figures are in percentage points.
     claims:
-      - {text: "A.2: the OOD-ID loss gap follows Eq. 26", theory: gap}
-      - {text: "A.3: truncating the ID projection narrows the gap", theory: truncation}
-      - {text: "A.4: eta = 2e lowers spurious weights and keeps invariant ones", theory: eta}
-      - {text: "B.1: SFP beats ERM over initialisations", experiments: [mild], baseline: ERM}
-      - {text: "B.1: SFP beats MRM over initialisations", experiments: [mild], baseline: MRM}
-      - {text: "B.2: SFP beats ERM over colour mappings", experiments: *mappings, baseline: ERM}
-      - {text: "B.2: SFP beats MRM over colour mappings", experiments: *mappings, baseline: MRM}
-      - {text: "B.3: SFP's saliency on ID samples falls below ERM's", experiments: [responses],
-         baseline: ERM, metric: saliency}
-      - &celeba {text: "C.2: SFP's mean over CelebA's domains", experiments: [celeba],
-                 metric: group_mean, paper: 96.41}
-      - {<<: *celeba, text: "C.2: CelebA, SFP over ERM", baseline: ERM, paper: 16.8}
-      - {<<: *celeba, text: "C.2: CelebA, SFP over DRO", baseline: DRO, paper: 6.45}
-      - &birds {text: "C.2: SFP's mean over Waterbirds' domains", experiments: [waterbirds],
-                metric: group_mean, paper: 88.13}
-      - {<<: *birds, text: "C.2: Waterbirds, SFP over ERM", baseline: ERM, paper: 7.23}
-      - {<<: *birds, text: "C.2: Waterbirds, SFP over DRO", baseline: DRO, paper: 4.15}
-      - {text: "C.2: blond men, SFP over ERM", experiments: [celeba], baseline: ERM,
-         group: "blond, male", paper: 42.89}
-      - {text: "C.2: blond women, SFP over DRO", experiments: [celeba], baseline: DRO,
-         group: "blond, female", paper: 3.9}
-      - {text: "C.2: landbirds on water, SFP over ERM", experiments: [waterbirds],
-         baseline: ERM, group: "landbird, water", paper: 20.28}
-      - {text: "C.2: waterbirds on land, SFP over ERM", experiments: [waterbirds],
-         baseline: ERM, group: "waterbird, land", paper: 7.02}
-      - &irm {text: "C.3: PACS, SFP+IRM over IRM", experiments: [pacs_irm], method: SFP+IRM,
-              baseline: IRM, paper: 9.52}
-      - {<<: *irm, text: "C.3: OfficeHome, SFP+IRM over IRM", experiments: [office_irm], paper: 0.92}
-      - {<<: *irm, text: "C.3: ColoredMNIST, SFP+IRM over IRM", experiments: [colored_irm], paper: 5.41}
+      - {text: "B.1: the penalty form beats ERM over initialisations", experiments: [mild],
+         method: SFP-penalty, baseline: ERM}
+      - {text: "B.3: the penalty form's saliency on ID samples falls below ERM's",
+         experiments: [responses], method: SFP-penalty, baseline: ERM, metric: saliency}
+      - {text: "C.4: OOD samples, the penalty form over ERM", experiments: [mild],
+         method: SFP-penalty, baseline: ERM, by: side, group: OOD, paper: 5}
+      - &irm {text: "C.3: ColoredMNIST, SFP+IRM over IRM", experiments: [colored_irm],
+              method: SFP+IRM, baseline: IRM, paper: 5.41}
       - {<<: *irm, text: "C.3: RotatedMNIST, SFP+IRM over IRM", experiments: [rotated_irm], paper: 4.45}
       - &vrex {text: "C.3: MLP, SFP+VREx over SparseIRM+VREx", experiments: [vrex_mlp],
                method: SFP+VREx, baseline: SparseIRM+VREx, paper: 3.41}
       - {<<: *vrex, text: "C.3: ResNet-18, SFP+VREx over SparseIRM+VREx",
          experiments: [vrex_resnet], paper: 29.12}
-      - &five {text: "C.4: digit 5 on other backgrounds, SFP over ERM", experiments: [mild],
-               baseline: ERM, by: class_ood, group: "5"}
-      - {<<: *five, text: "C.4: digit 8 on other backgrounds, SFP over ERM", group: "8"}
-      - &ood {text: "C.4: OOD samples, SFP over ERM", experiments: [mild], baseline: ERM,
-              by: side, group: OOD, paper: 5}
-      - {<<: *ood, text: "C.4: OOD samples, SFP over MRM", baseline: MRM}

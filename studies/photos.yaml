@@ -1,6 +1,12 @@
 # Fine-tuning on PACS, short enough for a CPU.
 scale: PACS at 64 pixels; pretrained ResNet-18; 100 to 300 steps
 
+methods: # SFP-C less one part each
+  plain split: {structure: {name: sfp_c, split: {cross_fit: false, q: 0, vet_steps: 0}}}
+  no rebalancing: {structure: {name: sfp_c, rebalance: false}}
+  no penalty: {structure: {name: sfp_c, weight: 0}}
+  no pruning: {structure: {name: sfp_c, prune: 0}}
+
 datasets:
   pacs_64px: {builder: pacs, size: 64}
   pacs_skew: {builder: pacs_skew, size: 64}
@@ -47,5 +53,9 @@ figures:
 tables:
   skew: {experiments: {skew: PACS-skew}, metric: group_mean}
   ablation: {experiments: {ablation: PACS-skew}, metric: group_mean}
-  pacs: {experiments: {pacs_irm: PACS}}
-  claims: {extends: digits.claims}
+  pacs: {kind: holdout, experiments: {pacs_irm: PACS}, baseline: IRM, digits: 1}
+  claims:
+    kind: claims
+    claims:
+      - {text: "C.3: PACS, SFP+IRM over IRM", experiments: [pacs_irm], method: SFP+IRM,
+         baseline: IRM, paper: 9.52}

@@ -1,10 +1,71 @@
-datasets:
+# Real photographs, with no group labels in training or selection.
+# The recipe for your own is {extends: real.frozen, dataset: mine}.
+scale: linear heads on DINOv2-small's frozen features
+
+datasets: # sizes are multiples of the backbone's 14-pixel patch
   pacs_skew_126px: {builder: pacs_skew, size: 126}
   celeba_subset_84px: {builder: celeba_subset, size: 84}
   bar_224px: {builder: bar}
   pacs_mixed_84px: {builder: pacs, size: 84, test_share: 0.3}
+
 experiments:
-  frozen: {dataset: pacs_skew_126px, methods: [ERM], seeds: [100], model: {backbone: facebook/dinov2-small, frozen: true}, train: {steps: 100, image_size: stored, evaluations: 1}}
+  frozen:
+    dataset: pacs_skew_126px
+    methods: [ERM, ERM-even, JTT, LfF, AFR, XRM, SFP, SFP-C]
+    seeds: [0, 1, 2, 3, 4]
+    model: {backbone: facebook/dinov2-small, frozen: true, gates: false}
+    train: {steps: 200, batch_size: 256, optimizer: adam, clip: 0, image_size: stored, evaluations: 1}
+    selection: val_cells
+    settings:
+      SFP: &pruned {model: {gates: true}, structure: {prune_start: 0.3, prune_end: 0.6}}
+      SFP-C: *pruned
+    search: {budget: 12}
+    sweep:
+      all:
+        train.lr: {low: 0.03, high: 0.6, log: true}
+        train.weight_decay: {low: 1e-6, high: 3e-2, log: true}
+      JTT:
+        structure.first_length: {low: 0.02, high: 0.3, log: true}
+        structure.upweight: {low: 5, high: 100, log: true, integer: true}
+      AFR:
+        structure.gamma: {low: 1, high: 20}
+        structure.weight: {low: 1e-4, high: 0.1, log: true}
+        structure.lr: {low: 0.1, high: 3, log: true}
+      XRM: {structure.step_size: {low: 1e-3, high: 0.1, log: true}}
+      SFP: {structure.cancel: {low: 0.8, high: 1}}
+      SFP-C: {structure.weight: {low: 0.3, high: 3, log: true}}
   celeba: {extends: frozen, dataset: celeba_subset_84px}
   bar: {extends: frozen, dataset: bar_224px}
-  pacs: {extends: frozen, dataset: pacs_mixed_84px}
+  pacs: {extends: frozen, dataset: pacs_mixed_84px} # every style in every split: no shortcut
+  skew_groups: # what group labels buy
+    extends: frozen
+    methods: [Balanced, DRO, DFR]
+    selection: val_group_mean
+    sweep: {DRO: {objective.step_size: {low: 1e-3, high: 0.1, log: true}}}
+  celeba_groups: {extends: skew_groups, dataset: celeba_subset_84px, selection: val_worst_group}
+
+figures:
+  headline:
+    kind: bars
+    experiments: {frozen: PACS-skew, celeba: CelebA subset, bar: BAR, pacs: Ordinary PACS}
+    metric: group_mean
+    caption: The mean over groups, or over BAR's classes. No method reads a group label.
+
+tables:
+  photographs:
+    experiments:
+      frozen: PACS-skew
+      skew_groups: PACS-skew
+      celeba: CelebA subset
+      celeba_groups: CelebA subset
+      bar: BAR
+      pacs: Ordinary PACS
+    metrics: [accuracy, group_mean, worst_group]
+    digits: 1
+    caption: Heads on frozen features. SFP and SFP-C keep half of the features' principal axes.
+  against_sfp_c:
+    experiments: {frozen: PACS-skew, celeba: CelebA subset, bar: BAR, pacs: Ordinary PACS}
+    metrics: [accuracy, group_mean, worst_group]
+    baseline: SFP-C
+    digits: 1
+    caption: Each label-free method against SFP-C.

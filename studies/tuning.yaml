@@ -5,16 +5,61 @@ datasets:
   tune_98: {builder: full_colored_mnist, bias: [1.0, 0.98, 0.0], val_like_test: true}
   tune_90: {builder: full_colored_mnist, bias: [1.0, 0.9, 0.0], val_like_test: true}
   tune_unbiased: {builder: full_colored_mnist, bias: [0.0, 0.0, 0.0], val_like_test: true}
+  tune_70: {builder: full_colored_mnist, bias: [0.9, 0.7, 0.0], val_like_test: true}
+  tune_ink:
+    {builder: full_colored_mnist, bias: [1.0, 0.9, 0.0], colored: digit, binarised: true,
+     val_like_test: true}
 
 experiments:
+  background: # for the pooled study: the same rates for every method
+    dataset: tune_70
+    methods: [ERM, MRM, SFP]
+    seeds: [100]
+    model: {name: convnet, head: pool, relu_first: true}
+    train: {steps: 1000, evaluations: 1}
+    sweep: {all: {train.lr: [0.1, 0.2, 0.3, 0.6, 1]}}
+  digit: {extends: background, dataset: tune_ink}
+  no_bias:
+    extends: background
+    dataset: tune_unbiased
+    methods: [ERM, SFP]
+    sweep: {all: {train.lr: [0.1, 0.2, 0.3]}}
+  background_decay:
+    extends: background
+    settings: &by_layer {SFP: {structure: {across_layers: null}}}
+    sweep: {all: {train.lr: [0.1, 0.3, 1], train.weight_decay: [1e-3]}}
+  digit_decay: {extends: background_decay, dataset: tune_ink}
+  background_choices: # each method's own, one at a time
+    extends: background
+    methods: [MRM, SFP]
+    settings: *by_layer
+    sweep:
+      all: {train.lr: [0.3]}
+      MRM: {train.lr: [0.1], structure: [{alpha: 1e-5}, {alpha: 1e-7}, {mask_lr: 0.3}]}
+      SFP:
+        structure:
+          [{}, {prune: 0}, {rank: saliency}, {rank: response}, {prune_start: 0.05, prune_end: 0.3},
+           {prune_start: 0.4, prune_end: 0.7}, {delta: median}, {cancel: 0.9}, {eta: 0.01}, {eta: 0.1}]
+  digit_choices: {extends: background_choices, dataset: tune_ink, sweep: {MRM: {train.lr: [0.6]}}}
+  digit_more:
+    extends: digit_choices
+    methods: [SFP]
+    sweep:
+      all: {train.lr: [0.1]}
+      SFP:
+        structure:
+          [{}, {prune: 0}, {prune_start: 0.4, prune_end: 0.7}, {prune_start: 0.1, prune_end: 0.7},
+           {delta: decile}, {delta: 0.5}, {delta: decile, cancel: 0.97}, {cancel: 0.95}]
   severe:
     dataset: tune_98
-    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP, SFP-C, Balanced, DFR]
+    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP-penalty, SFP-C, Balanced, DFR]
     seeds: [100]
     train: {steps: 1000, evaluations: 1}
     settings:
       DRO: {objective: {groups: env}}
-      SFP: {structure: {norm: l1}}
+      JTT: {structure: {published: null}}
+      DFR: {structure: {published: null}}
+      SFP-penalty: {structure: {norm: l1}}
     sweep: # six points for each method
       ERM: &optimiser {train.lr: [0.03, 0.1, 0.3], train.weight_decay: [1e-4, 3e-3]}
       DRO: {objective.step_size: [0.01, 0.1, 1], train.lr: [0.1, 0.2]}
@@ -23,42 +68,42 @@ experiments:
       MRM: {structure.alpha: [1e-6, 1e-5, 1e-4], structure.mask_lr: [0.1, 0.3]}
       SparseIRM: {objective.weight: [1, 10], structure.keep: [0.5, 0.8, 0.95]}
       JTT: {structure.first_length: [0.02, 0.06, 0.2], structure.upweight: [20, 100]}
-      SFP: {structure.eta: [0.1, 1, 10], structure.target: [features, saliency]}
+      SFP-penalty: {structure.eta: [0.1, 1, 10], structure.target: [features, saliency]}
       SFP-C: {structure.weight: [0.3, 0.6, 1], train.lr: [0.1, 0.2]}
       Balanced: *optimiser
       DFR: {structure.lr: [0.001, 0.01, 0.1], structure.weight_decay: [1e-4, 1e-2]}
   strong:
     extends: severe
     dataset: tune_90
-    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP, Balanced, DFR]
+    methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP-penalty, Balanced, DFR]
   # SFP-C must also do no harm without a bias, so this is its second dataset.
   unbiased: {extends: severe, dataset: tune_unbiased, methods: [SFP-C]}
-  open_settings: # of the published SFP, one at a time
+  open_settings: # of the penalty form, one at a time
     dataset: tune_90
-    methods: [SFP]
+    methods: [SFP-penalty]
     seeds: [100]
     train: {steps: 1000, evaluations: 1}
-    settings: {SFP: {structure: {norm: l1}}}
+    settings: {SFP-penalty: {structure: {norm: l1}}}
     sweep:
-      SFP:
+      SFP-penalty:
         structure:
           [{delta: median}, {delta: 0.1}, {norm: l2}, {error: batch}, {error: constant},
            {rank: response}, {rank: taylor}, {prune: 0}, {prune_start: 0.05, prune_end: 0.3},
            {prune_start: 0.5, prune_end: 0.8}]
   sfp_unbiased:
     dataset: tune_unbiased
-    methods: [SFP]
+    methods: [SFP-penalty]
     seeds: [100, 101]
     train: {steps: 1000, evaluations: 1}
-    sweep: {SFP: {structure.eta: [0.1, 1]}}
+    sweep: {SFP-penalty: {structure.eta: [0.1, 1]}}
   pooled_head:
     dataset: tune_90
-    methods: [ERM, SFP]
+    methods: [ERM, SFP-penalty]
     seeds: [100]
     model: {head: pool}
     train: {steps: 1000, evaluations: 1}
-    settings: {SFP: {structure: {norm: l1}}}
-    sweep: {SFP: {structure.eta: [0.1, 1]}}
+    settings: {SFP-penalty: {structure: {norm: l1}}}
+    sweep: {SFP-penalty: {structure.eta: [0.1, 1]}}
   skew:
     extends: photos.skew
     methods: [ERM, SFP-C]
@@ -85,6 +130,9 @@ experiments:
     sweep: {SFP-C: {train.lr: [1e-3, 2e-3], train.steps: [150, 300]}}
 
 tables:
+  rates: {kind: sweep, experiments: [background, digit, no_bias]}
+  decay: {kind: sweep, experiments: [background_decay, digit_decay]}
+  choices: {kind: sweep, experiments: [background_choices, digit_choices, digit_more]}
   digits: {kind: sweep, experiments: [severe, strong, unbiased]}
   sfp: {kind: sweep, experiments: [open_settings, sfp_unbiased, pooled_head]}
   photos:

@@ -1,15 +1,13 @@
 """The `sfp` command. Each command imports what it needs, so that --help answers at once."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import sfp
+from sfp.cli.sources import add_source_options, count, reading_options, workers
 from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
-
-COLUMNS = ("path", "label", "split", "env", "attribute")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,15 +37,19 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     pack = commands.add_parser("pack", help="turn a manifest or image folders into a dataset")
-    pack.add_argument("source", type=Path, help="a CSV or TSV, or class/ or domain/class/ folders")
+    pack.add_argument("source", type=Path, help="a manifest, or class/ or domain/class/ folders")
     pack.add_argument("out", type=Path, help="the dataset folder to write")
-    pack.add_argument("--size", type=_count, required=True, help="side of the stored images")
-    for role in COLUMNS:
-        pack.add_argument(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
+    pack.add_argument("--size", type=count, required=True, help="side of the stored images")
+    add_source_options(pack)
     pack.add_argument("--seed", type=int, default=0, help="of the split, where none is given")
     pack.add_argument("--augment", choices=("none", "crop", "domainbed"), default="none")
-    pack.add_argument("--skip-bad-images", action="store_true", help="leave them out, and warn")
-    pack.add_argument("--workers", type=_count, help="default: the rule's threads, or all cores")
+    pack.add_argument(
+        "--aligned",
+        nargs="+",
+        default=[],
+        metavar="CLASS=ATTRIBUTE",
+        help="the shortcut, where training images have no attributes to show it",
+    )
     pack.set_defaults(command=_pack)
 
     status = commands.add_parser("status", help="show a study's runs and what it still needs")
@@ -69,12 +71,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _count(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not '{text}'")
-    return int(text)
-
-
 def _init(options: argparse.Namespace) -> None:
     from sfp.planning.init import init_project
 
@@ -85,21 +81,17 @@ def _init(options: argparse.Namespace) -> None:
 def _pack(options: argparse.Namespace) -> None:
     from sfp.data.packing.pack import pack
 
-    columns = {role: name for role in COLUMNS if (name := getattr(options, f"{role}_column"))}
-    threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
-    workers = options.workers or (int(threads) if threads.isdigit() else os.cpu_count()) or 1
-    index = pack(
+    pack(
         options.source,
         options.out,
         options.size,
-        columns,
+        reading_options(options),
         seed=options.seed % 2**32,
         augment=options.augment,
         skip_bad=options.skip_bad_images,
-        workers=workers,
+        workers=workers(options),
+        aligned=dict(pair.partition("=")[::2] for pair in options.aligned),
     )
-    counts = ", ".join(f"{count} {split}" for split, count in index["split"].value_counts().items())
-    print(f"{options.out}: {index['label'].nunique()} classes; {counts}")
 
 
 def _status(options: argparse.Namespace) -> None:

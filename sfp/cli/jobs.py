@@ -7,6 +7,7 @@ from typing import Any
 
 from sfp.core.errors import UserError
 from sfp.core.files import read_json
+from sfp.planning.freshness import Freshness
 from sfp.planning.jobs import RESULTS
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
@@ -18,7 +19,12 @@ def run(name: str, settings: str, *arguments: str) -> None:
     if name == "site":
         print_sbatch_options(Path(settings))
     else:
-        COMMANDS[name](Plan.thaw(Path(settings)), *arguments)
+        plan = Plan.thaw(Path(settings))
+        COMMANDS[name](plan, *arguments)
+        if name == "card":
+            Freshness(plan, RESULTS).record(name, Path(arguments[0]).name)
+        elif name in ("check", "collect", "shortcut", "figure", "table", "summary", "report"):
+            Freshness(plan, RESULTS).record(name, *arguments[:2])
 
 
 def print_sbatch_options(config: Path) -> None:

@@ -43,3 +43,8 @@ def listing(problems: Sequence[str], most: int = 20) -> str:
     if len(problems) > most:
         lines.append(f"... and {len(problems) - most} more")
     return "".join(f"\n  {line}" for line in lines)
+
+
+def some(names: list[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

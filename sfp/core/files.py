@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,62 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
+def content_digest(raw: bytes) -> str:
+    return hashlib.sha1(raw).hexdigest()[:16]
+
+
+def stamp(path: Path | str) -> str | None:
+    """While this stays the same, so has the file. It saves reading one, and decides nothing."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def is_intact(
+    folder: Path, names: Iterable[str], recorded: str, compute: Callable[[], str]
+) -> bool:
+    """Whether `compute` gives the recorded digest. Untouched files are read only once."""
+    stamps = [stamp(os.path.join(folder, name)) for name in names]
+    memo, state = folder / ".verified", f"{recorded} {stamps}"
+    with suppress(OSError):
+        if memo.read_text() == state:
+            return True
+    if compute() != recorded:
+        return False
+    if sum(int(each.split()[0]) for each in stamps if each) > 2**16:
+        with suppress(OSError):  # a folder that cannot be written is read again next time
+            memo.write_text(state)
+    return True
+
+
+def is_stray(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
+
+
+def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
+    real = folder.resolve()
+    if real in ancestors:  # a link that loops
+        return
+    for entry in os.scandir(folder):
+        if is_stray(entry.name):
+            continue
+        if entry.is_dir():
+            yield from walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
+        else:
+            yield prefix + entry.name
+
+
 def write_atomic(path: Path, *parts: bytes | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             for part in parts:
-                file.write(part.encode() if isinstance(part, str) else part)
+                file.write(
+                    part.encode(errors="backslashreplace") if isinstance(part, str) else part
+                )
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -55,8 +104,8 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False), "\n")
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomic(path, json.dumps(value, indent=indent, ensure_ascii=False), "\n")
 
 
 def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:

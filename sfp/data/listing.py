@@ -5,13 +5,13 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from sfp.core.errors import UserError
-from sfp.core.files import new_folder
+from sfp.core.files import is_stray, new_folder, walk
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -21,11 +21,13 @@ class File(NamedTuple):
     name: str  # inside it, with forward slashes
 
     def __str__(self) -> str:
-        return str(self.container / self.name)
+        folder = str(self.container)  # pathlib would be a tenth of the time that packing takes
+        return self.name if folder == "." else os.path.join(folder, self.name)
 
     def read(self) -> bytes:
-        if not self.container.is_file():
-            return (self.container / self.name).read_bytes()
+        if not os.path.isfile(self.container):
+            with open(str(self), "rb") as file:
+                return file.read()
         archive, members = _open_zip(self.container)
         try:
             return archive.read(members[self.name])
@@ -48,34 +50,17 @@ def _cached_zip(path: Path, *_: int) -> tuple[zipfile.ZipFile, dict[str, zipfile
     return archive, {member.filename.replace("\\", "/"): member for member in files}
 
 
-def is_stray(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "@eaDir")
-
-
 def list_files(container: Path) -> list[File]:
     """Sorted, without stray files. A file that is not a zip lists as itself."""
     names: Iterable[str]
     if container.is_dir():
-        names = _walk(container, "", frozenset())
+        names = walk(container)
     elif container.suffix.lower() == ".zip":
         members = _open_zip(container)[1]
         names = (name for name in members if not any(map(is_stray, name.split("/"))))
     else:
         return [File(container.parent, container.name)]
     return [File(container, name) for name in sorted(names)]
-
-
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    real = folder.resolve()
-    if real in ancestors:  # a link that loops
-        return
-    for entry in os.scandir(folder):
-        if is_stray(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
-        else:
-            yield prefix + entry.name
 
 
 class Listing:

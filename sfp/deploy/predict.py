@@ -50,7 +50,12 @@ class Classifier:
         """A row for each image file: its path, predicted class and each class's probability."""
         files = [File(Path(path).parent, Path(path).name) for path in paths]
         settings = self.preprocessing
-        load = partial(load_square, size=settings["stored_size"], fit=settings["fit"])
+        load = partial(
+            load_square,
+            size=settings["stored_size"],
+            fit=settings["fit"],
+            white=settings.get("white"),
+        )
         parts = [torch.empty(0, len(self.classes))]
         for images in _batches(load_all(load, files, workers=1)):
             if settings["channels"] == 1:
@@ -96,6 +101,8 @@ def classifier_of(run: Run) -> Classifier:
         if read_backbone(path)["digest"] != run.provenance["backbone"]["digest"]:
             raise UserError(f"{path} is not the backbone that {run.folder} was trained on.")
         weights |= {f"body.trunk.{key}": value for key, value in load_file(path).items()}
+        axes = load_file(weights_file(run.provenance["axes"], run.results))
+        weights |= {f"body.standardise.{key}": value for key, value in axes.items()}
     return _built(run.spec.model, run.provenance, weights, run.results)
 
 

@@ -5,7 +5,7 @@ from sfp.specs.parts import Groups, PartSpec
 
 
 class Balanced(Criterion):
-    presets = {"Balanced": {}}
+    presets = {"Balanced": {}, "ERM-even": {"objective": {"groups": "label"}}}
 
     class Settings(PartSpec):
         name: str = "balanced"

@@ -26,19 +26,28 @@ class ErrorSet(Structure):
 
 
 class Jtt(Structure):
-    presets = {"JTT": {}}
+    presets = {"JTT": {"structure": {"published": True}}}
 
     class Settings(PartSpec):
         name: str = "jtt"
         first_length: Positive = 0.05
         upweight: Count = 20
+        published: bool | None = None  # follow its reference code in the details below
 
     @staticmethod
     def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
         length = run.train.shortened(settings.first_length)
+        if settings.published:  # an early epoch of a longer run, whose rate has not yet fallen
+            length |= {"schedule": "constant", "warm_up": None, "step_every": None}
         return {"errors": run.stage(ErrorSet, evaluations=1, **length)}
 
-    def pools(self) -> list[np.ndarray]:
+    def attach(self) -> None:
         rows = self.task.train_rows
         wrong = self.task.parents["errors"].outputs()["wrong"][rows]
-        return [rows.repeat(np.where(wrong, self.settings.upweight, 1))]
+        published = bool(self.settings.published)
+        self.enlarged = rows.repeat(np.where(wrong, self.settings.upweight + published, 1))
+        if published:  # an epoch is a pass over the enlarged set
+            self.task.steps = self.task.spec.length(len(self.enlarged))
+
+    def pools(self) -> list[np.ndarray]:
+        return [self.enlarged]

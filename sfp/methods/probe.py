@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
+from sfp.methods.base.cells import ID, OOD, SUSPECT
 from sfp.methods.base.objective import Criterion
 from sfp.methods.base.structure import Batch, Structure
+from sfp.methods.linear_split import LinearSplit
 from sfp.specs.base import Share
 from sfp.specs.parts import PartSpec
 from sfp.specs.run import RunSpec
 from sfp.specs.train import SplitSpec, TrainSpec
-
-ID, OOD, SUSPECT = 0, 1, 2  # the sides of a split; a suspect is probably mislabelled
 
 # Vetting also flags truly OOD samples: up to 0.59 of that side on 3,500 cleanly labelled digits,
 # against 0.73 with a tenth of the labels wrong (tuning seeds). It acts only above this share.
@@ -33,6 +33,8 @@ class Probe(Structure):
     @staticmethod
     def stage_for(run: RunSpec, split: SplitSpec) -> RunSpec:
         """The run whose outputs hold each row's `side`."""
+        if run.model.frozen if split.linear is None else split.linear:
+            return LinearSplit.stage_for(run)
         options: dict[str, Any] = {"q": split.q, "cross_fit": split.cross_fit}
         if split.vet_steps:
             options |= {"q": 0, "vets": split.replace(vet_steps=0)}
@@ -81,9 +83,7 @@ class Probe(Structure):
         ]
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        """Generalised cross-entropy (Zhang and Sabuncu 2018) favours what is easiest to learn."""
-        losses, q = F.cross_entropy(logits, batch.labels, reduction="none"), float(self.settings.q)
-        return ((1 - torch.exp(-q * losses)) / q if q else losses).mean()
+        return generalised_cross_entropy(logits, batch.labels, self.settings.q)
 
     def outputs(self) -> dict[str, np.ndarray]:
         train = self.task.train_rows
@@ -113,6 +113,12 @@ class Probe(Structure):
             chosen = self.folds[rows] == fold
             logits[chosen] = self.task.logits(network, rows[chosen])
         return logits
+
+
+def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tensor:
+    """It favours what is easiest to learn (Zhang and Sabuncu 2018)."""
+    losses = F.cross_entropy(logits, labels, reduction="none")
+    return ((1 - torch.exp(-q * losses)) / q if q else losses).mean()
 
 
 def otsu(values: np.ndarray) -> float:

@@ -1,14 +1,16 @@
 """SFP-C, our extension: penalise what differs between a class's ID and OOD samples."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.cells import OOD, SUSPECT, cell_pools
+from sfp.methods.base.heads import look_effects
 from sfp.methods.base.pruning import Pruned, Pruning
 from sfp.methods.base.structure import Batch
-from sfp.methods.probe import OOD, SUSPECT, Probe
+from sfp.methods.probe import Probe
 from sfp.specs.base import NonNegative, Share
 from sfp.specs.run import RunSpec
 from sfp.specs.train import SplitSpec
@@ -28,6 +30,7 @@ class SfpC(Pruned):
         prune_start: Share = 0.05
         prune_end: Share = 0.3
         rebalance: bool = True
+        contrast: Literal["responses", "logits"] | None = None  # by default, logits if frozen
         split: SplitSpec = SplitSpec()
 
     @staticmethod
@@ -36,18 +39,29 @@ class SfpC(Pruned):
 
     def attach(self) -> None:
         super().attach()
-        self.sides = self.task.parents["split"].outputs()["side"]
+        split, labels = self.task.parents["split"].outputs(), self.task.data.column("label")
+        self.sides = split["side"]
+        self.looks = self.task.on_device(np.where(self.sides == OOD, split["predicted"], labels))
+        usual = "logits" if self.task.spec.model.frozen else "responses"
+        self.on_logits = (self.settings.contrast or usual) == "logits"
         self.is_ood = self.task.on_device(self.sides == OOD)
         self.is_id = self.task.on_device((self.sides != OOD) & (self.sides != SUSPECT))
 
     def pools(self) -> list[np.ndarray] | None:
         rows = self.task.train_rows
         is_ood = self.sides[rows] == OOD
-        return [rows[~is_ood], rows[is_ood]] if self.settings.rebalance and is_ood.any() else None
+        if not (self.settings.rebalance and is_ood.any()):
+            return None
+        if self.on_logits:
+            return cell_pools(rows, self.task.data.column("label"), self.sides == OOD)
+        return [rows[~is_ood], rows[is_ood]]
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
         if not self.settings.weight:
             return None
+        if self.on_logits:
+            effects = look_effects(logits, batch.labels, self.looks[batch.rows], logits.shape[1])
+            return effects.square().mean() * float(self.settings.weight)
         sides = self.is_id[batch.rows], self.is_ood[batch.rows]
         return contrast_penalty(self.gates, batch.labels, *sides) * float(self.settings.weight)
 

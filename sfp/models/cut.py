@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sfp.models.families import Standardise
+from sfp.models.axes import Standardise
 from sfp.models.gate import Gate, gates_of
 from sfp.models.network import Network
 

@@ -4,10 +4,10 @@ import math
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError, unknown
+from sfp.models.axes import Standardise
 from sfp.models.backbones import prunable_sites
 from sfp.specs.model import ModelSpec
 
@@ -121,32 +121,17 @@ def users(kind: Any, spec: ModelSpec, channels: int, size: int, classes: int) ->
     return body, sites
 
 
-class Standardise(nn.Module):
-    """Features to a mean of 0 and, on average, a length of 1."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features.float() - self.mean) * self.scale
-
-
 def on_backbone(spec: ModelSpec, trunk: nn.Module | None, width: int, classes: int) -> Body:
     """The gate of a frozen model sits on its features."""
     layers: dict[str, nn.Module] = {"trunk": trunk} if trunk else {}
-    if spec.frozen:
-        layers["standardise"] = Standardise(width)
+    if spec.frozen and trunk:
+        layers["standardise"] = Standardise(width, turned=spec.gates)
     layers["head"] = head = nn.Linear(width, classes)
     nn.init.zeros_(head.bias)
     body = nn.Sequential(OrderedDict(layers))
     if spec.frozen:
         nn.init.zeros_(head.weight)
-        return body, [Site("standardise", "standardise", "head")]
+        return body, [Site("", "standardise", "head")]
     return body, [Site(*site) for site in prunable_sites(body)]
 
 

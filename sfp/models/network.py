@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sfp.core.errors import UserError, listing
 from sfp.models.backbones import About, build_backbone
-from sfp.models.families import FAMILIES, on_backbone, users
+from sfp.models.families import FAMILIES, Site, on_backbone, users
 from sfp.models.gate import Gate, gates_of, insert_gate
 from sfp.specs.model import ModelSpec
 from sfp.store.user_files import stored_class
@@ -56,12 +56,16 @@ class Network(nn.Module):
         if weights and not backbone:
             _load_pretrained(self.body, weights, spec.name)
         # Gates come last, so a seed gives the same other weights with and without them.
-        widths = [_width(self.body.get_submodule(site.producer)) for site in self.sites]
-        for site, width in zip(self.sites, widths, strict=True) if spec.gates else ():
-            insert_gate(self.body, site.consumer, width)
+        for site in self.sites if spec.gates else ():
+            insert_gate(self.body, site.consumer, self._width(site))
         for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             values = backbone[name] if backbone else values
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+
+    def _width(self, site: Site) -> int:
+        if self.spec.frozen and self.backbone:
+            return int(self.backbone["width"])
+        return len(self.body.get_parameter(f"{site.producer}.weight"))
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(images if self.on_features else self.normalised(images))
@@ -107,10 +111,6 @@ class Network(nn.Module):
             for name, module in self.body.named_modules()
             if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
         ]
-
-
-def _width(producer: nn.Module) -> int:
-    return len(next(iter(producer.state_dict().values())))
 
 
 @torch.no_grad()

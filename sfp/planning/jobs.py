@@ -1,17 +1,17 @@
 """What the workflow's rules ask of a plan: paths, parameters and resources. No torch."""
 
-import json
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import digest, read_json
+from sfp.core.files import read_json
+from sfp.planning import rebuilds
+from sfp.planning.freshness import Freshness
 from sfp.planning.plan import Plan
 from sfp.planning.training_jobs import TrainingJobs
 from sfp.specs.views import View
-from sfp.store.staleness import is_stale
+from sfp.store.staleness import keep_as_newest, source_state
 
 RESULTS = Path("results")
 
@@ -20,6 +20,7 @@ class Jobs:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.config = plan, plan.config
         self.user_datasets: list[str] = []
+        self.freshness = Freshness(plan, RESULTS)
         self.training = TrainingJobs(plan, RESULTS)
 
     # Data
@@ -33,12 +34,23 @@ class Jobs:
     def data(self, name: str) -> str:
         return f"{RESULTS}/data/{self.plan.data_folder(name)}"
 
+    def data_of(self, study: str, experiment: str) -> str:
+        return self.data(self.plan.experiment(study, experiment).dataset)
+
     def card(self, name: str) -> str:
         return f"{RESULTS}/cards/{self.plan.data_folder(name)}"
 
-    @cached_property
-    def stale_datasets(self) -> list[str]:
-        return [path for path in map(self.data, self.user_datasets) if is_stale(Path(path))]
+    def stale_dataset(self, path: str, rule: str | None = None) -> bool:
+        """Of one of the user's, given a digest of its rule."""
+        dataset = Path(path)
+        if not rebuilds.is_whole(dataset):
+            return dataset.exists()
+        if rule and rebuilds.made_by_another_rule(dataset, rule):
+            return True
+        state = source_state(dataset)
+        if state == "gone":
+            keep_as_newest(dataset)
+        return state == "changed"
 
     def data_dir(self, source: str) -> str:
         """Without the setting, the last one stands: leaving it off must not start a download."""
@@ -77,10 +89,11 @@ class Jobs:
 
     # Results
 
-    def collected(self, study: str, experiments: Iterable[str]) -> list[str]:
+    def collected(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
+        experiments = self.config.studies[study].experiments if experiments is None else experiments
         return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
 
-    def view_inputs(self, study: str, section: str, name: str) -> list[str]:
+    def view_inputs(self, section: str, study: str, name: str) -> list[str]:
         views = getattr(self.config.studies[study], section)
         if name not in views:
             raise UserError(f"the study {study}: {unknown(section[:-1], name, views)}")
@@ -90,19 +103,12 @@ class Jobs:
         body = self.config.studies[study]
         names = body.sources(view)
         if getattr(view, "kind", None) == "samples":  # needs no training
-            return [self.data(body.experiments[name].dataset) for name in names]
+            return [self.data_of(study, name) for name in names]
         return self.collected(study, names)
-
-    def needs_fingerprint(self, study: str, name: str) -> str:
-        """Changes when an experiment's runs or figures might need something else of its data."""
-        figures = self.config.studies[study].figures.values()
-        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
-        needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
-        return fingerprint(runs, needs)
 
     def experiment_targets(self, study: str, name: str) -> list[str]:
         """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
-        data = self.data(self.config.studies[study].experiments[name].dataset)
+        data = self.data_of(study, name)
         return [data, *self.markers(study, name), *self.collected(study, [name])]
 
     def data_targets(self, study: str) -> list[str]:
@@ -132,8 +138,3 @@ class Jobs:
         self.share_jobs(study)
         parts = [path for name in names for path in self.experiment_targets(study, name)]
         return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
-
-
-def fingerprint(*settings: Any) -> str:
-    """A rule's parameter for settings that its job reads from the frozen plan."""
-    return digest(json.dumps(settings, default=lambda spec: spec.dump()))

@@ -38,6 +38,9 @@ def announce(plan: Plan, studies: Iterable[str], results: Path, locally: bool) -
     for study in studies:
         ahead = outlook(plan, study, results)
         print(f"{study}: {ahead}", file=sys.stderr)
+        for name in plan.config.studies[study].experiments:
+            for note in plan.unused_settings(study, name):
+                print(f"warning: {study}.{name}: {note}", file=sys.stderr)
         if locally and (warning := laptop_warning(study, ahead)):
             print(f"\nWARNING: {warning}\n", file=sys.stderr)
             if sys.stderr.isatty():

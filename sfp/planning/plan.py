@@ -9,6 +9,7 @@ from typing import Any
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, read_json, write_json
+from sfp.planning import search
 from sfp.specs.base import merged, validated
 from sfp.specs.config import Config
 from sfp.specs.parts import built_in
@@ -20,6 +21,7 @@ from sfp.specs.views import View
 from sfp.store.user_files import UserFiles
 
 PARTS = ("model", "objective", "structure", "train")
+MOST_RUNS = 100_000  # in one experiment
 
 
 @dataclass(frozen=True)
@@ -106,27 +108,49 @@ class Plan:
             for method in set(getattr(experiment, key)) - {"all", *experiment.methods}:
                 if spelling := listed.get(frozenset(self._components(method, f"{place}.{key}"))):
                     raise UserError(f"{place}.{key}: spell '{method}' as in methods: '{spelling}'")
+        spaces = {method: self._space(experiment, method, place) for method in experiment.methods}
+        count = sum(search.count_points(space, experiment.search) for space in spaces.values())
+        count *= len(experiment.seeds) * len(experiment.holdout or [None])
+        if count > MOST_RUNS:
+            raise UserError(
+                f"{place} has {count:,} runs, and {MOST_RUNS:,} is the most. Sample its sweep with "
+                "search: {budget: N}, or list fewer values."
+            )
         trials = []
-        for method in experiment.methods:
-            components = self._components(method, f"{place}.methods")
-            keys = list(dict.fromkeys(["all", *components, method]))
-            values = self._compose(experiment, components, keys)
-            grid = {
-                path: points
-                for key in keys
-                for path, points in experiment.sweep.get(key, {}).items()
-                if self._applies(path.split(".")[0], key, components)
-            }
-            for choice, holdout in itertools.product(
-                itertools.product(*grid.values()), experiment.holdout or [None]
-            ):
-                point = dict(zip(grid, choice, strict=True))
+        for method, space in spaces.items():
+            components = self._components(method, place)
+            values = self._compose(experiment, components, _keys(method, components))
+            points = search.points(space, experiment.search)
+            for point, holdout in itertools.product(points, experiment.holdout or [None]):
                 settings = merged(values, *map(_nested, point.items()), {"holdout": holdout})
                 spec = validated(RunSpec, settings, f"{place}, method {method},")
                 spec = self.files.with_keys(spec)
                 runs = tuple(self.files.with_stages(spec.seeded(n)) for n in experiment.seeds)
                 trials.append(Trial(method, point, runs))
         return trials
+
+    def _space(self, experiment: Experiment, method: str, place: str) -> search.Space:
+        components = self._components(method, f"{place}.methods")
+        space = {
+            path: values
+            for key in _keys(method, components)
+            for path, values in experiment.sweep.get(key, {}).items()
+            if self._applies(path.split(".")[0], key, components)
+        }
+        if experiment.search and not space:
+            raise UserError(
+                f"{place}.sweep: {method} has nothing to search, so it would go untuned"
+            )
+        return space
+
+    def unused_settings(self, study: str, name: str) -> list[str]:
+        experiment = self.experiment(study, name)
+        used = keys_in_use(experiment.methods)
+        return [
+            f"Not used: {part} for {', '.join(unused)}, which methods does not list"
+            for part in ("settings", "sweep")
+            if (unused := [key for key in getattr(experiment, part) if key not in used])
+        ]
 
     def _components(self, method: str, place: str) -> list[str]:
         """The definitions behind a name: itself, or both sides of A+B."""
@@ -164,7 +188,7 @@ class Plan:
             if key in components:
                 values = merged(values, parts(key, self.config.methods[key]))
             values = merged(values, parts(key, experiment.settings.get(key, Method())))
-        if experiment.selection == "val_split":
+        if experiment.selection in ("val_split", "val_cells"):
             values["selection_split"] = (experiment.split or SplitSpec()).dump()
         structure = built_in().get(str(values.get("structure", {}).get("name")))
         if experiment.split and structure and "split" in structure.Settings.model_fields:
@@ -196,6 +220,16 @@ class Plan:
                 if claim.experiments:
                     methods = filter(None, (claim.method, claim.baseline))
                     check(f"tables.{key}.claims", claim.experiments, methods)
+
+
+def keys_in_use(methods: Iterable[Any]) -> set[str]:
+    """The keys of `settings` and `sweep` that reach one of these methods."""
+    names = set(map(str, methods))
+    return {"all", *names, *(part.strip() for name in names for part in name.split("+"))}
+
+
+def _keys(method: str, components: list[str]) -> list[str]:
+    return list(dict.fromkeys(["all", *components, method]))
 
 
 def _place(study: str, experiment: str) -> str:

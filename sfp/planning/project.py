@@ -6,7 +6,7 @@ from typing import Any
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.shipped import ROOT
-from sfp.planning.plan import Plan
+from sfp.planning.plan import Plan, keys_in_use
 from sfp.planning.yaml_files import overlaid, read_yaml
 from sfp.specs.base import merged, validated
 from sfp.specs.config import Config
@@ -131,7 +131,17 @@ def _with_extends_resolved(
         return merged(resolve(base, (*seen, base)), own)
 
     result = dict(studies)
-    for key, (study, name, _) in written.items():
-        resolved = {**result[study][section], name: resolve(key, (key,))}
+    for key, (study, name, entry) in written.items():
+        resolved = {**result[study][section], name: _without_idle(resolve(key, (key,)), entry)}
         result[study] = {**result[study], section: resolved}
     return result
+
+
+def _without_idle(resolved: Values, own: Mapping[str, Any]) -> Values:
+    """Inherited settings for methods that it does not list are no mistake, unlike its own."""
+    if isinstance(methods := resolved.get("methods"), list):
+        for part in ("settings", "sweep"):
+            if isinstance(given := resolved.get(part), Mapping):
+                wanted = keys_in_use(methods) | set(own.get(part) or ())
+                resolved = resolved | {part: {key: given[key] for key in given if key in wanted}}
+    return resolved

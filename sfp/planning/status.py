@@ -11,7 +11,8 @@ from sfp.planning.notices import laptop_warning
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.collapse import collapse_of
-from sfp.store.identity import all_stages_finished, run_folder
+from sfp.store.identity import all_stages_finished, is_undamaged, provenance_of, run_folder
+from sfp.store.staleness import source_state
 
 STATES = ("done", "diverged", "running", "failed", "pending")
 
@@ -23,6 +24,11 @@ def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
         facts = read_json(folder / "provenance.json")
         why = collapse_of(folder, facts)
         return facts["status"], f"collapsed: {why}" if why else ""
+    if (facts := provenance_of(folder)) and not is_undamaged(folder, facts):
+        return (
+            "failed",
+            "damaged: its files differ from their digest; it is retrained when run again",
+        )
     try:
         progress = read_json(folder / "progress.json")
     except FileNotFoundError:
@@ -51,7 +57,15 @@ def _is_locked(folder: Path) -> bool:
 
 
 def status(plan: Plan, study: str, results: Path) -> str:
-    states = {name: state_of(run, results) for name, run in plan.runs(study).items()}
+    datasets = plan.datasets(study)
+    stale = [
+        name for name in datasets if source_state(results / "data" / datasets[name]) == "changed"
+    ]
+    waiting = {datasets[name] for name in stale}
+    states = {
+        name: ("pending", "") if run.data in waiting else state_of(run, results)
+        for name, run in plan.runs(study).items()
+    }
     counts = Counter(state for state, _ in states.values())
     ahead = outlook(plan, study, results)
     lines = [f"{study}: " + ", ".join(f"{counts[state]} {state}" for state in STATES)]
@@ -61,6 +75,10 @@ def status(plan: Plan, study: str, results: Path) -> str:
         f"  {state:9}{name}  {detail}".rstrip()
         for name, (state, detail) in states.items()
         if detail or state == "diverged"
+    ]
+    lines += [
+        f"The source of {name} has changed since it was packed, so its runs are stale."
+        for name in stale
     ]
     if ahead.unfinished:
         lines += filter(None, [str(ahead), laptop_warning(study, ahead)])

@@ -1,12 +1,14 @@
 """What the rules of version 0.1 ask for: a marker in each run's folder."""
 
+import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sfp.core.errors import UserError
 from sfp.core.files import digest
 from sfp.planning import costs, jobs
-from sfp.planning.jobs import RESULTS, fingerprint
+from sfp.planning.jobs import RESULTS
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.identity import is_finished
@@ -23,6 +25,17 @@ class Jobs(jobs.Jobs):
 
     def view_inputs(self, study: str, view: Any) -> list[str]:  # type: ignore[override]
         return self.inputs_of_view(study, view)
+
+    @cached_property
+    def stale_datasets(self) -> list[str]:
+        return list(filter(self.stale_dataset, map(self.data, self.user_datasets)))
+
+    def needs_fingerprint(self, study: str, name: str) -> str:
+        """Changes when an experiment's runs or figures might need something else of its data."""
+        figures = self.config.studies[study].figures.values()
+        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
+        needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
+        return fingerprint(runs, needs)
 
     def share_jobs(self, study: str) -> None:
         pass
@@ -90,3 +103,8 @@ class Jobs(jobs.Jobs):
     def training_memory(self, bundle: Bundle, attempt: int) -> int:
         extent = costs.extent(self.plan, bundle[0].data, RESULTS)
         return costs.memory_mb(bundle[0], extent) * len(bundle) * attempt
+
+
+def fingerprint(*settings: Any) -> str:
+    """A rule's parameter for settings that its job reads from the frozen plan."""
+    return digest(json.dumps(settings, default=lambda spec: spec.dump()))

@@ -44,7 +44,7 @@ def describe(data: Dataset, identical: list[list[int]]) -> dict[str, Any]:
             counts = counts.reindex(index=names, columns=list(SPLITS), fill_value=0)
             title = "Images by split" if by == "all" else f"Images by {by}"
             tables[title] = counts.rename_axis(by if by != "all" else "images").reset_index()
-    if "attribute" in index:
+    if data.has_side().any():
         tables["Measured bias"] = _bias(data)
     leaks = [same for same in identical if index["split"][same].nunique() > 1]
     domains = sum(index["env"][same].nunique() > 1 for same in identical) if "env" in index else 0

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sfp.core.errors import some
 from sfp.core.files import read_json, write_json
 from sfp.store.datasets import Dataset
 
@@ -46,8 +47,8 @@ def data_caveats(data: Dataset, identical: list[list[int]], selects: bool) -> li
         known = data.has_attribute()
         if unknown := int((~known[splits == "test"]).sum()):
             notes.append(f"{unknown:,} test images have no attribute, and so no group or side")
-        if not known[splits == "train"].any():
-            notes.append("Training attributes are unknown: ID and OOD follow the held-out images")
+        if not data.meta.aligned:
+            notes.append("No ID or OOD side: nothing says which attribute goes with which class")
     return notes
 
 
@@ -65,8 +66,3 @@ def selection_caveats(runs: pd.DataFrame) -> list[str]:
             f"{thin['selected_on'].min():.0f} validation images"
         )
     return notes
-
-
-def some(names: list[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -18,6 +18,7 @@ from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.identity import all_stages_finished, run_folder
 from sfp.store.metrics import METRICS, group_keys, metric_table, metrics
 from sfp.store.runs import Run, load_run
+from sfp.store.staleness import source_state
 
 
 def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Path) -> None:
@@ -57,7 +58,7 @@ def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Pa
         "dataset": experiment.dataset,
         "folder": folder.name,
         "caveats": data.meta.caveats if data else [],
-        "warnings": _warnings(runs, views, results),
+        "warnings": [*plan.unused_settings(study, name), *_warnings(runs, views, results)],
         "settings": differing_settings(plan.trials(study, name)),
         "groups": expected_groups(data.index, data.meta) if data else {},
         "methods": experiment.methods,
@@ -81,6 +82,8 @@ def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Pat
         for holdout, view in views.items()
         for note in data_caveats(view, identical_rows(view, results), selects)
     ]
+    if views and source_state(next(iter(views.values())).folder) == "changed":
+        notes.append("Stale: the dataset's source has changed since it was packed")
     return [*notes, *selection_caveats(runs)]
 
 

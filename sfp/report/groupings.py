@@ -47,4 +47,6 @@ def expected_groups(index: pd.DataFrame, meta: Meta) -> dict[str, list[str]]:
         "side": ["ID", "OOD"],
         "class_ood": meta.classes,
     }
+    if not meta.aligned:
+        del groups["side"], groups["class_ood"]
     return {by: names for by, names in groups.items() if by not in NEEDS or NEEDS[by] in index}

@@ -31,6 +31,8 @@ def _figure_problem(figure: Figure, data: Dataset) -> str | None:
     if figure.kind not in ("curves", "bars") or figure.by == "all":
         return None
     groups = expected_groups(data.index, data.meta)
+    if figure.by not in groups and NEEDS[figure.by] in data.index:
+        return "needs to know which attribute goes with each class: pack with --aligned"
     if figure.by not in groups:
         return f"needs the column '{NEEDS[figure.by]}', which {data.folder} lacks"
     count = len(groups[figure.by])

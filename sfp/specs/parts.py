@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sfp.specs.run import RunSpec
     from sfp.specs.train import TrainSpec
 
-Groups = Literal["auto", "env", "attribute"]
+Groups = Literal["auto", "env", "attribute", "label"]
 Role = Literal["objective", "structure"]
 
 

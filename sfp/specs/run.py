@@ -57,7 +57,7 @@ class RunSpec(Spec):
             parents = {role: RunSpec(**values) for role, values in stages.items()}
         else:
             parents = kind_of(self.structure).parent_stages(self.structure, self)
-        if self.selection == "val_split":
+        if self.selection in ("val_split", "val_cells"):
             split = self.selection_split or SplitSpec()
             parents["selection"] = built_in()["probe"].stage_for(self, split)
         return parents

@@ -1,10 +1,11 @@
 """A study: its experiments, and the figures and tables drawn from them."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from sfp.specs.base import Seed, Spec
+from sfp.specs.base import Count, Seed, Spec
 from sfp.specs.train import Selection, SplitSpec
 from sfp.specs.views import Claim, Figure, Table, View
 
@@ -20,6 +21,34 @@ class Method(Spec):
     train: dict[str, Any] = {}
 
 
+class Range(Spec):
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and above 0 on a log scale")
+        return self
+
+
+class Search(Spec):
+    budget: Count  # points, for every method
+    seed: Seed = 0
+
+
+def _values_or_range(value: Any) -> Any:
+    if isinstance(value, Mapping | Range):
+        return Range.model_validate(value)
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError(
+            "give a list of values, or a range such as {low: 0.01, high: 1, log: true}"
+        )
+    return list(value)
+
+
 class Experiment(Spec):
     dataset: str
     methods: tuple[str, ...] = Field(min_length=1)
@@ -30,7 +59,10 @@ class Experiment(Spec):
     split: SplitSpec | None = None
     holdout: tuple[str, ...] = ()
     settings: dict[str, Method] = {}
-    sweep: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = {}
+    sweep: dict[
+        str, dict[str, Annotated[list[Any] | Range, BeforeValidator(_values_or_range)]]
+    ] = {}
+    search: Search | None = None
     shortcut_report: bool = False
 
     @model_validator(mode="after")
@@ -39,6 +71,11 @@ class Experiment(Spec):
             values = getattr(self, key)
             if len(set(values)) < len(values):
                 raise ValueError(f"{key} lists a value twice, which would count it twice")
+        ranges = [
+            path for own in self.sweep.values() for path in own if isinstance(own[path], Range)
+        ]
+        if ranges and not self.search:
+            raise ValueError(f"{ranges[0]} is a range, which needs search: {{budget: N}}")
         if self.shortcut_report and not {"ERM", "SFP-C"} <= set(self.methods):
             raise ValueError("shortcut_report compares ERM with SFP-C; add both to methods")
         return self

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from sfp.specs.base import Count, NonNegative, Positive, Share, Spec
 
 Selection = Literal[
-    "last", "val_accuracy", "val_group_mean", "val_worst_group", "val_split", "oracle"
+    "last", "val_accuracy", "val_group_mean", "val_worst_group", "val_split", "val_cells", "oracle"
 ]
 Batch = Annotated[int, Field(ge=2)]  # BatchNorm cannot train on one sample
 
@@ -76,3 +76,4 @@ class SplitSpec(Spec):
     q: Share = 0.7
     cross_fit: bool = True
     vet_steps: int = Field(default=200, ge=0)
+    linear: bool | None = None  # linear heads in place of all that; by default, if frozen

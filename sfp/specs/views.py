@@ -42,6 +42,7 @@ class Figure(View):
     sides: tuple[Literal["ID", "OOD", "all"], ...] = ("ID",)
     x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
     x_label: str = ""
+    attribute: str = "attribute"  # what the sensitivity figure calls it
     width: Positive | None = None  # inches
 
     @model_validator(mode="after")

@@ -1,10 +1,11 @@
-"""The dataset folder: images.npy, index.csv and meta.json."""
+"""The dataset folder: images.npy, index.csv and meta.json, and files.csv if it came from files."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,10 +14,11 @@ import pandas as pd
 from pydantic import BaseModel
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import new_folder, read_json, write_json
+from sfp.core.files import is_intact, new_folder, read_json, write_json
 from sfp.specs.base import validated
 
 FORMAT = 1
+FILES = ("meta.json", "index.csv", "images.npy")
 SPLITS = ("train", "val", "test")
 UNKNOWN = -1  # an attribute that nobody labelled
 USUAL = 0.45  # an attribute with this share of a class is no exception in it
@@ -32,6 +34,7 @@ class Meta(BaseModel):
     crop: float = 1.0  # the central share of each side that evaluation sees
     input_size: int | None = None  # if the network sees another size than the stored one
     augment: Literal["none", "crop", "domainbed"] = "none"
+    white: int | None = None  # in 16-bit files, if it is not 65535
     caveats: list[str] = []  # stamped on every figure drawn from this data
     digest: str = ""
 
@@ -51,14 +54,24 @@ class Dataset:
     def column(self, name: str) -> np.ndarray:
         return self.index[name].to_numpy(dtype=np.int64, copy=True)
 
+    def paths(self) -> np.ndarray | None:
+        """Each row's file, as its source named it."""
+        if not (self.folder / "files.csv").exists():
+            return None
+        table = pd.read_csv(self.folder / "files.csv", dtype=str, keep_default_na=False)
+        return np.asarray(table["path"])
+
     def ood_cells(self) -> np.ndarray:
         """Classes x attributes: whether the attribute is neither the class's pair nor usual in it.
 
         Dark hair is paired with men in CelebA, but half of the dark-haired are women.
         """
-        within = _attribute_shares(self.index, self.meta)
+        within = _attribute_shares(self.index[self.index["split"] == "train"], self.meta)
         is_paired = np.arange(within.shape[1]) == np.array(self.meta.aligned)[:, None]
         return np.asarray(~is_paired & (within < USUAL))
+
+    def has_side(self) -> np.ndarray:
+        return self.has_attribute() & bool(self.meta.aligned)
 
     def has_attribute(self) -> np.ndarray:
         known = "attribute" in self.index
@@ -66,6 +79,8 @@ class Dataset:
 
     def is_ood(self) -> np.ndarray:
         """For each row. One whose attribute is unknown is on neither side."""
+        if not self.meta.aligned:
+            return np.zeros(len(self.index), bool)
         cells = self.ood_cells()[self.column("label"), self.column("attribute")]
         return np.asarray(cells & self.has_attribute())
 
@@ -83,7 +98,7 @@ class Dataset:
 def load_dataset(folder: str | Path) -> Dataset:
     """Open a dataset folder without reading its images into memory."""
     folder = Path(folder)
-    for name in ("meta.json", "index.csv", "images.npy"):
+    for name in FILES:
         if not (folder / name).is_file():
             raise UserError(f"{folder} is not a dataset: it has no {name}. Make one with sfp pack.")
     meta = validated(Meta, read_json(folder / "meta.json", FORMAT), str(folder / "meta.json"))
@@ -91,6 +106,10 @@ def load_dataset(folder: str | Path) -> Dataset:
         images = np.load(folder / "images.npy", mmap_mode="r", allow_pickle=False)
         index = pd.read_csv(folder / "index.csv")
         _check(images.shape, images.dtype, index, meta)
+        if not is_intact(
+            folder, FILES, meta.digest, partial(_content_digest, folder, images, meta)
+        ):
+            raise ValueError("its files have changed since it was written")
     except (ValueError, EOFError) as error:
         raise UserError(f"{folder} is damaged: {error}. Delete it to rebuild it.") from None
     return Dataset(folder, images, index, meta)
@@ -114,7 +133,11 @@ class DatasetWriter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.file = (folder / "images.npy").open("wb")
+        self.restart()
+
+    def restart(self) -> None:
         self.file.seek(self.HEADER)
+        self.file.truncate()
         self._hash = hashlib.sha256()
         self._count = 0
         self._shape: tuple[int, ...] = ()
@@ -128,8 +151,11 @@ class DatasetWriter:
         self._hash.update(pixels)
         self._count += 1
 
-    def finish(self, index: pd.DataFrame, meta: Meta) -> None:
+    def finish(self, index: pd.DataFrame, meta: Meta) -> Meta:
         shape = (self._count, *self._shape)
+        if "path" in index:
+            paths = index["path"].to_csv(index=False, lineterminator="\n")
+            (self.folder / "files.csv").write_bytes(paths.encode(errors="replace"))
         index = index[[name for name in ("split", "label", "env", "attribute") if name in index]]
         try:
             _check(shape, np.dtype(np.uint8), index, meta)
@@ -142,23 +168,37 @@ class DatasetWriter:
             meta = meta.model_copy(update={"aligned": _most_enriched(index, meta)})
         table = index.to_csv(index=False, lineterminator="\n").encode()
         (self.folder / "index.csv").write_bytes(table)
-        described = meta.model_dump(exclude={"digest", "caveats", "format"})
-        self._hash.update(table + json.dumps(described, sort_keys=True).encode())
+        self._hash.update(table + _described(meta))
         write_json(
             self.folder / "meta.json", meta.model_dump() | {"digest": self._hash.hexdigest()}
         )
+        return meta
 
 
 @contextmanager
 def dataset_writer(folder: Path) -> Iterator[DatasetWriter]:
     """A failure inside the block leaves whatever was at `folder` untouched."""
-    ours = {"images.npy", "index.csv", "meta.json", "sources.json", ".snakemake_timestamp"}
+    ours = {"images.npy", "index.csv", "meta.json", "files.csv", "sources.json"}
+    ours |= {".snakemake_timestamp", ".verified"}
     if folder.is_file() or (folder.exists() and {path.name for path in folder.iterdir()} - ours):
         raise UserError(f"{folder} exists and is not just a dataset. Choose another folder.")
     with new_folder(folder) as scratch:
         writer = DatasetWriter(scratch)
         with writer.file:
             yield writer
+
+
+def _described(meta: Meta) -> bytes:
+    later = {"white"} if meta.white is None else set()  # so that earlier digests stand
+    return json.dumps(
+        meta.model_dump(exclude={"digest", "caveats", "format", *later}), sort_keys=True
+    ).encode()
+
+
+def _content_digest(folder: Path, images: np.ndarray, meta: Meta) -> str:
+    digest = hashlib.sha256(np.ascontiguousarray(images).data)
+    digest.update((folder / "index.csv").read_bytes().replace(b"\r\n", b"\n") + _described(meta))
+    return digest.hexdigest()
 
 
 def count_caveats(name: str, found: Sequence[Any], published: Sequence[Any]) -> list[str]:
@@ -170,21 +210,29 @@ def count_caveats(name: str, found: Sequence[Any], published: Sequence[Any]) -> 
     return [f"Miniature or altered data, not the published {name}"]
 
 
-def _attribute_shares(index: pd.DataFrame, meta: Meta) -> np.ndarray:
-    """Within each class, in training; or in the first split whose attributes are known."""
-    known = index[index["attribute"] != UNKNOWN]
+def _attribute_shares(rows: pd.DataFrame, meta: Meta) -> np.ndarray:
+    """Within each class."""
+    known = rows[rows["attribute"] != UNKNOWN]
     counts = np.zeros((len(meta.classes), len(meta.attributes)))
-    for split in SPLITS:
-        uncounted = np.flatnonzero(counts.sum(1) == 0)
-        rows = known[(known["split"] == split) & known["label"].isin(uncounted)]
-        np.add.at(counts, (rows["label"], rows["attribute"]), 1)
+    np.add.at(counts, (known["label"], known["attribute"]), 1)
     return np.asarray(counts / counts.sum(1, keepdims=True).clip(1))
 
 
 def _most_enriched(index: pd.DataFrame, meta: Meta) -> list[int]:
-    """For each class, the attribute most over-represented in it."""
-    within = _attribute_shares(index, meta)
-    return [int(best) for best in (within - within.mean(0)).argmax(1)]
+    """For each class, the attribute most over-represented in its training images.
+
+    Without those, validation images tell if they are clearly skewed; otherwise nothing does.
+    """
+    known = index[index["attribute"] != UNKNOWN]
+    has_training = (known["split"] == "train").any()
+    rows = known[known["split"] == ("train" if has_training else "val")]
+    within = _attribute_shares(rows, meta)
+    excess = within - within.mean(0)
+    # Three standard errors of a share.
+    chance = 1.5 / np.bincount(rows["label"], minlength=len(within)).clip(1) ** 0.5
+    if not has_training and (excess.max(1) < chance.clip(0.1)).all():
+        return []
+    return [int(best) for best in excess.argmax(1)]
 
 
 def _check(shape: tuple[int, ...], dtype: np.dtype, index: pd.DataFrame, meta: Meta) -> None:

@@ -1,10 +1,11 @@
 """Whether a stored run or checkpoint came from today's data and parents. Quick to import."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sfp.core.files import read_json
+from sfp.core.files import is_intact, read_json
 from sfp.specs.run import RunSpec
 from sfp.store.weights import read_backbone, weights_file
 
@@ -38,15 +39,24 @@ def sources_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[s
 def inputs_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[str, Any]:
     """Digests of what the spec names but does not contain."""
     parents = {
-        role: _provenance(run_folder(parent, results)).get("result")
+        role: provenance_of(run_folder(parent, results)).get("result")
         for role, parent in spec.parents.items()
     }
     return {"run": spec.name, **sources_of(spec, results, data), **parents}
 
 
+def is_undamaged(folder: Path, provenance: dict[str, Any]) -> bool:
+    return is_intact(folder, RESULT_FILES, provenance["result"], partial(result_digest, folder))
+
+
 def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
-    recorded = _provenance(run_folder(spec, results)).get("inputs")
-    return recorded is not None and recorded == inputs_of(spec, results, data)
+    folder = run_folder(spec, results)
+    facts = provenance_of(folder)
+    return (
+        bool(facts)
+        and facts["inputs"] == inputs_of(spec, results, data)
+        and is_undamaged(folder, facts)
+    )
 
 
 def all_stages_finished(spec: RunSpec, results: Path) -> bool:
@@ -54,6 +64,6 @@ def all_stages_finished(spec: RunSpec, results: Path) -> bool:
     return all(is_finished(stage, results) for stage in spec.lineage())
 
 
-def _provenance(folder: Path) -> dict[str, Any]:
+def provenance_of(folder: Path) -> dict[str, Any]:
     path = folder / "provenance.json"
     return read_json(path) if path.exists() else {}

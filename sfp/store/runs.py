@@ -12,6 +12,8 @@ from sfp.core.errors import UserError
 from sfp.core.files import read_json
 from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
+from sfp.store.datasets import load_dataset
+from sfp.store.identity import is_undamaged
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,8 +37,16 @@ class Run:
         return self.folder.resolve().parent.parent
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of history, trace, predictions and channels."""
-        return pd.read_csv(self._file(f"{name}.csv"))
+        """One of history, trace, predictions, channels and sensitivity.
+
+        Predictions gain each image's `path` while the dataset is beside the run.
+        """
+        table, data = pd.read_csv(self._file(f"{name}.csv")), self.results / "data" / self.spec.data
+        if name == "predictions" and (data / "files.csv").exists():
+            dataset = load_dataset(data)
+            if dataset.meta.digest == self.provenance["inputs"]["data"]:
+                table["path"] = np.asarray(dataset.paths())[table["row"]]
+        return table
 
     def weights(self) -> dict[str, "Tensor"]:
         from safetensors.torch import load_file
@@ -59,5 +69,10 @@ def load_run(folder: str | Path) -> Run:
     if not (folder / "provenance.json").is_file():
         raise UserError(f"{folder} is not a finished run. A study's runs.csv lists its runs.")
     provenance = read_json(folder / "provenance.json", FORMAT)
+    if not is_undamaged(folder, provenance):
+        raise UserError(
+            f"{folder} is damaged: its files differ from their recorded digest. "
+            "Run its study again, which retrains it."
+        )
     stored = read_json(folder / "spec.json", FORMAT)
     return Run(folder, validated(RunSpec, stored["spec"], str(folder / "spec.json")), provenance)

@@ -1,35 +1,86 @@
-"""Notice a replaced image, which Snakemake cannot: a packing rule names only the manifest."""
+"""Whether a packed dataset's source has changed. Its rule names only a manifest or a folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Literal
 
-from sfp.core.files import read_json, write_json
+from sfp.core.files import content_digest, read_json, stamp, walk, write_json
 
-RECORD = "sources.json"
-
-
-def record_sources(dataset: Path, source: Path, images: Sequence[Path]) -> None:
-    paths = [source, *images]
-    if source.is_dir():  # a folder's time changes when a file is added to it or removed
-        folders = {
-            folder for parent in {i.parent for i in images} for folder in (parent / "x").parents
-        }
-        paths += sorted(folder for folder in folders if folder.is_relative_to(source))
-    write_json(dataset / RECORD, {os.path.abspath(path): _stamp(path) for path in paths})
+RECORD, FORMAT = "sources.json", 2
+State = Literal["current", "changed", "gone"]
 
 
-def is_stale(dataset: Path) -> bool:
-    """A source that is gone does not count, or deleting raw data would destroy the packed copy."""
+def record_sources(dataset: Path, source: Path, images: Mapping[str, str | None]) -> None:
+    """`images` has the digest of each file that was read. Paths stay as they were given, so that
+    a project can move.
+    """
+    digests = {} if source.suffix.lower() == ".zip" else dict(images)
+    others = [path for path in _listed(source) if path not in digests]
+    files = {
+        path: [stamp(path), digests.get(path) or _digest(path)] for path in [*digests, *others]
+    }
+    write_json(
+        dataset / RECORD,
+        {"format": FORMAT, "source": str(source), "images": len(digests), "files": files},
+        indent=None,
+    )
+
+
+def source_state(dataset: Path) -> State:
+    """A source whose images are all gone has not changed: the packed copy is then the only one."""
     if not (dataset / RECORD).exists():
-        return False
-    recorded = read_json(dataset / RECORD)
-    return any(_stamp(path) not in (None, stamp) for path, stamp in recorded.items())
+        return "current"
+    record = read_json(dataset / RECORD)
+    if "format" not in record:
+        return _state_by_stamps(record)
+    source, files = Path(record["source"]), record["files"]
+    now = {path: stamp(path) for path in files}
+    images = list(files)[: record["images"]] or list(files)
+    gone = not any(now[path] for path in images)
+    touched = [path for path in files if now[path] != files[path][0] and (now[path] or not gone)]
+    if set(_listed(source)) - set(files) or any(
+        _digest(path) != files[path][1] for path in touched
+    ):
+        return "changed"
+    if touched and os.access(dataset, os.W_OK):  # as after a copy; they need not be read again
+        files |= {path: [now[path], files[path][1]] for path in touched}
+        write_json(dataset / RECORD, record, indent=None)
+    return "gone" if gone else "current"
 
 
-def _stamp(path: Path | str) -> str | None:
+def keep_as_newest(dataset: Path) -> None:
+    """Emptying a folder makes it newer than its dataset, which Snakemake would then rebuild."""
+    record = read_json(dataset / RECORD)
+    source, made = (
+        Path(record.get("source") or next(iter(record))),
+        dataset / ".snakemake_timestamp",
+    )
+    if source.exists() and made.exists() and source.stat().st_mtime > made.stat().st_mtime:
+        print(f"note: the images of {source} are gone, so {dataset} is kept as it is")
+        made.touch()
+
+
+def _listed(source: Path) -> list[str]:
+    if not source.is_dir():
+        return [str(source)]
+    return [name if source == Path() else os.path.join(source, name) for name in walk(source)]
+
+
+def _digest(path: str) -> str | None:
     try:
-        status = os.stat(path)
+        return content_digest(Path(path).read_bytes())
     except OSError:
         return None
-    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _state_by_stamps(recorded: dict[str, Any]) -> State:
+    """Format 1 held absolute paths with sizes and times. After a move, packing again tells."""
+    source = Path(next(iter(recorded)))
+    if not source.exists():
+        moved = any(Path(*source.parts[n:]).exists() for n in range(1, len(source.parts)))
+        return "changed" if moved else "gone"
+    now = {path: found.rpartition(" ")[0] for path in recorded if (found := stamp(path))}
+    if not any(map(os.path.isfile, now)):
+        return "gone"
+    return "changed" if any(recorded[path] != found for path, found in now.items()) else "current"

@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch.nn.utils import parametrize
 
+from sfp.methods.base.cells import ID, OOD, cell_score
 from sfp.methods.base.structure import Structure
 from sfp.methods.base.task import Task
-from sfp.methods.probe import ID, OOD
-from sfp.models.gate import gates_of
 from sfp.store.metrics import metrics
 
 TRAIN_SAMPLE = 2500  # training accuracy is measured on this many rows, the same for every run
@@ -52,7 +51,7 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     if "attribute" in data.index and (
         taken := structure.taken_for_ood(train, losses[: len(train)])
     ):
-        known = data.has_attribute()[taken[0]]
+        known = data.has_side()[taken[0]]
         trace += _split_quality(taken[1][known], data.is_ood()[taken[0]][known])
     held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
     return Evaluation(
@@ -60,7 +59,7 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         [{"step": steps_done} | entry for entry in trace],
         held_out[["row", "split", "label", "predicted", "loss"]],
         channels,
-        _score(task, samples),
+        _score(task, samples) if structure.held_out_score is None else structure.held_out_score,
         bool(logits.isfinite().all()),
     )
 
@@ -73,16 +72,16 @@ def _logits_and_saliency(
     structure: Structure, rows: np.ndarray
 ) -> tuple[torch.Tensor, pd.DataFrame]:
     """Saliency is averaged over the training and validation samples, for each side."""
-    task, data, gates = structure.task, structure.task.data, gates_of(structure.model)
+    task, data, gates = structure.task, structure.task.data, structure.network.gates
     seen = (data.index["split"] != "test").to_numpy()
-    known = seen & data.has_attribute()
+    known = seen & data.has_side()
     is_ood = data.is_ood() if known.any() else known
     members = np.stack([known & ~is_ood, known & is_ood, seen]).astype(np.float32)
     on_device = task.on_device(members)
     sums = [torch.zeros(len(SIDES), len(gate.mask), device=on_device.device) for gate in gates]
     parts = []
     with parametrize.cached():
-        for batch, logits in task.passes(structure.model, rows):
+        for batch, logits in task.passes(structure.network, rows):
             parts.append(logits)
             for total, gate in zip(sums, gates, strict=True):
                 total += on_device[:, batch] @ gate.saliency
@@ -138,6 +137,11 @@ def _score(task: Task, samples: pd.DataFrame) -> float:
         samples = samples[samples["attribute"] >= 0] if "attribute" in samples else samples
         if set(task.data.column("label")[task.train_rows]) - set(samples["label"]):
             return np.nan  # a model that never names the absent class would look perfect
+    if rule == "val_cells":
+        split = task.parents["selection"].outputs()
+        return cell_score(
+            samples["correct"].to_numpy(), samples["label"].to_numpy(), split["side"][samples.index]
+        )
     if rule == "val_split":
         sides = task.parents["selection"].outputs()["side"][samples.index]
         judged = np.isin(sides, (ID, OOD))

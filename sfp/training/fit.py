@@ -94,7 +94,7 @@ class Fit:
             ready = structure.is_ready(done) and trainer.objective.is_ready(done)
             chosen = (ready or done == self.task.steps) and self.record.is_beaten_by(result.score)
         if chosen:
-            self.record.select(result, done, plain_weights(trainer.model))
+            self.record.select(result, done, plain_weights(structure.network))
             self._measure_channels(trainer, "selected")
         self.record.evaluation_seconds += time.monotonic() - began
         val = metrics(result.counts[result.counts["split"] == "val"])["accuracy"]
@@ -159,10 +159,12 @@ class Fit:
                 "channels": data.images.shape[1],
                 "stored_size": data.images.shape[-1],
                 "fit": data.meta.fit,
+                "white": data.meta.white,
                 **self.task.view._asdict(),
             },
             "weights": self._loaded_weights(),
             "backbone": self.task.backbone,
+            "axes": self.task.axes and self.task.axes.stem,
             "seconds": round(time.monotonic() - self.started, 2),
             "evaluation_seconds": round(self.record.evaluation_seconds, 2),
         }

@@ -57,6 +57,10 @@ class Trainer:
 
     def steps(self) -> Iterator[Tensor]:
         """Train on from `steps_done`, yielding each step's loss. No value is read back."""
+        if self.structure.solved:
+            self.steps_done = self.task.steps
+            yield torch.zeros((), device=self.task.hardware.device)
+            return
         task, size = self.task, self.settings.batch(len(self.task.train_rows))
         chunks = batch_chunks(self._pools, size, task.spec.seed, self.steps_done, task.steps)
         self.structure.start_training()

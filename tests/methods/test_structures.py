@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import sfp
 from sfp.core.files import read_json, write_json
-from sfp.methods.probe import OOD, SUSPECT, otsu
+from sfp.methods.base.cells import OOD, SUSPECT
+from sfp.methods.probe import otsu
 from sfp.methods.sparse_irm import projection_shift
 from sfp.models.state import plain_weights
 from tests.helpers import small_spec, toy_images, toy_index, trainer_for, write_toy

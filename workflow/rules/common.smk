@@ -1,18 +1,25 @@
 import os
 import shlex
 import sys
+from functools import cache, partial
 from pathlib import Path
 
 import yaml
 
-from sfp.planning.jobs import RESULTS, Jobs, fingerprint
+from sfp.core.files import digest
+from sfp.planning import rebuilds
+from sfp.planning.jobs import RESULTS, Jobs
 from sfp.planning.notices import announce, conclude, short_errors
 from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
+from sfp.planning.yaml_files import read_yaml
 
 # Jobs read a copy of the config that is frozen here, so editing it cannot change a queued job.
 with short_errors():
     if is_main_process():
+        for path in config_files():  # Snakemake has read them, and let mistakes pass
+            read_yaml(Path(path))
+        rebuilds.settle(RESULTS / "data")
         PLAN = read_plan(overrides=[config])
         os.environ["SFP_PLAN"] = str(PLAN.freeze(RESULTS))
     else:
@@ -46,13 +53,34 @@ def dataset(name):
         return directory(JOBS.user_dataset(name))
 
 
+@cache
+def stale_datasets():
+    paths = map(JOBS.data, JOBS.user_datasets)
+    return [path for path in paths if JOBS.stale_dataset(path, digest(rule_that_makes(path)))]
+
+
 def checked(paths, *names):
     """A job's inputs, once the datasets' names are checked and what is stale is marked for redoing."""
+    if not is_main_process():  # a cluster job is told what to make, and plans nothing
+        return []
     with short_errors():
         PLAN.check_datasets(JOBS.user_datasets)  # not at the top: the user's rules come last
         found = paths(*names)
-        force([*JOBS.stale_datasets, *JOBS.training.unfinished])
+        force([*stale_datasets(), *JOBS.training.unfinished])
         return found
+
+
+def inputs(kind, output, paths):
+    """An input function that also has `output` made again if it came from anything else."""
+
+    def find(wildcards):
+        names = [wildcards[key] for key in ("study", "name") if key in wildcards.keys()]
+        found = checked(paths, *names)
+        if is_main_process() and not JOBS.freshness.is_current(kind, *names):
+            force([output.format(**wildcards)])
+        return found
+
+    return find
 
 
 def target(paths, *names):
@@ -78,7 +106,17 @@ def asked_studies():
 
 onstart:
     announce(PLAN, asked_studies(), RESULTS, on_one_machine())
+    for path in map(Path, outputs_to_make()):
+        if path.parent == RESULTS / "data":
+            maker = rule_that_makes(str(path))
+            rebuilds.set_aside(path, maker and digest(maker))
+
+
+onerror:
+    for path in rebuilds.settle(RESULTS / "data"):
+        print(f"{path} could not be rebuilt, and is kept as it was.", file=sys.stderr)
 
 
 onsuccess:
+    rebuilds.settle(RESULTS / "data")
     conclude(asked_studies(), RESULTS)

@@ -23,7 +23,7 @@ for builder in sorted({recipe.builder for recipe in RECIPES.values()}):
 
 rule card:
     input:
-        "results/data/{name}",
+        inputs("card", "results/cards/{name}", lambda name: f"results/data/{name}"),
     output:
         directory("results/cards/{name}"),
     log:
@@ -31,20 +31,18 @@ rule card:
     resources:
         **cpu_job(4000, 30),
     shell:
-        "{SFP} job card {FROZEN} {input} {output} 2>&1 | tee {log}"
+        "{SFP} job card {FROZEN} results/data/{wildcards.name} {output} 2>&1 | tee {log}"
 
 
 # First in line, so that a missing column stops the study before its runs are submitted.
 rule check:
     input:
-        lambda w: JOBS.data(PLAN.experiment(w.study, w.name).dataset),
+        inputs("check", "results/{study}/checks/{name}", JOBS.data_of),
     output:
         touch("results/{study}/checks/{name}"),
     log:
         "results/logs/{study}/checks/{name}.log",
     priority: 10
     localrule: True
-    params:
-        settings=lambda w: JOBS.needs_fingerprint(w.study, w.name),
     shell:
         "{SFP} job check {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"

@@ -2,17 +2,13 @@
 rule collect:
     input:
         "results/{study}/checks/{name}",
-        lambda w: checked(JOBS.markers, w.study, w.name),
+        inputs("collect", "results/{study}/experiments/{name}", JOBS.markers),
     output:
         directory("results/{study}/experiments/{name}"),
     log:
         "results/logs/{study}/experiments/{name}.log",
     resources:
         **cpu_job(4000, 20),
-    params:
-        settings=lambda w: fingerprint(
-            PLAN.experiment(w.study, w.name), list(PLAN.runs(w.study, [w.name]))
-        ),
     shell:
         "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"
 
@@ -20,6 +16,7 @@ rule collect:
 rule shortcut:
     input:
         "results/{study}/experiments/{name}",
+        inputs("shortcut", "results/{study}/shortcuts/{name}", lambda study, name: []),
     output:
         directory("results/{study}/shortcuts/{name}"),
     log:

@@ -22,3 +22,20 @@ def force(paths):
 
 def target_rules():
     return {job.rule.name for job in workflow.dag.targetjobs}
+
+
+def outputs_to_make():
+    return [str(path) for job in workflow.dag.needrun_jobs() for path in job.output]
+
+
+def config_files():
+    return workflow.config_settings.configfiles
+
+
+def rule_that_makes(path):
+    """What it runs, as text."""
+    for rule in workflow.rules:
+        if path in map(str, rule.output):
+            given = [*rule.input, *rule.params]
+            plain = [str(value) for value in given if not callable(value)]
+            return repr([rule.shellcmd, rule.script, plain])

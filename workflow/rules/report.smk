@@ -3,37 +3,31 @@
 
 rule figure:
     input:
-        lambda w: checked(JOBS.view_inputs, w.study, "figures", w.name),
+        inputs("figure", "results/{study}/figures/{name}.png", partial(JOBS.view_inputs, "figures")),
     output:
         multiext("results/{study}/figures/{name}", ".pdf", ".png", ".csv"),
     log:
         "results/logs/{study}/figures/{name}.log",
     localrule: True
-    params:
-        settings=lambda w: fingerprint(CONFIG.studies[w.study].figures[w.name], CONFIG.style),
     shell:
         "{SFP} job figure {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"
 
 
 rule table:
     input:
-        lambda w: checked(JOBS.view_inputs, w.study, "tables", w.name),
+        inputs("table", "results/{study}/tables/{name}.csv", partial(JOBS.view_inputs, "tables")),
     output:
         multiext("results/{study}/tables/{name}", ".tex", ".md", ".csv"),
     log:
         "results/logs/{study}/tables/{name}.log",
     localrule: True
-    params:
-        settings=lambda w: fingerprint(
-            CONFIG.studies[w.study].tables[w.name], CONFIG.studies[w.study].scale, CONFIG.style.names
-        ),
     shell:
         "{SFP} job table {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"
 
 
 rule summary:
     input:
-        lambda w: JOBS.collected(w.study, CONFIG.studies[w.study].experiments),
+        inputs("summary", "results/{study}/summary.csv", JOBS.collected),
     output:
         "results/{study}/summary.csv",
         "results/{study}/summary.txt",
@@ -47,13 +41,11 @@ rule summary:
 
 rule report:
     input:
-        lambda w: JOBS.report_inputs(w.study),
+        inputs("report", "results/{study}/report.html", JOBS.report_inputs),
     output:
         "results/{study}/report.html",
     log:
         "results/logs/{study}/report.log",
     localrule: True
-    params:
-        settings=lambda w: fingerprint(CONFIG.studies[w.study]),
     shell:
         "{SFP} job report {FROZEN} {wildcards.study} 2>&1 | tee {log}"

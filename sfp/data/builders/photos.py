@@ -85,7 +85,7 @@ def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
 
 def waterbirds_index(metadata: File) -> pd.DataFrame:
     columns = {"name": "img_filename", "label": "y", "attribute": "place", "split": "split"}
-    rows = read_rows(metadata, columns, required=list(columns))
+    rows = read_rows(metadata, columns)
     allowed = {"label": "01", "attribute": "01", "split": "012"}
     bad = [row for row in rows if any(row[key] not in list(allowed[key]) for key in allowed)]
     if bad:
@@ -195,4 +195,5 @@ def _join(names: pd.Series, found: dict[str, File], dataset: str) -> list[File]:
 
 def _with_images(index: pd.DataFrame, meta: Meta, size: int, workers: int) -> Built:
     load = partial(load_square, size=size, fit=meta.fit)
+    index = index.assign(path=[file.name for file in index["file"]])
     return load_all(load, list(index["file"]), workers), index, meta

@@ -1,96 +1,184 @@
 """`sfp pack`: the user's images to a dataset folder."""
 
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sfp.core.errors import UserError, listing
-from sfp.data.builders.bias import random_state, stratified_split
-from sfp.data.images import BadImage, load_square, try_all
-from sfp.data.packing.manifest import check_entries, read_entries
-from sfp.store.datasets import Meta, dataset_writer
+from sfp.core.errors import UserError, listing, some, unknown
+from sfp.data.images import BadImage, open_rgb, squared, try_all
+from sfp.data.listing import File
+from sfp.data.packing.entries import NAMED, Entry, Options, Reading
+from sfp.data.packing.source import read_source
+from sfp.data.packing.splits import complete_split
+from sfp.store.datasets import SPLITS, UNKNOWN, Meta, dataset_writer
 from sfp.store.staleness import record_sources
 
-HELD_OUT = 0.15  # each of validation and test, where the source names none
+NEARLY_BLACK = 16
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    digest: str
+    peak: int | None  # of a 16-bit file
 
 
 def pack(
     source: Path,
     out: Path,
     size: int,
-    columns: Mapping[str, str] | None = None,
+    options: Options | None = None,
     seed: int = 0,
     augment: Literal["none", "crop", "domainbed"] = "none",
     skip_bad: bool = False,
     workers: int = 1,
+    aligned: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """Write the dataset and return its index. Any fault gives one message, and no output."""
-    entries = read_entries(source, columns or {})
-    problems = check_entries(entries)
-    absent = [e for e in entries if e.cells["path"] and not _exists(e.file.container, e.file.name)]
-    if not skip_bad:
-        problems += [f"{entry.place}: {entry.file}: no such file" for entry in absent]
-    if problems:
-        raise UserError(f"{source} cannot be packed until these are fixed:{listing(problems)}")
+    """Write the dataset, say what was understood, and return its index.
 
-    files = [entry.file for entry in entries]
+    Any fault gives one message, and no output.
+    """
+    reading = read_source(source, options or Options())
+    listed = [entry.file for entry in reading.entries]
     with dataset_writer(out) as writer:
-        record_sources(writer.folder, source, [Path(str(file)) for file in files])
-        kept: list[dict[str, str]] = []
-        images = try_all(partial(load_square, size=size), files, workers)
-        for entry, image in zip(entries, images, strict=True):
-            if isinstance(image, BadImage):
-                is_row = entry.place != entry.file.name
-                problems.append(f"{entry.place}: {image}" if is_row else str(image))
-            else:
-                writer.add(image)
-                kept.append(entry.cells)
-        if problems and not (skip_bad and kept):
-            raise UserError(
-                f"{source} has unusable images. Replace them, or leave them out with "
-                f"--skip-bad-images:{listing(problems)}"
+        white, digests, brightest = None, {}, 0
+        while True:  # twice, if 16-bit files turn out to use fewer bits
+            peak = 0
+            for entry, image in decoded(source, reading, size, "squash", white, skip_bad, workers):
+                writer.add(image.pixels)
+                digests[entry.file], peak = image.digest, max(peak, image.peak or 0)
+                if brightest <= NEARLY_BLACK:
+                    brightest = max(brightest, int(image.pixels.max()))
+            if white or not (white := white_level(peak)):
+                break
+            reading.notes.append(f"16-bit values reach only {peak}, so {white} is taken for white")
+            writer.restart()
+        if brightest <= NEARLY_BLACK:
+            reading.caveats.append(
+                f"The images are nearly black: no pixel is above {brightest} of 255"
             )
-        if problems:
-            print(f"warning: skipped {len(problems)} images:{listing(problems)}")
-        index, meta = _numbered(pd.DataFrame(kept), seed)
-        if len(meta.classes) < 2:
-            raise UserError(f"{source} has only the class '{meta.classes[0]}'; two are needed.")
-        writer.finish(index, meta.model_copy(update={"augment": augment}))
+        record_sources(writer.folder, source, {str(file): digests.get(file) for file in listed})
+        index, meta = numbered(source, reading, seed)
+        changes = {
+            "augment": augment,
+            "white": white,
+            "caveats": reading.caveats,
+            "aligned": _pairing(meta, aligned or {}),
+        }
+        written = writer.finish(index, meta.model_copy(update=changes))
+    print(understood(out, index, written, reading))
     return index
 
 
-def _exists(container: Path, name: str) -> bool:
-    return os.path.isfile(os.path.join(container, name)) or container.is_file()
+def _pairing(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
+    for name in meta.classes if aligned else ():
+        if name not in aligned:
+            raise UserError(f"--aligned gives no attribute for the class '{name}'. Add one.")
+        if aligned[name] not in meta.attributes:
+            raise UserError(f"--aligned: {unknown('attribute', aligned[name], meta.attributes)}")
+    return [meta.attributes.index(aligned[name]) for name in meta.classes if aligned]
 
 
-def _numbered(table: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Meta]:
+def white_level(peak: int) -> int | None:
+    """Cameras put 8 to 14 bits in 16-bit files. One level serves the whole set."""
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < peak < 2**bits), None)
+
+
+def _decode(file: File, size: int, fit: str, white: int | None) -> Decoded:
+    image = open_rgb(file, white=white)
+    pixels = np.ascontiguousarray(squared(image, size, fit))
+    return Decoded(pixels, image.info["digest"], image.info["peak"])
+
+
+def decoded(
+    source: Path,
+    reading: Reading,
+    size: int,
+    fit: str,
+    white: int | None,
+    skip_bad: bool,
+    workers: int,
+) -> Iterator[tuple[Entry, Decoded]]:
+    """Bad images end it with one error or, with `skip_bad`, are dropped from the reading."""
+    load, kept, problems = partial(_decode, size=size, fit=fit, white=white), [], []
+    images = try_all(load, [entry.file for entry in reading.entries], workers)
+    for entry, image in zip(reading.entries, images, strict=True):
+        if isinstance(image, BadImage):
+            problems.append(
+                str(image) if entry.place == entry.file.name else f"{entry.place}: {image}"
+            )
+        else:
+            kept.append(entry)
+            yield entry, image
+    if not kept:
+        raise UserError(f"{source} has no usable image. Replace them:{listing(problems)}")
+    if problems and not skip_bad:
+        raise UserError(
+            f"{source} has unusable images. Replace them, or leave them out with "
+            f"--skip-bad-images:{listing(problems)}"
+        )
+    if problems:
+        print(f"warning: skipped {len(problems)} images:{listing(problems)}")
+        reading.caveats.append(f"{len(problems):,} unusable images were left out")
+    reading.entries = kept
+
+
+def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, Meta]:
+    table = pd.DataFrame([entry.cells for entry in reading.entries])
     index, names = pd.DataFrame(), {}
-    for role in ("label", "env", "attribute"):
-        if role in table:
-            names[role] = sorted(set(table[role]), key=_naturally)
-            index[role] = table[role].map({name: n for n, name in enumerate(names[role])})
-    strata, rng = index.groupby(list(index)).ngroup().to_numpy(), random_state(seed)
-    if "split" not in table:
-        index["split"] = stratified_split(strata, HELD_OUT, HELD_OUT, rng)
-    else:
-        split = table["split"].to_numpy(dtype=object, copy=True)
-        if "val" not in split:
-            print(f"note: no validation rows, so {HELD_OUT:.0%} of training is held out for it")
-            train = np.flatnonzero(split == "train")
-            split[train] = stratified_split(strata[train], HELD_OUT, 0, rng)
-        index["split"] = split
+    for role in NAMED:
+        if role in table and (found := sorted(set(table[role]) - {""}, key=naturally)):
+            names[role] = found
+            index[role] = table[role].map({name: n for n, name in enumerate(found)} | {"": UNKNOWN})
+    if len(names["label"]) < 2:
+        raise UserError(f"{source} has only the class '{names['label'][0]}'; two are needed.")
+    index["split"] = complete_split(
+        table, index.groupby(list(index)).ngroup().to_numpy(), seed, reading
+    )
+    index["path"] = [entry.written for entry in reading.entries]
+    train, test = (set(table["label"][index["split"] == split]) for split in ("train", "test"))
+    if train and test and not train & test:
+        raise UserError(
+            f"{source}: no test class has a training image. Training has {some(sorted(train))}; "
+            f"the test has {some(sorted(test))}. Give each class one name, or write a manifest."
+        )
     meta = Meta(
         classes=names["label"], envs=names.get("env", []), attributes=names.get("attribute", [])
     )
     return index, meta
 
 
-def _naturally(name: str) -> tuple[str, str]:
+def understood(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
+    counts = pd.crosstab(np.array(meta.classes, dtype=object)[index["label"]], index["split"])
+    counts = counts.reindex(meta.classes)[[split for split in SPLITS if split in counts]]
+    totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
+    lines = [f"{out}: {len(meta.classes)} classes; {totals}"]
+    lines.append(counts.rename_axis(index=None, columns=None).to_string(max_rows=30))
+    lines += [
+        f"{word}: {some(names, 12)}"
+        for word, names in (("envs", meta.envs), ("attributes", meta.attributes))
+        if names
+    ]
+    if pairs := [
+        f"{name} with {meta.attributes[n]}"
+        for name, n in zip(meta.classes, meta.aligned, strict=False)
+    ]:
+        lines.append(f"the shortcut is taken to pair {some(pairs, 12)}")
+    elif meta.attributes:
+        lines.append("note: for ID and OOD sides, add --aligned CLASS=ATTRIBUTE for each class")
+    lines += [f"note: {note}" for note in reading.notes]
+    absent = [
+        f"No {split} image of {some(list(counts.index[counts[split] == 0]))}"
+        for split in counts
+        if not counts[split].all()
+    ]
+    return "\n".join([*lines, *(f"warning: {note}" for note in [*reading.caveats, *absent])])
+
+
+def naturally(name: str) -> tuple[str, str]:
     """Sort 2 before 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name

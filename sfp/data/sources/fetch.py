@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sfp.core.errors import UserError
-from sfp.core.files import digest, read_json, write_atomic, write_json
-from sfp.data.listing import TAR_SUFFIXES, Listing, is_stray, unpack_tar
+from sfp.core.files import digest, is_stray, read_json, write_atomic, write_json
+from sfp.data.listing import TAR_SUFFIXES, Listing, unpack_tar
 from sfp.data.sources.catalog import SOURCES, Download, Source
 from sfp.specs.model import is_hub_name
 

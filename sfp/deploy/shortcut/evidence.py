@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sfp.deploy.shortcut.surface import surface_accuracy, surface_predictions
-from sfp.methods.probe import ID, OOD
+from sfp.methods.base.cells import ID, OOD
 from sfp.report.results import Results
 from sfp.report.stats import Estimate, estimate
 from sfp.store.datasets import Dataset

@@ -13,7 +13,7 @@ from torch import Tensor
 from sfp.core.files import new_folder, write_json
 from sfp.deploy.predict import Classifier, classifier_of
 from sfp.deploy.shortcut import evidence
-from sfp.methods.probe import ID, OOD
+from sfp.methods.base.cells import ID, OOD
 from sfp.planning.plan import Plan
 from sfp.report.figures.canvas import Canvas, styled
 from sfp.report.figures.samples import as_rgb, mosaic, short, show

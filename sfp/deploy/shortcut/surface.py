@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sfp.methods.probe import ID, OOD
+from sfp.methods.base.cells import ID, OOD
 from sfp.store.datasets import Dataset
 
 SAMPLE = 4000  # of the training images, and of the held-out ones

@@ -11,7 +11,7 @@ def labels_used(spec: RunSpec, data: Dataset) -> str:
     """The group labels that training and selection read."""
     used = []
     for part in (spec.objective, spec.structure):
-        if groups := getattr(part, "groups", None):
+        if (groups := getattr(part, "groups", None)) and groups != "label":
             split = _fits_on(part)
             used.append(f"{group_column(data, groups)} ({split})")
     if spec.selection in ("val_group_mean", "val_worst_group"):

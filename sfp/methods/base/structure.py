@@ -26,6 +26,8 @@ class Structure(Part):
 
     role = "structure"
     evaluated = True  # False for a stage whose accuracy nobody reads
+    solved = False  # True if `attach` does all the fitting, so that there is no step to take
+    held_out_score: float | None = None  # for selection, if it has fitted on validation data
     fits_on = "train"  # the split whose group labels it reads, if its settings name `groups`
     rewinds_to: str | None = None  # a parent that must have had the same initial weights
 

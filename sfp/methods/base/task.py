@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sfp.core.files import digest, read_json
 from sfp.data.batches import transforms
 from sfp.data.batches.loader import Loader
 from sfp.data.batches.view import View, view_of
+from sfp.models.axes import in_axes, store_axes
 from sfp.models.network import Network
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset
@@ -69,9 +71,17 @@ class Task:
         return self.view.size
 
     @cached_property
-    def features(self) -> np.ndarray:
-        """Of a frozen model, for every row."""
-        return np.asarray(np.load(features_folder(self.spec, self.results) / "features.npy", "c"))
+    def axes(self) -> Path | None:
+        """The file that standardises a frozen model's features."""
+        if not self.spec.model.frozen:
+            return None
+        folder, turned = features_folder(self.spec, self.results), self.spec.model.gates
+        source = read_json(folder / "meta.json")
+        key = digest([source["digest"], source["inputs"], self.spec.holdout, turned])
+        path = weights_file(f"axes-{key}", self.results)
+        if not path.exists():
+            store_axes(folder / "features.npy", self.train_rows, turned, path)
+        return path
 
     @cached_property
     def labels(self) -> Tensor:
@@ -79,9 +89,10 @@ class Task:
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(
-            self.features if self.spec.model.frozen else self.data.images, self.hardware.device
-        )
+        if not self.axes:
+            return Loader(self.data.images, self.hardware.device)
+        features = features_folder(self.spec, self.results) / "features.npy"
+        return Loader(in_axes(features, self.axes), self.hardware.device)
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self.hardware.device)
@@ -90,18 +101,7 @@ class Task:
         """Built on the CPU, so that a seed gives the same weights for every device."""
         model, frozen = self.spec.model, bool(self.spec.model.frozen)
         shape = (self.data.images.shape[1], self.size, len(self.data.meta.classes))
-        network = Network(model, *shape, self.weights, self.results, self.backbone, frozen)
-        if frozen:
-            train = torch.from_numpy(
-                self.features[self.train_rows[:: 1 + len(self.train_rows) // 5000]]
-            )
-            spread = train.std(0) * train.shape[1] ** 0.5
-            state = {
-                "mean": train.mean(0),
-                "scale": 1 / spread.clamp(min=0.01 * spread.mean() + 1e-8),
-            }
-            network.body.get_submodule("standardise").load_state_dict(state)
-        return network
+        return Network(model, *shape, self.weights, self.results, self.backbone, frozen)
 
     def training_inputs(self, images: Tensor) -> Tensor:
         augment = self.spec.fitting.augment
@@ -125,6 +125,14 @@ class Task:
                 with self.hardware.autocast():
                     logits = model(inputs)
             yield batch, logits
+
+    def last_layer_inputs(self, network: Network, rows: np.ndarray) -> Tensor:
+        """The features that the classifier reads, on the CPU."""
+        parts: list[Tensor] = []
+        last = network.weighted_layers()[-1]
+        with last.register_forward_pre_hook(lambda _, given: parts.append(given[0].float().cpu())):
+            self.logits(network, rows)
+        return torch.cat(parts)
 
     def logits(self, model: nn.Module, rows: np.ndarray) -> Tensor:
         parts = [logits for _, logits in self.passes(model, rows)]

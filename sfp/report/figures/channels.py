@@ -70,17 +70,19 @@ def draw_sensitivity(canvas: Canvas, figure: Figure, results: dict[str, Results]
         return
     pruning = [key for key, own in runs.items() if (own["moment"] == "before pruning").any()]
     panels = canvas.panels(len(runs) * (1 + bool(pruning)), 2.2, columns=len(runs))
-    word = canvas.name("attribute")
+    word = figure.attribute
     for number, ((name, method), own) in enumerate(runs.items()):
         prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
         title = prefix + canvas.name(method)
         final = own[(own["moment"] == "selected") & own["kept"]]
         count = f"{is_spurious(final).sum()} of {len(final)} channels follow the {word}"
-        _scatter(canvas, panels[number], final, f"{title}, trained", count)
+        _scatter(canvas, panels[number], final, f"{title}, trained", count, word)
         if (name, method) in pruning:
             before = own[own["moment"] == "before pruning"]
             below = panels[len(runs) + number]
-            _scatter(canvas, below, before, f"{title}, as pruning began", removal(before, word))
+            _scatter(
+                canvas, below, before, f"{title}, as pruning began", removal(before, word), word
+            )
         elif pruning:
             panels[len(runs) + number].set_axis_off()
     canvas.legend({"kept": Line2D([], [], **KEPT), "later removed": Line2D([], [], **REMOVED)})
@@ -111,8 +113,9 @@ def removal(channels: pd.DataFrame, word: str) -> str:
     )
 
 
-def _scatter(canvas: Canvas, axes: Axes, channels: pd.DataFrame, title: str, finding: str) -> None:
-    word = canvas.name("attribute")
+def _scatter(
+    canvas: Canvas, axes: Axes, channels: pd.DataFrame, title: str, finding: str, word: str
+) -> None:
     axes.fill_between([0, 100], [0, 100], 100, color="#F2F2F2", linewidth=0)
     for kept, look in ((True, KEPT), (False, REMOVED)):
         chosen = channels[channels["kept"] == kept]

@@ -1,0 +1,74 @@
+"""The options of every command that reads labelled images."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+
+from sfp.data.packing.entries import ROLES, Options
+
+BEFORE_THE_NUMBER = r"(.+?)[\s_.-]*\(?\d+\)?$"
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the source")
+    for role in ROLES[:-1]:
+        group.add_argument(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
+    group.add_argument(
+        "--subject-column",
+        "--group-column",
+        metavar="NAME",
+        help="images with one value, such as a patient's, stay in one split",
+    )
+    group.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's paths start")
+    group.add_argument(
+        "--split-map",
+        nargs="+",
+        action="extend",
+        type=_renaming,
+        default=[],
+        metavar="NAME=SPLIT",
+        help="SPLIT is train, val, test or skip",
+    )
+    group.add_argument(
+        "--labels-from-names",
+        nargs="?",
+        const=BEFORE_THE_NUMBER,
+        type=_pattern,
+        metavar="REGEX",
+        help="the label is the file's name before its number, or else REGEX's first group",
+    )
+    group.add_argument("--skip-bad-images", action="store_true", help="leave them out, and warn")
+    group.add_argument("--workers", type=count, help="default: the rule's threads, or all cores")
+
+
+def reading_options(options: argparse.Namespace) -> Options:
+    columns = {role: name for role in ROLES if (name := getattr(options, f"{role}_column"))}
+    return Options(columns, options.root, dict(options.split_map), options.labels_from_names)
+
+
+def workers(options: argparse.Namespace) -> int:
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
+    return int(options.workers or (threads if threads.isdigit() else os.cpu_count()) or 1)
+
+
+def count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not '{text}'")
+    return int(text)
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    name, _, split = text.rpartition("=")
+    if not name or split not in ("train", "val", "test", "skip"):
+        raise argparse.ArgumentTypeError(f"'{text}' must be NAME=train, =val, =test or =skip")
+    return name, split
+
+
+def _pattern(text: str) -> str:
+    try:
+        if re.compile(text).groups:
+            return text
+    except re.error:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' must be a regular expression with a (group)")

@@ -1,0 +1,112 @@
+"""XRM (Pezeshki et al. 2024): twin heads find groups, and DRO trains on those."""
+
+from typing import Any
+
+import numpy as np
+
+from sfp.core.lazy import F, Tensor, torch
+from sfp.methods.base.cells import ID, OOD, cell_pools
+from sfp.methods.base.heads import solved_stage, standardised
+from sfp.methods.base.objective import as_module
+from sfp.methods.base.structure import Batch, Structure
+from sfp.methods.dro import Dro
+from sfp.specs.base import Count, NonNegative
+from sfp.specs.parts import PartSpec
+from sfp.specs.run import RunSpec
+
+RATES = np.geomspace(1e-5, 1e-3, 10)  # tried side by side
+BATCH = 256
+
+
+class XrmTwins(Structure):
+    """On the features of the network before training, so it should be a pretrained one."""
+
+    evaluated, solved = False, True
+
+    class Settings(PartSpec):
+        name: str = "xrm_twins"
+        twin_steps: Count
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        task, labels = self.task, self.task.data.column("label")
+        features = task.last_layer_inputs(self.network, np.arange(len(labels)))
+        features = F.pad(standardised(features, task.train_rows), (0, 1), value=1)  # the bias
+        train, classes = task.train_rows, len(task.data.meta.classes)
+        heads, flips = train_twins(
+            features[train], torch.tensor(labels[train]), classes, self.settings.twin_steps
+        )
+
+        def missed(setting: int) -> np.ndarray:
+            logits = torch.einsum("nd,dtk->ntk", features, heads[:, setting])
+            return np.asarray((logits.argmax(2).numpy() != labels[:, None]).any(1))
+
+        # Of the settings that leave fewest groups empty, the one that flips the most labels.
+        best = max(
+            range(len(RATES)), key=lambda n: (len(cell_pools(train, labels, missed(n))), flips[n])
+        )
+        return {"side": np.where(missed(best), OOD, ID).astype(np.int8)}
+
+
+def train_twins(
+    features: Tensor, labels: Tensor, classes: int, steps: int
+) -> tuple[Tensor, list[int]]:
+    """Heads, as features x settings x twins x classes; and how many labels each setting flipped."""
+    settings = len(RATES)
+    heads = torch.zeros(features.shape[1], settings, 2, classes)
+    velocity, rates = torch.zeros_like(heads), torch.tensor(RATES).float()[:, None, None]
+    owns = F.one_hot(torch.randint(2, (len(labels),)), 2).float()[:, None, :, None]
+    current = labels[:, None].repeat(1, settings)
+    for _ in range(steps):
+        rows = torch.randint(len(labels), (BATCH,))
+        seen, own = features[rows], owns[rows]
+        chances = (seen @ heads.flatten(1)).view(BATCH, settings, 2, classes).softmax(3)
+        targets = F.one_hot(current[rows], classes).float()
+        counts = targets.sum(0)
+        balance = (targets / counts.clamp(min=1)).sum(2) / (counts > 0).sum(1)
+        errors = (chances - targets[:, :, None]) * own * balance[:, :, None, None]
+        velocity.mul_(0.9).add_((seen.T @ errors.flatten(1)).view_as(heads))
+        heads -= rates * velocity
+        confidence, predicted = (chances * (1 - own)).sum(2).max(2)  # the other twin's
+        flip = torch.rand_like(confidence) < (confidence - 1 / classes) * classes / (classes - 1)
+        current[rows] = torch.where(flip, predicted, current[rows])
+    return heads, (current != labels[:, None]).sum(0).tolist()
+
+
+class Xrm(Structure):
+    presets = {"XRM": {}}
+
+    class Settings(PartSpec):
+        name: str = "xrm"
+        twin_steps: Count = 1000
+        step_size: NonNegative = 0.01  # DRO's
+
+    @staticmethod
+    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+        return {"twins": solved_stage(run, XrmTwins, twin_steps=settings.twin_steps)}
+
+    def attach(self) -> None:
+        task, labels = self.task, self.task.data.column("label")
+        self.is_ood = task.parents["twins"].outputs()["side"] == OOD
+        self.found = cell_pools(task.train_rows, labels, self.is_ood)
+        groups = np.zeros_like(labels)
+        for number, rows in enumerate(self.found):
+            groups[rows] = number
+        self.groups = task.on_device(groups)
+        settings = Dro.Settings(step_size=self.settings.step_size)
+        dro: Any = as_module(Dro)(settings, list(map(len, self.found)))
+        self.dro: Any = dro.to(task.hardware.device)
+        self.state["log_weights"] = self.dro.log_weights
+
+    def pools(self) -> list[np.ndarray]:
+        return self.found
+
+    def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        groups = self.groups[batch.rows]
+        self.dro(logits, batch.labels, groups, step)  # moves its weights
+        weights: Tensor = (
+            self.dro.log_weights.exp() / self.dro.members(groups).sum(1).clamp(min=1)
+        )[groups]
+        return weights * (len(weights) / weights.sum())
+
+    def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        return self.task.train_rows, self.is_ood[self.task.train_rows]

@@ -1,0 +1,62 @@
+"""The coordinates in which a frozen model's head sees its features."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+
+from sfp.core.files import write_atomic
+
+
+class Standardise(nn.Module):
+    """Features to a mean of 0 and, on average, a length of 1.
+
+    Under a gate they are also turned onto their principal axes. That changes nothing for a linear
+    head, but gathers what the features repeat into a few channels, so that half can be pruned.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    axes: Tensor
+
+    def __init__(self, width: int, turned: bool) -> None:
+        super().__init__()
+        self.turned = turned
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        if turned:
+            self.register_buffer("axes", torch.eye(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled = (features.float() - self.mean) * self.scale
+        return scaled @ self.axes if self.turned else scaled
+
+    def fit(self, train: Tensor) -> None:
+        spread = train.std(0) * train.shape[1] ** 0.5
+        self.mean, self.scale = train.mean(0), 1 / spread.clamp(min=0.01 * spread.mean() + 1e-8)
+        if self.turned:
+            scaled = ((train - self.mean) * self.scale).double()
+            self.axes = torch.linalg.eigh(scaled.T @ scaled)[1].flip(1).float().contiguous()
+
+
+def store_axes(features: Path, train_rows: np.ndarray, turned: bool, target: Path) -> None:
+    """Once, for all the runs on these features."""
+    with FileLock(features.with_name("lock")):
+        if not target.exists():
+            train = torch.from_numpy(np.load(features, "r")[train_rows])
+            layer = Standardise(train.shape[1], turned)
+            layer.fit(train)
+            write_atomic(target, safetensors.torch.save(layer.state_dict()))
+
+
+@lru_cache(2)
+def in_axes(features: Path, axes: Path) -> np.ndarray:
+    """`axes` is named by the features' digest, so this is never stale."""
+    state = safetensors.torch.load_file(axes)
+    layer = Standardise(len(state["mean"]), "axes" in state)
+    layer.load_state_dict(state)
+    return np.asarray(layer(torch.from_numpy(np.load(features))))
