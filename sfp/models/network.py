@@ -56,8 +56,9 @@ class Network(nn.Module):
         if weights and not backbone:
             _load_pretrained(self.body, weights, spec.name)
         # Gates come last, so a seed gives the same other weights with and without them.
-        for site in self.sites if spec.gates else ():
-            insert_gate(self.body, site.consumer, self._width(site))
+        widths = {site.consumer: self._width(site) for site in self.sites if spec.gates}
+        for consumer, width in widths.items():
+            insert_gate(self.body, consumer, width)
         for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             values = backbone[name] if backbone else values
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
