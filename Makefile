@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: quick setup test lint bench faults
 
 quick: setup
-	$(BIN)/snakemake quick --cores $(CORES) --rerun-incomplete --quiet rules host reason
+	$(BIN)/snakemake quick --cores $(CORES) --rerun-incomplete
 
 setup: .venv/installed
 

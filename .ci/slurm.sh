@@ -1,7 +1,7 @@
 #!/bin/bash
 # A one-node Slurm on loopback with two fake GPUs, for tests. Needs root and Debian's
 # slurmctld, slurmd, slurm-client and munge.
-#   slurm.sh up DIR; export SLURM_CONF=DIR/slurm.conf PATH=DIR/bin:$PATH; ...; slurm.sh down DIR
+#   slurm.sh up DIR; export SLURM_CONF=DIR/slurm.conf; ...; slurm.sh down DIR
 set -euo pipefail
 D=$(realpath -m "$2"); export SLURM_CONF=$D/slurm.conf
 until_ok() { local e=$((SECONDS+30)); until timeout 3 "$@" >/dev/null 2>&1; do [ $SECONDS -lt $e ] || { echo "timeout: $*" >&2; exit 1; }; sleep 0.1; done; }
@@ -43,16 +43,21 @@ DefMemPerCPU=500
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
-KillWait=10
+KillWait=2
+MessageTimeout=4
 GresTypes=gpu
-NodeName=$H NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:fake:2
+NodeName=$H NodeAddr=127.0.0.1 Features=fast CPUs=16 RealMemory=64000 Gres=gpu:fake-80gb:2
 PartitionName=cpu Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 PartitionName=gpu Nodes=ALL MaxTime=INFINITE State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=cancelled Nodes=ALL PreemptMode=CANCEL State=UP
+PartitionName=requeued Nodes=ALL PreemptMode=REQUEUE State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF State=UP
+PartitionName=short Nodes=ALL MaxTime=1 State=UP
 CONF
 for i in 0 1; do [ -e "$D/gpu$i" ] || mknod "$D/gpu$i" c 1 3; done   # copies of /dev/null
 printf "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/sys/fs/cgroup\n" > "$D/cgroup.conf"   # only proctrack/cgroup needs it
-echo "Name=gpu Type=fake File=$D/gpu[0-1]" > "$D/gres.conf"
-# the jobstep plugin strips SLURM_CONF before srun: put $D/bin first on PATH (or use /etc/slurm/slurm.conf)
-mkdir -p "$D/bin"; printf '#!/bin/sh\nSLURM_CONF=%s exec /usr/bin/srun "$@"\n' "$SLURM_CONF" > "$D/bin/srun"; chmod +x "$D/bin/srun"
+echo "Name=gpu Type=fake-80gb File=$D/gpu[0-1]" > "$D/gres.conf"
 slurmctld; slurmd
 until_ok sh -c 'sinfo -h -o %T | grep -qx idle'

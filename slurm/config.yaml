@@ -4,15 +4,15 @@ executor: slurm
 jobs: 100
 local-cores: 2
 
-# Each attempt resumes from the run's checkpoint, with more memory and time.
+# Each attempt resumes from the run's checkpoint, with more memory and time. Being pre-empted
+# counts as none.
 retries: 3
 slurm-requeue: true
 rerun-incomplete: true
 keep-going: true
 latency-wait: 60
 
-# sacct needs an accounting database, and hangs on a cancelled job. squeue forgets a job after
-# MinJobAge (300 s by default), so polls must come more often than that.
+# The workflow polls with squeue, which needs no accounting database.
 slurm-status-command: squeue
 seconds-between-status-checks: 20
 slurm-init-seconds-before-status-checks: 20

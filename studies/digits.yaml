@@ -111,7 +111,7 @@ experiments:
     settings: {VREx: {objective: {start_step: 300}}}
   vrex_resnet:
     extends: vrex_mlp
-    methods: [SparseIRM+VREx, SFP+VREx]
+    methods: [SparseIRM+VREx, SFP-penalty+VREx]
     model: {name: resnet18}
     train: {steps: 80, batch_size: 64, evaluations: 3}
     settings: {VREx: {objective: {start_step: 40}}}
@@ -226,5 +226,5 @@ tables:
       - {<<: *irm, text: "C.3: RotatedMNIST, SFP+IRM over IRM", experiments: [rotated_irm], paper: 4.45}
       - &vrex {text: "C.3: MLP, SFP+VREx over SparseIRM+VREx", experiments: [vrex_mlp],
                method: SFP+VREx, baseline: SparseIRM+VREx, paper: 3.41}
-      - {<<: *vrex, text: "C.3: ResNet-18, SFP+VREx over SparseIRM+VREx",
-         experiments: [vrex_resnet], paper: 29.12}
+      - {<<: *vrex, text: "C.3: ResNet-18, the penalty form+VREx over SparseIRM+VREx",
+         method: SFP-penalty+VREx, experiments: [vrex_resnet], paper: 29.12}

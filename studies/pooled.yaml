@@ -8,7 +8,6 @@ datasets:
   fcmnist_map2: {<<: *background, mapping_seed: 2}
   fcmnist_map3: {<<: *background, mapping_seed: 3}
   fcmnist_map4: {<<: *background, mapping_seed: 4}
-  fcmnist_70_20k: {<<: *background, train_images: 20000}
   fcmnist_unbiased: {builder: full_colored_mnist, bias: [0.0, 0.0, 0.0]}
   fcmnist_ink: &ink {builder: full_colored_mnist, bias: [1.0, 0.9, 0.0], colored: digit, binarised: true}
   fcmnist_ink_20k: {<<: *ink, train_images: 20000}
@@ -47,13 +46,12 @@ experiments:
     methods: *parts
     seeds: *three
     settings: {ERM pruned: {train: {lr: 0.6}}, SFP unpruned: {train: {lr: 0.2}}}
-  background_long: &long
-    extends: background
-    dataset: fcmnist_70_20k
+  digit_long:
+    extends: digit
+    dataset: fcmnist_ink_20k
     methods: [ERM, SFP]
     seeds: *three
     train: {steps: null, epochs: 30, evaluations: 6}
-  digit_long: {<<: *long, extends: digit, dataset: fcmnist_ink_20k}
   map0: {extends: background, seeds: [0]}
   map1: {extends: map0, dataset: fcmnist_map1}
   map2: {extends: map0, dataset: fcmnist_map2}
@@ -71,7 +69,6 @@ figures:
     experiments: &regimes
       unbiased: No bias
       background: Background (0.9, 0.7)
-      background_long: Background, 30 epochs
       digit: Digit (1.0, 0.9)
       digit_long: Digit, 30 epochs
       noisy: Digit, 10% wrong labels
@@ -79,8 +76,8 @@ figures:
     caption: Unbiased test accuracy. SFP has half of the gated channels.
   fig08:
     kind: curves
-    experiments: {background_long: "Background (0.9, 0.7)", digit_long: "Digit (1.0, 0.9)"}
-    caption: Unbiased test accuracy over 30 epochs.
+    experiments: [digit_long]
+    caption: Unbiased test accuracy over 30 epochs, with the digit coloured at (1.0, 0.9).
   fig09:
     kind: saliency
     experiments: [digit_long]

@@ -4,10 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sfp
 from sfp.cli.sources import add_source_options, count, reading_options, workers
 from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
+
+if TYPE_CHECKING:
+    from sfp.planning.plan import Plan
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,9 +57,15 @@ def _parser() -> argparse.ArgumentParser:
     pack.set_defaults(command=_pack)
 
     status = commands.add_parser("status", help="show a study's runs and what it still needs")
-    status.add_argument("study", nargs="?", help="default: the config's default_study")
-    status.add_argument("--configfile", nargs="+", type=Path, default=[], help="as for snakemake")
-    status.set_defaults(command=_status)
+    doctor = commands.add_parser("doctor", help="check the site, the data and the device")
+    doctor.add_argument("--submit", action="store_true", help="check the device in a Slurm job")
+    clean = commands.add_parser("clean", help="list the runs and datasets that no study uses")
+    clean.add_argument("--delete", action="store_true", help="and delete them")
+    for each, command in ((status, _status), (doctor, _doctor), (clean, _clean)):
+        if each is not clean:
+            each.add_argument("study", nargs="?", help="default: the config's default_study")
+        each.add_argument("--configfile", nargs="+", type=Path, default=[], help="as for snakemake")
+        each.set_defaults(command=command)
 
     export = commands.add_parser("export", help="write a run's model with pruned channels cut out")
     export.add_argument("run", help="a run's folder or name, from a study's runs.csv")
@@ -94,16 +104,33 @@ def _pack(options: argparse.Namespace) -> None:
     )
 
 
-def _status(options: argparse.Namespace) -> None:
+def _plan_and_study(options: argparse.Namespace) -> tuple["Plan", str]:
     from sfp.planning.project import read_plan
-    from sfp.planning.status import status
     from sfp.planning.yaml_files import read_yaml
 
     plan = read_plan(overrides=map(read_yaml, options.configfile))
-    study = options.study or plan.config.default_study
+    study = getattr(options, "study", None) or plan.config.default_study
     if study not in plan.config.studies:
         raise UserError(unknown("study", study, plan.config.studies))
-    print(status(plan, study, Path("results")))
+    return plan, study
+
+
+def _status(options: argparse.Namespace) -> None:
+    from sfp.planning.status import status
+
+    print(status(*_plan_and_study(options), Path("results")))
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    from sfp.deploy.doctor.visit import doctor
+
+    doctor(*_plan_and_study(options), Path("results"), options.submit)
+
+
+def _clean(options: argparse.Namespace) -> None:
+    from sfp.planning.clean import clean
+
+    print(clean(_plan_and_study(options)[0], Path("results"), options.delete))
 
 
 def _export(options: argparse.Namespace) -> None:

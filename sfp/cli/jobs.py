@@ -1,17 +1,20 @@
 """`sfp job NAME ...`: what each rule runs. Jobs read frozen settings, never the live config."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sfp.core.errors import UserError
+from sfp.core.errors import Hopeless, UserError
 from sfp.core.files import read_json
 from sfp.planning.freshness import Freshness
 from sfp.planning.jobs import RESULTS
 from sfp.planning.plan import Plan
+from sfp.planning.slurm import forbid_retry
 from sfp.specs.run import RunSpec
 from sfp.specs.site import Cluster
+from sfp.store.features import are_current
 from sfp.store.identity import is_finished
 
 
@@ -20,7 +23,11 @@ def run(name: str, settings: str, *arguments: str) -> None:
         print_sbatch_options(Path(settings))
     else:
         plan = Plan.thaw(Path(settings))
-        COMMANDS[name](plan, *arguments)
+        try:
+            COMMANDS[name](plan, *arguments)
+        except Hopeless as error:
+            forbid_retry(RESULTS, str(error))
+            raise
         if name == "card":
             Freshness(plan, RESULTS).record(name, Path(arguments[0]).name)
         elif name in ("check", "collect", "shortcut", "figure", "table", "summary", "report"):
@@ -32,9 +39,8 @@ def print_sbatch_options(config: Path) -> None:
     from sfp.planning.yaml_files import read_yaml
 
     cluster = Cluster(**read_yaml(config)["cluster"])
-    options = cluster.model_dump(include={"partition", "account", "qos"}, exclude_none=True)
-    for name, value in (options | {"time": cluster.max_minutes}).items():
-        print(f"--{name}={value}")
+    partition = [f"--partition={cluster.partition}"] if cluster.partition else []
+    print(*partition, f"--time={cluster.max_minutes}", *cluster.options(gpu=False), sep="\n")
 
 
 def fetch(plan: Plan, source: str, data_dir: str = "") -> None:
@@ -72,7 +78,7 @@ def check(plan: Plan, study: str, experiment: str) -> None:
 
 def train(plan: Plan, threads: str, job: str) -> None:
     """`job` is a training job's file or, from the rules of version 0.1, its runs."""
-    from sfp.training.gpus import least_busy_gpu
+    from sfp.training.gpus import least_busy_gpu, no_gpu
     from sfp.training.runner import import_training, train_run
     from sfp.training.together import train_together
 
@@ -88,8 +94,11 @@ def train(plan: Plan, threads: str, job: str) -> None:
         allow_cpu=plan.config.cluster.allow_cpu,
     )
     import_training()
+    # Heads on stored features are quicker on a CPU, which also leaves the GPUs to others.
+    heads = all(run.model.frozen and are_current(run, RESULTS) for run in runs)
+    seat = no_gpu if heads else partial(least_busy_gpu, RESULTS, compute.runs_per_gpu)
     workers = max(1, int(threads) // compute.threads)
-    train_together(runs, one, workers, partial(least_busy_gpu, RESULTS))
+    train_together(runs, one, workers, seat)
 
 
 def features(plan: Plan, threads: str, job: str) -> None:
@@ -98,7 +107,7 @@ def features(plan: Plan, threads: str, job: str) -> None:
     from sfp.training.hardware import Hardware
 
     run, config = RunSpec(**read_json(Path(job))["runs"][0]), plan.config
-    with least_busy_gpu(RESULTS):
+    with least_busy_gpu(RESULTS, config.compute.runs_per_gpu):
         hardware = Hardware.for_job(run.train.precision, int(threads), config.cluster.allow_cpu)
         compute_features(run, RESULTS, None, hardware, config.compute.checkpoint_seconds)
 
@@ -119,6 +128,13 @@ def publish(plan: Plan, what: str, study: str, *name: str) -> None:
     from sfp.report.snapshots import live_output
 
     getattr(live_output(plan, study, RESULTS), what)(*name)
+
+
+def doctor(plan: Plan, study: str) -> None:
+    from sfp.deploy.doctor.device import check_on_a_node
+    from sfp.deploy.doctor.visit import show
+
+    sys.exit(show(check_on_a_node(plan, study, RESULTS)) > 0)
 
 
 def report(plan: Plan, study: str) -> None:
@@ -152,6 +168,7 @@ COMMANDS: dict[str, Any] = {
     "build": build,
     "card": card,
     "check": check,
+    "doctor": doctor,
     "features": features,
     "train": train,
     "collect": collect,

@@ -11,6 +11,10 @@ class UserError(Exception):
     """Bad input or a bad environment. The message names the place, the cause and the fix."""
 
 
+class Hopeless(UserError):
+    """A failure that a retry would only repeat."""
+
+
 def tolerate_any_locale() -> None:
     """A name or a sign that the terminal cannot show must not end a job."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -12,6 +12,7 @@ from sfp.specs.train import TrainSpec
 
 class Lff(Structure):
     presets = {"LfF": {}}
+    networks = 2
 
     class Settings(PartSpec):
         name: str = "lff"

@@ -79,13 +79,7 @@ class Jobs:
         return self.training[name].megabytes * self.training[name].workers * attempt
 
     def gpu_request(self) -> dict[str, Any]:
-        cluster = self.config.cluster
-        request: dict[str, Any] = {"slurm_partition": cluster.gpu_partition or cluster.partition}
-        if cluster.gpu_flag == "gres":
-            request["gres"] = ":".join(filter(None, ["gpu", cluster.gpu_model, "1"]))
-        elif cluster.gpu_flag == "gpus":
-            request |= {"gpu": 1, "gpu_model": cluster.gpu_model}
-        return {key: value for key, value in request.items() if value}
+        return self.config.cluster.gpu_resources()
 
     # Results
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sfp.core.errors import UserError, describe, tolerate_any_locale
-from sfp.planning.costs import Outlook, outlook
+from sfp.planning.outlook import Outlook, outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.training.gpus import visible_gpus
 
@@ -41,6 +41,9 @@ def announce(plan: Plan, studies: Iterable[str], results: Path, locally: bool) -
         for name in plan.config.studies[study].experiments:
             for note in plan.unused_settings(study, name):
                 print(f"warning: {study}.{name}: {note}", file=sys.stderr)
+        if ahead.unfinished and (not locally or visible_gpus()):
+            for note in too_large_for_the_gpu(plan, study, results):
+                print(f"warning: {note}", file=sys.stderr)
         if locally and (warning := laptop_warning(study, ahead)):
             print(f"\nWARNING: {warning}\n", file=sys.stderr)
             if sys.stderr.isatty():

@@ -37,6 +37,7 @@ class Plan:
     def __init__(self, config: Config, files: UserFiles | None = None) -> None:
         self.config = config
         self.files = files or UserFiles()
+        self._recipes: dict[str, Recipe] = {each.folder: each for each in config.datasets.values()}
         self._trials: dict[tuple[str, str], list[Trial]] = {}
 
     def check(self, study: str) -> None:
@@ -68,7 +69,7 @@ class Plan:
         return recipe.folder if recipe else f"{dataset}-{digest(dataset)}"
 
     def recipes(self) -> dict[str, Recipe]:
-        return {recipe.folder: recipe for recipe in self.config.datasets.values()}
+        return self._recipes
 
     def check_datasets(self, from_rules: Iterable[str]) -> None:
         known = [*self.config.datasets, *from_rules]

@@ -6,8 +6,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sfp.core.files import read_json
-from sfp.planning.costs import outlook
 from sfp.planning.notices import laptop_warning
+from sfp.planning.outlook import outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.collapse import collapse_of
@@ -34,7 +34,7 @@ def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
     except FileNotFoundError:
         progress = {}
     step = f"step {progress['step']}/{progress['steps']}" if progress else ""
-    if _is_locked(folder):
+    if is_locked(folder):
         left = progress.get("seconds_left")
         return "running", f"{step}, about {left / 60:.1f} min left" if left else step or "starting"
     log = f"log: {folder / 'train.log'}"
@@ -46,7 +46,7 @@ def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
     return "pending", ""
 
 
-def _is_locked(folder: Path) -> bool:
+def is_locked(folder: Path) -> bool:
     if not (folder / "lock").exists():
         return False
     try:
@@ -82,4 +82,5 @@ def status(plan: Plan, study: str, results: Path) -> str:
     ]
     if ahead.unfinished:
         lines += filter(None, [str(ahead), laptop_warning(study, ahead)])
+        lines += too_large_for_the_gpu(plan, study, results)
     return "\n".join(lines)

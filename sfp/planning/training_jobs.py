@@ -7,7 +7,6 @@ job is done, and its marker is made to agree.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from sfp.planning import batches, costs
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.features import are_current, features_folder
-from sfp.store.identity import is_finished
+from sfp.store.identity import is_finished, run_folder
 from sfp.store.weights import weights_file
 
 SIDE_BY_SIDE = 4  # small networks on one GPU
@@ -38,7 +37,8 @@ class TrainingJobs:
         self.unfinished: list[str] = []  # markers that must not be trusted
         self._marker_of: dict[str, str] = {}
         self._jobs: dict[str, TrainingJob] = {}
-        self._extent = cache(partial(costs.extent, plan, results=results))
+        self._work: dict[str, dict[Path, float]] = {}
+        self.costs = costs.Costs(plan, results)
 
     def __getitem__(self, name: str) -> TrainingJob:
         if name not in self._jobs:
@@ -54,12 +54,19 @@ class TrainingJobs:
                 by_data[run.data, run.model.frozen].append(run)
         most = self.plan.config.compute.runs_per_job
         for new in by_data.values():
-            for batch in batches.by_count(new, most) if most else batches.by_cost(new, self._cost):
+            for batch in (
+                batches.by_count(new, most) if most else batches.by_cost(new, self.costs.seconds)
+            ):
                 self._add(batch)
         return list(dict.fromkeys(self._marker_of[run.name] for run in runs))
 
-    def _cost(self, run: RunSpec) -> float:
-        return costs.gpu_seconds(run, self._extent(run.data))
+    def work_in(self, outputs: Iterable[Path]) -> dict[Path, float]:
+        """The last file and the cost of each unfinished run in the jobs with these markers."""
+        return {
+            path: cost
+            for marker in outputs
+            for path, cost in self._work.get(str(marker), {}).items()
+        }
 
     def _add(self, runs: list[RunSpec]) -> None:
         first, own = runs[0], {run.name for run in runs}
@@ -72,19 +79,23 @@ class TrainingJobs:
         ]
         most = self.plan.config.compute.runs_per_job
         workers = min(len(runs), most or (SIDE_BY_SIDE if all(map(costs.is_small, runs)) else 1))
-        megabytes = max(costs.memory_mb(run, self._extent(run.data)) for run in runs)
-        seconds = sum(map(self._cost, runs))
+        megabytes = max(map(self.costs.megabytes, runs))
+        seconds = sum(map(self.costs.seconds, runs))
         job = TrainingJob([run.dump() for run in runs], inputs, workers, seconds, megabytes)
         name = (
             f"{first.name}-{len(runs)}-{digest([[run.name for run in runs], inputs, workers], 6)}"
         )
-        finished = all(is_finished(run, self.results) for run in runs)
-        marker = self._store("heads" if features else "train", name, job, finished)
+        left = [run for run in runs if not is_finished(run, self.results)]
+        marker = self._store("heads" if features else "train", name, job, not left)
+        self._work[marker] = {
+            run_folder(run, self.results) / "provenance.json": self.costs.seconds(run)
+            for run in left
+        }
         self._marker_of |= dict.fromkeys(own, marker)
 
     def _features_marker(self, run: RunSpec) -> str:
-        name, extent = features_folder(run, self.results).name, self._extent(run.data)
-        seconds, megabytes = costs.feature_seconds(run, extent), costs.FEATURE_MEGABYTES
+        name = features_folder(run, self.results).name
+        seconds, megabytes = self.costs.feature_seconds(run), costs.FEATURE_MEGABYTES
         job = TrainingJob([run.dump()], self._sources([run]), 1, seconds, megabytes)
         return self._store("features", name, job, are_current(run, self.results))
 

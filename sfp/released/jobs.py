@@ -7,7 +7,7 @@ from typing import Any
 
 from sfp.core.errors import UserError
 from sfp.core.files import digest
-from sfp.planning import costs, jobs
+from sfp.planning import jobs
 from sfp.planning.jobs import RESULTS
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
@@ -97,12 +97,11 @@ class Jobs(jobs.Jobs):
         return [self._marker(tuple(run.parents[role] for run in bundle)) for role in roles]
 
     def training_minutes(self, bundle: Bundle, attempt: int) -> int:
-        seconds = costs.gpu_seconds(bundle[0], costs.extent(self.plan, bundle[0].data, RESULTS))
+        seconds = self.training.costs.seconds(bundle[0])
         return self.minutes(15 + 2 * len(bundle) * seconds / 60, attempt)
 
     def training_memory(self, bundle: Bundle, attempt: int) -> int:
-        extent = costs.extent(self.plan, bundle[0].data, RESULTS)
-        return costs.memory_mb(bundle[0], extent) * len(bundle) * attempt
+        return self.training.costs.megabytes(bundle[0]) * len(bundle) * attempt
 
 
 def fingerprint(*settings: Any) -> str:

@@ -54,6 +54,7 @@ class Part:
     Settings: ClassVar[Any]
     role: ClassVar[Role]
     revision = 1  # raise it when numerics change by more than rounding: that retrains its runs
+    networks = 1  # that each sample passes through, which memory grows with
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # the names that experiments list it by
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Settings of the built-in datasets. Equal settings give byte-identical folders."""
 
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -16,7 +17,7 @@ Bias = Annotated[tuple[Share, ...], Field(min_length=2)]  # training environment
 class Recipe(Spec):
     builder: str
 
-    @property
+    @cached_property
     def folder(self) -> str:
         return f"{self.builder}-{digest([self.dump(), REVISIONS.get(self.builder, 1)])}"
 
@@ -28,6 +29,11 @@ class Recipe(Spec):
     def extent(self) -> tuple[int, int]:
         """The number of images at full scale, and their side."""
         raise NotImplementedError
+
+    @property
+    def input_size(self) -> int:
+        """The side that a network sees."""
+        return self.extent[1]
 
 
 class Digits(Recipe):
@@ -114,6 +120,10 @@ class Waterbirds(Recipe):
     def extent(self) -> tuple[int, int]:
         return 11_788, self.size
 
+    @property
+    def input_size(self) -> int:
+        return round(self.size * 224 / 256)
+
 
 class Celeba(Recipe):
     builder: Literal["celeba"] = "celeba"
@@ -123,10 +133,13 @@ class Celeba(Recipe):
     def extent(self) -> tuple[int, int]:
         return 202_599, self.size
 
+    @property
+    def input_size(self) -> int:
+        return round(self.size * 224 / 178)
 
-class CelebaSubset(Recipe):
-    builder: Literal["celeba_subset"] = "celeba_subset"
-    size: Count = 178
+
+class CelebaSubset(Celeba):
+    builder: Literal["celeba_subset"] = "celeba_subset"  # type: ignore[assignment]
     images: Count = 30_000  # at most
     seed: Seed = 0
 

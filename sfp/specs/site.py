@@ -1,10 +1,22 @@
 """Where and how jobs run, and how figures look. None of it changes a result."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from sfp.specs.base import Count, NonNegative, Positive, Spec
+
+
+def _one_option(text: str) -> str:
+    if not re.fullmatch(r"--[a-z][a-z-]*(=.*)?", text):
+        raise ValueError(f"write each option as --NAME or --NAME=VALUE, not '{text}'")
+    if text.split("=")[0] in ("--job-name", "--output", "--wrap", "--array", "--chdir"):
+        raise ValueError(f"the workflow sets {text.split('=')[0]} itself; remove it")
+    return text
+
+
+Option = Annotated[str, AfterValidator(_one_option)]
 
 
 class Style(Spec):
@@ -28,9 +40,37 @@ class Cluster(Spec):
     gpu_flag: Literal["gpus", "gres", "none"] = "gpus"
     allow_cpu: bool = False
     max_minutes: Count = 2880
+    constraint: str | None = None
+    gpu_constraint: str | None = None  # for jobs with a GPU, if it differs
+    exclude: str | None = None  # nodes, as sbatch takes them
+    sbatch_options: tuple[Option, ...] = ()
+    gpu_sbatch_options: tuple[Option, ...] = ()  # added for jobs with a GPU
+    gpu_memory_gb: Positive = 16
+
+    def options(self, gpu: bool) -> list[str]:
+        """For sbatch, beside a job's partition, time, memory and GPU."""
+        constraint = (self.gpu_constraint if gpu else None) or self.constraint
+        named = {
+            "account": self.account,
+            "qos": self.qos,
+            "constraint": constraint,
+            "exclude": self.exclude,
+        }
+        own = [f"--{name}={value}" for name, value in named.items() if value]
+        return [*own, *self.sbatch_options, *(self.gpu_sbatch_options if gpu else ())]
+
+    def gpu_resources(self) -> dict[str, Any]:
+        """As the Slurm executor names them."""
+        request: dict[str, Any] = {"slurm_partition": self.gpu_partition or self.partition}
+        if self.gpu_flag == "gres":
+            request["gres"] = ":".join(filter(None, ["gpu", self.gpu_model, "1"]))
+        elif self.gpu_flag == "gpus":
+            request |= {"gpu": 1, "gpu_model": self.gpu_model}
+        return {key: value for key, value in request.items() if value}
 
 
 class Compute(Spec):
     threads: Count = 1
     runs_per_job: Count | None = None
+    runs_per_gpu: Count = 2  # at once, on one machine
     checkpoint_seconds: NonNegative = 60

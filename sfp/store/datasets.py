@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,7 +49,11 @@ class Dataset:
     meta: Meta
 
     def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.index["split"] == split)
+        return self._rows.get(split, np.zeros(0, np.int64)).copy()
+
+    @cached_property
+    def _rows(self) -> dict[Any, Any]:
+        return self.index.groupby("split").indices
 
     def column(self, name: str) -> np.ndarray:
         return self.index[name].to_numpy(dtype=np.int64, copy=True)
@@ -66,7 +70,7 @@ class Dataset:
 
         Dark hair is paired with men in CelebA, but half of the dark-haired are women.
         """
-        within = _attribute_shares(self.index[self.index["split"] == "train"], self.meta)
+        within = _attribute_shares(self.index.iloc[self.rows("train")], self.meta)
         is_paired = np.arange(within.shape[1]) == np.array(self.meta.aligned)[:, None]
         return np.asarray(~is_paired & (within < USUAL))
 

@@ -49,6 +49,14 @@ def source_state(dataset: Path) -> State:
     return "gone" if gone else "current"
 
 
+def has_whole_source(dataset: Path) -> bool:
+    """Whether packing again would give it back."""
+    if not (dataset / RECORD).exists() or source_state(dataset) != "current":
+        return False
+    record = read_json(dataset / RECORD)
+    return all(map(os.path.exists, record["files"] if "format" in record else record))
+
+
 def keep_as_newest(dataset: Path) -> None:
     """Emptying a folder makes it newer than its dataset, which Snakemake would then rebuild."""
     record = read_json(dataset / RECORD)

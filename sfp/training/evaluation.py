@@ -1,5 +1,6 @@
 """A model and data to additive counts. Nothing here feeds back into training but `score`."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +47,8 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     counts.insert(0, "step", steps_done)
 
     trace = _sparsity(structure, channels) + _layer_saliency(channels)
-    logged = structure.logged_scalars().items()
-    trace += [{"quantity": name, "value": float(value)} for name, value in logged]
+    for name, value in structure.logged_scalars().items():
+        trace.append({"quantity": re.sub(r'[\s,"]+', "_", name), "value": float(value)})
     if "attribute" in data.index and (
         taken := structure.taken_for_ood(train, losses[: len(train)])
     ):
@@ -73,7 +74,8 @@ def _logits_and_saliency(
 ) -> tuple[torch.Tensor, pd.DataFrame]:
     """Saliency is averaged over the training and validation samples, for each side."""
     task, data, gates = structure.task, structure.task.data, structure.network.gates
-    seen = (data.index["split"] != "test").to_numpy()
+    seen = np.ones(len(data.index), bool)
+    seen[data.rows("test")] = False
     known = seen & data.has_side()
     is_ood = data.is_ood() if known.any() else known
     members = np.stack([known & ~is_ood, known & is_ood, seen]).astype(np.float32)
@@ -101,6 +103,8 @@ def _logits_and_saliency(
 
 def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
     """Over the kept channels. Counting pruned ones as 0 would lower the mean by construction."""
+    if channels.empty:
+        return []
     means = channels[channels["kept"].astype(bool)].groupby("layer")[list(SIDES)].mean()
     return [
         {"quantity": "saliency", "layer": layer, "side": side, "value": float(row[side])}
@@ -146,4 +150,6 @@ def _score(task: Task, samples: pd.DataFrame) -> float:
         sides = task.parents["selection"].outputs()["side"][samples.index]
         judged = np.isin(sides, (ID, OOD))
         return float(100 * samples["correct"][judged].groupby(sides[judged]).mean().mean())
-    return metrics(samples)[rule.removeprefix("val_") if rule.startswith("val_") else "accuracy"]
+    if rule in ("val_group_mean", "val_worst_group"):
+        return metrics(samples)[rule.removeprefix("val_")]
+    return 100 * int(samples["correct"].sum()) / len(samples) if len(samples) else np.nan

@@ -14,10 +14,10 @@ from sfp.core.files import file_digest, write_atomic, write_json
 from sfp.methods.base.task import Task
 from sfp.models.state import plain_weights
 from sfp.store.identity import result_digest
-from sfp.store.metrics import metrics
 from sfp.store.runs import FORMAT
 from sfp.training import checkpoint, provenance
 from sfp.training.evaluation import evaluate
+from sfp.training.events import write_events
 from sfp.training.loop import Trainer
 from sfp.training.record import Record
 from sfp.training.sensitivity import sensitivity
@@ -97,7 +97,18 @@ class Fit:
             self.record.select(result, done, plain_weights(structure.network))
             self._measure_channels(trainer, "selected")
         self.record.evaluation_seconds += time.monotonic() - began
-        val = metrics(result.counts[result.counts["split"] == "val"])["accuracy"]
+        correct, count = (
+            result.counts[["correct", "count"]].to_numpy()[result.counts["split"] == "val"].sum(0)
+        )
+        val = 100 * correct / count if count else math.nan
+        if not spec.model.frozen:  # a head is done before anyone could look
+            scalars = {
+                each["quantity"]: each["value"] for each in result.trace if "layer" not in each
+            }
+            scalars |= {"validation_accuracy": val} | (
+                {} if loss is None else {"training_loss": loss}
+            )
+            write_events(self.folder, done, scalars)
         shown = "" if loss is None else f"loss {loss:.4g}, "
         self.log(f"step {done}/{self.task.steps}: {shown}validation accuracy {val:.1f}")
         structure.start_training()

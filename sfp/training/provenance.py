@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def environment(hardware: Device) -> dict[str, Any]:
     }
 
 
+@cache
 def _commit() -> str | None:
     """Of the package's own checkout. A wheel has none, even inside someone's repository."""
     root = Path(sfp.__file__).parent.parent

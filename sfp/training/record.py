@@ -28,7 +28,7 @@ class Record:
         entries = list(evaluation.trace)
         if loss is not None:
             entries.append({"step": step, "quantity": "training_loss", "value": loss})
-        trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": "Int64"})
+        trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": float})
         for name, table in (("history", evaluation.counts), ("trace", trace)):
             self.tables[name] = self.tables.get(name, "") + _csv(table, name not in self.tables)
 
@@ -59,4 +59,13 @@ class Record:
 
 
 def _csv(table: pd.DataFrame, header: bool = True) -> str:
-    return str(table.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\n"))
+    """pandas takes longer over this than a head does to train. No name holds a comma."""
+    columns = []
+    for name in table:
+        values = table[name].tolist()
+        if table[name].dtype.kind == "f":
+            columns.append(["" if value != value else f"{value:.7g}" for value in values])
+        else:
+            columns.append(["" if value is None else str(value) for value in values])
+    lines = [list(table)] * header + list(zip(*columns, strict=True))
+    return "".join([",".join(line) + "\n" for line in lines])

@@ -1,22 +1,24 @@
 """Train a run unless it is finished. Safe to repeat, to kill, and to start twice at once."""
 
 import importlib
+import sys
 import time
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from sfp.core.errors import UserError, describe
-from sfp.core.files import read_json, write_atomic, write_json
+from sfp.core.errors import Hopeless, UserError, describe
+from sfp.core.files import read_json, stamp, write_atomic, write_json
 from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
 from sfp.store.identity import RESULT_FILES, inputs_of, is_finished, run_folder
 from sfp.store.weights import weights_file
 
 if TYPE_CHECKING:
+    from sfp.store.datasets import Dataset
     from sfp.store.runs import Run
 
 
@@ -63,13 +65,16 @@ def train_run(
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        print(f"{spec.name}: another process is training this run; waiting for it", flush=True)
+        print(f"{spec.name}: another process is training this run; waiting for it", file=sys.stderr)
         lock.acquire()
     try:
         if not is_finished(spec, results, data):
             _train(spec, results, data, checkpoint_seconds, threads, allow_cpu)
     except Exception as error:
-        _note_failure(folder, describe(error))
+        explained = _out_of_gpu_memory(spec) if type(error).__name__ == "OutOfMemoryError" else None
+        _note_failure(folder, describe(explained or error))
+        if explained:
+            raise explained from None
         raise
     finally:
         lock.release()
@@ -85,7 +90,7 @@ def _train(
 ) -> None:
     from sfp.methods.base.needs import check_fit
     from sfp.methods.base.task import Task
-    from sfp.store.datasets import load_dataset
+    from sfp.store.datasets import FILES
     from sfp.store.runs import FORMAT, load_run
     from sfp.training.features import compute_features
     from sfp.training.fit import Fit
@@ -93,7 +98,8 @@ def _train(
 
     folder = run_folder(spec, results)
     hardware = Hardware.for_job(spec.train.precision, threads, allow_cpu)
-    dataset = load_dataset(data or results / "data" / spec.data)
+    source = data or results / "data" / spec.data
+    dataset = _dataset(source.resolve(), tuple(stamp(source / name) for name in FILES))
     try:
         check_fit(spec, dataset)
     except UserError as error:
@@ -112,6 +118,22 @@ def _train(
     task = Task(spec, dataset.holding_out(spec.holdout), hardware, results, parents)
     Fit(task, folder, inputs_of(spec, results, data), log).run(checkpoint_seconds)
     (folder / "progress.json").unlink(missing_ok=True)
+
+
+@lru_cache(1)
+def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> "Dataset":
+    """The runs of a job share it."""
+    from sfp.store.datasets import load_dataset
+
+    return load_dataset(folder)
+
+
+def _out_of_gpu_memory(spec: RunSpec) -> Hopeless:
+    return Hopeless(
+        f"out of GPU memory. Lower train.batch_size (now {spec.train.batch_size}) or "
+        "train.image_size; if other runs share the GPU, set compute.runs_per_gpu and "
+        "compute.runs_per_job to 1; or ask for a larger one with cluster.gpu_model."
+    )
 
 
 def _log(folder: Path, message: str) -> None:

@@ -4,12 +4,12 @@ import multiprocessing
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from graphlib import TopologicalSorter
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from sfp.core.errors import UserError, describe, listing
+from sfp.core.errors import Hopeless, UserError, describe, listing
 from sfp.specs.run import RunSpec
 
 Seat = Callable[[], AbstractContextManager[Any]]
@@ -18,7 +18,7 @@ Seat = Callable[[], AbstractContextManager[Any]]
 def train_together(
     runs: Sequence[RunSpec], train: Callable[[RunSpec], None], workers: int, seat: Seat
 ) -> None:
-    """Each run starts once its parents have finished. A worker holds a `seat` all its life."""
+    """Each run starts once its parents have finished. A worker holds a `seat` while it trains."""
     by_name = {run.name: run for run in runs}
     order = TopologicalSorter(
         {run.name: [p.name for p in run.parents.values() if p.name in by_name] for run in runs}
@@ -29,7 +29,7 @@ def train_together(
     ready: list[str] = []
     idle: list[Connection] = []
     busy: dict[Any, str] = {}
-    failures = []
+    failures: dict[str, UserError] = {}
     while (ready := sorted([*ready, *order.get_ready()], key=lambda name: -awaited[name])) or busy:
         while ready and len(busy) < workers:
             line = idle.pop() if idle else _start_worker(by_name, train, seat)
@@ -38,20 +38,24 @@ def train_together(
         for answered in wait(list(busy)):
             name, problem = busy.pop(answered), _answer(answered, idle)
             if problem:
-                failures.append(f"{name}: {problem}")
+                failures[name] = problem
             else:
                 order.done(name)
     for line in idle:
         line.send(None)
     if failures:
-        raise UserError(f"{len(failures)} of {len(runs)} runs failed:{listing(failures)}")
+        kind = (
+            Hopeless if all(isinstance(each, Hopeless) for each in failures.values()) else UserError
+        )
+        reasons = listing([f"{name}: {problem}" for name, problem in failures.items()])
+        raise kind(f"{len(failures)} of {len(runs)} runs failed:{reasons}")
 
 
-def _answer(line: Any, idle: list[Connection]) -> str | None:
+def _answer(line: Any, idle: list[Connection]) -> UserError | None:
     try:
-        problem: str | None = line.recv()
+        problem: UserError | None = line.recv()
     except (EOFError, ConnectionError):
-        return "its process was killed, perhaps for want of memory"
+        return UserError("its process was killed, perhaps for want of memory")
     idle.append(line)
     return problem
 
@@ -63,15 +67,18 @@ def _start_worker(
 
     def work() -> None:
         ours.close()  # so that the worker notices if this process dies
-        with seat():
+        with suppress(EOFError, ConnectionError):
             while name := theirs.recv():
                 try:
-                    train(runs[name])
+                    with seat():
+                        train(runs[name])
                     theirs.send(None)
                 except Exception as error:
                     if not isinstance(error, UserError | OSError):
                         traceback.print_exc()
-                    theirs.send(describe(error))
+                    theirs.send(
+                        error if isinstance(error, UserError) else UserError(describe(error))
+                    )
 
     multiprocessing.get_context("fork").Process(target=work).start()
     theirs.close()

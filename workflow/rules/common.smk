@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 import sys
 from functools import cache, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from sfp.planning import rebuilds
 from sfp.planning.jobs import RESULTS, Jobs
 from sfp.planning.notices import announce, conclude, short_errors
 from sfp.planning.plan import Plan
+from sfp.planning.progress import Progress
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
 
@@ -27,16 +29,15 @@ with short_errors():
 
 CONFIG = PLAN.config
 JOBS = Jobs(PLAN)
+PROGRESS = Progress()
 SFP = f"{shlex.quote(sys.executable)} -m sfp"
 FROZEN = os.environ["SFP_PLAN"]
 config.update(CONFIG.dump())
 if "SFP_COPY_CONFIG_TO" in os.environ:  # by slurm/submit.sh
     Path(os.environ["SFP_COPY_CONFIG_TO"]).write_text(yaml.safe_dump(CONFIG.dump()))
 
-# sbatch reads these itself; the Slurm plugin's check of an account needs an accounting database.
-for variable, value in (("ACCOUNT", CONFIG.cluster.account), ("QOS", CONFIG.cluster.qos)):
-    if value:
-        os.environ[f"SBATCH_{variable}"] = value
+if is_main_process():
+    mend_slurm_executor(CONFIG.cluster, RESULTS)
 # As a default resource, the partition reaches the user's own rules too.
 if CONFIG.cluster.partition:
     set_default_resource("slurm_partition", CONFIG.cluster.partition)
@@ -106,17 +107,24 @@ def asked_studies():
 
 onstart:
     announce(PLAN, asked_studies(), RESULTS, on_one_machine())
-    for path in map(Path, outputs_to_make()):
+    keep_the_terminal_short()
+    outputs = list(map(Path, outputs_to_make()))
+    if not on_one_machine():
+        fetch_before_queueing(outputs)
+    PROGRESS.start(JOBS.training.work_in(outputs))
+    for path in outputs:
         if path.parent == RESULTS / "data":
             maker = rule_that_makes(str(path))
             rebuilds.set_aside(path, maker and digest(maker))
 
 
 onerror:
+    PROGRESS.stop()
     for path in rebuilds.settle(RESULTS / "data"):
         print(f"{path} could not be rebuilt, and is kept as it was.", file=sys.stderr)
 
 
 onsuccess:
+    PROGRESS.stop()
     rebuilds.settle(RESULTS / "data")
     conclude(asked_studies(), RESULTS)

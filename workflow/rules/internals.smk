@@ -1,5 +1,10 @@
 # All that we use of Snakemake beyond its documented interface. pyproject.toml holds it to the
 # versions that these are tested with.
+import asyncio
+import logging
+import shlex
+
+from sfp.planning import slurm
 
 
 def is_main_process():
@@ -39,3 +44,61 @@ def rule_that_makes(path):
             given = [*rule.input, *rule.params]
             plain = [str(value) for value in given if not callable(value)]
             return repr([rule.shellcmd, rule.script, plain])
+
+
+def keep_the_terminal_short():
+    """Snakemake's log file still gets every line, as does the terminal under --verbose or -p."""
+    if not (workflow.output_settings.verbose or workflow.output_settings.printshellcmds):
+        for handler in logger.handlers:
+            if isinstance(handler, logging.StreamHandler) and not hasattr(handler, "baseFilename"):
+                handler.addFilter(lambda record: record.levelno >= logging.WARNING)
+
+
+def mend_slurm_executor(cluster, results):
+    """It still submits and cancels. sfp/planning/slurm.py says what to add, and how a job ended."""
+    import snakemake_executor_plugin_slurm as plugin
+
+    watch, executor = slurm.Watch(results), plugin.Executor
+    submit, own_account = executor.run_job, executor.get_account_arg
+
+    def flag(self, job):
+        return watch.finish_flag(self.run_uuid, job.jobid)
+
+    def run_job(self, job):
+        flag(self, job).parent.mkdir(parents=True, exist_ok=True)
+        flag(self, job).unlink(missing_ok=True)
+        slurm.wait_for_controller()
+        submit(self, job)
+
+    async def check_active_jobs(self, active):
+        flags = {info.external_jobid: flag(self, info.job) for info in active}
+        verdicts = await asyncio.to_thread(watch.poll, self.run_uuid, flags)
+        for info in active:
+            action, why = verdicts[info.external_jobid]
+            message, log = f"Slurm job {info.external_jobid}: {why}. ", info.aux["slurm_logfile"]
+            if action == "wait":
+                yield info
+            elif action == "done":
+                self.report_job_success(info)
+                if not self.workflow.executor_settings.keep_successful_logs:
+                    log.unlink(missing_ok=True)
+            elif action == "resubmit":
+                logger.warning(f"{message}It is submitted again, and will resume.")
+                self._submit_job(info.job)
+            else:
+                if action == "give up":
+                    info.job.attempt = max(info.job.attempt, info.job.restart_times + 1)
+                self.report_job_error(info, msg=message, aux_logs=[str(log)])
+
+    def get_account_arg(self, job):
+        """Its guess and its check both need an accounting database."""
+        return own_account(self, job) if job.resources.get("slurm_account") else iter([""])
+
+    def options(job):
+        return " " + shlex.join(slurm.sbatch_options(cluster, dict(job.resources.items())))
+
+    executor.run_job, executor.check_active_jobs = run_job, check_active_jobs
+    executor.get_account_arg, plugin.set_gres_string = get_account_arg, options
+    executor.get_job_exec_suffix = lambda self, job: shlex.join(["touch", str(flag(self, job))])
+    # No job step: its srun loses SLURM_CONF, and one task on one node needs none.
+    executor.additional_general_args = lambda self: ""

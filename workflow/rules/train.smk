@@ -24,7 +24,7 @@ rule train:
         **ESTIMATED,
     shell:
         "{SFP} job train {FROZEN} {threads} results/jobs/train/{wildcards.name}.json"
-        " 2>&1 | tee {log}"
+        " 2>&1 >>{log} | tee -a {log}"
 
 
 # Heads on stored features book no GPU.
@@ -40,7 +40,7 @@ rule heads:
         **ESTIMATED,
     shell:
         "{SFP} job train {FROZEN} {threads} results/jobs/train/{wildcards.name}.json"
-        " 2>&1 | tee {log}"
+        " 2>&1 >>{log} | tee -a {log}"
 
 
 rule features:

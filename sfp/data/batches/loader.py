@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 RESIDENT_ON_CPU = 2**30  # bytes; past this the page cache does better than a private copy
-RESIDENT_SHARE_OF_GPU = 0.25  # of its free memory: other runs may share it
+RESIDENT_SHARE_OF_GPU = 0.1  # of its free memory: a ResNet-50 needs the rest of 16 GiB
 
 
 class Loader:

@@ -29,7 +29,7 @@ def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
             built = photos.build_waterbirds(recipe, files[0], workers)
         case recipes.Bar():
             built = photos.build_bar(recipe, files[0], workers)
-        case recipes.Celeba() | recipes.CelebaSubset():
+        case recipes.Celeba():
             built = photos.build_celeba(recipe, files[0], workers)
     folder = results / "data" / recipe.folder
     write_dataset(folder, *built)

@@ -103,7 +103,7 @@ def build_waterbirds(recipe: Waterbirds, files: Listing, workers: int) -> Built:
         attributes=["land", "water"],
         aligned=[0, 1],
         crop=224 / 256,
-        input_size=round(recipe.size * 224 / 256),
+        input_size=recipe.input_size,
         augment="crop",
         caveats=count_caveats("Waterbirds", group_counts(index), WATERBIRDS),
     )
@@ -141,7 +141,7 @@ def _celeba_list(file: File) -> pd.DataFrame:
     return table.rename_axis(None)
 
 
-def build_celeba(recipe: Celeba | CelebaSubset, files: Listing, workers: int) -> Built:
+def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
     index = celeba_index(files.one(catalog.CELEBA_ATTRIBUTES), files.one(catalog.CELEBA_PARTITION))
     aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
     found = aligned or files.find(catalog.CELEBA_IMAGES)
@@ -161,7 +161,7 @@ def build_celeba(recipe: Celeba | CelebaSubset, files: Listing, workers: int) ->
         attributes=["female", "male"],
         aligned=[1, 0],
         fit="crop",
-        input_size=round(recipe.size * 224 / 178),
+        input_size=recipe.input_size,
         augment="crop",
         caveats=caveats,
     )

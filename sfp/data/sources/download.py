@@ -1,20 +1,22 @@
-"""One file from the first mirror that gives a whole, genuine copy."""
+"""One file from the first of its addresses that gives a whole, genuine copy."""
 
 import tarfile
 import time
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
-import pooch
 import requests
+from tqdm import tqdm
 
 from sfp.core.errors import UserError, listing
-from sfp.core.files import file_digest
+from sfp.core.files import digest, file_digest
 from sfp.data.listing import TAR_SUFFIXES
 from sfp.data.sources.catalog import Download
 
 ATTEMPTS = 3
+CUT = "the transfer was cut short; what arrived is kept for the next try"
 
 
 def download(wanted: Download, folder: Path, pause: float = 2.0) -> Path:
@@ -22,30 +24,63 @@ def download(wanted: Download, folder: Path, pause: float = 2.0) -> Path:
     if target.exists():  # only checked files ever get this name
         return target
     folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{wanted.filename}.partial"
     problems: dict[str, str] = {}
-    try:
-        for attempt in range(ATTEMPTS):
-            time.sleep(pause * attempt)
-            for url in wanted.urls:
-                print(f"downloading {url}", flush=True)
-                problem = _transfer(url, partial) or _fault(partial, wanted)
-                if not problem:
-                    return partial.replace(target)
-                problems[url] = problem
-    finally:
-        partial.unlink(missing_ok=True)
+    attempt = 0
+    while attempt < ATTEMPTS:
+        time.sleep(pause * attempt)
+        before = _bytes_kept(folder, wanted)
+        for url in wanted.urls:
+            print(f"downloading {url}", flush=True)
+            partial = folder / f".{wanted.filename}.{digest(url)}.partial"
+            problem = _transfer(url, partial)
+            if not problem and not (problem := _fault(partial, wanted)):
+                partial.replace(target)
+                _discard(folder.glob(f".{wanted.filename}.*"))
+                return target
+            if problem != CUT and not problem.startswith("no connection"):
+                _discard([partial, _version_file(partial)])
+            problems[url] = problem
+        attempt += _bytes_kept(folder, wanted) <= before  # one that got further is not counted
     reasons = listing([f"{url}: {problem}" for url, problem in problems.items()])
     raise UserError(f"could not download {wanted.filename}:{reasons}")
 
 
+def _bytes_kept(folder: Path, wanted: Download) -> int:
+    return sum(path.stat().st_size for path in folder.glob(f".{wanted.filename}.*.partial"))
+
+
+def _version_file(partial: Path) -> Path:
+    return partial.with_suffix(".version")
+
+
+def _discard(paths: Iterable[Path]) -> None:
+    for path in list(paths):
+        path.unlink(missing_ok=True)
+
+
 def _transfer(url: str, path: Path) -> str | None:
+    """Go on from the bytes already here, if the server allows and its file is still the same."""
+    headers, version = {"Accept-Encoding": "identity"}, _version_file(path)
+    if have := path.stat().st_size if path.exists() else 0:
+        headers["Range"] = f"bytes={have}-"
+        headers |= {"If-Range": version.read_text()} if version.exists() else {}
     try:
-        pooch.HTTPDownloader(progressbar=True, timeout=60)(url, str(path), None)
+        with requests.get(url, headers=headers, stream=True, timeout=60) as reply:
+            if reply.status_code == 416:  # there is no more
+                return None
+            reply.raise_for_status()
+            have *= reply.status_code == 206
+            if tag := reply.headers.get("ETag") or reply.headers.get("Last-Modified"):
+                version.write_text(tag)
+            total = have + int(reply.headers.get("Content-Length", 0))
+            bar = tqdm(total=total or None, initial=have, unit="B", unit_scale=True, mininterval=5)
+            with bar, path.open("ab" if have else "wb") as file:
+                for chunk in reply.iter_content(2**16):
+                    bar.update(file.write(chunk))
     except requests.HTTPError as error:
         return f"HTTP {getattr(error.response, 'status_code', 'error')}"
     except requests.exceptions.ChunkedEncodingError:
-        return "the transfer was cut short"
+        return CUT
     except requests.RequestException as error:
         return f"no connection ({type(error).__name__})"
     return None

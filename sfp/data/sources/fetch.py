@@ -44,6 +44,12 @@ def fetch(name: str, data_dir: Path | None, results: Path, may_download: bool = 
     write_json(results / "raw" / f"{name}.json", record)
 
 
+def is_at_hand(name: str, data_dir: Path | None, results: Path) -> bool:
+    """A quick look, which opens no archive."""
+    known = (results / "raw" / f"{name}.json").exists()
+    return known or bool(data_dir and next(_candidates(data_dir, SOURCES[name]), None))
+
+
 def fetched(name: str, results: Path) -> Listing:
     record = results / "raw" / f"{name}.json"
     containers = [Path(path) for path in read_json(record)["containers"]]

@@ -1,0 +1,1 @@
+"""`sfp doctor`: find what would fail, before any GPU-days are spent."""

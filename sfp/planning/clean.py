@@ -1,0 +1,96 @@
+"""`sfp clean`: the runs, features and datasets that no study uses."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from sfp.core.errors import UserError
+from sfp.core.files import read_json
+from sfp.planning.plan import Plan
+from sfp.planning.status import is_locked
+from sfp.specs.run import RunSpec
+from sfp.store.features import features_folder
+from sfp.store.staleness import has_whole_source
+
+
+class Unused(NamedTuple):
+    folder: Path
+    megabytes: float
+    kept_because: str
+
+
+def unused(plan: Plan, results: Path) -> list[Unused]:
+    runs = [run for study in plan.config.studies for run in plan.runs(study).values()]
+    for folder in filter(is_locked, results.glob("runs/*")):  # such as one of train_spec's
+        if (folder / "spec.json").exists():
+            runs += RunSpec(**read_json(folder / "spec.json")["spec"]).lineage()
+    used = {results / "runs" / run.name for run in runs}
+    used |= {results / "data" / run.data for run in runs}
+    used |= {features_folder(run, results) for run in runs if run.model.frozen}
+    found = [
+        path
+        for kind in ("runs", "features", "data")
+        for path in sorted(results.glob(f"{kind}/[!.]*"))
+    ]
+    return [
+        Unused(path, _megabytes(path), _reason_to_keep(path, plan, results))
+        for path in found
+        if path.is_dir() and path not in used
+    ]
+
+
+def _megabytes(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
+def _reason_to_keep(folder: Path, plan: Plan, results: Path) -> str:
+    if folder.is_symlink():
+        return "it is a link"
+    if folder.parent.name != "data":
+        return "it is in use" if is_locked(folder) else ""
+    if recipe := plan.recipes().get(folder.name):
+        records = [results / "raw" / f"{source}.json" for source in recipe.sources]
+        rebuildable = all(
+            record.exists() and all(Path(path).exists() for path in read_json(record)["containers"])
+            for record in records
+        )
+    else:
+        rebuildable = has_whole_source(folder)
+    return "" if rebuildable else "its source is gone, changed or unknown"
+
+
+def clean(plan: Plan, results: Path, delete: bool) -> str:
+    if delete and any(Path(".snakemake/locks").glob("*")):
+        raise UserError(
+            "Snakemake is running here, so nothing is deleted. "
+            "If it was killed, run: snakemake --unlock"
+        )
+    found = unused(plan, results)
+    lines = [
+        f"{each.megabytes:10.1f} MB  {each.folder}"
+        + (f"  kept: {each.kept_because}" if each.kept_because else "")
+        for each in found
+    ]
+    free = [each for each in found if not each.kept_because]
+    if delete:
+        free = [each for each in free if _remove(each.folder)]
+    total = f"{len(free)} folders, {sum(each.megabytes for each in free):.1f} MB"
+    advice = (
+        f"No study uses {total}. To delete them: sfp clean --delete\nStudies in other config files "
+        "count only if you name those with --configfile."
+    )
+    return "\n".join(
+        [*lines, f"Deleted {total}." if delete else advice if free else "Nothing to delete."]
+    )
+
+
+def _remove(folder: Path) -> bool:
+    try:
+        with FileLock(folder / "lock", blocking=False):
+            (folder / "provenance.json").unlink(missing_ok=True)  # so that no half looks finished
+            shutil.rmtree(folder, ignore_errors=True)
+    except Timeout:
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""What to ask Slurm for, and what the state of a submitted job means.
+
+Snakemake's Slurm executor submits the jobs, but waits for ever on several ways that one can end.
+"""
+
+import os
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from sfp.core.files import write_atomic
+from sfp.specs.site import Cluster
+
+FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED OUT_OF_MEMORY REVOKED SPECIAL_EXIT TIMEOUT".split()
+# Why a job can be pending that no wait will cure.
+NEVER_STARTS = (
+    "AccountNotAllowed BadConstraints InvalidAccount InvalidQOS PartitionConfig PartitionNodeLimit "
+    "PartitionTimeLimit QOSNotAllowed"
+).split()
+PATIENCE_SECONDS = 1800  # with a controller that does not answer
+MOST_INTERRUPTIONS = 100  # of one job
+
+
+class Verdict(NamedTuple):
+    """`resubmit` uses up no retry and asks for no more; `retry` does both."""
+
+    action: Literal["wait", "done", "resubmit", "retry", "give up"]
+    why: str = ""
+
+
+def sbatch_options(cluster: Cluster, resources: Mapping[str, Any]) -> list[str]:
+    """The executor refuses GPU types with a hyphen, so the request is written here."""
+    options = [f"--gres={resources['gres']}"] if resources.get("gres") else []
+    if resources.get("gpu") or resources.get("gpu_model"):
+        wanted = filter(None, [resources.get("gpu_model"), resources.get("gpu") or 1])
+        options.append(f"--gpus={':'.join(map(str, wanted))}")
+    own = {
+        f"--{name.removeprefix('slurm_')}"
+        for name in ("slurm_account", "qos", "constraint")
+        if resources.get(name)
+    }
+    return options + [
+        each for each in cluster.options(bool(options)) if each.split("=")[0] not in own
+    ]
+
+
+def _hopeless_file(results: Path, job_id: str) -> Path:
+    return results / "jobs" / "slurm" / f"{job_id}.hopeless"
+
+
+def forbid_retry(results: Path, why: str) -> None:
+    """From inside a job that would fail again in the same way."""
+    if job_id := os.environ.get("SLURM_JOB_ID"):
+        write_atomic(_hopeless_file(results, job_id), why)
+
+
+def ask(*command: str) -> str | None:
+    """None if Slurm does not answer."""
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout
+
+
+def wait_for_controller() -> None:
+    """A submission that failed for want of one would use up a retry."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (
+        "DOWN" in (answer := ask("scontrol", "ping") or "DOWN")
+        and "UP" not in answer
+        and time.monotonic() < deadline
+    ):
+        time.sleep(5)
+
+
+class Watch:
+    def __init__(self, results: Path) -> None:
+        self.results = results
+        self.answered = time.monotonic()
+        self.sightings = Counter[tuple[str, str]]()
+        self.interruptions = Counter[Path]()
+
+    def finish_flag(self, job_name: str, number: int) -> Path:
+        """A job that succeeds touches this, which tells once squeue has forgotten it."""
+        return self.results / "jobs" / "slurm" / f"{job_name}-{number}.done"
+
+    def poll(self, job_name: str, flags: Mapping[str, Path]) -> dict[str, Verdict]:
+        """`flags` has each active job's, by its id."""
+        listed = flags and ask(
+            "squeue",
+            "--noheader",
+            "--all",
+            "--states=all",
+            f"--name={job_name}",
+            "--format=%i|%T|%r",
+        )
+        if listed is None:
+            if time.monotonic() - self.answered < PATIENCE_SECONDS:
+                return dict.fromkeys(flags, Verdict("wait"))
+            why = (
+                f"squeue has not answered for {PATIENCE_SECONDS // 60} minutes. Launch again later"
+            )
+            return dict.fromkeys(flags, Verdict("give up", why))
+        self.answered = time.monotonic()
+        rows = [
+            line.split("|", 2) for line in str(listed or "").splitlines() if line.count("|") > 1
+        ]
+        states = {job_id: (state, reason) for job_id, state, reason in rows}
+        return {
+            job_id: self.judge(job_id, flag, *states.get(job_id, ("GONE", "")))
+            for job_id, flag in flags.items()
+        }
+
+    def judge(self, job_id: str, flag: Path, state: str, reason: str) -> Verdict:
+        if state == "COMPLETED" or (state == "GONE" and flag.exists()):
+            flag.unlink(missing_ok=True)
+            return Verdict("done")
+        if (
+            state in (*FAILED, "GONE")
+            and (hopeless := _hopeless_file(self.results, job_id)).exists()
+        ):
+            why = hopeless.read_text(encoding="utf-8")
+            hopeless.unlink()
+            return Verdict("give up", why)
+        if state in FAILED:
+            return Verdict("retry", f"it ended as {state}")
+        barred = state == "PENDING" and (reason in NEVER_STARTS or "PerJob" in reason)
+        held = state == "REQUEUE_HOLD" or "requeued held" in reason.replace("_", " ")
+        if not (barred or held or state in ("GONE", "NODE_FAIL", "PREEMPTED")):
+            return Verdict("wait")
+        # Each of these can pass by itself, as when Slurm is about to requeue the job.
+        self.sightings[job_id, state] += 1
+        if self.sightings[job_id, state] < 3:
+            return Verdict("wait")
+        ask("scancel", "--quiet", job_id)
+        if barred:
+            return Verdict(
+                "give up", f"Slurm will never start it ({reason}). Correct `cluster` in the config"
+            )
+        self.interruptions[flag] += 1
+        if state == "PREEMPTED" and self.interruptions[flag] <= MOST_INTERRUPTIONS:
+            return Verdict("resubmit", "it was pre-empted")
+        return Verdict(
+            "retry", "it left the queue unfinished" if state == "GONE" else f"it ended as {state}"
+        )
