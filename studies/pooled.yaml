@@ -34,7 +34,11 @@ experiments:
     settings:
       ERM: {train: {lr: 0.6}}
       MRM: {train: {lr: 0.6}}
-  unbiased: {extends: background, dataset: fcmnist_unbiased, methods: [ERM, SFP]}
+  unbiased:
+    extends: background
+    dataset: fcmnist_unbiased
+    methods: [ERM, SFP]
+    settings: {ERM: {train: {lr: 0.2}}, SFP: {train: {lr: 0.1}}}
   noisy: {extends: digit, dataset: fcmnist_ink_noisy, methods: [ERM, SFP], seeds: &three [0, 1, 2]}
   background_parts:
     extends: background

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sfp
+from sfp.cli.models import add_model_commands
 from sfp.cli.sources import add_source_options, count, reading_options, workers
 from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
 
@@ -67,17 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--configfile", nargs="+", type=Path, default=[], help="as for snakemake")
         each.set_defaults(command=command)
 
-    export = commands.add_parser("export", help="write a run's model with pruned channels cut out")
-    export.add_argument("run", help="a run's folder or name, from a study's runs.csv")
-    export.add_argument("--out", type=Path, help="default: exports/RUN")
-    export.add_argument("--no-onnx", action="store_true", help="skip ONNX, which needs an extra")
-    export.set_defaults(command=_export)
-
-    predict = commands.add_parser("predict", help="classify images, and write a CSV")
-    predict.add_argument("model", type=Path, help="an export or a run")
-    predict.add_argument("images", type=Path, nargs="+", help="files or folders")
-    predict.add_argument("--out", type=Path, help="default: standard output")
-    predict.set_defaults(command=_predict)
+    add_model_commands(commands)
     return parser
 
 
@@ -131,22 +122,3 @@ def _clean(options: argparse.Namespace) -> None:
     from sfp.planning.clean import clean
 
     print(clean(_plan_and_study(options)[0], Path("results"), options.delete))
-
-
-def _export(options: argparse.Namespace) -> None:
-    run = Path(options.run)
-    if not run.exists() and (Path("results/runs") / run).exists():
-        run = Path("results/runs") / run
-    from sfp.store.runs import load_run
-
-    loaded = load_run(run)  # before torch is imported, so that a wrong path fails quickly
-    from sfp.deploy.export import describe_export, export
-
-    out = options.out or Path("exports") / run.resolve().name
-    print(describe_export(export(loaded, out, onnx=not options.no_onnx)), f"\nWritten to {out}")
-
-
-def _predict(options: argparse.Namespace) -> None:
-    from sfp.deploy.predict import predict_files
-
-    predict_files(options.model, options.images, options.out)

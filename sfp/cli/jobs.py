@@ -119,7 +119,7 @@ def collect(plan: Plan, study: str, experiment: str, out: str) -> None:
 
 
 def shortcut(plan: Plan, study: str, experiment: str, out: str) -> None:
-    from sfp.deploy.shortcut.sheets import write_shortcut_report
+    from sfp.deploy.audit.of_study import write_shortcut_report
 
     write_shortcut_report(plan, study, experiment, RESULTS, Path(out))
 

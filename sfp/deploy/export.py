@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
 from sfp.deploy.predict import FORMAT, Classifier, classifier_of
+from sfp.deploy.quality import describe_quality, quality
 from sfp.models.cut import cut, kept_channels
 from sfp.models.network import Network
 from sfp.models.state import plain_weights
@@ -26,7 +27,7 @@ from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run
 from sfp.training.hardware import cpu_name
 
-FILES = {"model.safetensors", "model.json", "model.pt2", "model.onnx", "plugins"}
+FILES = {"model.safetensors", "model.json", "model.pt2", "model.onnx", "plugins", "predict.py"}
 TOLERANCE = 1e-4  # on logits
 BATCH = 16  # of the checks and timings
 
@@ -69,8 +70,33 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
             {"dense": _dense(trained), "trained": trained.network, "exported": small}, inputs
         )
         about["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
+        about |= {"accuracy": quality(run), "preprocessing_steps": _steps(trained.preprocessing)}
+        write_atomic(scratch / "predict.py", Path(__file__).with_name("standalone.py").read_bytes())
         write_json(scratch / "model.json", about)
     return about
+
+
+def _steps(settings: dict[str, Any]) -> list[str]:
+    fit = "Crop the central square and resize it" if settings["fit"] == "crop" else "Squash it"
+    return [
+        (
+            "Turn the image upright by its EXIF tag, lay any transparency on white, and convert "
+            "to RGB."
+        ),
+        (
+            f"{fit} to {settings['stored_size']} pixels with Pillow's BILINEAR, which "
+            "antialiases; keep uint8."
+        ),
+        f"Keep the central {settings['crop']:g} of each side, and divide by 255.",
+        (
+            f"Resize to {settings['size']} pixels: {settings.get('filter', 'bilinear')}, "
+            "antialiased, clipped to [0, 1]."
+        ),
+        (
+            f"Feed float32, N x {settings['channels']} x H x W. The model normalises it. "
+            "predict.py does all this."
+        ),
+    ]
 
 
 def _check_inputs(run: Run, model: Classifier) -> Tensor:
@@ -121,7 +147,7 @@ def _dense(model: Classifier) -> Network:
 
 
 @torch.no_grad()
-def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 15) -> dict[str, dict[str, float]]:
+def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 7) -> dict[str, dict[str, float]]:
     """Timed in turns, so that a busy machine slows all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in models}
     for model in models.values():
@@ -156,5 +182,6 @@ def describe_export(about: dict[str, Any]) -> str:
         f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
         f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
         f"({about['timed_on']}).\n"
-        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained model's."
-    )
+        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
+        "model's.\n"
+    ) + "\n".join(describe_quality(about["accuracy"]))

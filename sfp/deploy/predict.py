@@ -46,9 +46,8 @@ class Classifier:
         return transforms.plain(images, **view)
 
     @torch.no_grad()
-    def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
-        """A row for each image file: its path, predicted class and each class's probability."""
-        files = [File(Path(path).parent, Path(path).name) for path in paths]
+    def chances(self, files: Sequence[File], workers: int = 1) -> np.ndarray:
+        """Files x classes."""
         settings = self.preprocessing
         load = partial(
             load_square,
@@ -57,11 +56,16 @@ class Classifier:
             white=settings.get("white"),
         )
         parts = [torch.empty(0, len(self.classes))]
-        for images in _batches(load_all(load, files, workers=1)):
+        for images in _batches(load_all(load, files, workers)):
             if settings["channels"] == 1:
                 images = images.float().mean(1, keepdim=True).round().byte()
             parts.append(self.network(self.prepare(images[:, : settings["channels"]])).softmax(1))
-        chances = torch.cat(parts).numpy()
+        return torch.cat(parts).numpy()
+
+    def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
+        """A row for each image file: its path, predicted class and each class's probability."""
+        files = [File(Path(path).parent, Path(path).name) for path in paths]
+        chances = self.chances(files)
         table = pd.DataFrame(chances, columns=[f"p({name})" for name in self.classes])
         table.insert(0, "predicted", np.array(self.classes, dtype=object)[chances.argmax(1)])
         table.insert(0, "path", [str(file) for file in files])
@@ -69,7 +73,7 @@ class Classifier:
 
 
 def _batches(images: Iterator[np.ndarray]) -> Iterator[Tensor]:
-    while batch := list(islice(images, 64)):
+    while batch := list(islice(images, 16)):
         yield torch.from_numpy(np.stack(batch))
 
 

@@ -16,6 +16,13 @@ from sfp.specs.views import Table
 PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
 
 
+def template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    return jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    ).get_template(name)
+
+
 def write_everything(output: StudyOutput) -> None:
     """Sample sheets are left out where their data are not on disk."""
     output.summary()
@@ -39,10 +46,7 @@ def _rendered(output: StudyOutput) -> str:
     ):
         tables.insert(0, ("results", "", results_table(Table(), results, output.style.names)))
     shortcuts = {name: output.source / "shortcuts" / name for name in study.experiments}
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
-    )
-    return template.render(
+    return template("report.html.j2").render(
         name=output.name,
         scale=study.scale,
         warnings=warnings_for(results),

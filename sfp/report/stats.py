@@ -1,4 +1,4 @@
-"""Means and 95% t-intervals over seeds."""
+"""95% intervals: of means over seeds, and of accuracies over images."""
 
 import math
 from collections.abc import Iterable
@@ -30,6 +30,14 @@ def estimate(values: Iterable[float]) -> Estimate:
     mean = float(known.mean())
     half = float(stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known)))
     return Estimate(mean, mean - half, mean + half, len(known))
+
+
+def wilson(correct: int, count: int) -> tuple[float, float]:
+    """The 95% interval of an accuracy over images, in percent."""
+    z, share = 1.959964, correct / count
+    half = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
+    centre, scale = share + z**2 / (2 * count), 100 / (1 + z**2 / count)
+    return max(0, (centre - half) * scale), min(100, (centre + half) * scale)
 
 
 def paired(values: pd.Series, baseline: pd.Series) -> Estimate:

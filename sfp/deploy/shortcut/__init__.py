@@ -1,1 +1,0 @@
-"""The shortcut report: what the split found, from class labels alone."""
