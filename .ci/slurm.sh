@@ -45,6 +45,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 KillWait=2
 MessageTimeout=4
+MinJobAge=900
 GresTypes=gpu
 NodeName=$H NodeAddr=127.0.0.1 Features=fast CPUs=16 RealMemory=64000 Gres=gpu:fake-80gb:2
 PartitionName=cpu Nodes=ALL Default=YES MaxTime=INFINITE State=UP
@@ -52,7 +53,6 @@ PartitionName=gpu Nodes=ALL MaxTime=INFINITE State=UP
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 PartitionName=cancelled Nodes=ALL PreemptMode=CANCEL State=UP
-PartitionName=requeued Nodes=ALL PreemptMode=REQUEUE State=UP
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF State=UP
 PartitionName=short Nodes=ALL MaxTime=1 State=UP
 CONF

@@ -13,13 +13,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch._dynamo  # noqa: F401  (optimisers import it; done once here, before forking)
+import timm
+import torch
+from timm.models._hub import save_for_hf
 
 import sfp
-import sfp.training.fit
+import sfp.training.features
+from sfp.core.files import stamp
+from sfp.models.backbones import fetch_backbone
+from sfp.specs.model import backbone_key
+from sfp.store.features import are_current, features_folder
 from sfp.store.identity import is_finished, run_folder
-from sfp.training.runner import train_run
+from sfp.store.weights import weights_file
+from sfp.training.runner import import_training, train_run
 
+BACKBONE = "test_resnet"
 STRUCTURES = [
     {"name": "dense"},
     {"name": "sfp"},
@@ -28,6 +36,12 @@ STRUCTURES = [
     {"name": "sparse", "keep": 0.5},
     {"name": "jtt", "first_length": 0.5},
     {"name": "dfr", "steps": 30},
+    {"name": "sfp_update", "across_layers": True},
+    {"name": "lff"},
+    {"name": "xrm", "twin_steps": 20},
+    {"name": "afr", "steps": 20},
+    {"name": "jtt", "published": True, "upweight": 2},
+    {"name": "dfr", "published": True},
 ]
 OBJECTIVES = [
     {"name": "irm", "start_step": 15},
@@ -50,23 +64,33 @@ def write_data(folder: Path) -> None:
     sfp.write_dataset(folder, images.astype(np.uint8), index, meta)
 
 
+def write_backbone(work: Path) -> None:
+    """timm's smallest, with random weights."""
+    model = timm.create_model(BACKBONE)
+    model.pretrained_cfg = timm.get_pretrained_cfg(BACKBONE).to_dict() | {"input_size": (3, 16, 16)}  # type: ignore[assignment,union-attr]
+    save_for_hf(model, str(work / BACKBONE), safe_serialization=True)
+    for side in ("whole", "killed"):
+        fetch_backbone(BACKBONE, weights_file(backbone_key(BACKBONE), work / side), work, False)
+
+
 def spec_number(number: int) -> sfp.RunSpec:
-    """7 and 5 share no factor, so 35 numbers in a row give every pair."""
+    """13 and 5 share no factor, so 65 numbers in a row give every pair. A third are frozen."""
     train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4}
     values = {
-        "model": {"widths": [8, 8]},
+        "model": {"backbone": BACKBONE, "frozen": True} if number % 3 == 2 else {"widths": [8, 8]},
         "structure": STRUCTURES[number % len(STRUCTURES)],
         "objective": OBJECTIVES[number % len(OBJECTIVES)],
         "train": train | {"optimizer": ["adam", "sgd"][number % 2]},
         "selection": "val_accuracy",
         "seed": number,
+        "data": f"copy{number}",  # so that each frozen run has features of its own to compute
     }
     return sfp.RunSpec.model_validate(values)
 
 
 def start(run: sfp.RunSpec, results: Path, data: Path) -> multiprocessing.process.BaseProcess:
     def train() -> None:
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
         train_run(run, results, data, checkpoint_seconds=0, threads=1)
 
     process = multiprocessing.get_context("fork").Process(target=train)
@@ -80,10 +104,26 @@ def outcome(run: sfp.RunSpec, results: Path) -> tuple[object, ...]:
     return facts["status"], facts["result"], facts["selected_step"]
 
 
+def harass_features(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
+    progress = features_folder(run, work / "killed") / "progress.json"
+    for _ in range(3):
+        before, process = stamp(progress), start(run, work / "killed", work / "data")
+        while process.is_alive() and stamp(progress) == before:
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.01))
+        process.kill()
+        process.join()
+        if are_current(run, work / "killed", work / "data"):
+            return
+        tally.update(["kills", "in the feature job"])
+
+
 def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
     began = time.monotonic()
     start(run, work / "whole", work / "data").join()
     duration, folder = time.monotonic() - began, run_folder(run, work / "killed")
+    if run.model.frozen and not are_current(run, work / "killed", work / "data"):
+        harass_features(run, work, rng, tally)
     for aimed in (False, True, False):
         process = start(run, work / "killed", work / "data")
         writing = folder / f".checkpoint.bin.{process.pid}.partial"
@@ -104,12 +144,16 @@ def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=150, help="at least this many")
+    parser.add_argument("--kills", type=int, default=1000, help="at least this many")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, tally = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as work:
+        import_training()
+        torch.set_num_threads(1)
+        sfp.training.features.PIXELS["cpu"] = 1  # small batches, so that kills land between them
         write_data(Path(work) / "data")
+        write_backbone(Path(work))
         for number in itertools.count():
             if tally["kills"] >= options.kills and number >= len(STRUCTURES):
                 break

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.helpers import Project, write_toy
+from tests.helpers import Project, tiny_backbones, write_toy
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -23,3 +23,16 @@ def results(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "my project")
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    return tiny_backbones(tmp_path_factory.mktemp("backbones"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("cache")
+        patch.setattr("sfp.deploy.audit.features.user_cache_path", lambda name: folder)
+        yield

@@ -1,6 +1,7 @@
 """Small datasets, specs and project folders that the tests share."""
 
 import contextlib
+import io
 import os
 import re
 import subprocess
@@ -11,9 +12,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import sfp
+from sfp.cli import main
 from sfp.core.files import read_json
 from sfp.methods.base.task import Task
 from sfp.planning.init import init_project
@@ -37,6 +40,10 @@ STRUCTURES = {
     "sparse": {"keep": 0.5},
     "jtt": {},
     "dfr": {"steps": 12},
+    "sfp_update": {"across_layers": True},
+    "afr": {"steps": 20},
+    "lff": {},
+    "xrm": {"twin_steps": 30},
 }
 OBJECTIVES = {
     "erm": {},
@@ -45,6 +52,26 @@ OBJECTIVES = {
     "irm": {"start_step": 5, "weight": 4},
     "vrex": {"start_step": 5, "weight": 4},
 }
+
+
+def tiny_backbones(folder):
+    """Random weights in the hub's layouts, for use as a data_dir."""
+    import timm
+    import transformers
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    arguments = {"img_size": 16, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 2}
+    vit = timm.create_model("vit_tiny_patch16_224", **arguments)
+    vit.pretrained_cfg |= {"input_size": (3, 16, 16), "crop_pct": 1.0}
+    save_for_hf(vit, folder / "tiny_vit", model_args=arguments, safe_serialization=True)
+    sizes = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+    dino = transformers.Dinov2Model(transformers.Dinov2Config(image_size=16, patch_size=4, **sizes))
+    dino.save_pretrained(folder / "lab/dino")
+    transformers.BitImageProcessor(
+        size={"shortest_edge": 16}, crop_size=12, image_mean=[0.2] * 3, image_std=[0.4] * 3
+    ).save_pretrained(folder / "lab/dino")
+    return folder
 
 
 def shared(path):
@@ -109,6 +136,12 @@ def run_command(*command, cwd, ok=True, env=None):
     return output
 
 
+def sfp_says(*arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        main(list(map(str, arguments)))
+    return output.getvalue()
+
+
 class Project:
     """A folder from `sfp init`, in which nothing may be downloaded."""
 
@@ -145,6 +178,11 @@ class Project:
 
     def run(self, *command, **options):
         return run_command(*command, cwd=self.folder, **options)
+
+    def sfp(self, *arguments):
+        """In this process, which is quicker."""
+        with contextlib.chdir(self.folder):
+            return sfp_says(*arguments)
 
     def snakemake(self, *arguments, **options):
         return self.run("snakemake", *arguments, "--cores", "2", **options)

@@ -134,12 +134,19 @@ def places():
     }
 
 
+def bar():
+    names = [f"{kind}_{n}.jpg" for kind in ("diving", "pole vaulting") for n in range(4)]
+    paths = [f"BAR-master/{split}/{name}" for split in ("train", "test") for name in names]
+    return {path: picture(seed) for seed, path in enumerate(paths)}
+
+
 def data_dir(folder):
     save(mnist(), folder / "MNIST" / "raw")
     save(pacs(), folder / "PACS.zip")
     save(office_home(), folder / "office_home")
     save(waterbirds(), folder / "waterbird_complete95_forest2water2.tar.gz")
     save(celeba(), folder / "celeba")
+    save(bar(), folder / "BAR.zip")
     save(coco(), folder / "coco")
     save(places(), folder / "places365")
     return folder

@@ -136,12 +136,11 @@ def _from_hub(repository: str, place: Path, may_download: bool) -> Path:
 def _timm(name: str, **options: Any) -> Any:
     import timm
 
+    options["num_classes"] = 0
     try:  # a vision transformer then takes images of any size
-        return timm.create_model(
-            name, num_classes=0, dynamic_img_size=True, dynamic_img_pad=True, **options
-        )
+        return timm.create_model(name, **dict(options, dynamic_img_size=True, dynamic_img_pad=True))
     except TypeError:
-        return timm.create_model(name, num_classes=0, **options)
+        return timm.create_model(name, **options)
 
 
 def _load_timm(folder: Path) -> tuple[nn.Module, About]:

@@ -21,6 +21,8 @@ from sfp.store.identity import sources_of
 from sfp.store.weights import read_backbone, weights_file
 from sfp.training.hardware import Hardware
 
+PIXELS = {"cpu": 2**18, "cuda": 2**22}  # in a batch
+
 
 class Extractor:
     """From uint8 images to features."""
@@ -31,7 +33,7 @@ class Extractor:
         network = Network(spec, 3, view.size, 2, weights, backbone=about)
         self.network = network.in_fastest_layout().to(hardware.device).eval()
         self.width = about["width"]
-        self.batch = max(8, (2**18 if hardware.device.type == "cpu" else 2**22) // view.size**2)
+        self.batch = max(8, PIXELS[hardware.device.type] // view.size**2)
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:

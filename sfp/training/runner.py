@@ -1,6 +1,6 @@
 """Train a run unless it is finished. Safe to repeat, to kill, and to start twice at once."""
 
-import importlib
+import importlib.util
 import sys
 import time
 from collections.abc import Mapping
@@ -49,6 +49,8 @@ def import_training() -> None:
     """Before workers are forked, so that they need not each do it."""
     for module in ("sfp.training.fit", "torch._dynamo"):  # every optimiser imports the second
         importlib.import_module(module)
+    if importlib.util.find_spec("tensorboard"):
+        importlib.import_module("tensorboard.summary")
 
 
 def train_run(

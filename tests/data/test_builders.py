@@ -41,6 +41,8 @@ def built(data_dir, results, **settings):
         ({"builder": "office_home", "size": 16}, (36, 3, 16, 16), 3),
         ({"builder": "waterbirds", "size": 16}, (24, 3, 16, 16), 2),
         ({"builder": "celeba", "size": 16}, (24, 3, 16, 16), 2),
+        ({"builder": "celeba_subset", "size": 16, "images": 20}, (20, 3, 16, 16), 2),
+        ({"builder": "bar", "size": 16}, (16, 3, 16, 16), 2),
     ],
     ids=lambda value: value["builder"] if isinstance(value, dict) else "",
 )
@@ -53,7 +55,7 @@ def test_each_builder_is_byte_identical_and_owns_up_to_a_miniature(
     for name in ("images.npy", "index.csv", "meta.json"):
         assert (first.folder / name).read_bytes() == (second.folder / name).read_bytes()
     assert first.meta.digest[:16] == DIGESTS[first.folder.name]
-    assert "Miniature" in first.meta.caveats[0]
+    assert first.meta.caveats[0].startswith(("Miniature", "A subset"))
     assert sorted(raw.rglob("*")) == before
 
 
@@ -153,3 +155,30 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with pytest.raises(UserError, match="unsafe"):
         fetch("waterbirds", tmp_path / "raw", tmp_path / "results", may_download=False)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["waterbirds.tar.gz"]
+
+
+def test_the_aligned_faces_win_over_the_originals_beside_them(tmp_path):
+    files = miniatures.celeba()
+    faces = {name: files.pop(name) for name in list(files) if name.endswith(".jpg")}
+    miniatures.save(faces, tmp_path / "one/celeba/Img/img_align_celeba.zip")
+    originals = {f"Img/img_celeba/{name[-10:]}": miniatures.picture(99) for name in faces}
+    miniatures.save(files | originals, tmp_path / "one/celeba")
+    assert (
+        built(tmp_path / "one", tmp_path, builder="celeba", size=16).meta.digest[:16]
+        == DIGESTS["celeba-4a0dbd868a"]
+    )
+
+
+def test_class_folders_that_differ_in_case_are_one_class(tmp_path):
+    files = {
+        name.replace("Art/Bed", "Art/bed"): data for name, data in miniatures.office_home().items()
+    }
+    miniatures.save(files, tmp_path / "raw/office_home")
+    data = built(tmp_path / "raw", tmp_path, builder="office_home", size=8)
+    assert data.meta.classes == ["Alarm_Clock", "Bed", "Fan"]
+
+
+def test_scenes_are_not_dimmed_and_waterbirds_are_seen_at_224(raw, tmp_path):
+    corners = built(raw, tmp_path, builder="scene_object").images[:, :, 0, 0]
+    assert corners.max() > 0.75 * 255
+    assert built(raw, tmp_path, builder="waterbirds").meta.input_size == 224

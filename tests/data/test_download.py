@@ -17,7 +17,10 @@ def server(tmp_path, monkeypatch):
     """A loopback server whose path names the fault."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(module.time, "sleep", lambda seconds: None)
-    good = miniatures.save(miniatures.pacs(), tmp_path / "served" / "PACS.zip").read_bytes()
+    padding = {"notes.bin": bytes(300_000)}
+    good = miniatures.save(
+        miniatures.pacs() | padding, tmp_path / "served" / "PACS.zip"
+    ).read_bytes()
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,6 +37,13 @@ def server(tmp_path, monkeypatch):
                 "/short": good[:999],
             }
             body = bodies.get(self.path, good)
+            if self.path == "/in_parts":  # always cut short, but able to go on
+                start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+                self.send_response(206 if start else 200)
+                self.send_header("Content-Length", str(len(good) - start))
+                self.end_headers()
+                self.wfile.write(good[start : start + 70_000])
+                return
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -74,7 +84,8 @@ def test_a_bad_reply_leaves_nothing_and_says_what_to_do(
     )
     with pytest.raises(UserError, match=f"(?s){message}.*Put PACS.zip"):
         fetch("pacs", None, tmp_path / "results")
-    assert not [path for path in (tmp_path / "results").rglob("*") if path.is_file()]
+    left = [file for file in (tmp_path / "results").rglob("*") if file.is_file()]
+    assert all(file.suffix == ".partial" and path == "cut" for file in left)
 
 
 @pytest.mark.parametrize("paths", [("dead", "good"), ("html", "cut", "good"), ("flaky",)])
@@ -90,3 +101,10 @@ def test_the_users_copy_comes_before_a_download(server, tmp_path, monkeypatch):
     fetch("pacs", None, tmp_path / "b")
     assert server.asked == ["/good"]
     assert len(fetched("pacs", tmp_path / "b").find(sources.PACS_IMAGES)) == 112
+
+
+def test_a_cut_download_goes_on_from_where_it_was(server, tmp_path):
+    wanted = server("in_parts", md5=hashlib.md5(server.good).hexdigest())
+    assert download(wanted, tmp_path / "downloads").read_bytes() == server.good
+    assert len(server.asked) > module.ATTEMPTS
+    assert [path.name for path in (tmp_path / "downloads").iterdir()] == ["PACS.zip"]

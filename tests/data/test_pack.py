@@ -1,4 +1,5 @@
 import io
+import json
 import unicodedata
 
 import numpy as np
@@ -45,6 +46,21 @@ SAME = {
     "Val": CLEAN.replace(",val", ",Val"),
     "backslashes": CLEAN.replace("/", "\\"),
     "decomposed": unicodedata.normalize("NFD", CLEAN),
+    "subset": CLEAN.replace("split", "Subset"),
+    "training_set": CLEAN.replace(",train", ",training_set"),
+    "spaces": CLEAN.replace(",", " "),
+    "a note on two lines": CLEAN.replace("split\n", "split,note\n").replace(
+        "2.jpg,NA,train", '2.jpg,NA,train,"a,\nb, c, d"'
+    ),
+    "no suffix": CLEAN.replace(".jpg", ""),
+    "file_name": CLEAN.replace("path", "file_name"),
+    "json lines": "\n".join(
+        json.dumps(dict(zip(("file_name", "label", "split"), row, strict=True))) for row in ROWS
+    ),
+    "one-hot": CLEAN.replace("label", "007,NA")
+    .replace(".jpg,NA", ".jpg,0,1")
+    .replace(".jpg,007", ".jpg,1,0"),
+    "an extra split": CLEAN + "more.jpg,NA,id_val\n",
     "reordered": "split,label,path\n" + "\n".join(",".join(row[::-1]) for row in ROWS[::-1]),
 }
 
@@ -70,6 +86,10 @@ def test_a_manifest_saved_another_way_gives_the_same_dataset(folder, name):
         (CLEAN.replace("0.jpg,NA", "0.jpg,na"), "'na' .* 'NA'"),
         (CLEAN.replace("0.jpg,NA", "0.jpg,NA."), "'NA.' .* 'NA'"),
         (CLEAN.replace("label", "kind"), "no header with the columns path, label"),
+        (
+            CLEAN.replace("split\n", "split,note\n").replace("2.jpg,NA,train", '2.jpg,NA,train,"a'),
+            "line 4: a double quote",
+        ),
         (CLEAN.replace("007", "NA"), "only the class"),
         ("", "no header"),
     ],

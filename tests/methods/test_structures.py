@@ -112,7 +112,8 @@ def test_each_open_setting_of_sfp_matters(toy, results, setting):
 
 
 @pytest.mark.parametrize(
-    ("structure", "quantity"), [("sfp", "channels"), ("sfp_c", "channels"), ("sparse", "weights")]
+    ("structure", "quantity"),
+    [("sfp", "channels"), ("sfp_update", "channels"), ("sfp_c", "channels"), ("sparse", "weights")],
 )
 def test_the_selected_model_is_pruned_as_far_as_reported(toy, results, structure, quantity):
     run = sfp.train_spec(small_spec(structure, selection="val_accuracy"), toy, results)

@@ -1,13 +1,19 @@
+import math
 from pathlib import Path
 
 import pytest
+import torch
 
 from sfp import UserError
+from sfp.models.network import Network
 from sfp.planning import batches
+from sfp.planning.costs import FAMILIES
 from sfp.planning.jobs import Jobs
+from sfp.planning.outlook import too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
+from sfp.specs.model import ModelSpec
 from sfp.specs.run import RunSpec
 from tests.helpers import ROOT, run_command, small_spec
 
@@ -37,6 +43,9 @@ def first_runs(**experiment):
         ({}, {"model": {"name": "resnet81"}}, "did you mean 'resnet18'"),
         ({}, {"methods": ["SFP+IRM"], "settings": {"IRM+SFP": {}}}, "as in methods: 'SFP\\+IRM'"),
         ({}, {"seeds": [1, 1]}, "twice"),
+        ({}, {"sweep": {"all": {f"train.{key}": [1] * 100 for key in "abc"}}}, "3,000,000 runs"),
+        ({}, {"sweep": {"all": {"train.lr": {"low": 1, "high": 2}}}}, "needs search"),
+        ({}, {"search": {"budget": 4}}, "ERM has nothing to search"),
         ({}, {"selection": "orcale"}, "did you mean 'oracle'"),
         ({}, {"settings": {"ERN": {}}}, "did you mean 'ERM'"),
         ({}, {"methods": ["SFP"], "model": {"gates": False}}, "needs gates"),
@@ -59,7 +68,7 @@ def test_pairs_compose_from_yaml():
         methods=["SFP+IRM", "DRO+MRM", "SparseIRM+VREx", "VREx+SparseIRM", "SparseIRM"]
     )
     assert [(run.structure.name, run.objective.name) for run in runs] == [
-        ("sfp", "irm"),
+        ("sfp_update", "irm"),
         ("mrm", "dro"),
         ("sparse", "vrex"),
         ("sparse", "vrex"),
@@ -109,7 +118,15 @@ def test_no_reported_seed_is_a_tuning_seed():
 def test_yaml_faults_name_their_line(tmp_path):
     for text, message in (
         ("a: 1\na: 2\n", "line 2: the key 'a' appears twice"),
-        ("a: 1\n\tb: 2", "line 2"),
+        ("a:\n\tb: 2", "line 2: a tab"),
+        ("a:\n\u00a0 b: 2", "line 2: a non-breaking space"),
+        ("a: 1\nb:\u00a02", "line 2: a non-breaking space"),
+        (
+            "a0: &a0 [1, 1]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+            "aliases",
+        ),
+        ("a: &a [*a]", "aliases"),
     ):
         (tmp_path / "c.yaml").write_text(text)
         with pytest.raises(UserError, match=message):
@@ -198,3 +215,58 @@ def test_another_model_loses_no_setting_unnoticed():
     model = {"name": "resnet18", "pretrained": "resnet18.a1_in1k"}
     with pytest.raises(UserError, match="change pretrained too"):
         first_runs(model=model, sweep={"all": {"model.name": ["resnet50"]}})
+
+
+def test_a_larger_budget_keeps_its_points_and_every_method_gets_it():
+    def searched(budget, seed=0):
+        sweep = {
+            "all": {"train.lr": {"low": 1e-4, "high": 1, "log": True}},
+            "JTT": {"structure.upweight": {"low": 2, "high": 50, "integer": True}},
+        }
+        plan = plan_with(
+            methods=["ERM", "JTT"], sweep=sweep, search={"budget": budget, "seed": seed}
+        )
+        return plan.trials("s", "e")
+
+    few, many = searched(4), searched(10)
+    assert [trial.method for trial in many] == ["ERM"] * 10 + ["JTT"] * 10
+    assert few == many[:4] + many[10:14] != searched(4, seed=1)
+    assert sorted(math.floor(math.log10(trial.point["train.lr"])) for trial in few[:4]) == [
+        -4,
+        -3,
+        -2,
+        -1,
+    ]
+
+
+def test_settings_that_reach_no_method_are_named_unless_inherited():
+    plan = plan_with(methods=["SFP-C"], settings={"SFP": {"structure": {"eta": 1}}})
+    assert "settings for SFP," in plan.unused_settings("s", "e")[0]
+    assert not plan_with(extends="digits.fcmnist").unused_settings("s", "e")
+
+
+def test_every_run_of_the_paper_fits_16_gib_and_a_larger_batch_is_named(tmp_path):
+    assert too_large_for_the_gpu(read_plan(ROOT), "paper", tmp_path) == []
+    plan = plan_with(
+        extends="paper.waterbirds", dataset="waterbirds", train={"batch_size": 256, "steps": None}
+    )
+    assert "train.batch_size" in too_large_for_the_gpu(plan, "s", tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "side"), [({"name": "resnet50"}, 224), ({"name": "wrn16_2"}, 64)]
+)
+def test_the_memory_estimate_covers_what_autograd_keeps(model, side):
+    kept = {}
+
+    def count(tensor):
+        kept[tensor.untyped_storage()._cdata] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with (
+        torch.device("meta"),
+        torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor),
+    ):
+        logits = Network(ModelSpec(**model), 3, side, 2)(torch.zeros(128, 3, side, side))
+    estimate = FAMILIES[model["name"]].bytes_per_pixel * len(logits) * side**2
+    assert sum(kept.values()) == pytest.approx(estimate, rel=0.02)

@@ -24,12 +24,23 @@ def run_names(plan, study, experiment):
     return names
 
 
-@pytest.mark.parametrize("folder", [RELEASE / "project", ROOT], ids=["released", "shipped"])
-def test_released_run_names_stay(folder):
-    plan = read_plan(folder)
+def test_released_run_names_stay():
+    """But for the runs on the two datasets whose builders were wrong."""
+    plan = read_plan(RELEASE / "project")
     for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
         found = {name: digest(runs) for name, runs in run_names(plan, *key.split(".")).items()}
-        assert found == methods, key
+        corrected = key in ("paper.waterbirds", "paper.scene_object", "paper.scene_ceiling")
+        assert (found == methods) != corrected, key
+
+
+def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
+    """SFP now names the update form, and its released runs stand as SFP-penalty."""
+    plan = read_plan(ROOT)
+    for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
+        found = run_names(plan, *key.split("."))
+        for name, runs in found.items() if key.startswith(("digits", "photos", "tuning")) else ():
+            if not runs[0].startswith("sfp_update"):
+                assert digest(runs) == methods[name.replace("-penalty", "")], key
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from sfp.report.figures import canvas
-from sfp.report.tables import formats
+from sfp.report.tables import formats, latex
 from tests.helpers import run_command
 
 NAMES = [
@@ -21,17 +20,24 @@ NAMES = [
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
 def test_latex_compiles_with_any_name(tmp_path):
-    (tmp_path / "t.tex").write_text(
-        formats.to_latex(pd.DataFrame({"M_1": NAMES, "v": "1 ± 2"}), NAMES)
-    )
+    """Alone it is a float with its label, and inside a float of the user's it is not."""
+    table = pd.DataFrame({"M_1": NAMES, "v": "1.5 ± 2.0"})
+    (tmp_path / "t.tex").write_text(latex.to_latex(table, NAMES, NAMES[0], "s-t", {(0, "v")}))
     (tmp_path / "p.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}\end{document}"
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}"
+        r"\begin{table}Mine \input{t}\caption{Mine}\end{table}\end{document}"
     )
     assert "Output written" in run_command("pdflatex", "-halt-on-error", "p.tex", cwd=tmp_path)
+    assert (tmp_path / "p.aux").read_text().count("newlabel{tab:s-t}") == 1
+
+
+def test_latex_aligns_numbers_and_bolds_the_best():
+    text = latex.to_latex(pd.DataFrame({"v": ["9.5 ± 1.0", "10.5 ± 12.0"]}), [], best={(1, "v")})
+    assert r"9.5 $\pm$ \phantom{0}1.0" in text and r"\textbf{10.5} $\pm$ 12.0" in text
 
 
 def test_latex_spelling():
-    assert formats.latex_text("η_é 5%") == r"$\eta$\_\'{e} 5\%"
+    assert latex.latex_text("η_é 5%") == r"$\eta$\_\'{e} 5\%"
 
 
 def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
@@ -43,9 +49,3 @@ def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
 
 def test_markdown_keeps_its_columns():
     assert formats.to_markdown(pd.DataFrame({"m": ["a|b <i>"]}), []).endswith("| a\\|b \\<i\\> |\n")
-
-
-def test_a_method_has_one_colour_and_pairs_are_told_apart():
-    assert len({canvas.color(method) for method in canvas.COLORS}) == len(canvas.COLORS)
-    assert canvas.color("SFP+IRM") == canvas.color("SFP")
-    assert canvas.variants(["ERM", "SFP", "SFP+IRM"]) == {"ERM": 0, "SFP": 0, "SFP+IRM": 1}

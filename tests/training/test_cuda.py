@@ -40,11 +40,11 @@ def test_the_forward_pass_stays_on_a_fake_gpu(model):
 
 @pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 @pytest.mark.parametrize("objective", ["dro", "irm", "vrex"])
-@pytest.mark.parametrize("structure", STRUCTURES)
+@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name != "afr"])
 def test_whole_steps_stay_on_their_device_and_read_nothing_back(
     toy, results, monkeypatch, structure, objective
 ):
-    """The meta device holds no values, so a step that waited for one would fail."""
+    """The meta device holds no values, so a step that waited for one would fail. AFR has none."""
     spec = small_spec(structure, objective, train={"augment": "domainbed", "steps": 6})
     for stage in sfp.RunSpec(**spec).parents.values():
         sfp.train_spec(stage, toy, results)
@@ -57,7 +57,7 @@ def test_whole_steps_stay_on_their_device_and_read_nothing_back(
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_on_a_gpu_a_run_learns_and_repeats(toy, tmp_path, monkeypatch, structure, streamed):
-    monkeypatch.setattr(loader, "RESIDENT_SHARE_OF_GPU", 0 if streamed else 0.25)
+    monkeypatch.setattr(loader, "RESIDENT_SHARE_OF_GPU", 0 if streamed else 0.1)
     spec = small_spec(structure, "dro", train={"steps": 60, "precision": "auto"})
     first, second = (sfp.train_spec(spec, toy, tmp_path / name) for name in "ab")
     assert first.provenance["device"] == torch.cuda.get_device_name(0)

@@ -3,9 +3,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sfp
+from sfp.specs.train import TrainSpec
 from sfp.store.metrics import metrics
+from sfp.training.sensitivity import sensitivity
 from tests.helpers import (
     OBJECTIVES,
     STRUCTURES,
@@ -45,7 +48,7 @@ def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_pat
     assert same_weights(first, second) and not same_weights(first, other)
 
 
-@pytest.mark.parametrize("structure", ["dense", "sfp", "sfp_c", "mrm", "sparse", "jtt"])
+@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name != "dfr"])
 def test_training_never_reads_attributes(toy, results, tmp_path, structure):
     index = toy_index()
     scrambled = index.assign(attribute=np.random.RandomState(0).permutation(index["attribute"]))
@@ -57,11 +60,20 @@ def test_training_never_reads_attributes(toy, results, tmp_path, structure):
         data = write_toy(tmp_path / name, scrambled, toy_images(index), drop)
         assert same_weights(run, sfp.train_spec(spec, data, tmp_path))
     logged = set(run.table("trace")["quantity"])
-    assert ({"split_precision", "split_recall"} <= logged) == structure.startswith("sfp")
+    assert ({"split_precision", "split_recall"} <= logged) == structure.startswith(("sfp", "xrm"))
 
 
 @pytest.mark.parametrize(
-    "rule", ["last", "val_accuracy", "val_group_mean", "val_worst_group", "val_split", "oracle"]
+    "rule",
+    [
+        "last",
+        "val_accuracy",
+        "val_group_mean",
+        "val_worst_group",
+        "val_split",
+        "val_cells",
+        "oracle",
+    ],
 )
 def test_scrambled_test_labels_change_no_selection_but_the_oracles(toy, results, tmp_path, rule):
     index = toy_index()
@@ -138,3 +150,53 @@ def test_a_compiled_network_trains_like_an_eager_one(toy, results, monkeypatch, 
         for flag in (False, True)
     )
     torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "factors"),
+    [
+        ({"schedule": "step"}, [1, 1, 1, 0.1, 0.1, 0.1, 0.01, 0.01, 0.01, 0.001]),
+        ({"schedule": "step", "step_every": 0.5, "warm_up": 0.2}, [0.5, 1, 1, 1, 1] + [0.1] * 5),
+        ({"schedule": "constant", "warm_up": 0.4}, [0.25, 0.5, 0.75] + [1] * 7),
+    ],
+)
+def test_schedules(settings, factors):
+    train = TrainSpec(steps=10, **settings)
+    assert [train.rate_factor(step, 10) for step in range(10)] == pytest.approx(factors)
+
+
+def test_adamw_and_a_rate_of_its_own_for_the_backbone(toy, results):
+    trainer = trainer_for(small_spec(train={"optimizer": "adamw", "backbone_lr": 0}), toy, results)
+    before = {name: weight.clone() for name, weight in trainer.model.named_parameters()}
+    list(trainer.steps())
+    for name, weight in trainer.model.named_parameters():
+        assert torch.equal(before[name], weight) != (".gate." in name or "head" in name)
+    assert isinstance(trainer.optimizer, torch.optim.AdamW)
+
+
+def test_a_class_absent_from_validation_selects_nothing(tmp_path):
+    index = toy_index()
+    data = write_toy(tmp_path / "d", index[(index["split"] != "val") | (index["label"] != 1)])
+    facts = sfp.train_spec(small_spec(selection="val_worst_group"), data, tmp_path).provenance
+    assert (facts["score"], facts["selected_step"]) == (None, 12)
+
+
+def test_curves_start_at_step_0_and_tensorboard_has_them(toy, results):
+    run = sfp.train_spec(small_spec(), toy, results)
+    history = run.table("history").query("split == 'val'").groupby("step")["correct"].sum()
+    events = EventAccumulator(str(run.folder / "events")).Reload().Tensors("validation_accuracy")
+    assert list(history.index) == [event.step for event in events] == [0, 4, 8, 12]
+    assert events[-1].tensor_proto.float_val[0] == pytest.approx(100 * history[12] / 36)
+
+
+def test_sensitivity_names_the_colour_channels_of_a_hand_built_network(toy, results):
+    """Channel 0 is red less green. Channel 1 is brightness, which the last class loses most of."""
+    trainer = trainer_for(small_spec(model={"widths": [2], "strides": [1]}), toy, results)
+    body = trainer.structure.network.body
+    with torch.no_grad():
+        body.conv1.weight.zero_()
+        body.conv1.weight[0, :2, 1, 1] = torch.tensor([1, -1])
+        body.conv1.weight[1, :, 0, 1] = 1  # the row above, so a bar at the bottom edge is lost
+    found = sensitivity(trainer.structure.network, trainer.task).set_index("channel")
+    assert found.loc[0, "attribute"] > 95 > 5 > found.loc[0, "label"]
+    assert found.loc[1, "label"] > 80 > 10 > found.loc[1, "attribute"]

@@ -1,6 +1,7 @@
 """If a figure moves, raise that component's revision, so that stored runs are retrained, and
 then record both in tests/stored/numerics.json."""
 
+import itertools
 import json
 
 import pytest
@@ -28,7 +29,7 @@ def measured(component, data, results, spoil=lambda trainer: None):
     spoil(trainer)
     start = torch.cat([weight.detach().flatten() for weight in trainer.parameters])
     steps = trainer.steps()
-    loss = [float(next(steps)) for _ in range(10)][-1]
+    loss = float(list(itertools.islice(steps, 10))[-1])
     moved = torch.cat([weight.detach().flatten() for weight in trainer.parameters]) - start
     logits = trainer.task.logits(trainer.structure.network, trainer.task.train_rows[:24])
     return [loss, float(moved.double().norm()), float(logits.std(0).mean())]

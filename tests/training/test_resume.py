@@ -2,14 +2,18 @@ import errno
 import os
 import threading
 
+import numpy as np
 import pytest
+import torch
 from filelock import FileLock
+from safetensors.numpy import save_file
 
 import sfp
-from sfp.core.errors import describe
+from sfp.core.errors import Hopeless, describe
+from sfp.core.files import write_json
 from sfp.planning.status import state_of
-from sfp.store.identity import run_folder
-from sfp.training import checkpoint, gpus
+from sfp.store.identity import provenance_of, result_digest, run_folder
+from sfp.training import checkpoint, gpus, hardware
 from sfp.training.runner import train_run
 from tests.helpers import ROOT, run_command, small_spec, toy_index, write_toy
 
@@ -90,8 +94,11 @@ def test_a_checkpoint_from_another_parent_is_not_used(spec, tmp_path, monkeypatc
     child = sfp.RunSpec(**small_spec("jtt", data="toy"))
     train_run(child.parents["errors"], tmp_path)
     folder = stop_at(7, child, tmp_path, monkeypatch)
-    path = run_folder(child.parents["errors"], tmp_path) / "provenance.json"
-    path.write_text(path.read_text().replace('"result": "', '"result": "0'))
+    parent = run_folder(child.parents["errors"], tmp_path)
+    save_file({"wrong": np.ones(168, bool)}, parent / "outputs.safetensors")
+    write_json(
+        parent / "provenance.json", provenance_of(parent) | {"result": result_digest(parent)}
+    )
     train_run(child, tmp_path)
     assert "other data or parents" in (folder / "train.log").read_text()
 
@@ -138,11 +145,78 @@ def test_jobs_spread_over_gpus_and_a_freed_seat_is_reused(tmp_path, monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(gpus, "visible_gpus", lambda: ["0", "1"])
     given = []
-    with gpus.least_busy_gpu(tmp_path):
+    with gpus.least_busy_gpu(tmp_path, 2):
         given.append(os.environ["CUDA_VISIBLE_DEVICES"])
         for _ in range(2):
-            with gpus.least_busy_gpu(tmp_path):
+            with gpus.least_busy_gpu(tmp_path, 2):
                 given.append(os.environ["CUDA_VISIBLE_DEVICES"])
-                with gpus.least_busy_gpu(tmp_path):
+                with gpus.least_busy_gpu(tmp_path, 2):
                     given.append(os.environ["CUDA_VISIBLE_DEVICES"])
     assert given == ["0", "1", "0", "1", "0"]
+
+
+def test_a_run_waits_for_a_seat_at_the_gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    seated = threading.Event()
+
+    def second():
+        with gpus.least_busy_gpu(tmp_path, 1):
+            seated.set()
+
+    with gpus.least_busy_gpu(tmp_path, 1):
+        threading.Thread(target=second, daemon=True).start()
+        assert not seated.wait(0.3)
+    assert seated.wait(30)
+
+
+@pytest.mark.parametrize("name", ["history.csv", "model.safetensors"])
+def test_a_cut_file_is_noticed_and_the_run_is_retrained(spec, tmp_path, name):
+    train_run(spec, tmp_path)
+    path = run_folder(spec, tmp_path) / name
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.rindex(b"\n", 0, -1) + 1])
+    assert state_of(spec, tmp_path)[1].startswith("damaged")
+    with pytest.raises(sfp.UserError, match="is damaged"):
+        sfp.load_model(path.parent)
+    train_run(spec, tmp_path)
+    assert path.read_bytes() == whole
+
+
+def test_a_run_at_chance_is_flagged(spec, tmp_path):
+    dead = spec.replace(train=spec.train.replace(lr=1e-12), selection="last")
+    train_run(dead, tmp_path)
+    assert state_of(dead, tmp_path) == ("done", "collapsed: at chance")
+
+
+def test_out_of_gpu_memory_names_the_setting_and_is_not_retried(spec, tmp_path, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("sfp.training.loop.Trainer.steps", fail)
+    with pytest.raises(Hopeless, match=r"train.batch_size \(now 24\)"):
+        train_run(spec, tmp_path)
+    assert "train.batch_size" in state_of(spec, tmp_path)[1]
+
+
+@pytest.mark.parametrize(
+    ("capability", "usable"), [((7, 0), False), ((6, 0), False), ((8, 9), True), ((13, 0), True)]
+)
+def test_a_gpu_without_kernels_is_named_with_the_build_to_install(monkeypatch, capability, usable):
+    facts = {
+        "is_available": True,
+        "get_device_capability": capability,
+        "get_device_name": "V100",
+        "get_arch_list": ["sm_75", "sm_86", "compute_120"],
+    }
+    for name, value in facts.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    assert hardware.gpu_problem() is None if usable else "cu126" in hardware.gpu_problem()
+
+
+def test_a_failed_cuda_start_outside_slurm_is_not_silent(spec, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.version.cuda", "13.0")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(hardware, "ask_driver", lambda fact: ["535.104.05"])
+    with pytest.raises(sfp.UserError, match=r"too new for driver 535.*cu126"):
+        train_run(spec, tmp_path, allow_cpu=False)

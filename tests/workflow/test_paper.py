@@ -14,7 +14,7 @@ from tests import miniatures
 from tests.helpers import Project, run_command
 
 FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
-FIGURES += ["theory", "bias", "sparsity"]
+FIGURES += ["theory", "bias", "sparsity", "sensitivity"]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def paper(tmp_path_factory):
     raw = miniatures.data_dir(project.folder / "raw")
     for name in ("resnet18", "resnet50"):
         save_file(
-            getattr(torchvision.models, name)().state_dict(), raw / f"{name}.a1_in1k.safetensors"
+            getattr(torchvision.models, name)().state_dict(), raw / f"{name}.tv_in1k.safetensors"
         )
     config = project.plan.config.dump() | {"default_study": "paper"}
     config["studies"] = {"paper": config["studies"]["paper"]}
@@ -37,7 +37,8 @@ def paper(tmp_path_factory):
             "evaluations": 2,
             "image_size": 8,
         }
-        experiment["split"] = {"steps": 1, "vet_steps": 0}
+        experiment["split"] = {"steps": 1, "vet_steps": 0, "linear": "free" in name}
+        experiment["settings"]["XRM"] = {"structure": {"twin_steps": 2}}
         for method in ("IRM", "VREx", "SparseIRM"):
             experiment["settings"][method] = {"objective": {"start_step": 1}}
         experiment["settings"]["DFR"] = {"structure": {"steps": 2}}
@@ -47,6 +48,7 @@ def paper(tmp_path_factory):
 
     project.snakemake("paper.data")
     project.snakemake()
+    project.checked = project.plan
     project.out = project.results / "paper"
     yield project
     shutil.rmtree(project.results / "runs")  # several gigabytes
@@ -72,7 +74,7 @@ def test_every_figure_is_drawn_stamped_and_fits(paper, name, monkeypatch):
 
     stamps = []
     monkeypatch.setattr(canvas.Canvas, "save", inspect)
-    live_output(paper.plan, "paper", paper.results).figure(name)
+    live_output(paper.checked, "paper", paper.results).figure(name)
     assert ("Miniature" in stamps[0]) == (name != "theory")
 
 

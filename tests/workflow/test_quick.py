@@ -11,6 +11,7 @@ SHORT = {
     "seeds": [0, 1],
     "methods": ["ERM", "MRM", "SFP"],
     "train": {"steps": 20, "batch_size": 32, "evaluations": 2},
+    "settings": {"ERM": {"train": {"lr": 0.1}}, "MRM": {"train": {"lr": 0.1}}},
 }
 
 
@@ -33,7 +34,7 @@ def again(finished, tmp_path):
 
 def test_one_command_gives_figures_tables_and_a_summary(finished):
     out = finished.results / "quick"
-    for name in ("samples", "accuracy", "domains", "saliency", "channels"):
+    for name in ("samples", "accuracy", "domains", "saliency", "sensitivity"):
         assert all(
             (out / "figures" / f"{name}.{kind}").stat().st_size for kind in ("pdf", "png", "csv")
         )
@@ -41,7 +42,8 @@ def test_one_command_gives_figures_tables_and_a_summary(finished):
     assert (
         "50% channels" in finished.output and "Figures: results/quick/figures/" in finished.output
     )
-    assert "8 of 8 runs to train" in finished.output
+    assert "8 of 8 runs to train" in finished.output and len(finished.output.splitlines()) < 60
+    assert len(list(finished.results.glob("jobs/train/*.train"))) == 1
     assert finished.run("sfp", "status").startswith("quick: 8 done, 0 diverged, 0 running")
 
 
@@ -74,13 +76,13 @@ def test_a_new_seed_trains_only_itself(again):
         "dense-erm-s7",
         "mask_search-erm-s7",
         "mrm-erm-s7",
-        "sfp-erm-s7",
+        "sfp_update-erm-s7",
     ]
 
 
 def test_a_changed_eta_retrains_only_sfp(again):
     again.edit({"methods": {"SFP": {"structure": {"eta": 0.5}}}})
-    assert again.planned("quick")[1] == ["sfp-erm-s0", "sfp-erm-s1"]
+    assert again.planned("quick")[1] == ["sfp_update-erm-s0", "sfp_update-erm-s1"]
 
 
 def test_mrm_reuses_the_erm_run(again):
@@ -101,9 +103,9 @@ def test_a_change_of_style_or_resources_trains_nothing(again):
 
 
 def test_a_deleted_run_is_trained_again(again):
-    shutil.rmtree(next((again.results / "runs").glob("sfp-erm-s1-*")))
+    shutil.rmtree(next((again.results / "runs").glob("sfp_update-erm-s1-*")))
     shutil.rmtree(next((again.results / "runs").glob("mask_search-erm-s0-*")))
-    assert again.planned("quick")[1] == ["mask_search-erm-s0", "mrm-erm-s0", "sfp-erm-s1"]
+    assert again.planned("quick")[1] == ["mask_search-erm-s0", "mrm-erm-s0", "sfp_update-erm-s1"]
 
 
 def test_fewer_seeds_update_the_summary(again):

@@ -155,16 +155,8 @@ def _marking_columns(columns: pd.DataFrame, members: np.ndarray, peers: np.ndarr
         has = (cells == excess.idxmax()).to_numpy()
         counts = [[int((side & has).sum()), int((side & ~has).sum())] for side in (members, peers)]
         if excess.max() > 0.3 and fisher_exact(counts).pvalue < 1e-3 / len(columns.columns):
-            value = excess.idxmax() or "blank"
-            marks.append(
-                (
-                    excess.max(),
-                    (
-                        f"{name} is {value} in {has[members].mean():.0%}, against "
-                        f"{has[peers].mean():.0%}"
-                    ),
-                )
-            )
+            shares = f"{has[members].mean():.0%}, against {has[peers].mean():.0%}"
+            marks.append((excess.max(), f"{name} is {excess.idxmax() or 'blank'} in {shares}"))
     return [words for _, words in sorted(marks, reverse=True)[:4]]
 
 
@@ -172,7 +164,7 @@ def _sentences(facts: dict[str, Any]) -> list[str]:
     count = len(facts["slices"])
     sentences = [
         {
-            "found": f"The model fails on {count} coherent {'slice' if count == 1 else 'slices'} of these images.",
+            "found": f"The model fails on {count} coherent slice{'s' * (count > 1)} of images.",
             "none": "No coherent slice of failing images was found.",
             "undecided": "No failing slice was confirmed, but these images cannot rule one out.",
         }[facts["verdict"]],

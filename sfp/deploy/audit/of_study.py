@@ -131,7 +131,7 @@ def compare(pairs: list[Pair]) -> dict[str, Any]:
 
 
 def judge(inside: Estimate, outside: Estimate, both: Estimate) -> str:
-    """Of SFP-C's gains on the two sides, and their sum: a model that is merely worse is no evidence."""
+    """Of SFP-C's gains on each side, and their sum: a merely worse model is no evidence."""
     if not outside.seeds:
         return "SFP-C's split found no sign of a shortcut, so it has no OOD side."
     facts = (

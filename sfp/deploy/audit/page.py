@@ -20,7 +20,7 @@ SIDE = 168
 def write_audit(
     subject: Subject, out: Path, about: dict[str, Any], **extras: Any
 ) -> dict[str, Any]:
-    """`about` goes into audit.json. `extras` are more for the page: a comparison, or what to run next."""
+    """`about` goes into audit.json. `extras` are a `comparison` or a `next_study`, for the page."""
     facts, numbers = examine(subject)
     facts |= about
     images = subject.images.assign(slice=[str(number or "") for number in numbers])

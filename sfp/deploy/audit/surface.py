@@ -16,7 +16,7 @@ TRAITS = (
 
 
 def surface_features(image: np.ndarray) -> np.ndarray:
-    """Of a uint8 image, C x H x W: its traits, each channel's quantiles, and its detail by scale."""
+    """Of a uint8 image, C x H x W: its traits, its detail by scale, and colour quantiles."""
     pixels = _rgb(image)
     grey = pixels.mean(0)
     detail = [
@@ -36,7 +36,7 @@ def surface_features(image: np.ndarray) -> np.ndarray:
 
 
 def layout_features(image: np.ndarray) -> np.ndarray:
-    """For each cell of a grid: how far its tints, brightness and texture stand out from the image's."""
+    """For each cell of a grid: how far its tints, brightness and texture stand out."""
     pixels = _rgb(image)
     cells = min(GRID, pixels.shape[-1])
     starts = np.linspace(0, pixels.shape[-1], cells + 1).astype(int)

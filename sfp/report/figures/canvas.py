@@ -166,7 +166,7 @@ def styled(style: Style, width: float | None = None) -> Iterator[Canvas]:
     if style.font:
         try:
             font_manager.findfont(
-                font_manager.FontProperties([style.font]), fallback_to_default=False
+                font_manager.FontProperties(family=[style.font]), fallback_to_default=False
             )
         except ValueError:
             known = sorted(set(font_manager.get_font_names()))

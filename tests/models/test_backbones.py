@@ -1,0 +1,142 @@
+"""timm and Hugging Face models, whole and frozen, with tiny random weights."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+
+import sfp
+from sfp.models.backbones import fetch_backbone, prunable_sites
+from sfp.specs.model import backbone_key
+from sfp.store.features import features_folder
+from sfp.store.weights import weights_file
+from sfp.training import features
+from sfp.training.hardware import Hardware
+from tests.helpers import run_command, sfp_says, small_spec
+
+NAMES = ["tiny_vit", "lab/dino"]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, backbones):
+    folder = tmp_path_factory.mktemp("results")
+    for name in NAMES:
+        fetch_backbone(
+            name, weights_file(backbone_key(name), folder), backbones, may_download=False
+        )
+    return folder
+
+
+def spec_on(name, frozen, structure="dense", **changes):
+    return small_spec(structure, model={"backbone": name, "frozen": frozen}, **changes)
+
+
+def test_features_are_the_models_own_under_its_own_preprocessing(results, backbones, tmp_path):
+    images = np.stack(
+        [
+            np.asarray(Image.fromarray(each).resize((16, 16)))
+            for each in np.random.RandomState(0).randint(256, size=(6, 4, 4, 3)).astype(np.uint8)
+        ]
+    )
+    index = pd.DataFrame({"split": ["train"] * 4 + ["test"] * 2, "label": [0, 1] * 3})
+    sfp.write_dataset(
+        tmp_path / "d", images.transpose(0, 3, 1, 2), index, sfp.Meta(classes=["a", "b"])
+    )
+    pictures = list(map(Image.fromarray, images))
+    vit = timm.create_model(
+        f"local-dir:{backbones / 'tiny_vit'}", pretrained=True, num_classes=0
+    ).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(vit))
+    dino = transformers.AutoModel.from_pretrained(backbones / "lab/dino")
+    inputs = transformers.AutoImageProcessor.from_pretrained(backbones / "lab/dino")(
+        pictures, return_tensors="pt"
+    )
+    wanted = [vit(torch.stack(list(map(transform, pictures)))), dino(**inputs).pooler_output]
+    for name, own in zip(NAMES, wanted, strict=True):
+        run = sfp.train_spec(spec_on(name, True), tmp_path / "d", results)
+        stored = np.load(features_folder(run.spec, results) / "features.npy")
+        np.testing.assert_allclose(stored, own.detach(), atol=1e-4)
+        assert len(run.provenance["weights"]["digest"]) == 64
+
+
+@pytest.mark.parametrize(
+    ("name", "frozen"), [("tiny_vit", False), ("lab/dino", False), ("lab/dino", True)]
+)
+def test_a_pruned_model_is_cut_exactly_and_goes_from_pixels_to_logits(
+    toy, results, tmp_path, name, frozen
+):
+    train = {"optimizer": "adam", "lr": 0.02 if frozen else 1e-3}
+    run = sfp.train_spec(spec_on(name, frozen, "sfp_c", train=train), toy, results)
+    sfp_says("export", run.folder, "--out", tmp_path / "out", *["--no-onnx"] * (not frozen))
+    model, stored = sfp.load_model(tmp_path / "out"), run.table("predictions")
+    assert [len(gate.mask) for gate in model.network.gates] == ([12] if frozen else [48, 48])
+    images = sfp.load_dataset(toy).images[stored["row"]]
+    logits = model.network(model.prepare(torch.tensor(images)))
+    losses = torch.nn.functional.cross_entropy(
+        logits, torch.tensor(stored["label"]), reduction="none"
+    )
+    assert losses.tolist() == pytest.approx(stored["loss"].tolist(), abs=1e-3)
+    if frozen:
+        Image.fromarray(images[0].transpose(1, 2, 0)).resize((50, 30)).save(tmp_path / "a.png")
+        alone = run_command("python", "out/predict.py", "a.png", cwd=tmp_path).splitlines()[-1]
+        wanted = model.predict([tmp_path / "a.png"]).iloc[0, 2:].tolist()
+        assert list(map(float, alone.split(",")[2:])) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_features_are_shared_and_resume_exactly(toy, results, monkeypatch, capsys):
+    runs = [
+        sfp.train_spec(spec_on("tiny_vit", True, kind, seed=seed), toy, results)
+        for seed, kind in enumerate(("dense", "sfp_update", "xrm"))
+    ]
+    (folder,) = {features_folder(run.spec, results) for run in runs}
+    calls, extract = [], features.Extractor.__call__
+
+    def stop_once(self, images):
+        calls.append(len(images))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return extract(self, images)
+
+    monkeypatch.setattr(features.Extractor, "__call__", stop_once)
+    monkeypatch.setattr(features, "PIXELS", {"cpu": 1})
+    whole = np.load(folder / "features.npy")
+    (folder / "meta.json").unlink()
+    with pytest.raises(KeyboardInterrupt):
+        features.compute_features(runs[0].spec, results, toy, Hardware.cpu("fp32"), 0)
+    features.compute_features(runs[0].spec, results, toy, Hardware.cpu("fp32"), 0)
+    assert "resumed at image 16" in capsys.readouterr().out and sum(calls) == 168 + 8
+    np.testing.assert_allclose(np.load(folder / "features.npy"), whole, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "sites"),
+    [
+        ("resnet18", 8),
+        ("resnext50_32x4d", 0),
+        ("convnext_atto", 12),
+        ("convnextv2_atto", 0),
+        ("mobilenetv3_small_050", 0),
+    ],
+)
+def test_only_channels_that_can_be_cut_exactly_are_gated(name, sites):
+    with torch.device("meta"):
+        assert len(list(prunable_sites(timm.create_model(name)))) == sites
+
+
+def test_a_network_that_cannot_be_gated_says_so(toy, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nclass Net(nn.Sequential):\n"
+        "    def __init__(self, c, size, n): super().__init__(nn.Flatten(), nn.Linear(c * "
+        "size**2, n))"
+    )
+    spec = small_spec("sfp_update", model={"file": str(tmp_path / "net.py"), "cls": "Net"})
+    with pytest.raises(sfp.UserError, match="no place for one"):
+        sfp.train_spec(spec, toy, tmp_path)
+
+
+def test_a_misspelt_backbone_is_refused(tmp_path):
+    with pytest.raises(sfp.UserError, match="timm has no model 'resnet81'"):
+        fetch_backbone("resnet81", tmp_path / "w", None, may_download=False)
