@@ -3,11 +3,7 @@
 scale: full MNIST; MRM's network at 16-32-64 channels; 1,000 steps, or 30 epochs of 20,000 digits
 
 datasets:
-  fcmnist_70: &background {builder: full_colored_mnist, bias: [0.9, 0.7, 0.0]}
-  fcmnist_map1: {<<: *background, mapping_seed: 1}
-  fcmnist_map2: {<<: *background, mapping_seed: 2}
-  fcmnist_map3: {<<: *background, mapping_seed: 3}
-  fcmnist_map4: {<<: *background, mapping_seed: 4}
+  fcmnist_70: {builder: full_colored_mnist, bias: [0.9, 0.7, 0.0]}
   fcmnist_unbiased: {builder: full_colored_mnist, bias: [0.0, 0.0, 0.0]}
   fcmnist_ink: &ink {builder: full_colored_mnist, bias: [1.0, 0.9, 0.0], colored: digit, binarised: true}
   fcmnist_ink_20k: {<<: *ink, train_images: 20000}
@@ -40,14 +36,9 @@ experiments:
     methods: [ERM, SFP]
     settings: {ERM: {train: {lr: 0.2}}, SFP: {train: {lr: 0.1}}}
   noisy: {extends: digit, dataset: fcmnist_ink_noisy, methods: [ERM, SFP], seeds: &three [0, 1, 2]}
-  background_parts:
-    extends: background
-    methods: &parts [ERM, ERM pruned, SFP unpruned, SFP]
-    seeds: *three
-    settings: {ERM pruned: {train: {lr: 0.3}}, SFP unpruned: {train: {lr: 0.2}}}
-  digit_parts:
+  parts:
     extends: digit
-    methods: *parts
+    methods: [ERM, ERM pruned, SFP unpruned, SFP]
     seeds: *three
     settings: {ERM pruned: {train: {lr: 0.6}}, SFP unpruned: {train: {lr: 0.2}}}
   digit_long:
@@ -56,11 +47,6 @@ experiments:
     methods: [ERM, SFP]
     seeds: *three
     train: {steps: null, epochs: 30, evaluations: 6}
-  map0: {extends: background, seeds: [0]}
-  map1: {extends: map0, dataset: fcmnist_map1}
-  map2: {extends: map0, dataset: fcmnist_map2}
-  map3: {extends: map0, dataset: fcmnist_map3}
-  map4: {extends: map0, dataset: fcmnist_map4}
   channels:
     extends: digit
     methods: [ERM, SFP, SFP-C]
@@ -95,9 +81,7 @@ figures:
 tables:
   regimes: {experiments: *regimes, caption: "Unbiased test accuracy, by regime."}
   against_mrm: {experiments: [background, digit], baseline: MRM, caption: The same against MRM.}
-  parts:
-    experiments: {background_parts: "Background (0.9, 0.7)", digit_parts: "Digit (1.0, 0.9)"}
-    caption: SFP's update and its pruning, each alone.
+  parts: {experiments: {parts: "Digit (1.0, 0.9)"}, caption: "SFP's update and its pruning, each alone."}
   claims:
     kind: claims
     caption: Claims of the paper's appendix. Figures are in percentage points.
@@ -107,9 +91,6 @@ tables:
       - {text: "A.4: eta = 2e lowers spurious weights and keeps invariant ones", theory: eta}
       - {text: "B.1: SFP beats ERM over initialisations", experiments: [background], baseline: ERM}
       - {text: "B.1: SFP beats MRM over initialisations", experiments: [background], baseline: MRM}
-      - &maps {text: "B.2: SFP beats ERM over colour mappings", baseline: ERM,
-               experiments: [map0, map1, map2, map3, map4]}
-      - {<<: *maps, text: "B.2: SFP beats MRM over colour mappings", baseline: MRM}
       - {text: "B.3: SFP's saliency on ID samples falls below ERM's", experiments: [background],
          baseline: ERM, metric: saliency}
       - &five {text: "C.4: digit 5 on other backgrounds, SFP over ERM", experiments: [background],

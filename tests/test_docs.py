@@ -5,11 +5,10 @@ import re
 import pandas as pd
 import pytest
 import torch
-import torchvision
 import yaml
-from safetensors.torch import save_file
 
 import sfp
+from sfp.core.files import read_json
 from sfp.specs import config, model, recipes, site, study, train, views
 from sfp.specs.base import Spec
 from sfp.specs.parts import Plugin, built_in
@@ -35,9 +34,9 @@ def test_add_a_dataset_and_edit_it(project):
         f"{p},{k}\n" for p, k in rows if "/1." not in p
     )
     (raw / "manifest.csv").write_text(manifest)
-    project.add_rules(blocks("own-data.md", "python")[0])
-    project.add_study("my_pets", blocks("own-data.md", "yaml")[0])
-    command = ("bash", "-ec", blocks("own-data.md", "sh")[0])
+    project.add_rules(blocks("own-data.md", "python")[1])
+    project.add_study("my_pets", blocks("own-data.md", "yaml")[1])
+    command = ("bash", "-ec", blocks("own-data.md", "sh")[3])
     project.run(*command)
     figure = project.results / "my_pets/figures/classes.csv"
     assert pd.read_csv(figure)["group"].tolist() == ["cat", "dog"]
@@ -55,23 +54,30 @@ def test_add_a_dataset_and_edit_it(project):
     assert "$\\x$ &lt;b&gt;" in (project.results / "my_pets/report.html").read_text()
 
 
-def test_from_folders_to_shortcut_report_export_and_predictions(project):
-    """As written, but for a few steps from random weights."""
+def test_from_folders_to_robust_model_export_and_audit(project, backbones):
+    """As written, but on a tiny backbone."""
     miniatures.save(
         {f"{'ab'[n % 2]}/{n}.jpg": miniatures.picture(n) for n in range(30)},
         project.folder / "raw/animals",
     )
-    save_file(
-        torchvision.models.resnet18().state_dict(), project.folder / "resnet18.a1_in1k.safetensors"
-    )
-    project.add_rules(blocks("own-data.md", "python")[1])
-    project.add_study("my_animals", blocks("own-data.md", "yaml")[1])
-    short = {"seeds": [0], "train": {"steps": 2, "batch_size": 4}, "split": {"steps": 1}}
-    project.edit({"data_dir": ".", "studies": {"my_animals": {"experiments": {"shortcut": short}}}})
-    project.run("bash", "-ec", "".join(blocks("own-data.md", "sh")[1:]))
+    project.add_rules(blocks("own-data.md", "python")[0].replace("168", "16"))
+    project.add_study("my_animals", blocks("own-data.md", "yaml")[0])
+    short = {"seeds": [0], "search": {"budget": 3}, "model": {"backbone": "lab/dino"}}
+    studies = {"my_animals": {"experiments": {"shortcut": short}}}
+    project.edit({"data_dir": str(backbones), "studies": studies})
+    audit, train, take_home, _ = blocks("own-data.md", "sh")
+    audit = f"{audit.strip()} --backbone tiny_vit --data-dir '{backbones}'"
+    cache = {"XDG_CACHE_HOME": str(project.folder / "cache")}
+    project.run("bash", "-ec", train + take_home + audit, env=cache)
+
     html = (project.results / "my_animals/report.html").read_text()
-    assert 'class="verdict"' in html and html.count("data:image/png") == 4
-    assert len(pd.read_csv(project.folder / "predictions.csv")) == 30
+    assert 'class="verdict"' in html and "class-activation maps" in html
+    chosen = pd.read_csv(project.results / "my_animals/runs.csv").query("chosen")["run"].iloc[-1]
+    assert read_json(project.folder / "exported/model.json")["run"] == chosen
+    scored, audited = (
+        pd.read_csv(project.folder / name) for name in ("scored.csv", "audit/images.csv")
+    )
+    assert len(scored) == 30 and scored["predicted"].equals(audited["predicted"])
 
 
 def test_own_method(project, toy):
@@ -173,5 +179,5 @@ def test_links_lead_somewhere(page):
         assert (page.parent / file).exists()
         assert (
             not anchor
-            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / file).read_text().lower()
+            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / file).read_text().lower().replace("'", "")
         )
