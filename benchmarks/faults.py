@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ from sfp.store.weights import weights_file
 from sfp.training.runner import import_training, train_run
 
 BACKBONE = "test_resnet"
-STRUCTURES = [
+STRUCTURES: list[dict[str, Any]] = [
     {"name": "dense"},
     {"name": "sfp"},
     {"name": "sfp_c", "split": {"steps": 20, "vet_steps": 20}},
@@ -76,10 +77,12 @@ def write_backbone(work: Path) -> None:
 def spec_number(number: int) -> sfp.RunSpec:
     """13 and 5 share no factor, so 65 numbers in a row give every pair. A third are frozen."""
     train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4}
+    structure = STRUCTURES[number % len(STRUCTURES)]
+    solved = structure["name"] == "afr" or structure == STRUCTURES[-1]
     values = {
         "model": {"backbone": BACKBONE, "frozen": True} if number % 3 == 2 else {"widths": [8, 8]},
-        "structure": STRUCTURES[number % len(STRUCTURES)],
-        "objective": OBJECTIVES[number % len(OBJECTIVES)],
+        "structure": structure,
+        "objective": {"name": "erm"} if solved else OBJECTIVES[number % len(OBJECTIVES)],
         "train": train | {"optimizer": ["adam", "sgd"][number % 2]},
         "selection": "val_accuracy",
         "seed": number,

@@ -24,7 +24,7 @@ def test_the_wheel_carries_the_workflow(tmp_path):
     run_command("python", "-m", "sfp", "init", "new", cwd=tmp_path, env=env)
     assert "rule train:" in run_command("snakemake", "quick", "-n", cwd=tmp_path / "new", env=env)
     assert (tmp_path / "new/slurm/config.yaml").exists()
-    assert (tmp_path / "site/sfp/report/report.html.j2").exists()
+    assert (tmp_path / "site/sfp/report/templates/report.html.j2").exists()
 
 
 def test_init_overwrites_nothing(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from sfp.core.lazy import F, torch
-from sfp.methods.base.heads import evenly, one_step
+from sfp.methods.base.heads import evenly, one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
 from sfp.specs.base import Count, NonNegative, Positive
 from sfp.specs.parts import PartSpec
@@ -56,6 +56,10 @@ class Afr(Structure):
     @staticmethod
     def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
         return one_step(train)
+
+    @staticmethod
+    def check_spec(settings: Any, run: RunSpec) -> None:
+        refuse_an_objective("AFR", run)
 
     def attach(self) -> None:
         task, settings, rows = self.task, self.settings, _portions(self)[1]

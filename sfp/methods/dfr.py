@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from sfp.core.lazy import torch
 from sfp.data.groups import group_pools
-from sfp.methods.base.heads import one_step
+from sfp.methods.base.heads import one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
 from sfp.specs.base import Count, NonNegative, Positive
 from sfp.specs.parts import Groups, PartSpec
@@ -55,6 +55,11 @@ class Dfr(Structure):
             return one_step(train)
         own = settings.model_dump(include={"steps", "lr", "weight_decay"})
         return train.with_own_adam(epochs=None, augment="none", evaluations=1, **own)
+
+    @staticmethod
+    def check_spec(settings: Any, run: RunSpec) -> None:
+        if settings.published:
+            refuse_an_objective("DFR as published", run)
 
     def attach(self) -> None:
         self.network.load_state_dict(self.task.parents["dense"].weights())

@@ -29,6 +29,10 @@ def same_weights(first, second):
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_every_objective_trains_with_every_structure(toy, results, structure, objective):
     train = {"steps": 40, "optimizer": "adam", "lr": 0.01}
+    if structure == "afr" and objective != "erm":  # which it would silently ignore
+        with pytest.raises(sfp.UserError, match="pairs with no objective"):
+            sfp.train_spec(small_spec(structure, objective), toy, results)
+        return
     history = sfp.train_spec(small_spec(structure, objective, train=train), toy, results).table(
         "history"
     )

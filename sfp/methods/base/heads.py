@@ -23,6 +23,11 @@ def one_step(train: TrainSpec) -> TrainSpec:
     return train.replace(steps=1, epochs=None, evaluations=1)
 
 
+def refuse_an_objective(method: str, run: RunSpec) -> None:
+    if run.objective.name != "erm":
+        raise ValueError(f"{method} fits by a loss of its own, and pairs with no objective")
+
+
 def standardised(features: Tensor, train_rows: np.ndarray) -> Tensor:
     """To a mean of 0 and a variance of 1, by the training rows."""
     train = features[train_rows]
