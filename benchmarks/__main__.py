@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import pipeline, runs, steps
+from benchmarks import data, heads, pipeline, runs, steps
 from sfp.training.hardware import Hardware
 
 MEASURES = {
@@ -14,9 +14,10 @@ MEASURES = {
     "steps": steps.steps,
     "compile": steps.compiling,
     "quick": pipeline.quick,
+    "heads": heads.heads,
     "dry-run": pipeline.dry_run,
-    "packing": pipeline.packing,
-    "streaming": pipeline.streaming,
+    "packing": data.packing,
+    "streaming": data.streaming,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

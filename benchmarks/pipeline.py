@@ -1,145 +1,89 @@
-"""The workflow's own costs, and how they grow."""
+"""The workflow's own costs: around a small study, and in planning a large one."""
 
-import json
-import shutil
+import io
+import os
 import subprocess
 import sys
-import time
+import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
-import pandas as pd
-import psutil
 import yaml
-from PIL import Image
 
 import sfp
-from benchmarks.common import python, ratios, spread, timed
-from sfp.core.files import read_json, write_json
+from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
+from sfp.core.files import read_json
 from sfp.planning.init import init_project
-from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
-from sfp.store.identity import inputs_of, run_folder
+from sfp.store.identity import run_folder
 
-CORES = psutil.cpu_count() or 1
-
-
-def watched(*arguments: object, cwd: Path) -> tuple[float, float, float]:
-    """Seconds, busy cores, and the peak heap in MB, of a Python command and its children."""
-    began, peak, used = time.perf_counter(), 0, dict[int, float]()
-    process = psutil.Popen(
-        [sys.executable, *map(str, arguments)], cwd=cwd, stdout=subprocess.DEVNULL
-    )
-    while process.poll() is None:
-        try:
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum((m := each.memory_info()).rss - m.shared for each in family))
-            used |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
-        except psutil.Error:  # one has just ended
-            pass
-        time.sleep(0.1)
-    if process.returncode:
-        sys.exit(f"failed: {arguments}")
-    seconds = time.perf_counter() - began
-    return seconds, sum(used.values()) / seconds, peak / 1e6
-
-
-def _project(folder: Path, study: str, times: int = 1) -> Plan:
-    init_project(folder)
-    experiments = read_plan(folder).config.studies[study].experiments
-    seeds = {
-        name: {"seeds": list(range(times * len(each.seeds)))} for name, each in experiments.items()
-    }
-    site = {"default_study": study, "studies": {study: {"experiments": seeds}}}
-    (folder / "config.yaml").write_text(yaml.safe_dump(site))
-    return read_plan(folder)
+RELEASE = "2a617a2"  # version 0.1
 
 
 def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    plan = _project(work / "quick", "quick")
-    seconds = timed(lambda: python("-m", "snakemake", "quick", "--cores", 2, cwd=work / "quick"))
-    results = work / "quick" / "results"
-    runs = sum(read_json(path)["seconds"] for path in results.glob("runs/*/provenance.json")) / 2
-    yield f"quick on 2 cores: {seconds:.0f} s, of which {seconds - runs:.0f} s are not training"
+    init_project(work / "quick")
+    results, printed = work / "quick" / "results", list[str]()
+    ours = timed(lambda: printed.extend(snakemake("quick", cwd=work / "quick").splitlines()))
+    runs = read_plan(work / "quick").runs("quick").values()
+    facts = {run.name: read_json(run_folder(run, results) / "provenance.json") for run in runs}
 
-    # Ten times the runs, as copies of the three trained seeds under the names of thirty.
-    larger = _project(work / "larger", "quick", 10)
-    shutil.copytree(results / "data", work / "larger" / "results" / "data")
-    for run in larger.runs("quick").values():
-        folder = run_folder(run, work / "larger" / "results")
-        shutil.copytree(run_folder(run.replace(seed=run.seed % 3), results), folder)
-        inputs = inputs_of(run, work / "larger" / "results")
-        write_json(
-            folder / "provenance.json", read_json(folder / "provenance.json") | {"inputs": inputs}
-        )
-    for name, each in (("quick", plan), ("larger", larger)):
-        frozen = each.freeze(work / name / "results")
-        seconds, _, heap = watched("-m", "sfp", "job", "partial", frozen, "quick", cwd=work / name)
-        count = (
-            pd.read_csv(work / name / "results/quick/partial/runs.csv")["status"] == "done"
-        ).sum()
-        yield f"aggregating and drawing {count} runs: {seconds:.1f} s, {heap:.0f} MB of heap"
+    # Each run goes with its first stage, and the cores get shares that are as even as can be.
+    families = defaultdict(list)
+    for run in runs:
+        families[run.lineage()[0].name].append(run.name)
+
+    def seconds(names: list[str]) -> float:
+        return sum(facts[name]["seconds"] for name in names)
+
+    shares: list[list[str]] = [[] for _ in range(CORES)]
+    for family in sorted(families.values(), key=seconds, reverse=True):
+        min(shares, key=seconds).extend(family)
+    bare_process = partial(python, "-m", "benchmarks.pipeline", results, work / "bare", cwd=ROOT)
+    with ThreadPoolExecutor(CORES) as pool:
+        bare = timed(lambda: list(pool.map(lambda names: bare_process(*names), shares)))
+    evaluation = sum(each["evaluation_seconds"] for each in facts.values()) / seconds(list(facts))
+    yield (
+        f"quick on {CORES} cores: {ours:.0f} s and {len(printed)} lines; its runs alone, "
+        f"{bare:.0f} s: {ours / bare:.2f} times that. Evaluation is {evaluation:.0%} of the runs"
+    )
+
+
+def train_alone(results: Path, out: Path, names: list[str]) -> None:
+    import torch
+
+    torch.set_num_threads(1)
+    for name in names:
+        spec = sfp.load_run(results / "runs" / name).spec
+        sfp.train_spec(spec, results / "data" / spec.data, out)
 
 
 def dry_run(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    seconds: dict[int, list[float]] = {1: [], 10: []}
-    for times in seconds:
-        _project(work / f"paper{times}", "paper", times)
-    for times in [*seconds] * rounds:
-        plan = partial(python, "-m", "snakemake", "--dry-run", cwd=work / f"paper{times}")
-        seconds[times].append(timed(plan))
-    yield (
-        f"dry run of paper: {spread(seconds[1])} s; "
-        f"with ten times the seeds, {ratios(seconds[10], seconds[1])} times that"
-    )
+    """The same study in a new project, and in a clone of the first release."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(work / "released", filter="data")
 
-
-def packing(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    """Hard links to a thousand JPEGs of CelebA's size, so that the source takes little disk."""
-    rng, raw = np.random.RandomState(0), work / "raw"
-    raw.mkdir()
-    for number in range(200_000):
-        if number < 1000:
-            pixels = rng.randint(256, size=(12, 12, 3)).astype(np.uint8)
-            Image.fromarray(pixels).resize((178, 218)).save(raw / f"{number}.jpg")
-        else:
-            (raw / f"{number}.jpg").hardlink_to(raw / f"{number % 1000}.jpg")
-    for count in (20_000, 200_000):
-        rows = "".join(f"{number}.jpg,{number % 10}\n" for number in range(count))
-        (raw / "manifest.csv").write_text(f"path,label\n{rows}")
-        command = (
-            "-m",
-            "sfp",
-            "pack",
-            raw / "manifest.csv",
-            "packed",
-            "--size",
-            64,
-            "--workers",
-            CORES,
+    def plan(project: str, runs: int) -> float:
+        experiment = {"dataset": "fcmnist_5k", "methods": ["ERM", "DRO"], "train": {"steps": 1000}}
+        rates = [(n + 1) / 10_000 for n in range(runs // 20)]
+        experiment |= {"seeds": list(range(10)), "sweep": {"all": {"train.lr": rates}}}
+        (work / "large.yaml").write_text(
+            yaml.safe_dump({"studies": {"large": {"experiments": {"e": experiment}}}})
         )
-        seconds, cores, heap = watched(*command, cwd=work)
-        yield f"packing {count:,} images: {seconds:.0f} s on {cores:.1f} cores, {heap:.0f} MB heap"
-    shutil.rmtree(work / "packed")
+        arguments = ("large", "--dry-run", "--configfile", work / "large.yaml")
+        with mock.patch.dict(os.environ, PYTHONPATH=str(work / project)):
+            return timed(lambda: snakemake(*arguments, cwd=work / project))
+
+    init_project(work / "new")
+    turns = [(plan("new", 5000), plan("released", 5000)) for _ in range(rounds)]
+    ours, released = zip(*turns, strict=True)
+    yield f"dry run of 5,000 runs: {spread(ours)} s, {ratios(released, ours)} times as fast as 0.1"
+    yield f"  of 50,000: {plan('new', 50_000) / min(ours):.1f} times as long"
 
 
-def streaming(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    """A sparse file: larger than memory to a reader, but with almost nothing on disk."""
-    count = int(1.5 * psutil.virtual_memory().total) // (3 * 224**2)
-    index = pd.DataFrame(
-        {"split": ["val", "test"] * 50 + ["train"] * (count - 100), "label": np.arange(count) % 2}
-    )
-    folder = work / "huge"
-    sfp.write_dataset(
-        folder, np.zeros((4, 3, 224, 224), np.uint8), index[:4], sfp.Meta(classes=["a", "b"])
-    )
-    index.to_csv(folder / "index.csv", index=False)
-    np.lib.format.open_memmap(folder / "images.npy", "w+", np.uint8, (count, 3, 224, 224))
-    spec = json.dumps(
-        {"train": {"steps": 100, "batch_size": 64, "image_size": 32, "evaluations": 1}}
-    )
-    seconds, _, heap = watched("-c", f"import sfp; sfp.train_spec({spec}, 'huge')", cwd=work)
-    size, memory = (each / 1e9 for each in (count * 3 * 224**2, psutil.virtual_memory().total))
-    yield f"training on {size:.0f} GB, memory {memory:.0f} GB: {seconds:.0f} s, {heap:.0f} MB heap"
+if __name__ == "__main__":
+    train_alone(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -14,7 +14,7 @@ import pandas as pd
 
 import sfp
 from benchmarks.baseline import usual_run
-from benchmarks.common import ADAM, DOMAINBED, python, ratios, spread
+from benchmarks.common import ADAM, DOMAINBED, ROOT, python, ratios, spread
 from benchmarks.rounding import bf16_rounding
 from sfp.data.builders.build import build
 from sfp.data.packing.pack import pack
@@ -26,7 +26,6 @@ from sfp.specs import recipes
 from sfp.store.metrics import metrics
 from sfp.training.hardware import Hardware
 
-ROOT = Path(__file__).parent.parent
 WEIGHTS = "resnet18.a1_in1k"
 MNIST_RUN = {"model": DOMAINBED | {"gates": False}, "train": ADAM | {"steps": 100, "lr": 1e-3}}
 PACS_RUN = {
@@ -47,7 +46,8 @@ def whole_runs(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
         found: dict[str, list[Any]] = {side: [] for side in (USUAL, OURS, *[ROUNDED] * emulate)}
         for seed, side in itertools.product(range(rounds), found):
             arguments = (side, json.dumps(spec | {"seed": seed}), data, work)
-            found[side].append(json.loads(python("-m", "benchmarks.runs", *arguments, cwd=ROOT)))
+            output = python("-m", "benchmarks.runs", *arguments, cwd=ROOT)
+            found[side].append(json.loads(output.splitlines()[-1]))
         sides = {side: pd.DataFrame(runs) for side, runs in found.items()}
         usual, ours = (list(sides[side]["seconds"]) for side in (USUAL, OURS))
         speed = f"{ratios(usual, ours)} times as fast; {spread(ours)} s against {spread(usual)}"

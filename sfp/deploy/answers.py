@@ -76,22 +76,19 @@ def _of_foreign(
     workers: int,
 ) -> Answers:
     classes = list(stated.classes or sorted({entry.cells["label"] for entry in entries}))
-    images, parts = (
-        load_all(partial(stated.load, size=size), [e.file for e in entries], workers),
-        [],
-    )
+    images = load_all(partial(stated.load, size=size), [entry.file for entry in entries], workers)
+    parts = []
     while batch := list(islice(images, 32)):
-        values = logits(np.stack(batch))
-        if values.shape[1] == 1:  # the second class's logit or probability
-            is_chance = ((values >= 0) & (values <= 1)).all()
-            values = np.hstack([1 - values, values] if is_chance else [0 * values, values])
-        if values.shape[1] != len(classes):
+        parts.append(logits(np.stack(batch)))
+        if max(parts[-1].shape[1], 2) != len(classes):
             raise UserError(
-                f"the model has {values.shape[1]} outputs, for the {len(classes)} classes "
+                f"the model has {parts[-1].shape[1]} outputs, for the {len(classes)} classes "
                 f"{some(classes)}. Name every output, in order, with --classes."
             )
-        parts.append(values)
     chances = np.concatenate(parts)
+    if chances.shape[1] == 1:  # the second class's logit or probability
+        is_chance = ((chances >= 0) & (chances <= 1)).all()
+        chances = np.hstack([1 - chances if is_chance else 0 * chances, chances])
     if not ((chances >= 0).all() and np.allclose(chances.sum(1), 1, atol=1e-2)):
         chances = np.exp(chances - chances.max(1, keepdims=True))
     assumed = [

@@ -101,18 +101,12 @@ def _steps(settings: dict[str, Any]) -> list[str]:
 
 def _check_inputs(run: Run, model: Classifier) -> Tensor:
     """The run's own images where they are still beside it, and otherwise noise."""
-    settings, folder = (
-        model.preprocessing,
-        run.results / "data" / run.spec.data,
-    )
-    shape = (BATCH, settings["channels"], settings["stored_size"], settings["stored_size"])
-    images = torch.randint(256, shape, generator=torch.Generator().manual_seed(0)).byte()
-    if (folder / "meta.json").exists() and (data := load_dataset(folder)).images.shape[1:] == shape[
-        1:
-    ]:
-        images = torch.tensor(
-            data.images[torch.linspace(0, len(data.images) - 1, BATCH).long().numpy()]
-        )
+    settings, folder = model.preprocessing, run.results / "data" / run.spec.data
+    shape = (settings["channels"], settings["stored_size"], settings["stored_size"])
+    images = torch.randint(256, (BATCH, *shape), generator=torch.Generator().manual_seed(0)).byte()
+    stored = load_dataset(folder).images if (folder / "meta.json").exists() else None
+    if stored is not None and stored.shape[1:] == shape:
+        images = torch.tensor(stored[torch.linspace(0, len(stored) - 1, BATCH).long().numpy()])
     return model.prepare(images).contiguous()
 
 

@@ -125,6 +125,5 @@ def open_weights(path: Path, stated: Stated) -> tuple[Logits, int]:
         )
     model.load_state_dict(found, strict=False)
     size = getattr(model, "pretrained_cfg", {}).get("input_size", (224,))[-1]
-    return torch.no_grad()(
-        lambda images: model(torch.from_numpy(images)).numpy()
-    ), stated.size or size
+    model.requires_grad_(False)
+    return lambda images: model(torch.from_numpy(images)).numpy(), stated.size or size

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sfp.core.errors import UserError, unknown
 from sfp.models.axes import Standardise
 from sfp.models.backbones import prunable_sites
+from sfp.models.gate import mean_over_positions
 from sfp.specs.model import ModelSpec
 
 
@@ -135,8 +136,13 @@ def on_backbone(spec: ModelSpec, trunk: nn.Module | None, width: int, classes: i
     return body, [Site(*site) for site in prunable_sites(body)]
 
 
+class Pool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return mean_over_positions(x)
+
+
 def _pooled_head(channels: int, classes: int) -> nn.Module:
-    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+    return nn.Sequential(Pool(), nn.Flatten(), nn.Linear(channels, classes))  # stored as layer 2
 
 
 FAMILIES = {

@@ -10,6 +10,11 @@ from torch import Tensor, nn
 from sfp.core.errors import UserError, unknown
 
 
+def mean_over_positions(x: Tensor, axis: int = 1) -> Tensor:
+    """Channels go last first, so that the gradient comes back in the layout of the maps."""
+    return x.movedim(axis, -1).mean(tuple(range(1, x.dim() - 1))) if x.dim() > 2 else x
+
+
 class Gate(nn.Module):
     """Scales each channel by twice its saliency. It starts as the identity.
 
@@ -35,12 +40,11 @@ class Gate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            others = tuple(n for n in range(1, x.dim()) if n != self.axis % x.dim())
-            pooled = (x.mean(others) if others else x).float()
+            pooled = mean_over_positions(x, self.axis).float()
             # Masking before the squeeze is what makes cutting the channels out exact.
             saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
             scale = saliency * (2 * self.mask)
-            shape = [1 if n in others else x.shape[n] for n in range(x.dim())]
+            shape = [x.shape[n] if n in (0, self.axis % x.dim()) else 1 for n in range(x.dim())]
             output: Tensor = x * scale.to(x.dtype).view(shape)
         if not torch.compiler.is_exporting():
             self.pooled, self.saliency, self.response = pooled, saliency, pooled * scale

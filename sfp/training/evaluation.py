@@ -96,9 +96,8 @@ def _logits_and_saliency(
         for layer, (total, gate) in enumerate(zip(sums, gates, strict=True), 1)
     ]
     columns = ["layer", "channel", "kept", *SIDES]
-    return torch.cat(parts).cpu(), pd.concat(layers)[columns] if gates else pd.DataFrame(
-        columns=columns
-    )
+    channels = pd.concat(layers)[columns] if gates else pd.DataFrame(columns=columns)
+    return torch.cat(parts).cpu(), channels
 
 
 def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:

@@ -13,9 +13,13 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sfp
+from sfp.data.packing.entries import Options
+from sfp.data.packing.source import read_source
+from sfp.deploy.answers import _of_foreign
 from sfp.deploy.audit import features
 from sfp.deploy.audit.of_study import judge
 from sfp.deploy.audit.slices import find_slices
+from sfp.deploy.foreign import Stated
 from sfp.report.stats import estimate
 from tests.helpers import run_command, sfp_says, small_spec
 
@@ -133,6 +137,18 @@ def test_foreign_models_give_their_own_answers_and_a_wrong_order_is_doubted(sour
         found = pd.read_csv(tmp_path / "e.csv").set_index("path").loc[pd.read_csv(source)["path"]]
         assert list(found["predicted"]) == list(wanted)
     assert "near chance" in sfp_says(*command)  # alphabetical, which is the other order
+
+
+def test_a_single_logit_is_read_alike_in_every_batch(source):
+    """The last batch alone would pass for probabilities, of the first class."""
+    entries = read_source(source, Options()).entries[:33]
+
+    def logits(images):
+        return np.full((len(images), 1), 0.2 if len(images) == 1 else 3.0)
+
+    assert set(_of_foreign(logits, 8, Stated(classes=("cat", "dog")), entries, 1).predicted) == {
+        "dog"
+    }
 
 
 def test_evaluate_by_hand(source, tmp_path):

@@ -65,9 +65,8 @@ def views_of(
         stored["kept"] = np.flatnonzero([id(entry) in kept for entry in listed])
         np.savez(buffer := io.BytesIO(), allow_pickle=False, **stored)
         write_atomic(path, buffer.getvalue())
-    return {name: stored[name] for name in ("content", "surface", "layout")}, white_level(
-        int(stored["peak"])
-    )
+    views = {name: stored[name] for name in ("content", "surface", "layout")}
+    return views, white_level(int(stored["peak"]))
 
 
 def _content(file: File) -> str | None:

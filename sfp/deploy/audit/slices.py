@@ -161,6 +161,5 @@ def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[fl
             chances, hypergeom.pmf(np.arange(drawn + 1), own.sum(), wrong[own].sum(), drawn)
         )
         expected += drawn * wrong[own & ~inside if (own & ~inside).any() else own].mean()
-    return float(min(chances[int(wrong[inside].sum()) :].sum(), 1)), expected / max(
-        int(inside.sum()), 1
-    )
+    p_value = float(min(chances[int(wrong[inside].sum()) :].sum(), 1))
+    return p_value, expected / max(int(inside.sum()), 1)
