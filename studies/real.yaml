@@ -43,6 +43,13 @@ experiments:
     selection: val_group_mean
     sweep: {DRO: {objective.step_size: {low: 1e-3, high: 0.1, log: true}}}
   celeba_groups: {extends: skew_groups, dataset: celeba_subset_84px, selection: val_worst_group}
+  celeba_curves:
+    extends: celeba
+    methods: [ERM, DRO, SFP, SFP-C]
+    seeds: [0, 1, 2]
+    train: {evaluations: 8}
+    search: {budget: 4}
+  fine_tuned: {extends: photos.skew, shortcut_report: false} # a whole ResNet-18, at 64 px
 
 figures:
   headline:
@@ -50,12 +57,20 @@ figures:
     experiments: {frozen: PACS-skew, celeba: CelebA subset, bar: BAR, pacs: Ordinary PACS}
     metric: group_mean
     caption: The mean over groups, or over BAR's classes. No method reads a group label.
+  fig10:
+    kind: curves
+    experiments: [celeba_curves]
+    metric: group_mean
+    with_samples: true
+    caption: A subset of CelebA. A sample of each group, and the mean accuracy over the four.
+  fig12: {kind: curves, experiments: [celeba_curves], by: group, caption: Each group of a subset of CelebA.}
 
 tables:
   photographs:
     experiments:
       frozen: PACS-skew
       skew_groups: PACS-skew
+      fine_tuned: PACS-skew, ResNet-18 fine-tuned
       celeba: CelebA subset
       celeba_groups: CelebA subset
       bar: BAR

@@ -12,7 +12,11 @@ import sfp
 from tests import miniatures
 from tests.helpers import Project, sfp_says
 
-RULE = 'rule mine:\n input: "raw"\n output: dataset("mine")\n shell: "{SFP} pack {input} {output} --size 8"'
+RULE = """rule mine:
+    input: "raw"
+    output: dataset("mine")
+    shell: "{SFP} pack {input} {output} --size 8"
+"""
 SUMMARY = "results/s/summary.csv"
 
 
