@@ -19,7 +19,7 @@ experiments:
     settings:
       SFP: &pruned {model: {gates: true}, structure: {prune_start: 0.3, prune_end: 0.6}}
       SFP-C: *pruned
-    search: {budget: 12}
+    search: {budget: 8}
     sweep:
       all:
         train.lr: {low: 0.03, high: 0.6, log: true}

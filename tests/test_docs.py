@@ -177,6 +177,5 @@ def test_every_public_name_and_config_key_is_in_the_manual():
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / file).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (
-            page.parent / file
-        ).read_text().lower().replace("'", "")
+        text = (page.parent / file).read_text().lower().replace("'", "") if anchor else ""
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
