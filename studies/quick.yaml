@@ -40,7 +40,6 @@ figures:
   sensitivity:
     kind: sensitivity
     experiments: [fcmnist]
-    methods: [ERM, SFP, SFP-C]
     attribute: colour
     caption: What each gated channel responds to, on unbiased test digits, for the first seed.
 

@@ -69,6 +69,8 @@ def draw_sensitivity(canvas: Canvas, figure: Figure, results: dict[str, Results]
         mark_missing(canvas.panels(1)[0], "missing: no finished run has gates and attributes")
         return
     pruning = [key for key, own in runs.items() if (own["moment"] == "before pruning").any()]
+    if pruning and not figure.methods:
+        runs = {key: own for key, own in runs.items() if key in pruning or key[1] == "ERM"}
     panels = canvas.panels(len(runs) * (1 + bool(pruning)), 2.2, columns=len(runs))
     word = figure.attribute
     for number, ((name, method), own) in enumerate(runs.items()):
