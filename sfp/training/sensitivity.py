@@ -53,4 +53,5 @@ def shares(
         return np.asarray(np.mean(spreads, 0).clip(0))
 
     total = explained(np.zeros(len(cells))) + scatter + 1e-12
-    return 100 * explained(cells[:, 0]) / total, 100 * explained(cells[:, 1]) / total
+    attribute, label = (100 * (explained(fixed) / total).clip(max=1) for fixed in cells.T)
+    return attribute, label
