@@ -127,10 +127,10 @@ def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]
     duration, folder = time.monotonic() - began, run_folder(run, work / "killed")
     if run.model.frozen and not are_current(run, work / "killed", work / "data"):
         harass_features(run, work, rng, tally)
-    for aimed in (False, True, False):
+    for aimed in (False, True) * 4:
         process = start(run, work / "killed", work / "data")
         writing = folder / f".checkpoint.bin.{process.pid}.partial"
-        time.sleep(rng.uniform(0, 0.6 * duration))
+        time.sleep(rng.uniform(0, 0.35 * duration))
         while aimed and process.is_alive() and not writing.exists():
             pass
         process.kill()
