@@ -152,7 +152,7 @@ def test_a_node_set_down_a_cancelled_job_and_a_stopped_controller(project):
     with slow_study(project, {}) as folder:
         slurm("scontrol", "update", f"job={training(project)[-1]['JobId']}", "Requeue=0")
         slurm("scontrol", "update", f"node={node}", "state=down", "reason=test")
-        slurm("scontrol", "update", f"node={node}", "state=resume")
+        subprocess.run(["scontrol", "update", f"node={node}", "state=resume"])  # unless it is back
         resumes(folder, 1)
         first, second = training(project)
         assert first["JobState"] == "NODE_FAIL" and second["TimeLimit"] > first["TimeLimit"]

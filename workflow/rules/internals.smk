@@ -71,6 +71,8 @@ def mend_slurm_executor(cluster, results):
         submit(self, job)
 
     async def check_active_jobs(self, active):
+        if not active:  # the first poll can come before the executor is set up, and must not fail
+            return
         flags = {info.external_jobid: flag(self, info.job) for info in active}
         verdicts = await asyncio.to_thread(watch.poll, self.run_uuid, flags)
         for info in active:
