@@ -223,11 +223,12 @@ def main() -> None:
     table = pd.DataFrame(map(judged, cases(Lab(options.work, options.data_dir, options.seed))))
     planted, controls = table[table["planted"]], table[~table["planted"]]
     print(planted.drop(columns="planted").round().to_string(index=False))
-    found = planted["verdict"] == "found"
-    pure = (found & (planted["purity"] >= 70)).sum()
+    failures = planted[planted["accuracy inside"] <= planted["outside"] - 10]
+    found = failures["verdict"] == "found"
+    pure = (found & (failures["purity"] >= 70)).sum()
     print(
-        f"Of {len(planted)} planted failures, {found.sum()} are found, {pure} with the worst "
-        "slice 70% pure."
+        f"Of {len(planted)} plantings, {len(failures)} cost the model 10 points or more. Of those, "
+        f"{found.sum()} are found, {pure} with the worst slice 70% pure."
     )
     for how in ("edited", "trained"):
         own = controls[controls["case"].str.endswith(how)]

@@ -37,12 +37,12 @@ def examine(subject: Subject) -> tuple[dict[str, Any], np.ndarray]:
     keys = images["subject"] if "subject" in images else subject.views["surface"].round(4).tolist()
     searched = np.array([int(digest(key), 16) % 2 == 0 for key in keys])
     tried = find_slices(subject.views, labels, wrong, searched)
-    slices = [each for each in tried if each.confirmed]
-    slices.sort(
-        key=lambda each: (
-            -each.members.sum() * (wrong[each.members & ~searched].mean() - each.expected)
-        )
-    )
+
+    def least_gap(found: Slice) -> float:
+        tested = accuracy(~wrong[found.members & ~searched])
+        return float(100 * (1 - found.expected) - tested["ci_high"])
+
+    slices = sorted((each for each in tried if each.confirmed), key=least_gap, reverse=True)
     numbers = sum(
         (n * each.members for n, each in enumerate(slices, 1)), np.zeros(len(images), int)
     )
