@@ -41,7 +41,7 @@ experiments:
   unbiased:
     extends: fcmnist
     dataset: fcmnist_unbiased
-    methods: [ERM, SFP, SFP-C]
+    methods: [ERM, SFP-penalty, SFP-C]
     shortcut_report: true
   noisy: {extends: fcmnist, dataset: fcmnist_noisy, methods: [ERM, SFP-C]}
   ablation:

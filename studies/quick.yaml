@@ -1,4 +1,5 @@
 # A first study: a few minutes on two cores, with nothing to download.
+# It is a demonstration: every method has one learning rate, which is not tuned.
 scale: 5,000 MNIST digits, 400 steps
 
 datasets:
@@ -14,9 +15,7 @@ experiments:
     seeds: [0, 1, 2]
     model: {name: convnet, head: pool, relu_first: true} # MRM's, narrowed
     train: {steps: 400, lr: 0.3, evaluations: 4}
-    settings: # from the tuning study
-      DRO: {objective: {groups: env, step_size: 1}}
-      SFP-C: {train: {lr: 0.2}}
+    settings: {DRO: {objective: {groups: env, step_size: 1}}}
 
 figures:
   samples:

@@ -27,6 +27,11 @@ class Progress:
         from tqdm import tqdm
 
         left = {path: stamp(path) for path in work}  # a stale run has an earlier one
+        # The clock starts with the first run, or building the data would count as its pace.
+        specs = {spec: stamp(spec) for spec in (path.with_name("spec.json") for path in work)}
+        while all(stamp(spec) == before for spec, before in specs.items()):
+            if self._stopped.wait(1 + len(specs) / 1000):
+                return
         line = "{desc} |{bar:20}| {elapsed}, about {remaining} left"
         # A log cannot redraw a line, so it gets few of them.
         interval = 1 if sys.stderr.isatty() else 30

@@ -82,14 +82,13 @@ def _describe(
         ~members & images["label"].isin(classes.index[classes >= 0.1 * classes.max()]).to_numpy()
     )
     taken_for = images["predicted"][members & ~correct].value_counts()
-    typical = np.flatnonzero(members & ~correct)
-    typical = typical[(-found.scores[typical]).argsort(kind="stable")][:SHOWN]
+    typical = _typical_mistakes(images, found)
 
     content = subject.views["content"] - subject.views["content"].mean(0)
     content = content / (np.linalg.norm(content, axis=1, keepdims=True) + 1e-9)
 
     def nearest(classes: np.ndarray) -> list[int]:
-        """For each shown image, the likest of that class that the model gets right."""
+        """For each shown image, the most similar of that class that the model gets right."""
         chosen: list[int] = []
         for row, name in zip(typical, classes, strict=True):
             others = np.setdiff1d(np.flatnonzero(in_none & correct & (labels == name)), chosen)
@@ -114,6 +113,15 @@ def _describe(
             "taken_for": nearest(images["predicted"].to_numpy()[typical]),
         },
     }
+
+
+def _typical_mistakes(images: pd.DataFrame, found: Slice) -> np.ndarray:
+    """A few of each confusion, the commonest first, so that one cannot hide the others."""
+    rows = np.flatnonzero(found.members & ~images["correct"].to_numpy())
+    rows = rows[(-found.scores[rows]).argsort(kind="stable")]
+    confusions = images.iloc[rows].groupby(["label", "predicted"], sort=False)
+    sizes, beyond_a_few = confusions["correct"].transform("size"), confusions.cumcount() >= 3
+    return np.asarray(rows[np.lexsort((confusions.ngroup(), -sizes, beyond_a_few))[:SHOWN]])
 
 
 def _traits(surface: np.ndarray, members: np.ndarray, peers: np.ndarray) -> list[str]:
