@@ -13,7 +13,7 @@ import numpy as np
 from sfp.core.errors import UserError, listing, some
 from sfp.data.images import load_all
 from sfp.data.listing import File
-from sfp.data.packing.entries import Entry
+from sfp.data.packing.entries import Entry, loosely
 from sfp.data.tables import read_table
 from sfp.deploy.foreign import Stated, open_onnx, open_weights
 
@@ -124,11 +124,11 @@ def _of_table(file: File, stated: Stated, entries: Sequence[Entry], workers: int
         raise UserError(f"{file} has no header with the columns path and predicted. Add one.")
     rows = _rows_of(file, table.column("path"), [line for line, _ in table.lines], entries)
     labels = {entry.cells["label"] for entry in entries}
-    spelt = {name.casefold(): name for name in labels} | {f"{name}.0": name for name in labels}
+    spelt = {loosely(name): name for name in labels}
     written = [_unguarded(cell) for cell in table.column("predicted")]
     if blank := [f"line {table.lines[row][0]}" for row in rows if not written[row]]:
         raise UserError(f"{file} has rows with no prediction. Fill them in:{listing(blank)}")
-    predicted, assumed = [spelt.get(written[row].casefold(), written[row]) for row in rows], []
+    predicted, assumed = [spelt.get(loosely(written[row]), written[row]) for row in rows], []
     classes = list(stated.classes or sorted(labels))
     numbers = {text: name for n, name in enumerate(classes) for text in (str(n), f"{n}.0")}
     if set(predicted) <= set(numbers) and (stated.classes or not set(predicted) & labels):

@@ -79,6 +79,8 @@ def doubts(images: pd.DataFrame, answers: Answers) -> list[str]:
         )
     if never := sorted(set(images["label"]) - set(images["predicted"])):
         notes.append(f"The model never answers {some(never)}. Does it know each by that name?")
+    if strange := sorted(set(images["predicted"]) - set(images["label"])):
+        notes.append(f"No image is labelled {some(strange)}, so those answers count as wrong.")
     return notes
 
 

@@ -151,6 +151,14 @@ def test_a_single_logit_is_read_alike_in_every_batch(source):
     }
 
 
+def test_a_prediction_spelt_another_way_counts_and_an_unknown_one_is_named(source, tmp_path):
+    table = pd.read_csv(source)
+    table["predicted"] = ["<unk>"] * 24 + list(table["label"][24:].str.title() + ".")
+    table[["path", "predicted"]].to_csv(tmp_path / "p.csv", index=False)
+    said = sfp_says("evaluate", tmp_path / "p.csv", source)
+    assert said.startswith("Accuracy 90.0%") and "No image is labelled <unk>" in said
+
+
 def test_evaluate_by_hand(source, tmp_path):
     model = predictions(source, np.arange(240) < 48, tmp_path / "p.csv")
     said = sfp_says("evaluate", model, source, "--attribute-column", "camera")

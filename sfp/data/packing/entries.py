@@ -65,7 +65,7 @@ def problems_of(entries: list[Entry]) -> list[str]:
             problems.append(f"{earlier.place} and {entry.place}: {cells['path']} is listed {how}")
     spellings = defaultdict(list)
     for (role, name), place in places.items():
-        spellings[role, _loosely(name)].append(f"'{name}' ({place})")
+        spellings[role, loosely(name)].append(f"'{name}' ({place})")
     return problems + [
         f"is the {role} {' and '.join(found)} the same? Spell it one way, or rename one"
         for (role, _), found in spellings.items()
@@ -121,7 +121,7 @@ def _holds_several(name: str, names: list[str]) -> bool:
     return len(parts) > 1 and ("|" in name or all(part in names for part in parts))
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     """Equal for names that are probably one: Cat and cat., or 1 and 1.0."""
     words = unicodedata.normalize("NFKC", name).casefold().rstrip(".").split()
     return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(words))
