@@ -66,8 +66,9 @@ def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download:
         folder = _from_hub(
             tag if library == "transformers" else _timm_repository(tag), folder, may_download
         )
-    if not any(folder.glob("*.safetensors")):
-        raise UserError(f"{folder} has no .safetensors file. Pickled weights can run code.")
+    # Under any other name, the library would prefer a pickle that lies beside it.
+    if not any(folder.glob("model.safetensors*" if library != "timm" else "model.safetensors")):
+        raise UserError(f"{folder} has no model.safetensors. Pickled weights can run code.")
     model, about = _load_timm(folder) if library == "timm" else _load_transformers(folder)
     backbone = Backbone(library, model.float()).eval()
     with torch.no_grad():

@@ -188,7 +188,9 @@ def test_a_run_and_its_export_agree_with_the_runs_own_predictions_by_file(source
         ) == list(wanted)
 
     shutil.copytree(source.parent / "im", tmp_path / "im")
-    (tmp_path / "alone.csv").write_text(run_command("python", "out/predict.py", "im", cwd=tmp_path))
+    (tmp_path / "alone.csv").write_text(
+        run_command("python", "-Wignore", "out/predict.py", "im", cwd=tmp_path)
+    )
     sfp_says("predict", tmp_path / "out", tmp_path / "im", "--out", tmp_path / "ours.csv")
     alone, ours = (pd.read_csv(tmp_path / f"{name}.csv").iloc[:, 1:] for name in ("alone", "ours"))
     pd.testing.assert_frame_equal(alone, ours, atol=1e-4)
