@@ -68,7 +68,7 @@ def write_data(folder: Path) -> None:
 def write_backbone(work: Path) -> None:
     """timm's smallest, with random weights."""
     model = timm.create_model(BACKBONE)
-    model.pretrained_cfg = timm.get_pretrained_cfg(BACKBONE).to_dict() | {"input_size": (3, 16, 16)}  # type: ignore[assignment,union-attr]
+    model.pretrained_cfg = timm.get_pretrained_cfg(BACKBONE).to_dict() | {"input_size": (3, 16, 16)}  # type: ignore[union-attr]
     save_for_hf(model, str(work / BACKBONE), safe_serialization=True)
     for side in ("whole", "killed"):
         fetch_backbone(BACKBONE, weights_file(backbone_key(BACKBONE), work / side), work, False)

@@ -68,7 +68,11 @@ def dry_run(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
         tar.extractall(work / "released", filter="data")
 
     def plan(project: str, runs: int) -> float:
-        experiment = {"dataset": "fcmnist_5k", "methods": ["ERM", "DRO"], "train": {"steps": 1000}}
+        experiment: dict[str, object] = {
+            "dataset": "fcmnist_5k",
+            "methods": ["ERM", "DRO"],
+            "train": {"steps": 1000},
+        }
         rates = [(n + 1) / 10_000 for n in range(runs // 20)]
         experiment |= {"seeds": list(range(10)), "sweep": {"all": {"train.lr": rates}}}
         (work / "large.yaml").write_text(

@@ -139,7 +139,9 @@ def _timm(name: str, **options: Any) -> Any:
 
     options["num_classes"] = 0
     try:  # a vision transformer then takes images of any size
-        return timm.create_model(name, **dict(options, dynamic_img_size=True, dynamic_img_pad=True))
+        return timm.create_model(
+            name, **options | {"dynamic_img_size": True, "dynamic_img_pad": True}
+        )
     except TypeError:
         return timm.create_model(name, **options)
 
