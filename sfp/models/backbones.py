@@ -138,10 +138,9 @@ def _timm(name: str, **options: Any) -> Any:
     import timm
 
     options["num_classes"] = 0
-    try:  # a vision transformer then takes images of any size
-        return timm.create_model(
-            name, **options | {"dynamic_img_size": True, "dynamic_img_pad": True}
-        )
+    any_size: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True}
+    try:  # only a vision transformer takes these
+        return timm.create_model(name, **options | any_size)
     except TypeError:
         return timm.create_model(name, **options)
 
