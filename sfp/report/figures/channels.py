@@ -123,7 +123,7 @@ def _scatter(
         chosen = channels[channels["kept"] == kept]
         axes.plot(chosen["label"], chosen["attribute"], clip_on=False, in_layout=False, **look)
     axes.text(88, 97, f"follows the {word}", ha="right", va="top", size="x-small")
-    axes.text(98, 3, "follows the class", ha="right", va="bottom", size="x-small")
+    axes.text(98, 45, "follows the class", ha="right", va="bottom", size="x-small")
     axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Class explains (%)")
     axes.set_ylabel(f"{word.capitalize()} explains,\nwithin a class (%)")
     axes.set_title(f"{title}\n{canvas.wrapped(finding, 1.0 / canvas.columns)}", size="small")
