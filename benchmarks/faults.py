@@ -78,7 +78,7 @@ def spec_number(number: int) -> sfp.RunSpec:
     """13 and 5 share no factor, so 65 numbers in a row give every pair. A third are frozen."""
     train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4}
     structure = STRUCTURES[number % len(STRUCTURES)]
-    solved = structure["name"] == "afr" or structure == STRUCTURES[-1]
+    solved = structure["name"] == "afr" or structure == {"name": "dfr", "published": True}
     values = {
         "model": {"backbone": BACKBONE, "frozen": True} if number % 3 == 2 else {"widths": [8, 8]},
         "structure": structure,

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tarfile
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,6 +16,7 @@ import yaml
 import sfp
 from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
 from sfp.core.files import read_json
+from sfp.planning.batches import families
 from sfp.planning.init import init_project
 from sfp.planning.project import read_plan
 from sfp.store.identity import run_folder
@@ -31,16 +31,12 @@ def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     runs = read_plan(work / "quick").runs("quick").values()
     facts = {run.name: read_json(run_folder(run, results) / "provenance.json") for run in runs}
 
-    # Each run goes with its first stage, and the cores get shares that are as even as can be.
-    families = defaultdict(list)
-    for run in runs:
-        families[run.lineage()[0].name].append(run.name)
-
     def seconds(names: list[str]) -> float:
         return sum(facts[name]["seconds"] for name in names)
 
-    shares: list[list[str]] = [[] for _ in range(CORES)]
-    for family in sorted(families.values(), key=seconds, reverse=True):
+    shares: list[list[str]] = [[] for _ in range(CORES)]  # as even as can be
+    linked = [[run.name for run in family] for family in families(list(runs))]
+    for family in sorted(linked, key=seconds, reverse=True):
         min(shares, key=seconds).extend(family)
     bare_process = partial(python, "-m", "benchmarks.pipeline", results, work / "bare", cwd=ROOT)
     with ThreadPoolExecutor(CORES) as pool:

@@ -18,7 +18,7 @@ def by_cost(runs: Sequence[RunSpec], seconds: Callable[[RunSpec], float]) -> lis
     """
     whole: list[Batch] = []
     cut: list[Batch] = []
-    for family in _families(runs):
+    for family in families(runs):
         if sum(map(seconds, family)) <= JOB_SECONDS:
             whole.append(family)
         else:
@@ -53,7 +53,8 @@ def _filled(parts: list[Batch], seconds: Callable[[RunSpec], float]) -> Iterator
         yield batch
 
 
-def _families(runs: Sequence[RunSpec]) -> list[Batch]:
+def families(runs: Sequence[RunSpec]) -> list[Batch]:
+    """Runs that are linked by their stages."""
     leaders = {run.name: run.name for run in runs}
 
     def leader(name: str) -> str:
@@ -65,10 +66,10 @@ def _families(runs: Sequence[RunSpec]) -> list[Batch]:
         for parent in run.parents.values():
             if parent.name in leaders:
                 leaders[leader(run.name)] = leader(parent.name)
-    families = defaultdict(list)
+    members = defaultdict(list)
     for run in runs:
-        families[leader(run.name)].append(run)
-    return list(families.values())
+        members[leader(run.name)].append(run)
+    return list(members.values())
 
 
 def _by_depth(runs: Sequence[RunSpec]) -> list[Batch]:

@@ -29,11 +29,8 @@ def unused(plan: Plan, results: Path) -> list[Unused]:
     used = {results / "runs" / run.name for run in runs}
     used |= {results / "data" / run.data for run in runs}
     used |= {features_folder(run, results) for run in runs if run.model.frozen}
-    found = [
-        path
-        for kind in ("runs", "features", "data")
-        for path in sorted(results.glob(f"{kind}/[!.]*"))
-    ]
+    kinds = ("runs/[!.]*", "features/[!.]*-*", "data/[!.]*")  # a study may be called features
+    found = [path for kind in kinds for path in sorted(results.glob(kind))]
     return [
         Unused(path, _megabytes(path), _reason_to_keep(path, plan, results))
         for path in found

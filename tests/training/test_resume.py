@@ -25,7 +25,7 @@ class Stopped(BaseException):
 @pytest.fixture
 def spec(tmp_path):
     write_toy(tmp_path / "data" / "toy")
-    train = {"optimizer": "adam", "lr": 0.01, "augment": "crop"}
+    train = {"optimizer": "adam", "lr": 0.03, "augment": "crop"}
     return sfp.RunSpec(
         **small_spec("sfp", "dro", data="toy", selection="val_accuracy", train=train)
     )
@@ -67,7 +67,7 @@ def test_a_run_resumes_exactly_and_keeps_its_log(spec, tmp_path, monkeypatch, st
     assert state_of(spec, tmp_path)[1].startswith("killed after step")
     log = finishes_as_if_uninterrupted(spec, tmp_path)
     assert log.count("started on") == 2 and f"resumed at step {step}" in log
-    assert state_of(spec, tmp_path)[0] == "done"
+    assert state_of(spec, tmp_path) == ("done", "")
 
 
 @pytest.mark.parametrize(

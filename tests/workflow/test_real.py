@@ -10,7 +10,8 @@ def test_the_recipe_is_a_whole_experiment_that_reads_no_group_label(project, bac
     index = toy_index()
     write_toy(project.folder / "plain", index, toy_images(index), drop=["attribute", "env"])
     project.add_rules('rule mine:\n output: dataset("mine")\n shell: "cp -r plain {output}"')
-    project.add_study("s", "experiments: {e: {extends: real.frozen, dataset: mine}}")
+    # The study shares its name with the folder of stored features, as one of version 0.1 could.
+    project.add_study("features", "experiments: {e: {extends: real.frozen, dataset: mine}}")
     short = {
         "model": {"backbone": "tiny_vit"},
         "seeds": [0],
@@ -18,16 +19,19 @@ def test_the_recipe_is_a_whole_experiment_that_reads_no_group_label(project, bac
         "train": {"steps": 20},
         "shortcut_report": True,
     }
-    project.edit({"data_dir": str(backbones), "studies": {"s": {"experiments": {"e": short}}}})
-    rules = project.planned("s")[0]
-    assert (rules["features"], rules["heads"], rules["train"]) == (1, 1, 0)
-    project.snakemake("s")
-    runs = pd.read_csv(project.results / "s/runs.csv")
+    project.edit(
+        {"data_dir": str(backbones), "studies": {"features": {"experiments": {"e": short}}}}
+    )
+    rules = project.planned("features")[0]
+    assert (rules["train.features"], rules["train.heads"], rules["train"]) == (1, 1, 0)
+    project.snakemake("features")
+    runs = pd.read_csv(project.results / "features/runs.csv")
     assert set(runs["group_labels"]) == {"none"} and set(runs["status"]) == {"done"}
     assert runs.groupby("method").size().tolist() == [2] * 8
     assert len(list(project.results.glob("runs/linear_split-*"))) == 1
-    assert "ERM beside SFP-C" in (project.results / "s/report.html").read_text()
-    assert project.planned("s") == ({}, [])
+    assert "ERM beside SFP-C" in (project.results / "features/report.html").read_text()
+    assert project.planned("features") == ({}, [])
+    assert "Nothing to delete" in project.sfp("clean")
 
     # A run's result does not depend on the neighbours that it had in its job.
     run = sfp.load_run(project.results / "runs" / runs["run"].iloc[-1])

@@ -27,8 +27,10 @@ rule train:
         " 2>&1 >>{log} | tee -a {log}"
 
 
-# Heads on stored features book no GPU.
-rule heads:
+# Heads on stored features book no GPU. No study or rule of a user's can have a name with a dot.
+rule:
+    name:
+        "train.heads"
     input:
         lambda w: JOBS.training[w.name].inputs,
     output:
@@ -43,7 +45,9 @@ rule heads:
         " 2>&1 >>{log} | tee -a {log}"
 
 
-rule features:
+rule:
+    name:
+        "train.features"
     input:
         lambda w: JOBS.training[w.name].inputs,
     output:
