@@ -14,8 +14,9 @@ setup: .venv/installed
 	$(BIN)/pip install --disable-pip-version-check -c envs/constraints.txt -e ".[dev]"
 	touch $@
 
+# A worker more than CI has cores, since the tests on Slurm mostly wait.
 test: setup
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from hypothesis import settings
@@ -7,6 +9,12 @@ from tests.helpers import Project, tiny_backbones, write_toy
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    """The long files start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: not re.search("workflow/|test_docs", item.nodeid))
+    items.sort(key=lambda item: "test_slurm.py" not in item.nodeid)
 
 
 @pytest.fixture(scope="session")

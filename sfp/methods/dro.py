@@ -13,6 +13,7 @@ from sfp.specs.run import RunSpec
 
 class Dro(Criterion):
     presets = {"DRO": {}}
+    averages_by_group = True
 
     class Settings(PartSpec):
         name: str = "dro"

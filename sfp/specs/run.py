@@ -45,6 +45,8 @@ class RunSpec(Spec):
         """The run's folder: a slug for people, and the hash."""
         revisions = [REVISIONS.get(part, 1) for part in ("loop", self.model.name)]
         revisions += [kind_of(part).revision for part in (self.objective, self.structure)]
+        if self.takes_groups_whole:  # version 0.1 drew them evenly, which was wrong
+            revisions.append(2)
         parents = {role: parent.name for role, parent in self.parents.items()}
         slug = f"{self.structure.name}-{self.objective.name}-s{self.seed}"
         return f"{slug}-{digest([self.dump(), revisions, parents], 12)}"
@@ -67,6 +69,15 @@ class RunSpec(Spec):
         """`train`, as the structure adjusts it."""
         train: TrainSpec = kind_of(self.structure).adjusted_training(self.structure, self.train)
         return train
+
+    @property
+    def takes_groups_whole(self) -> bool:
+        """Drawing a full batch evenly from unequal groups would repeat some rows and omit others.
+
+        Under IRM's large weight, even 1% of them is enough noise to drown the risk's gradient.
+        """
+        by_group = getattr(kind_of(self.objective), "averages_by_group", False)
+        return by_group and self.train.batch_size == "full"
 
     def length(self, samples: int) -> int:
         """The number of steps, given the number of training samples."""

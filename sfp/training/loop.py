@@ -49,7 +49,8 @@ class Trainer:
             numbers = np.full(ids.max() + 2, -1)
             numbers[[ids[rows[0]] for rows in groups]] = range(len(groups))
             self._groups = task.on_device(numbers[ids])
-        self._pools = self.structure.pools() or groups
+        drawn = [task.train_rows] if task.spec.takes_groups_whole else groups
+        self._pools = self.structure.pools() or drawn
 
         self.optimizer = self._new_optimizer()
         self._base = [(group["lr"], group["weight_decay"]) for group in self.optimizer.param_groups]

@@ -25,12 +25,12 @@ def run_names(plan, study, experiment):
 
 
 def test_released_run_names_stay():
-    """But for the runs on the two datasets whose builders were wrong."""
+    """But for the runs on the two datasets whose builders were wrong, and full-batch IRM."""
     plan = read_plan(RELEASE / "project")
     for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
         found = {name: digest(runs) for name, runs in run_names(plan, *key.split(".")).items()}
         corrected = key in ("paper.waterbirds", "paper.scene_object", "paper.scene_ceiling")
-        assert (found == methods) != corrected, key
+        assert (found == methods) != (corrected or key.endswith(".irm_control")), key
 
 
 def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
@@ -39,7 +39,10 @@ def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
     for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
         found = run_names(plan, *key.split("."))
         for name, runs in found.items() if key.startswith(("digits", "photos", "tuning")) else ():
-            if not runs[0].startswith("sfp_update"):
+            if not runs[0].startswith("sfp_update") and (key, name) != (
+                "digits.irm_control",
+                "IRM",
+            ):
                 assert digest(runs) == methods[name.replace("-penalty", "")], key
 
 

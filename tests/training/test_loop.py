@@ -204,3 +204,13 @@ def test_sensitivity_names_the_colour_channels_of_a_hand_built_network(toy, resu
     found = sensitivity(trainer.structure.network, trainer.task).set_index("channel")
     assert found.loc[0, "attribute"] > 95 > 5 > found.loc[0, "label"]
     assert found.loc[1, "label"] > 80 > 10 > found.loc[1, "attribute"]
+
+
+@pytest.mark.parametrize("objective", ["erm", "irm", "vrex", "dro"])
+def test_a_full_batch_has_every_row_once_though_the_groups_differ_in_size(tmp_path, objective):
+    data = write_toy(tmp_path / "toy", toy_index(train=95))
+    spec = small_spec("dense", objective, train={"batch_size": "full"})
+    trainer, seen = trainer_for(spec, data, tmp_path), []
+    trainer.structure.weigh_samples = lambda logits, batch, step: seen.append(batch.rows.tolist())
+    list(trainer.steps())
+    assert list(map(sorted, seen)) == [list(range(95))] * 12

@@ -10,11 +10,14 @@ from safetensors.torch import save_file
 
 from sfp.report.figures import canvas
 from sfp.report.snapshots import live_output
+from sfp.training.runner import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command
 
 FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
 FIGURES += ["theory", "bias", "sparsity", "sensitivity"]
+# Runs on other datasets are trained here, which saves a score of jobs that each import torch.
+BY_JOBS = ("waterbirds", "rotated_mnist")
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +40,8 @@ def paper(tmp_path_factory):
             "evaluations": 2,
             "image_size": 8,
         }
+        if name.startswith("celeba"):  # Waterbirds tries the same methods on ResNet-50
+            experiment["model"] = {"name": "resnet18", "pretrained": "resnet18.tv_in1k"}
         experiment["split"] = {"steps": 1, "vet_steps": 0, "linear": "free" in name}
         experiment["settings"]["XRM"] = {"structure": {"twin_steps": 2}}
         for method in ("IRM", "VREx", "SparseIRM"):
@@ -47,8 +52,11 @@ def paper(tmp_path_factory):
     project.write(config | {"data_dir": str(raw)})
 
     project.snakemake("paper.data")
-    project.snakemake()
     project.checked = project.plan
+    for run in project.checked.runs("paper").values():
+        if not run.data.startswith(BY_JOBS):
+            train_run(run, project.results)
+    project.snakemake()
     project.out = project.results / "paper"
     yield project
     shutil.rmtree(project.results / "runs")  # several gigabytes

@@ -20,6 +20,8 @@ class Annealing(PartSpec):
 class Annealed(Criterion):
     """Mean group risk plus a penalty, whose weight jumps from 1 at `start_step`."""
 
+    averages_by_group = True
+
     @staticmethod
     def check_data(settings: Any, run: RunSpec, data: Any) -> None:
         if settings.start_step >= (steps := run.length(len(data.rows("train")))):

@@ -20,6 +20,7 @@ class Criterion(Part, Module):
     """
 
     role = "objective"
+    averages_by_group = False  # then its loss is the same whatever share of a batch each group has
 
     @staticmethod
     def check_data(settings: Any, run: "RunSpec", data: "Dataset") -> None:
