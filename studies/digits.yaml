@@ -12,7 +12,10 @@ datasets:
   fcmnist_map3: {<<: *paper_bias, mapping_seed: 3}
   fcmnist_map4: {<<: *paper_bias, mapping_seed: 4}
   cmnist: {builder: colored_mnist}
-  cmnist_14px: {builder: colored_mnist, half_size: true}
+  cmnist_14px: &half {builder: colored_mnist, half_size: true}
+  cmnist_draw1: {<<: *half, seed: 1}
+  cmnist_draw2: {<<: *half, seed: 2}
+  cmnist_draw3: {<<: *half, seed: 3}
   cmnist_domains: {builder: colored_mnist, protocol: domainbed}
   rotated_mnist: {builder: rotated_mnist}
 
@@ -127,9 +130,14 @@ experiments:
   irm_original: # the same with the original's single logit, in fp32
     extends: irm_control
     methods: [IRM]
-    seeds: [0, 1]
+    seeds: [0]
     model: {single_logit: true}
     train: {precision: fp32}
+  # The original draws new labels and colours for each restart. These are narrow, to save time.
+  draw0: {extends: irm_original, model: {widths: [64, 64]}}
+  draw1: {extends: draw0, dataset: cmnist_draw1}
+  draw2: {extends: draw0, dataset: cmnist_draw2}
+  draw3: {extends: draw0, dataset: cmnist_draw3}
 
 figures:
   headline:
@@ -209,6 +217,9 @@ tables:
   control:
     experiments: {irm_control: Two logits, irm_original: "One logit, fp32"}
     caption: The IRM paper reports ERM 17.1 and IRM 66.9.
+  draws:
+    experiments: {draw0: Draw 0, draw1: Draw 1, draw2: Draw 2, draw3: Draw 3}
+    caption: IRM on a narrow network, from the same weights, over draws of the labels and colours.
   rotations: {kind: holdout, experiments: [rotated_irm], baseline: IRM, digits: 1, caption: RotatedMNIST.}
   colours: {kind: holdout, experiments: [colored_irm], baseline: IRM, digits: 1, caption: ColoredMNIST.}
   claims:
