@@ -72,10 +72,7 @@ class RunSpec(Spec):
 
     @property
     def takes_groups_whole(self) -> bool:
-        """Drawing a full batch evenly from unequal groups would repeat some rows and omit others.
-
-        Under IRM's large weight, even 1% of them is enough noise to drown the risk's gradient.
-        """
+        """An even draw from unequal groups would repeat some rows and omit others."""
         by_group = getattr(kind_of(self.objective), "averages_by_group", False)
         return by_group and self.train.batch_size == "full"
 

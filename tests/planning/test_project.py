@@ -30,7 +30,12 @@ def test_released_run_names_stay():
     for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
         found = {name: digest(runs) for name, runs in run_names(plan, *key.split(".")).items()}
         corrected = key in ("paper.waterbirds", "paper.scene_object", "paper.scene_ceiling")
-        assert (found == methods) != (corrected or key.endswith(".irm_control")), key
+        renamed = {name for name in found if found[name] != methods[name]}
+        assert found.keys() == methods.keys(), key
+        if key.endswith(".irm_control"):
+            assert renamed == {"IRM"}, key
+        else:
+            assert bool(renamed) == corrected, key
 
 
 def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
@@ -39,11 +44,9 @@ def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
     for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
         found = run_names(plan, *key.split("."))
         for name, runs in found.items() if key.startswith(("digits", "photos", "tuning")) else ():
-            if not runs[0].startswith("sfp_update") and (key, name) != (
-                "digits.irm_control",
-                "IRM",
-            ):
-                assert digest(runs) == methods[name.replace("-penalty", "")], key
+            if not runs[0].startswith("sfp_update"):
+                corrected = (key, name) == ("digits.irm_control", "IRM")
+                assert (digest(runs) == methods[name.replace("-penalty", "")]) != corrected, key
 
 
 @pytest.mark.parametrize(
