@@ -11,45 +11,44 @@ datasets:
      val_like_test: true}
 
 experiments:
-  background: # for the pooled study: the same rates for every method
+  background: # for the pooled study: the same ten optimisers for every method
     dataset: tune_70
     methods: [ERM, MRM, SFP]
-    seeds: [100]
+    seeds: [100, 101]
     model: {name: convnet, head: pool, relu_first: true}
     train: {steps: 1000, evaluations: 1}
-    sweep: {all: {train.lr: [0.1, 0.2, 0.3, 0.6, 1]}}
+    sweep:
+      all:
+        train: # a clip of 0.3 binds at most steps, which makes them all one length
+          [{lr: 0.1}, {lr: 0.3}, {lr: 0.6}, {lr: 0.4, momentum: 0.7}, {lr: 1.5, momentum: 0.7},
+           {lr: 1, clip: 0.3}, {lr: 1.5, momentum: 0.7, clip: 0.3}, {lr: 3, momentum: 0.7, clip: 0.3},
+           {lr: 6, momentum: 0.7, clip: 0.3}, {lr: 5, momentum: 0.5, clip: 0.3}]
   digit: {extends: background, dataset: tune_ink}
-  no_bias:
+  no_bias: {extends: background, dataset: tune_unbiased, methods: [ERM, SFP], seeds: [100]}
+  background_warm_up: # seven more points for each method, from its best optimiser
     extends: background
-    dataset: tune_unbiased
-    methods: [ERM, SFP]
-    sweep: {all: {train.lr: [0.1, 0.2, 0.3]}}
-  background_decay:
-    extends: background
-    settings: &by_layer {SFP: {structure: {across_layers: null}}}
-    sweep: {all: {train.lr: [0.1, 0.3, 1], train.weight_decay: [1e-3]}}
-  digit_decay: {extends: background_decay, dataset: tune_ink}
-  background_choices: # each method's own, one at a time
-    extends: background
-    methods: [MRM, SFP]
-    settings: *by_layer
+    settings: {all: {train: {lr: 1.5, momentum: 0.7, clip: 0.3}}}
+    sweep: {all: {train: [{warm_up: 0.2}]}}
+  background_choices:
+    extends: background_warm_up
     sweep:
-      all: {train.lr: [0.3]}
-      MRM: {train.lr: [0.1], structure: [{alpha: 1e-5}, {alpha: 1e-7}, {mask_lr: 0.3}]}
+      all: {train: [{}]}
+      ERM:
+        train:
+          [{weight_decay: 0}, {weight_decay: 3e-4}, {warm_up: 0.01}, {warm_up: 0.4}, {momentum: 0.8},
+           {momentum: 0.6}]
+      MRM:
+        structure:
+          [{alpha: 1e-5}, {alpha: 1e-7}, {alpha: 1e-8}, {mask_lr: 0.3}, {mask_lr: 0.03}, {mask_length: 0.25}]
       SFP:
         structure:
-          [{}, {prune: 0}, {rank: saliency}, {rank: response}, {prune_start: 0.05, prune_end: 0.3},
-           {prune_start: 0.4, prune_end: 0.7}, {delta: median}, {cancel: 0.9}, {eta: 0.01}, {eta: 0.1}]
-  digit_choices: {extends: background_choices, dataset: tune_ink, sweep: {MRM: {train.lr: [0.6]}}}
-  digit_more:
-    extends: digit_choices
-    methods: [SFP]
-    sweep:
-      all: {train.lr: [0.1]}
-      SFP:
-        structure:
-          [{}, {prune: 0}, {prune_start: 0.4, prune_end: 0.7}, {prune_start: 0.1, prune_end: 0.7},
-           {delta: decile}, {delta: 0.5}, {delta: decile, cancel: 0.97}, {cancel: 0.95}]
+          [{delta: median}, {delta: decile}, {cancel: 0.9}, {eta: 0.01}, {rank: saliency},
+           {prune_start: 0.3, prune_end: 0.7}]
+  digit_warm_up:
+    extends: background_warm_up
+    dataset: tune_ink
+    settings: &digit_best {ERM: {train: {lr: 6}}, SFP: {train: {lr: 0.4, clip: 2}}}
+  digit_choices: {extends: background_choices, dataset: tune_ink, settings: *digit_best}
   severe:
     dataset: tune_98
     methods: [ERM, DRO, IRM, VREx, MRM, SparseIRM, JTT, SFP-penalty, SFP-C, Balanced, DFR]
@@ -131,8 +130,7 @@ experiments:
 
 tables:
   rates: {kind: sweep, experiments: [background, digit, no_bias]}
-  decay: {kind: sweep, experiments: [background_decay, digit_decay]}
-  choices: {kind: sweep, experiments: [background_choices, digit_choices, digit_more]}
+  choices: {kind: sweep, experiments: [background_warm_up, background_choices, digit_warm_up, digit_choices]}
   digits: {kind: sweep, experiments: [severe, strong, unbiased]}
   sfp: {kind: sweep, experiments: [open_settings, sfp_unbiased, pooled_head]}
   photos:
