@@ -1,4 +1,5 @@
 # The appendix at full scale. It needs GPUs.
+# Methods share the published optimisers. Search them before claiming a gain, as `tuning` does.
 scale: full scale
 
 datasets:

@@ -1,5 +1,6 @@
 # SFP in the paper's regime: MRM's network, whose pooled head leaves ERM room to fail.
-# It is narrowed for a CPU here; `paper` has it at full width. Rates are from the tuning study.
+# It is narrowed for a CPU here; `paper` has it at full width. Each method's
+# settings are its best in the tuning study.
 scale: full MNIST; MRM's network at 16-32-64 channels; 1,000 steps, or 30 epochs of 20,000 digits
 
 datasets:
@@ -21,26 +22,31 @@ experiments:
     model: {name: convnet, head: pool, relu_first: true}
     train: {steps: 1000, evaluations: 1}
     settings:
-      ERM: {train: {lr: 0.3}}
-      MRM: {train: {lr: 0.1}}
-      SFP: {train: {lr: 0.2}}
+      ERM: &warmed {train: {lr: 1.5, momentum: 0.7, clip: 0.3, warm_up: 0.2}}
+      MRM: *warmed
+      SFP: {train: {lr: 1.5, momentum: 0.7, clip: 0.3}}
   digit: # MRM's bias
     extends: background
     dataset: fcmnist_ink
     settings:
-      ERM: {train: {lr: 0.6}}
-      MRM: {train: {lr: 0.6}}
+      ERM: &erm {train: {lr: 6, momentum: 0.6, clip: 0.3, warm_up: null}}
+      SFP: &sfp {train: {lr: 0.4, momentum: 0.7, clip: 2}, structure: {delta: decile}}
   unbiased:
     extends: background
     dataset: fcmnist_unbiased
     methods: [ERM, SFP]
-    settings: {ERM: {train: {lr: 0.2}}, SFP: {train: {lr: 0.1}}}
-  noisy: {extends: digit, dataset: fcmnist_ink_noisy, methods: [ERM, SFP], seeds: &three [0, 1, 2]}
+    settings: {ERM: {train: {lr: 3, warm_up: null}}, SFP: {train: {clip: 2}}}
+  noisy:
+    extends: digit
+    dataset: fcmnist_ink_noisy
+    methods: [ERM, SFP]
+    seeds: &three [0, 1, 2]
+    settings: {SFP: {structure: {delta: mean}}} # the hardest tenth would be the wrong labels
   parts:
     extends: digit
     methods: [ERM, ERM pruned, SFP unpruned, SFP]
     seeds: *three
-    settings: {ERM pruned: {train: {lr: 0.6}}, SFP unpruned: {train: {lr: 0.2}}}
+    settings: {ERM pruned: *erm, SFP unpruned: *sfp}
   digit_long:
     extends: digit
     dataset: fcmnist_ink_20k
