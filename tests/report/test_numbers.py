@@ -144,6 +144,18 @@ def test_a_claim_with_no_room_says_so(tmp_path):
     assert found[1:] == ("inconclusive", "no room: ERM has 97.0; a smaller gain")
 
 
+def test_a_claim_on_saliency_counts_its_fall_and_says_so(tmp_path):
+    results = experiment(tmp_path, ERM=[50, 50], SFP=[50, 50])
+    rows = [("ERM", 0, 0.5), ("ERM", 1, 0.5), ("SFP", 0, 0.6), ("SFP", 1, 0.6)]
+    trace = pd.DataFrame(rows, columns=["method", "seed", "value"])
+    trace = trace.assign(selected=True, quantity="saliency", side="ID")
+    trace.to_csv(tmp_path / "trace.csv.gz", index=False)
+    claim = Claim(text="", experiments=["e"], baseline="ERM", metric="saliency")
+    ours, verdict, note = claims.judge(claim, results)
+    assert (ours.mean, verdict) == (pytest.approx(-10), "not reproduced")
+    assert "below 0 is a rise" in note
+
+
 @pytest.mark.parametrize(("factor", "holds"), [(1, True), (-1, False), (3, False)])
 def test_eq_26_needs_its_sign_and_its_slope(factor, holds):
     gaps = theory.gap()

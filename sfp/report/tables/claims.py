@@ -65,6 +65,8 @@ def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str
         return ours, NOT_RUN, "one seed gives no interval"
     verdict, note = _verdict(claim, ours)
     notes = [note]
+    if claim.metric == "saliency" and claim.baseline:
+        notes.append("the figure is the fall, so below 0 is a rise")
     if claim.baseline and claim.paper and claim.metric != "saliency":
         base = estimate(_by_seed(claim, each, claim.baseline).mean() for each in used).mean
         if base + claim.paper > 100:
