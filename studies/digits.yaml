@@ -133,11 +133,10 @@ experiments:
     seeds: [0]
     model: {single_logit: true}
     train: {precision: fp32}
-  # The original draws new labels and colours for each restart. These are narrow, to save time.
-  draw0: {extends: irm_original, model: {widths: [64, 64]}}
-  draw1: {extends: draw0, dataset: cmnist_draw1}
-  draw2: {extends: draw0, dataset: cmnist_draw2}
-  draw3: {extends: draw0, dataset: cmnist_draw3}
+  # The original draws new labels and colours for each restart.
+  draw1: {extends: irm_original, dataset: cmnist_draw1}
+  draw2: {extends: irm_original, dataset: cmnist_draw2}
+  draw3: {extends: irm_original, dataset: cmnist_draw3}
 
 figures:
   headline:
@@ -218,8 +217,8 @@ tables:
     experiments: {irm_control: Two logits, irm_original: "One logit, fp32"}
     caption: The IRM paper reports ERM 17.1 and IRM 66.9.
   draws:
-    experiments: {draw0: Draw 0, draw1: Draw 1, draw2: Draw 2, draw3: Draw 3}
-    caption: IRM on a narrow network, from the same weights, over draws of the labels and colours.
+    experiments: {irm_original: Draw 0, draw1: Draw 1, draw2: Draw 2, draw3: Draw 3}
+    caption: IRM with one logit, from the same weights, over draws of the labels and colours.
   rotations: {kind: holdout, experiments: [rotated_irm], baseline: IRM, digits: 1, caption: RotatedMNIST.}
   colours: {kind: holdout, experiments: [colored_irm], baseline: IRM, digits: 1, caption: ColoredMNIST.}
   claims:
