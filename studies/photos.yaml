@@ -36,6 +36,7 @@ experiments:
     model: *resnet18
     train: {steps: 100, batch_size: 30, optimizer: adam, lr: 1e-3, weight_decay: 0, evaluations: 1}
     settings: {IRM: {objective: {start_step: 70}}}
+  pacs_irm_longer: {extends: pacs_irm, train: {steps: 300}, settings: {IRM: {objective: {start_step: 210}}}}
 
 figures:
   samples: {kind: samples, experiments: [skew], caption: "PACS-skew pairs each animal with a style."}
@@ -54,6 +55,7 @@ tables:
   skew: {experiments: {skew: PACS-skew}, metric: group_mean}
   ablation: {experiments: {ablation: PACS-skew}, metric: group_mean}
   pacs: {kind: holdout, experiments: {pacs_irm: PACS}, baseline: IRM, digits: 1}
+  pacs_longer: {kind: holdout, experiments: {pacs_irm_longer: PACS}, baseline: IRM, digits: 1}
   claims:
     kind: claims
     claims:
