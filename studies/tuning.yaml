@@ -19,7 +19,7 @@ experiments:
     train: {steps: 1000, evaluations: 1}
     sweep:
       all:
-        train: # a clip of 0.3 binds at most steps, which makes them all one length
+        train: # a tight clip under a high rate evens out the steps' lengths
           [{lr: 0.1}, {lr: 0.3}, {lr: 0.6}, {lr: 0.4, momentum: 0.7}, {lr: 1.5, momentum: 0.7},
            {lr: 1, clip: 0.3}, {lr: 1.5, momentum: 0.7, clip: 0.3}, {lr: 3, momentum: 0.7, clip: 0.3},
            {lr: 6, momentum: 0.7, clip: 0.3}, {lr: 5, momentum: 0.5, clip: 0.3}]
