@@ -11,11 +11,11 @@ import pandas as pd
 import torch
 from PIL import Image, ImageFilter
 
-from sfp.data.batches.view import View
+from sfp.audit.features import SIDE, plain_views
+from sfp.audit.findings import Subject, examine
 from sfp.data.builders.build import build
 from sfp.data.sources.fetch import fetch
-from sfp.deploy.audit.features import SIDE, plain_views
-from sfp.deploy.audit.findings import Subject, examine
+from sfp.data.transforms import View
 from sfp.methods.base.heads import fit_head, standardised
 from sfp.models.backbones import fetch_backbone
 from sfp.specs import recipes

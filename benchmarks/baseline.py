@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 
-from sfp.data.batches.sampler import batch_chunks
+from sfp.data.batching import batch_chunks
 from sfp.methods.base.task import Task
 from sfp.models.families import FAMILIES
 from sfp.models.network import IMAGENET_MEAN, IMAGENET_STD

@@ -23,8 +23,7 @@ import sfp.training.features
 from sfp.core.files import stamp
 from sfp.models.backbones import fetch_backbone
 from sfp.specs.model import backbone_key
-from sfp.store.features import are_current, features_folder
-from sfp.store.identity import is_finished, run_folder
+from sfp.store.freshness import features_folder, has_features, is_finished, run_folder
 from sfp.store.weights import weights_file
 from sfp.training.runner import import_training, train_run
 
@@ -94,7 +93,7 @@ def spec_number(number: int) -> sfp.RunSpec:
 def start(run: sfp.RunSpec, results: Path, data: Path) -> multiprocessing.process.BaseProcess:
     def train() -> None:
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-        train_run(run, results, data, checkpoint_seconds=0, threads=1)
+        train_run(run, results, data, checkpoint_seconds=0)
 
     process = multiprocessing.get_context("fork").Process(target=train)
     process.start()
@@ -116,7 +115,7 @@ def harass_features(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Cou
         time.sleep(rng.uniform(0, 0.01))
         process.kill()
         process.join()
-        if are_current(run, work / "killed", work / "data"):
+        if has_features(run, work / "killed", work / "data"):
             return
         tally.update(["kills", "in the feature job"])
 
@@ -125,7 +124,7 @@ def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]
     began = time.monotonic()
     start(run, work / "whole", work / "data").join()
     duration, folder = time.monotonic() - began, run_folder(run, work / "killed")
-    if run.model.frozen and not are_current(run, work / "killed", work / "data"):
+    if run.model.frozen and not has_features(run, work / "killed", work / "data"):
         harass_features(run, work, rng, tally)
     for aimed in (False, True) * 4:
         process = start(run, work / "killed", work / "data")
@@ -154,7 +153,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         import_training()
         torch.set_num_threads(1)
-        sfp.training.features.PIXELS["cpu"] = 1  # small batches, so that kills land between them
+        sfp.training.features.PIXELS_ON_CPU = 1  # so that kills land between batches
         write_data(Path(work) / "data")
         write_backbone(Path(work))
         for number in itertools.count():

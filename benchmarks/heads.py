@@ -15,9 +15,8 @@ import yaml
 import sfp
 from benchmarks.common import CORES, ROOT, python, snakemake, timed
 from sfp.methods.base.task import Task
-from sfp.planning.init import init_project
-from sfp.planning.project import read_plan
-from sfp.store.features import features_folder
+from sfp.planning.project import init_project, read_plan
+from sfp.store.freshness import features_folder
 from sfp.training.hardware import Hardware
 from sfp.training.loop import Trainer
 

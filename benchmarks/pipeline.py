@@ -17,9 +17,8 @@ import sfp
 from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
 from sfp.core.files import read_json
 from sfp.planning.batches import families
-from sfp.planning.init import init_project
-from sfp.planning.project import read_plan
-from sfp.store.identity import run_folder
+from sfp.planning.project import init_project, read_plan
+from sfp.store.freshness import run_folder
 
 RELEASE = "2a617a2"  # version 0.1
 

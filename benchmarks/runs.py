@@ -21,9 +21,9 @@ from sfp.data.packing.pack import pack
 from sfp.data.sources import catalog as sources
 from sfp.data.sources.fetch import fetch, fetch_weights, fetched
 from sfp.methods.base.task import Task
+from sfp.report.groupings import metrics
 from sfp.report.stats import estimate
 from sfp.specs import recipes
-from sfp.store.metrics import metrics
 from sfp.training.hardware import Hardware
 
 WEIGHTS = "resnet18.a1_in1k"

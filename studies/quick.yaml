@@ -1,5 +1,5 @@
 # A first study: a few minutes on two cores, with nothing to download.
-# It is a demonstration: every method has one learning rate, which is not tuned.
+# Every method has the same small search, on a seed of its own.
 scale: 5,000 MNIST digits, 300 steps
 
 datasets:
@@ -14,8 +14,21 @@ experiments:
     methods: [ERM, DRO, MRM, SFP, SFP-C]
     seeds: [0, 1, 2]
     model: {name: convnet, head: pool, relu_first: true} # MRM's, narrowed
-    train: {steps: 300, lr: 0.3, evaluations: 4}
-    settings: {DRO: {objective: {groups: env, step_size: 1}}}
+    train: {steps: 300, evaluations: 4}
+    settings: {DRO: {objective: {groups: env}}}
+    search: {budget: 4, once: true}
+    sweep:
+      all:
+        train.lr: {low: 0.1, high: 4, log: true}
+        train.momentum: {low: 0.5, high: 0.9}
+        train.clip: {low: 0.2, high: 2, log: true}
+      DRO: {objective.step_size: {low: 0.01, high: 3, log: true}}
+  saliency: # the authors' penalty at their weight, to show what it does to the gates
+    dataset: fcmnist_5k_ink
+    methods: [SFP-authors]
+    seeds: [0, 1]
+    model: {name: convnet, head: pool, relu_first: true}
+    train: {steps: 100, lr: 0.3, evaluations: 4}
 
 figures:
   samples:
@@ -34,8 +47,9 @@ figures:
     caption: Accuracy on held-out digits of each environment.
   saliency:
     kind: saliency
-    experiments: [fcmnist]
-    caption: Mean saliency of each gate's kept channels on ID samples.
+    experiments: [saliency]
+    sides: [ID, OOD]
+    caption: Mean saliency at each gate under the authors' penalty. Without one it stays near 0.5.
   sensitivity:
     kind: sensitivity
     experiments: [fcmnist]
@@ -43,4 +57,4 @@ figures:
     caption: What each gated channel responds to, on unbiased test digits, for the first seed.
 
 tables:
-  results: {caption: Accuracy on unbiased test digits.}
+  results: {experiments: [fcmnist], caption: Accuracy on unbiased test digits.}

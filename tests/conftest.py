@@ -42,5 +42,5 @@ def backbones(tmp_path_factory):
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("cache")
-        patch.setattr("sfp.deploy.audit.features.user_cache_path", lambda name: folder)
+        patch.setattr("sfp.audit.features.user_cache_path", lambda name: folder)
         yield

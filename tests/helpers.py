@@ -18,12 +18,11 @@ import yaml
 import sfp
 from sfp.cli import main
 from sfp.core.files import read_json
-from sfp.methods.base.task import Task
-from sfp.planning.init import init_project
-from sfp.planning.project import read_plan
+from sfp.methods.base.task import task_for
+from sfp.planning.project import init_project, read_plan
 from sfp.planning.yaml_files import overlaid, read_yaml
 from sfp.specs.base import merged
-from sfp.store.identity import all_stages_finished
+from sfp.store.freshness import all_stages_finished
 from sfp.training.hardware import Hardware
 from sfp.training.loop import Trainer
 
@@ -44,6 +43,10 @@ STRUCTURES = {
     "afr": {"steps": 20},
     "lff": {},
     "xrm": {"twin_steps": 30},
+    "sfp_authors": {"eta": 0.5},
+    "mod": {"eta": 0.5},
+    "cut": {"steps": 12},
+    "lisa": {},
 }
 OBJECTIVES = {
     "erm": {},
@@ -116,6 +119,8 @@ def small_spec(structure="dense", objective="erm", /, **changes):
         "objective": {"name": objective, **OBJECTIVES[objective]},
         "train": {"steps": 12, "batch_size": 24, "evaluations": 3, "precision": "fp32"},
     }
+    if structure in ("sfp_authors", "mod"):
+        base["model"]["gate"] = "authors"
     return merged(base, changes)
 
 
@@ -124,7 +129,7 @@ def trainer_for(values, data, results, hardware=None):
     spec = sfp.RunSpec(**values)
     parents = {role: sfp.train_spec(run, data, results) for role, run in spec.parents.items()}
     hardware = hardware or Hardware.detect(spec.train.precision)
-    return Trainer(Task(spec, sfp.load_dataset(data), hardware, results, parents))
+    return Trainer(task_for(spec, sfp.load_dataset(data), hardware, results, parents))
 
 
 def run_command(*command, cwd, ok=True, env=None):

@@ -9,10 +9,9 @@ import yaml
 
 import sfp
 from sfp.core.files import read_json
-from sfp.specs import config, model, recipes, site, study, train, views
+from sfp.specs import config, model, recipes, study, train
 from sfp.specs.base import Spec
-from sfp.specs.parts import Plugin, built_in
-from sfp.specs.run import RunSpec
+from sfp.specs.run import Plugin, RunSpec, built_in
 from tests import miniatures
 from tests.helpers import ROOT, small_spec, write_toy
 
@@ -158,7 +157,7 @@ def test_the_configuration_example_is_valid(project):
 def test_every_public_name_and_config_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     internal = (RunSpec, Plugin, built_in()["probe"].Settings)
-    modules = (config, model, recipes, site, study, train, views)
+    modules = (config, model, recipes, study, train)
     kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
     kinds += [kind.Settings for kind in built_in().values()]
     keys = {

@@ -8,7 +8,7 @@ import torch
 
 import sfp
 from sfp.cli.commands import main
-from sfp.store.identity import is_finished
+from sfp.store.freshness import is_finished
 from tests.helpers import ROOT, run_command
 
 STORED = ROOT / "tests" / "stored" / "format1"

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,14 @@ def _parser() -> argparse.ArgumentParser:
     for each, command in ((status, _status), (doctor, _doctor), (clean, _clean)):
         if each is not clean:
             each.add_argument("study", nargs="?", help="default: the config's default_study")
-        each.add_argument("--configfile", nargs="+", type=Path, default=[], help="as for snakemake")
+        each.add_argument(
+            "--configfile",
+            nargs="+",
+            action="extend",
+            type=Path,
+            default=[],
+            help="as for snakemake",
+        )
         each.set_defaults(command=command)
 
     add_model_commands(commands)
@@ -73,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _init(options: argparse.Namespace) -> None:
-    from sfp.planning.init import init_project
+    from sfp.planning.project import init_project
 
     init_project(options.folder)
     print(f"Made {options.folder}. In it, edit studies/example.yaml and run: snakemake --cores 2")
@@ -81,7 +89,9 @@ def _init(options: argparse.Namespace) -> None:
 
 def _pack(options: argparse.Namespace) -> None:
     from sfp.data.packing.pack import pack
+    from sfp.deploy.outputs import check_output
 
+    check_output(options.out, [options.source])
     pack(
         options.source,
         options.out,
@@ -99,8 +109,8 @@ def _plan_and_study(options: argparse.Namespace) -> tuple["Plan", str]:
     from sfp.planning.project import read_plan
     from sfp.planning.yaml_files import read_yaml
 
-    plan = read_plan(overrides=map(read_yaml, options.configfile))
-    study = getattr(options, "study", None) or plan.config.default_study
+    plan = read_plan(overrides=map(read_yaml, options.configfile), strict=False)
+    study = options.study or plan.config.default_study
     if study not in plan.config.studies:
         raise UserError(unknown("study", study, plan.config.studies))
     return plan, study
@@ -109,16 +119,24 @@ def _plan_and_study(options: argparse.Namespace) -> tuple["Plan", str]:
 def _status(options: argparse.Namespace) -> None:
     from sfp.planning.status import status
 
-    print(status(*_plan_and_study(options), Path("results")))
+    print(status(*_plan_and_study(options), Path("results"), options.configfile))
 
 
 def _doctor(options: argparse.Namespace) -> None:
-    from sfp.deploy.doctor.visit import doctor
+    from sfp.doctor.site import doctor
 
     doctor(*_plan_and_study(options), Path("results"), options.submit)
 
 
 def _clean(options: argparse.Namespace) -> None:
     from sfp.planning.clean import clean
+    from sfp.planning.project import read_plan
+    from sfp.planning.yaml_files import read_yaml
 
-    print(clean(_plan_and_study(options)[0], Path("results"), options.delete))
+    # The user may have run with any of the files, or none. An invalid study stops the cleaning.
+    files = [read_yaml(path) for path in options.configfile]
+    plans = [read_plan(overrides=files)]
+    for some in [[], *([file] for file in files)]:
+        with suppress(UserError):  # alone, a file may lack what another adds
+            plans.append(read_plan(overrides=some, strict=False))
+    print(clean(plans, Path("results"), options.delete))

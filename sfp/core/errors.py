@@ -11,7 +11,7 @@ class UserError(Exception):
     """Bad input or a bad environment. The message names the place, the cause and the fix."""
 
 
-class Hopeless(UserError):
+class PermanentError(UserError):
     """A failure that a retry would only repeat."""
 
 
@@ -49,6 +49,7 @@ def listing(problems: Sequence[str], most: int = 20) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
-def some(names: list[str], most: int = 5) -> str:
+def first_few(names: list[str], most: int = 5) -> str:
+    """Join names with commas, cutting a long list short."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -1,4 +1,4 @@
-"""Writes that happen whole or not at all, versioned JSON, and digests."""
+"""Files: those that ship with the code, writes that happen whole or not at all, and digests."""
 
 import hashlib
 import json
@@ -10,6 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from sfp.core.errors import UserError
+
+# What editors and spreadsheets write. Windows-1252 is Excel's plain "CSV" in Western locales.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries them inside the package; in a clone they are at the top.
+ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 
 
 def digest(value: Any, length: int = 10) -> str:
@@ -36,20 +42,35 @@ def stamp(path: Path | str) -> str | None:
 
 
 def is_intact(
-    folder: Path, names: Iterable[str], recorded: str, compute: Callable[[], str]
+    folder: Path,
+    names: Iterable[str],
+    recorded: str,
+    compute: Callable[[], str],
+    memo_name: str = ".verified",
 ) -> bool:
     """Whether `compute` gives the recorded digest. Untouched files are read only once."""
     stamps = [stamp(os.path.join(folder, name)) for name in names]
-    memo, state = folder / ".verified", f"{recorded} {stamps}"
+    memo, state = folder / memo_name, f"{recorded} {stamps}".encode()
     with suppress(OSError):
-        if memo.read_text() == state:
+        if memo.read_bytes() == state:
             return True
-    if compute() != recorded:
+    try:
+        if compute() != recorded:
+            return False
+    except FileNotFoundError:
         return False
     if sum(int(each.split()[0]) for each in stamps if each) > 2**16:
         with suppress(OSError):  # a folder that cannot be written is read again next time
-            memo.write_text(state)
+            memo.write_bytes(state)
     return True
+
+
+def decode(raw: bytes) -> str | None:
+    """Bytes as text, or None if they are not text."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(raw, cp_isolation=ENCODINGS, threshold=1, language_threshold=1).best()
+    return None if best is None else str(best)
 
 
 def is_stray(name: str) -> bool:
@@ -123,3 +144,8 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise UserError(f"{path} has no format version, so sfp did not write it.")
     if found > newest:
         raise UserError(f"{path} has format {found}; this sfp reads up to {newest}. Upgrade sfp.")
+
+
+def workflow() -> str:
+    """The rules, for a Snakefile to include."""
+    return str(ROOT / "workflow" / "rules" / "all.smk")

@@ -7,7 +7,20 @@ import numpy as np
 from sfp.core.errors import UserError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from sfp.store.datasets import Dataset
+
+
+def group_keys(table: "pd.DataFrame") -> list[str]:
+    """A group is label x attribute; without attributes, label x env; without either, a label."""
+    return ["label", *[name for name in ("attribute", "env") if name in table][:1]]
+
+
+def metric_groups(table: "pd.DataFrame") -> np.ndarray:
+    """A number for each row's group, as metrics and selection see it; -1 if that is unknown."""
+    labels, second = (table[group_keys(table)[n]].to_numpy(dtype=np.int64) for n in (0, -1))
+    return np.where(second < 0, -1, labels * (second.max(initial=0) + 1) + second)
 
 
 def group_column(data: "Dataset", groups: str) -> str:

@@ -3,6 +3,7 @@
 import io
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -95,7 +96,7 @@ def _attempt(load: Callable[[Item], Result], item: Item) -> Result | BadImage:
 
 
 def try_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int
+    load: Callable[[Item], Result], items: Sequence[Item], workers: int, threads: bool = False
 ) -> Iterator[Result | BadImage]:
     """Load in order on several cores, yielding each fault in its image's place."""
     attempt = partial(_attempt, load)
@@ -103,16 +104,21 @@ def try_all(
     if workers == 1 or len(items) < 256:
         yield from progress(map(attempt, items))
         return
+    if threads:  # a few at a time, or prepared images would pile up ahead of a slow model
+        with ThreadPoolExecutor(workers) as executor:
+            chunks = (items[start : start + 64] for start in range(0, len(items), 64))
+            yield from progress(each for chunk in chunks for each in executor.map(attempt, chunk))
+        return
     with multiprocessing.Pool(workers) as pool:
         yield from progress(pool.imap(attempt, items, chunksize=64))
 
 
 def load_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int
+    load: Callable[[Item], Result], items: Sequence[Item], workers: int, threads: bool = False
 ) -> Iterator[Result]:
     """Like try_all, but ends with one error that lists every bad image."""
     problems = []
-    for result in try_all(load, items, workers):
+    for result in try_all(load, items, workers, threads):
         if isinstance(result, BadImage):
             problems.append(str(result))
         else:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sfp.core.errors import UserError
-from sfp.core.files import is_stray, new_folder, walk
+from sfp.core.files import content_digest, is_stray, new_folder, walk
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -33,6 +33,13 @@ class File(NamedTuple):
             return archive.read(members[self.name])
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise UserError(f"{self} cannot be read ({error}). Get the archive again.") from None
+
+    def digest(self) -> str | None:
+        """Of its contents; None if it cannot be read."""
+        try:
+            return content_digest(self.read())
+        except OSError:
+            return None
 
 
 def _open_zip(path: Path) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sfp.core.errors import UserError, listing
-from sfp.core.text import decode
+from sfp.core.files import decode
 from sfp.data.images import is_image
 from sfp.data.listing import File
 

@@ -1,1 +1,1 @@
-"""What a user takes home."""
+"""Reading any model; export, predict and evaluate."""

@@ -1,8 +1,7 @@
 """Load a run's or an export's model, and classify image files with it."""
 
 import json
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -17,17 +16,17 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from sfp.core.errors import UserError
-from sfp.core.files import check_format, write_atomic
-from sfp.data.batches import transforms
-from sfp.data.batches.view import View
-from sfp.data.images import SUFFIXES, load_all, load_square
-from sfp.data.listing import File, list_files
+from sfp.core.files import check_format
+from sfp.data import transforms
+from sfp.data.images import load_all, load_square
+from sfp.data.listing import File
+from sfp.data.transforms import View
+from sfp.deploy.outputs import prediction_table
 from sfp.models.cut import cut
 from sfp.models.network import Network
-from sfp.report.tables.formats import to_csv
 from sfp.specs.model import ModelSpec
-from sfp.store.runs import Run, load_run
-from sfp.store.weights import read_backbone, weights_file
+from sfp.store.runs import Run, find_run, load_run
+from sfp.store.weights import is_whole, read_backbone, weights_file
 
 FORMAT = 1
 
@@ -42,44 +41,39 @@ class Classifier:
 
     def prepare(self, images: Tensor) -> Tensor:
         """From uint8 images as a dataset stores them."""
-        view = {key: value for key, value in self.preprocessing.items() if key in View._fields}
-        return transforms.plain(images, **view)
+        return _prepared(self.preprocessing, images)
 
     @torch.no_grad()
-    def chances(self, files: Sequence[File], workers: int = 1) -> np.ndarray:
-        """Files x classes."""
-        settings = self.preprocessing
-        load = partial(
-            load_square,
-            size=settings["stored_size"],
-            fit=settings["fit"],
-            white=settings.get("white"),
-        )
-        parts = [torch.empty(0, len(self.classes))]
-        for images in _batches(load_all(load, files, workers)):
-            if settings["channels"] == 1:
-                images = images.float().mean(1, keepdim=True).round().byte()
-            parts.append(self.network(self.prepare(images[:, : settings["channels"]])).softmax(1))
-        return torch.cat(parts).numpy()
-
     def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
         """A row for each image file: its path, predicted class and each class's probability."""
         files = [File(Path(path).parent, Path(path).name) for path in paths]
-        chances = self.chances(files)
-        table = pd.DataFrame(chances, columns=[f"p({name})" for name in self.classes])
-        table.insert(0, "predicted", np.array(self.classes, dtype=object)[chances.argmax(1)])
-        table.insert(0, "path", [str(file) for file in files])
-        return table
+        images = load_all(partial(prepared_file, self.preprocessing), files, 1)
+        parts, device = [torch.empty(0, len(self.classes))], self.network.mean.device
+        while batch := list(islice(images, 16)):
+            parts.append(
+                self.network(torch.from_numpy(np.stack(batch)).to(device)).softmax(1).cpu()
+            )
+        return prediction_table(files, self.classes, torch.cat(parts).numpy())
 
 
-def _batches(images: Iterator[np.ndarray]) -> Iterator[Tensor]:
-    while batch := list(islice(images, 16)):
-        yield torch.from_numpy(np.stack(batch))
+def _prepared(settings: dict[str, Any], images: Tensor) -> Tensor:
+    return transforms.plain(
+        images, **{key: settings[key] for key in View._fields if key in settings}
+    )
+
+
+def prepared_file(settings: dict[str, Any], file: File) -> np.ndarray:
+    """As packing stores it, and then as evaluation sees it."""
+    stored = load_square(file, settings["stored_size"], settings["fit"], settings.get("white"))
+    image = torch.tensor(stored)[None]
+    if settings["channels"] == 1:
+        image = image.float().mean(1, keepdim=True).round().byte()
+    return _prepared(settings, image[:, : settings["channels"]])[0].numpy()
 
 
 def load_model(path: str | Path) -> Classifier:
     """From a run's folder, or from an export's folder or model.safetensors."""
-    path = Path(path)
+    path = find_run(path)
     folder = path.parent if path.name == "model.safetensors" else path
     if (folder / "spec.json").exists():
         return classifier_of(load_run(folder))
@@ -102,10 +96,16 @@ def classifier_of(run: Run) -> Classifier:
     weights = run.weights()
     if run.spec.model.frozen:  # the run stores its head alone
         path = weights_file(str(run.spec.model.weights), run.results)
+        stored = weights_file(run.provenance["axes"], run.results)
+        for needed in (path, stored):
+            if not is_whole(needed):
+                raise UserError(
+                    f"{needed} is missing or damaged. Run the study of {run.folder} again."
+                )
         if read_backbone(path)["digest"] != run.provenance["backbone"]["digest"]:
             raise UserError(f"{path} is not the backbone that {run.folder} was trained on.")
         weights |= {f"body.trunk.{key}": value for key, value in load_file(path).items()}
-        axes = load_file(weights_file(run.provenance["axes"], run.results))
+        axes = load_file(stored)
         weights |= {f"body.standardise.{key}": value for key, value in axes.items()}
     return _built(run.spec.model, run.provenance, weights, run.results)
 
@@ -131,20 +131,3 @@ def _built(
     cut(network, [torch.arange(width) for width in widths])
     network.load_state_dict(weights)
     return Classifier(network.in_fastest_layout().eval(), about["classes"], settings)
-
-
-def predict_files(model: Path, sources: Sequence[Path], out: Path | None) -> None:
-    paths = []
-    for source in sources:
-        files = list_files(source) if source.is_dir() else []
-        found = [str(file) for file in files if file.name.lower().endswith(SUFFIXES)]
-        if source.is_dir() and not found:
-            raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
-        paths += found or [str(source)]
-    if out and out.suffix.lower() in SUFFIXES:
-        raise UserError(f"--out {out} names an image. Give a CSV file, such as predictions.csv.")
-    text = to_csv(load_model(model).predict(paths))
-    if out:
-        write_atomic(out, text)
-    else:
-        sys.stdout.write(text)

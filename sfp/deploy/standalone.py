@@ -64,11 +64,11 @@ if __name__ == "__main__":
         inside = sorted(path for path in Path(given).rglob("[!.]*") if path.suffix.lower() in known)
         for path in map(str, inside or [Path(given)]):
             logits = model(prepare(path, about["preprocessing"])[None])[0]
-            chances = np.exp(logits - logits.max())
+            probabilities = np.exp(logits - logits.max())
             out.writerow(
                 [
                     path,
                     about["classes"][logits.argmax()],
-                    *(f"{p:.6g}" for p in chances / chances.sum()),
+                    *(f"{p:.6g}" for p in probabilities / probabilities.sum()),
                 ]
             )

@@ -2,18 +2,18 @@
 weighted towards what ERM doubts.
 """
 
-from typing import Any
-
 import numpy as np
 from pydantic import Field
 
-from sfp.core.lazy import F, torch
-from sfp.methods.base.heads import evenly, one_step, refuse_an_objective
+from sfp.core.lazy import F, Tensor, torch
+from sfp.methods.base.heads import balanced_weights, one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
 from sfp.specs.base import Count, NonNegative, Positive
-from sfp.specs.parts import PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.train import TrainSpec
+
+CLIP = 1.0  # on the gradient's norm, as in its code
+JUDGE_EVERY = 5  # steps
 
 
 class Portion(PartSpec):
@@ -27,7 +27,7 @@ def _portions(structure: Structure) -> list[np.ndarray]:
     return np.split(rows, [first])
 
 
-class PartialErm(Structure):
+class PartialErm(Structure["PartialErm.Settings"]):
     evaluated = False
 
     class Settings(Portion):
@@ -37,9 +37,9 @@ class PartialErm(Structure):
         return _portions(self)[:1]
 
 
-class Afr(Structure):
+class Afr(Structure["Afr.Settings"]):
     presets = {"AFR": {}}
-    solved = True
+    solved, revision = True, 2
 
     class Settings(Portion):
         name: str = "afr"
@@ -49,42 +49,56 @@ class Afr(Structure):
         lr: Positive = 0.01
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         share = {"first_share": settings.first_share}
         return {"first": run.stage(PartialErm, share, evaluations=1)}
 
     @staticmethod
-    def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
+    def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
         return one_step(train)
 
     @staticmethod
-    def check_spec(settings: Any, run: RunSpec) -> None:
+    def check_spec(settings: Settings, run: RunSpec) -> None:
         refuse_an_objective("AFR", run)
 
     def attach(self) -> None:
         task, settings, rows = self.task, self.settings, _portions(self)[1]
         self.network.load_state_dict(task.parents["first"].weights())
         labels = task.data.column("label")[rows]
-        chances = task.logits(self.network, rows).softmax(1).numpy()[np.arange(len(rows)), labels]
-        weights = torch.tensor(sample_weights(chances, labels, settings.gamma)).float()
+        probabilities = (
+            task.logits(self.network, rows).softmax(1).numpy()[np.arange(len(rows)), labels]
+        )
+        weights = torch.tensor(sample_weights(probabilities, labels, settings.gamma)).float()
 
         last, targets = self.network.weighted_layers()[-1], torch.tensor(labels)
         features = task.last_layer_inputs(self.network, rows)
         old = {name: value.cpu() for name, value in last.state_dict().items()}
         new = {name: value.clone().requires_grad_() for name, value in old.items()}
         padding = (len(task.data.meta.classes) - len(last.weight), 0)  # for a single logit
-        optimizer = torch.optim.SGD(new.values(), settings.lr)
-        for _ in range(settings.steps):
-            logits = F.pad(F.linear(features, new["weight"], new.get("bias")), padding)
+
+        def logits_of(inputs: Tensor) -> Tensor:
+            return F.pad(F.linear(inputs, new["weight"], new.get("bias")), padding)
+
+        # Its code keeps the best iterate. Ours is judged by the experiment's rule.
+        rule, optimizer = task.spec.rule, torch.optim.SGD(new.values(), settings.lr)
+        judged = task.data.rows(rule.split)[: None if rule.chooses_a_step else 0]
+        held_out = task.last_layer_inputs(self.network, judged) if len(judged) else features[:0]
+        truth, best = task.data.column("label")[judged], -np.inf
+        for step in range(1, settings.steps + 1):
             distance = sum((new[name] - old[name]).square().sum() for name in old)
-            loss = F.cross_entropy(logits, targets, reduction="none") @ weights
+            loss = F.cross_entropy(logits_of(features), targets, reduction="none") @ weights
             optimizer.zero_grad()
             (loss + settings.weight * distance).backward()
+            torch.nn.utils.clip_grad_norm_(new.values(), CLIP)
             optimizer.step()
-        last.load_state_dict(new)
+            if step % JUDGE_EVERY == 0 or step == settings.steps:
+                score = task.score(rule, judged, logits_of(held_out).argmax(1).numpy() == truth)
+                if not score < best:  # as it is for NaN, when there is nothing to judge by
+                    best = score
+                    last.load_state_dict(new)
 
 
-def sample_weights(chances: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
-    """`chances` are the first stage's, for each sample's own class."""
-    weights = np.exp(-gamma * chances.astype(float)) * evenly(labels)
+def sample_weights(probabilities: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
+    """`probabilities` are the first stage's, for each sample's own class."""
+    weights = np.exp(-gamma * probabilities.astype(float)) * balanced_weights(labels)
     return np.asarray(weights / weights.sum())

@@ -1,25 +1,27 @@
 """DFR (Kirichenko et al. 2023): refit the ERM run's last layer on even groups."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from sfp.core.lazy import torch
 from sfp.data.groups import group_pools
 from sfp.methods.base.heads import one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
 from sfp.specs.base import Count, NonNegative, Positive
-from sfp.specs.parts import Groups, PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import Groups, PartSpec, RunSpec
+from sfp.specs.scoring import RULES
 from sfp.specs.train import TrainSpec
 
-ADAMS = ("fit_share", "steps", "lr", "weight_decay")
+if TYPE_CHECKING:
+    from sfp.store.runs import Run
+
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # C, the inverse weight of the L1 penalty
 FITS = 20
 
 
-class Dfr(Structure):
+class Dfr(Structure["Dfr.Settings"]):
     """By Adam, it fits on part of the validation data, and keeps the rest for selection."""
 
     presets = {"DFR": {"structure": {"published": True}}}
@@ -33,33 +35,28 @@ class Dfr(Structure):
         steps: Count = 300
         lr: Positive = 1e-2
         weight_decay: NonNegative = 1e-2
-        published: bool | None = None  # its reference's logistic regression, in place of Adam
-
-        @model_validator(mode="before")
-        @classmethod
-        def _adams_settings_choose_adam(cls, values: Any) -> Any:
-            chosen = [
-                key
-                for key in ADAMS
-                if key in values and values[key] != cls.model_fields[key].default
-            ]
-            return values | {"published": None} if chosen else values
+        published: bool = False  # its reference's logistic regression, in place of Adam
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         return {"dense": run.stage()}
 
     @staticmethod
-    def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
+    def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
         if settings.published:
             return one_step(train)
         own = settings.model_dump(include={"steps", "lr", "weight_decay"})
         return train.with_own_adam(epochs=None, augment="none", evaluations=1, **own)
 
     @staticmethod
-    def check_spec(settings: Any, run: RunSpec) -> None:
+    def check_spec(settings: Settings, run: RunSpec) -> None:
         if settings.published:
             refuse_an_objective("DFR as published", run)
+
+    @staticmethod
+    def caveat(run: "Run") -> str:
+        by_adam = "refits by Adam, which is not its published form (structure.published)"
+        return "" if run.spec.structure.dump().get("published") else by_adam
 
     def attach(self) -> None:
         self.network.load_state_dict(self.task.parents["dense"].weights())
@@ -94,16 +91,18 @@ class Dfr(Structure):
             rows = np.concatenate([rng.permutation(pool)[: min(map(len, pools))] for pool in pools])
             return sparse_head(features[rows], labels[rows], classes, strength)
 
-        def worst_group(strength: float) -> float:
-            head = fit([pool[::2] for pool in groups], strength)
-            right = (features @ head[:, :-1].T + head[:, -1]).argmax(1) == labels
-            return min(
-                (100 * right[pool[1::2]].mean() for pool in groups if pool[1:].size), default=np.nan
-            )
+        held = np.concatenate([pool[1::2] for pool in groups])
 
-        scores = {strength: worst_group(strength) for strength in STRENGTHS}
-        best = max(scores, key=lambda strength: np.nan_to_num(scores[strength]))
-        self.held_out_score = float(scores[best])
+        def answers(strength: float) -> np.ndarray:
+            head = fit([pool[::2] for pool in groups], strength)
+            return np.asarray((features @ head[:, :-1].T + head[:, -1]).argmax(1) == labels)[held]
+
+        # Under a rule that reads no validation data, C is chosen as it was published.
+        rule, right = task.spec.rule, {strength: answers(strength) for strength in STRENGTHS}
+        judge = rule if rule.chooses_a_step and rule.split == "val" else RULES["val_worst_group"]
+        best = max(right, key=lambda C: np.nan_to_num(task.score(judge, val[held], right[C])))
+        if rule.split == "val":
+            self.held_out_score = task.score(rule, val[held], right[best])
         head = np.mean([fit(groups, best) for _ in range(FITS)], 0)
         weight = head[:, :-1] / spread
         bias = head[:, -1] - weight @ mean

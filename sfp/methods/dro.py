@@ -1,17 +1,19 @@
 """Group DRO (Sagawa et al. 2020)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sfp.core.lazy import F, Tensor, torch
 from sfp.data.groups import need_two_groups
-from sfp.methods.base.objective import Criterion, group_means
+from sfp.methods.base.structure import Criterion, group_means
 from sfp.specs.base import NonNegative
-from sfp.specs.parts import Groups, PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import Groups, PartSpec, RunSpec
+
+if TYPE_CHECKING:
+    from sfp.store.datasets import Dataset
 
 
-class Dro(Criterion):
+class Dro(Criterion["Dro.Settings"]):
     presets = {"DRO": {}}
     averages_by_group = True
 
@@ -22,13 +24,13 @@ class Dro(Criterion):
         adjustment: NonNegative = 0
 
     @staticmethod
-    def check_data(settings: Any, run: RunSpec, data: Any) -> None:
+    def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
         need_two_groups(data, settings.groups)
 
     log_weights: Tensor
     adjustments: Tensor
 
-    def __init__(self, settings: Any, sizes: Sequence[int]) -> None:
+    def __init__(self, settings: Settings, sizes: Sequence[int]) -> None:
         super().__init__(settings, sizes)
         self.register_buffer("log_weights", torch.zeros(len(sizes)).log_softmax(0))
         self.register_buffer("adjustments", settings.adjustment / torch.tensor(sizes).sqrt())

@@ -1,17 +1,26 @@
-"""ERM: the mean cross-entropy, on a dense network."""
+"""ERM: the mean cross-entropy on a dense network, over all samples or over even groups."""
 
-from sfp.methods.base.objective import Criterion
-from sfp.methods.base.structure import Structure
-from sfp.specs.parts import PartSpec
+from sfp.methods.base.structure import Criterion, Structure
+from sfp.specs.run import Groups, PartSpec
 
 
-class Erm(Criterion):
+class Erm(Criterion["Erm.Settings"]):
     presets = {"ERM": {}}
 
     class Settings(PartSpec):
         name: str = "erm"
 
 
-class Dense(Structure):
+class Balanced(Criterion["Balanced.Settings"]):
+    """Having groups is enough: batches are drawn evenly from them."""
+
+    presets = {"Balanced": {}, "ERM-even": {"objective": {"groups": "label"}}}
+
+    class Settings(PartSpec):
+        name: str = "balanced"
+        groups: Groups = "auto"
+
+
+class Dense(Structure["Dense.Settings"]):
     class Settings(PartSpec):
         name: str = "dense"

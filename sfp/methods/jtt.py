@@ -1,16 +1,14 @@
 """JTT (Liu et al. 2021): a short ERM, then training that draws its errors more often."""
 
-from typing import Any
-
 import numpy as np
 
 from sfp.methods.base.structure import Structure
 from sfp.specs.base import Count, Positive
-from sfp.specs.parts import PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import PartSpec, RunSpec
+from sfp.specs.train import DEFAULT_SCHEDULE
 
 
-class ErrorSet(Structure):
+class ErrorSet(Structure["ErrorSet.Settings"]):
     """JTT's first stage: a short ERM, and the training samples that it gets wrong."""
 
     evaluated = False
@@ -25,26 +23,26 @@ class ErrorSet(Structure):
         return {"wrong": wrong}
 
 
-class Jtt(Structure):
+class Jtt(Structure["Jtt.Settings"]):
     presets = {"JTT": {"structure": {"published": True}}}
 
     class Settings(PartSpec):
         name: str = "jtt"
         first_length: Positive = 0.05
         upweight: Count = 20
-        published: bool | None = None  # follow its reference code in the details below
+        published: bool = False  # follow its reference code in the details below
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         length = run.train.shortened(settings.first_length)
         if settings.published:  # an early epoch of a longer run, whose rate has not yet fallen
-            length |= {"schedule": "constant", "warm_up": None, "step_every": None}
+            length |= DEFAULT_SCHEDULE | {"schedule": "constant"}
         return {"errors": run.stage(ErrorSet, evaluations=1, **length)}
 
     def attach(self) -> None:
         rows = self.task.train_rows
         wrong = self.task.parents["errors"].outputs()["wrong"][rows]
-        published = bool(self.settings.published)
+        published = self.settings.published
         self.enlarged = rows.repeat(np.where(wrong, self.settings.upweight + published, 1))
         if published:  # an epoch is a pass over the enlarged set
             self.task.steps = self.task.spec.length(len(self.enlarged))

@@ -6,13 +6,13 @@ from sfp.core.lazy import F, Tensor, torch
 from sfp.methods.base.structure import Batch, Structure
 from sfp.methods.probe import generalised_cross_entropy
 from sfp.specs.base import Share
-from sfp.specs.parts import PartSpec
+from sfp.specs.run import PartSpec
 from sfp.specs.train import TrainSpec
 
 
-class Lff(Structure):
+class Lff(Structure["Lff.Settings"]):
     presets = {"LfF": {}}
-    networks = 2
+    networks, revision = 2, 2
 
     class Settings(PartSpec):
         name: str = "lff"
@@ -20,28 +20,38 @@ class Lff(Structure):
         memory: Share = 0.7  # of each sample's moving average of its loss
 
     @staticmethod
-    def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
+    def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
         return train.replace(clip=0)  # one norm over both networks would couple them
 
     def attach(self) -> None:
-        from sfp.models.twins import WithCompanion
+        self.companion = self.task.new_network().train()
+        for name in ("biased", "main"):  # below 0 until a sample is first seen
+            self.state[name] = torch.full_like(self.task.labels, -1, dtype=torch.float32)
 
-        device = self.task.hardware.device
-        self.model = self.pair = WithCompanion(self.network, self.task.new_network().to(device))
-        for name in ("biased", "main"):
-            self.state[name] = torch.zeros(len(self.task.labels), device=device)
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [*self.network.parameters(), *self.companion.parameters()]}]
+
+    def change_batch(self, inputs: Tensor, batch: Batch, step: int) -> tuple[Tensor, Batch]:
+        with self.task.hardware.autocast():
+            self.companion_logits = self.companion(inputs)
+        return inputs, batch
 
     def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        biased = self._difficulty("biased", self.pair.companion_logits.detach(), batch)
+        biased = self._difficulty("biased", self.companion_logits.detach(), batch)
         return biased / (biased + self._difficulty("main", logits, batch) + 1e-8)
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        return generalised_cross_entropy(self.pair.companion_logits, batch.labels, self.settings.q)
+        """Times q, as in its code: the gradient is then q p^q times that of cross-entropy."""
+        q = self.settings.q
+        return (q or 1) * generalised_cross_entropy(self.companion_logits, batch.labels, q)
 
     def _difficulty(self, name: str, logits: Tensor, batch: Batch) -> Tensor:
         """Each sample's average loss, over the largest in its class."""
         averages, losses = self.state[name], F.cross_entropy(logits, batch.labels, reduction="none")
-        averages[batch.rows] = torch.lerp(losses, averages[batch.rows], self.settings.memory)
+        old = averages[batch.rows]
+        new = torch.where(old < 0, losses, torch.lerp(losses, old, self.settings.memory))
+        # A row can be in a batch twice, and a GPU would keep either of two plain writes.
+        averages.scatter_reduce_(0, batch.rows, new, "amax", include_self=False)
         largest = logits.new_zeros(logits.shape[1]).scatter_reduce(
             0, self.task.labels, averages, "amax"
         )

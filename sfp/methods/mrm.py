@@ -1,12 +1,9 @@
 """MRM (Zhang et al. 2021): train, learn which weights to keep, rewind, and train again."""
 
-from typing import Any
-
 from sfp.core.lazy import Tensor, torch
 from sfp.methods.base.structure import Batch, Structure
 from sfp.specs.base import NonNegative, Positive
-from sfp.specs.parts import PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.train import TrainSpec
 
 
@@ -16,7 +13,7 @@ class Masking(PartSpec):
     mask_length: Positive = 0.5
 
 
-class MaskSearch(Structure):
+class MaskSearch(Structure["MaskSearch.Settings"]):
     """The second stage: with the ERM run's weights frozen, learn which to keep."""
 
     evaluated = False
@@ -26,16 +23,16 @@ class MaskSearch(Structure):
         name: str = "mask_search"
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         return {"dense": run.stage()}
 
     @staticmethod
-    def adjusted_training(settings: Any, train: TrainSpec) -> TrainSpec:
+    def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
         return train.with_own_adam(lr=settings.mask_lr, weight_decay=0)
 
     @staticmethod
-    def share_of_steps(settings: Any) -> float:
-        return float(settings.mask_length)
+    def share_of_steps(settings: Settings) -> float:
+        return settings.mask_length
 
     def attach(self) -> None:
         from sfp.models import masks
@@ -49,20 +46,20 @@ class MaskSearch(Structure):
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         total = torch.stack([mask.logit.sum() for mask in self.masks]).sum()
-        return total * float(self.settings.alpha)
+        return total * self.settings.alpha
 
 
-class Mrm(Structure):
+class Mrm(Structure["Mrm.Settings"]):
     """The third stage: train the kept weights again from their initial values."""
 
     presets = {"MRM": {}}
-    rewinds_to = "masks"
+    rewinds_to, removes_weights = "masks", True
 
     class Settings(Masking):
         name: str = "mrm"
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         # The rule is carried down, so that the first stage is the experiment's own ERM run.
         search = run.stage(MaskSearch, settings.model_dump(exclude={"name"}))
         return {"masks": search.selecting_like(run)}
@@ -72,6 +69,11 @@ class Mrm(Structure):
 
         searched = self.task.parents["masks"].weights()
         names = {layer: name for name, layer in self.network.named_modules()}
+        self.removed = 0
         for layer in self.network.weighted_layers():
             kept = torch.empty_like(layer.weight).copy_(searched[f"{names[layer]}.weight"] != 0)
             masks.put_on(layer, masks.FixedMask(kept.detach()))
+            self.removed += int((kept == 0).sum())
+
+    def count_removed_weights(self) -> int:
+        return self.removed

@@ -1,25 +1,33 @@
-"""Probes that split samples into ID and OOD, reading labels and nothing else."""
+"""The split of samples into ID and OOD, by probes or linear heads that read labels alone."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.cells import ID, OOD, SUSPECT
-from sfp.methods.base.objective import Criterion
-from sfp.methods.base.structure import Batch, Structure
-from sfp.methods.linear_split import LinearSplit
+from sfp.methods.base.heads import (
+    balanced_weights,
+    fit_head,
+    look_effects,
+    solved_stage,
+    standardised,
+)
+from sfp.methods.base.structure import Batch, Criterion, Structure
 from sfp.specs.base import Share
-from sfp.specs.parts import PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import PartSpec, RunSpec
+from sfp.specs.scoring import ID, OOD, SUSPECT, Counts, cell_mean
 from sfp.specs.train import SplitSpec, TrainSpec
 
 # Vetting also flags truly OOD samples: up to 0.59 of that side on 3,500 cleanly labelled digits,
 # against 0.73 with a tenth of the labels wrong (tuning seeds). It acts only above this share.
 NOISY_SHARE = 2 / 3
+# L2 on features of unit length: of a head that learns only the easiest cue; of ERM; of SFP-C.
+BIASED, PLAIN, ROBUST = 0.1, 1e-5, 1e-3
+FOLDS = 4
+MOST_ROWS = 10_000  # that a head is fitted on
 
 
-class Probe(Structure):
+class Probe(Structure["Probe.Settings"]):
     """A short training, biased on purpose. With `vets`, a rebalanced one that checks its split."""
 
     evaluated = False
@@ -33,7 +41,7 @@ class Probe(Structure):
     @staticmethod
     def stage_for(run: RunSpec, split: SplitSpec) -> RunSpec:
         """The run whose outputs hold each row's `side`."""
-        if run.model.frozen if split.linear is None else split.linear:
+        if run.model.frozen if split.linear == "auto" else split.linear:
             return LinearSplit.stage_for(run)
         options: dict[str, Any] = {"q": split.q, "cross_fit": split.cross_fit}
         if split.vet_steps:
@@ -54,11 +62,11 @@ class Probe(Structure):
         return run.stage(Probe, options).replace(train=train, model=run.model.replace(gates=False))
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         return {"split": Probe.stage_for(run, settings.vets)} if settings.vets else {}
 
     def attach(self) -> None:
-        from sfp.models.twins import Twins
+        from sfp.models.network import Twins
 
         task, device = self.task, self.task.hardware.device
         twin = [task.new_network().to(device)] if self.settings.cross_fit else []
@@ -130,3 +138,87 @@ def otsu(values: np.ndarray) -> float:
     above = len(ordered) - below
     separation = below * above * (sums / below - (ordered.sum() - sums) / above) ** 2
     return float(ordered[separation.argmax()])
+
+
+class Evidence(NamedTuple):
+    """Any data have hard samples, so having an OOD side shows no shortcut."""
+
+    share: float  # of training samples that are OOD
+    depth: float  # their median margin towards the wrong class, over the ID samples' to the right
+    gain: float  # in `cell_mean` on held-out folds, of a robust head over ERM's
+
+    @classmethod
+    def of(cls, margins: np.ndarray, gain: float) -> "Evidence":
+        wrong, right = -margins[margins < 0], margins[margins > 0]
+        depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
+        return cls(len(wrong) / len(margins), float(depth), gain)
+
+    @property
+    def suffices(self) -> bool:
+        """A shortcut explains most samples, and its exceptions look wholly like another class,
+        where hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
+        """
+        return self.gain >= 3 or (self.share <= 0.2 and self.depth >= 1 / 3 and self.gain >= -2)
+
+
+class LinearSplit(Structure["LinearSplit.Settings"]):
+    evaluated, solved = False, True
+
+    class Settings(PartSpec):
+        name: str = "linear_split"
+
+    @staticmethod
+    def stage_for(run: RunSpec) -> RunSpec:
+        return solved_stage(run, LinearSplit)
+
+    def outputs(self) -> dict[str, np.ndarray]:
+        """Where the evidence of a shortcut is thin, every row is ID."""
+        task, labels = self.task, self.task.data.column("label")
+        features = task.last_layer_inputs(self.network, np.arange(len(labels)))
+        features = standardised(features, task.train_rows) / features.shape[1] ** 0.5
+        classes = len(task.data.meta.classes)
+        return split_by_heads(features, labels, task.train_rows, classes, task.spec.seed)
+
+
+def split_by_heads(
+    features: Tensor, labels: np.ndarray, train: np.ndarray, classes: int, seed: int
+) -> dict[str, np.ndarray]:
+    rng = np.random.RandomState(seed)
+    dealt = rng.permutation(train)
+    dealt = dealt[labels[dealt].argsort(kind="stable")]  # each class is dealt evenly
+    held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
+    fitted = [rng.permutation(np.setdiff1d(train, rows))[:MOST_ROWS] for rows in held]
+
+    heads = [
+        fit_head(features[r], labels[r], balanced_weights(labels[r]), classes, BIASED)
+        for r in fitted
+    ]
+    logits = torch.stack([head(features) for head in heads]).mean(0)
+    for head, rows in zip(heads, held, strict=True):  # by the head that did not train on them
+        logits[rows] = head(features[rows])
+    looks = logits.argmax(1).numpy()
+    sides = np.where(looks != labels, OOD, ID).astype(np.int8)
+
+    own = logits.numpy()[np.arange(len(labels)), labels]
+    rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
+
+    right = np.zeros((2, len(labels)), bool)
+    for rows, others in zip(fitted, held, strict=True):
+        seen, known = features[rows], labels[rows]
+        effects = look_effects(seen, torch.tensor(known), torch.tensor(looks[rows]), classes)
+        plain = fit_head(seen, known, np.ones(len(rows)), classes, PLAIN)
+        robust = fit_head(
+            seen, known, balanced_weights(2 * known + sides[rows]), classes, ROBUST, effects
+        )
+        for number, head in enumerate((plain, robust)):
+            right[number, others] = head(features[others]).argmax(1).numpy() == labels[others]
+    scores = [
+        cell_mean(Counts(each, np.ones(len(each)), labels, sides).where(train)) for each in right
+    ]
+    evidence = Evidence.of((own - rival)[train], scores[1] - scores[0])
+    return {
+        "side": sides if evidence.suffices else np.full_like(sides, ID),
+        "loss": logits.logsumexp(1).numpy() - own,
+        "predicted": looks,
+        "evidence": np.array(evidence),
+    }

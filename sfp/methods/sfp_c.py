@@ -1,27 +1,28 @@
 """SFP-C, our extension: penalise what differs between a class's ID and OOD samples."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from sfp.core.lazy import Tensor, torch
-from sfp.methods.base.cells import OOD, SUSPECT, cell_pools
-from sfp.methods.base.heads import look_effects
+from sfp.methods.base.heads import cell_pools, look_effects
 from sfp.methods.base.pruning import Pruned, Pruning
 from sfp.methods.base.structure import Batch
 from sfp.methods.probe import Probe
 from sfp.specs.base import NonNegative, Share
 from sfp.specs.run import RunSpec
+from sfp.specs.scoring import OOD, SUSPECT
 from sfp.specs.train import SplitSpec
 
 if TYPE_CHECKING:
     from sfp.models.gate import Gate
+    from sfp.store.runs import Run
 
 VARIANCE_FLOOR = 1e-4  # without it, a layer that falls silent makes the penalty explode
 
 
-class SfpC(Pruned):
+class SfpC(Pruned["SfpC.Settings"]):
     presets = {"SFP-C": {}}
 
     class Settings(Pruning):
@@ -30,20 +31,25 @@ class SfpC(Pruned):
         prune_start: Share = 0.05
         prune_end: Share = 0.3
         rebalance: bool = True
-        contrast: Literal["responses", "logits"] | None = None  # by default, logits if frozen
+        contrast: Literal["responses", "logits", "auto"] = "auto"  # auto: logits if frozen
         split: SplitSpec = SplitSpec()
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         return {"split": Probe.stage_for(run, settings.split)}
+
+    @staticmethod
+    def caveat(run: "Run") -> str:
+        has_ood = (run.parent("split").outputs()["side"] == OOD).any()
+        return "" if has_ood else "found no shortcut, and fell back to ERM with pruning"
 
     def attach(self) -> None:
         super().attach()
         split, labels = self.task.parents["split"].outputs(), self.task.data.column("label")
         self.sides = split["side"]
         self.looks = self.task.on_device(np.where(self.sides == OOD, split["predicted"], labels))
-        usual = "logits" if self.task.spec.model.frozen else "responses"
-        self.on_logits = (self.settings.contrast or usual) == "logits"
+        contrast = self.settings.contrast
+        self.on_logits = self.task.spec.model.frozen if contrast == "auto" else contrast == "logits"
         self.is_ood = self.task.on_device(self.sides == OOD)
         self.is_id = self.task.on_device((self.sides != OOD) & (self.sides != SUSPECT))
 
@@ -61,9 +67,9 @@ class SfpC(Pruned):
             return None
         if self.on_logits:
             effects = look_effects(logits, batch.labels, self.looks[batch.rows], logits.shape[1])
-            return effects.square().mean() * float(self.settings.weight)
+            return effects.square().mean() * self.settings.weight
         sides = self.is_id[batch.rows], self.is_ood[batch.rows]
-        return contrast_penalty(self.gates, batch.labels, *sides) * float(self.settings.weight)
+        return contrast_penalty(self.gates, batch.labels, *sides) * self.settings.weight
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return self.task.train_rows, self.sides[self.task.train_rows] == OOD

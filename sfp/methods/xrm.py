@@ -5,23 +5,21 @@ from typing import Any
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.cells import ID, OOD, cell_pools
-from sfp.methods.base.heads import solved_stage, standardised
-from sfp.methods.base.objective import as_module
-from sfp.methods.base.structure import Batch, Structure
+from sfp.methods.base.heads import cell_pools, solved_stage
+from sfp.methods.base.structure import Batch, Structure, as_module
 from sfp.methods.dro import Dro
 from sfp.specs.base import Count, NonNegative
-from sfp.specs.parts import PartSpec
-from sfp.specs.run import RunSpec
+from sfp.specs.run import PartSpec, RunSpec
+from sfp.specs.scoring import ID, OOD
 
 RATES = np.geomspace(1e-5, 1e-3, 10)  # tried side by side
-BATCH = 256
+BATCH = 64  # its code draws one of 32 to 128 for each setting
 
 
-class XrmTwins(Structure):
+class XrmTwins(Structure["XrmTwins.Settings"]):
     """On the features of the network before training, so it should be a pretrained one."""
 
-    evaluated, solved = False, True
+    evaluated, solved, revision = False, True, 2
 
     class Settings(PartSpec):
         name: str = "xrm_twins"
@@ -29,8 +27,7 @@ class XrmTwins(Structure):
 
     def outputs(self) -> dict[str, np.ndarray]:
         task, labels = self.task, self.task.data.column("label")
-        features = task.last_layer_inputs(self.network, np.arange(len(labels)))
-        features = F.pad(standardised(features, task.train_rows), (0, 1), value=1)  # the bias
+        features = F.pad(task.raw_features(self.network), (0, 1), value=1)  # the bias
         train, classes = task.train_rows, len(task.data.meta.classes)
         heads, flips = train_twins(
             features[train], torch.tensor(labels[train]), classes, self.settings.twin_steps
@@ -59,29 +56,30 @@ def train_twins(
     for _ in range(steps):
         rows = torch.randint(len(labels), (BATCH,))
         seen, own = features[rows], owns[rows]
-        chances = (seen @ heads.flatten(1)).view(BATCH, settings, 2, classes).softmax(3)
+        probabilities = (seen @ heads.flatten(1)).view(BATCH, settings, 2, classes).softmax(3)
         targets = F.one_hot(current[rows], classes).float()
         counts = targets.sum(0)
-        balance = (targets / counts.clamp(min=1)).sum(2) / (counts > 0).sum(1)
-        errors = (chances - targets[:, :, None]) * own * balance[:, :, None, None]
+        balance = (targets / counts.clamp(min=1)).sum(2)  # the classes' mean losses are summed
+        errors = (probabilities - targets[:, :, None]) * own * balance[:, :, None, None]
         velocity.mul_(0.9).add_((seen.T @ errors.flatten(1)).view_as(heads))
         heads -= rates * velocity
-        confidence, predicted = (chances * (1 - own)).sum(2).max(2)  # the other twin's
+        confidence, predicted = (probabilities * (1 - own)).sum(2).max(2)  # the other twin's
         flip = torch.rand_like(confidence) < (confidence - 1 / classes) * classes / (classes - 1)
         current[rows] = torch.where(flip, predicted, current[rows])
     return heads, (current != labels[:, None]).sum(0).tolist()
 
 
-class Xrm(Structure):
+class Xrm(Structure["Xrm.Settings"]):
     presets = {"XRM": {}}
+    revision = 2
 
     class Settings(PartSpec):
         name: str = "xrm"
-        twin_steps: Count = 1000
+        twin_steps: Count = 5001
         step_size: NonNegative = 0.01  # DRO's
 
     @staticmethod
-    def parent_stages(settings: Any, run: RunSpec) -> dict[str, RunSpec]:
+    def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         return {"twins": solved_stage(run, XrmTwins, twin_steps=settings.twin_steps)}
 
     def attach(self) -> None:
@@ -93,9 +91,7 @@ class Xrm(Structure):
             groups[rows] = number
         self.groups = task.on_device(groups)
         settings = Dro.Settings(step_size=self.settings.step_size)
-        dro: Any = as_module(Dro)(settings, list(map(len, self.found)))
-        self.dro: Any = dro.to(task.hardware.device)
-        self.state["log_weights"] = self.dro.log_weights
+        self.dro: Any = as_module(Dro)(settings, list(map(len, self.found)))
 
     def pools(self) -> list[np.ndarray]:
         return self.found

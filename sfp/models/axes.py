@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor, nn
 
-from sfp.core.files import write_atomic
+from sfp.store.weights import is_whole, write_sealed
 
 
 class Standardise(nn.Module):
@@ -45,12 +45,14 @@ class Standardise(nn.Module):
 
 def store_axes(features: Path, train_rows: np.ndarray, turned: bool, target: Path) -> None:
     """Once, for all the runs on these features."""
+    if is_whole(target):
+        return
     with FileLock(features.with_name("lock")):
-        if not target.exists():
+        if not is_whole(target):
             train = torch.from_numpy(np.load(features, "r")[train_rows])
             layer = Standardise(train.shape[1], turned)
             layer.fit(train)
-            write_atomic(target, safetensors.torch.save(layer.state_dict()))
+            write_sealed(target, safetensors.torch.save(layer.state_dict()))
 
 
 @lru_cache(2)

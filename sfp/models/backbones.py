@@ -12,20 +12,28 @@ import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError
-from sfp.core.files import write_atomic
-from sfp.models.state import plain_weights, weights_digest
-from sfp.store.weights import FORMAT
+from sfp.models.masks import plain_weights, weights_digest
+from sfp.released.names import was_pooled_wrongly
+from sfp.specs.model import backbone_key
+from sfp.store.weights import FORMAT, origin_of, write_sealed
 
 About = dict[str, Any]
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+# How a transformers model's own classifier pools, where the model has no pooler of its own.
+POOLINGS = {
+    "first": ("vit", "deit", "pvt", "vit_hybrid", "vit_msn", "vit_mae", "yolos"),
+    "tokens": ("ijepa",),
+    "positions": ("segformer", "poolformer", "pvt_v2"),
+}
 MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))
 
 
 class Backbone(nn.Module):
     """Takes images that are already normalised."""
 
-    def __init__(self, library: str, model: nn.Module) -> None:
+    def __init__(self, library: str, model: nn.Module, pooling: str | None) -> None:
         super().__init__()
-        self.library, self.model = library, model
+        self.library, self.model, self.pooling = library, model, pooling
         flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if flexible else {}
 
@@ -33,19 +41,29 @@ class Backbone(nn.Module):
         output = self.model(images, **self.options)
         if self.library == "transformers":
             pooled = getattr(output, "pooler_output", None)
-            output = output.last_hidden_state[:, 0] if pooled is None else pooled
+            output = self._pooled(output.last_hidden_state) if pooled is None else pooled
         features: Tensor = output.flatten(1)
         return features
+
+    def _pooled(self, states: Tensor) -> Tensor:
+        if self.pooling is None:
+            raise UserError(
+                f"model.backbone: sfp does not know how a {type(self.model).__name__} pools its "
+                "features. Take that network from timm, or choose another."
+            )
+        if self.pooling == "first":
+            return states[:, 0]
+        return states.mean(1 if self.pooling == "tokens" else (2, 3))
 
 
 def build_backbone(about: About, weights: Path | None = None) -> Backbone:
     if about["library"] == "timm":
         model = _timm(about["config"]["architecture"], **about["config"]["arguments"])
     else:
-        transformers = _transformers()
+        transformers = import_transformers()
         config = transformers.AutoConfig.for_model(**about["config"])
         model = _vision_part(transformers.AutoModel.from_config(config))
-    backbone = Backbone(about["library"], model.float())
+    backbone = Backbone(about["library"], model.float(), about.get("pooling", "first"))
     if weights:
         try:
             backbone.load_state_dict(safetensors.torch.load_file(weights))
@@ -60,24 +78,29 @@ def build_backbone(about: About, weights: Path | None = None) -> Backbone:
 def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
     """From the folder DATA_DIR/NAME if there is one, and otherwise from the hub."""
     library = "transformers" if "/" in name.removeprefix("timm/") else "timm"
-    tag = name.removeprefix("timm/")
-    folder = (data_dir or Path("DATA_DIR")) / tag
+    tag, at, pin = name.removeprefix("timm/").partition("@")
+    folder, revision = (data_dir or Path("DATA_DIR")) / tag, ""
     if not folder.is_dir():
-        folder = _from_hub(
-            tag if library == "transformers" else _timm_repository(tag), folder, may_download
-        )
+        repository = tag if library == "transformers" else _timm_repository(tag)
+        advice = f"Check the name, or save its files in {folder}/ and set data_dir."
+        folder = from_hub(repository + at + pin, may_download, advice)
+        revision = folder.name  # the hub's cache names each snapshot by its commit
     # Under any other name, the library would prefer a pickle that lies beside it.
     if not any(folder.glob("model.safetensors*" if library != "timm" else "model.safetensors")):
         raise UserError(f"{folder} has no model.safetensors. Pickled weights can run code.")
     model, about = _load_timm(folder) if library == "timm" else _load_transformers(folder)
-    backbone = Backbone(library, model.float()).eval()
+    kind = about["config"].get("model_type")
+    pooling = next((name for name, kinds in POOLINGS.items() if kind in kinds), None)
+    backbone = Backbone(library, model.float(), pooling).eval()
     with torch.no_grad():
         width = backbone(torch.zeros(1, 3, about["size"], about["size"])).shape[1]
     state = plain_weights(backbone)
     about |= {"format": FORMAT, "name": name, "library": library, "width": width}
     about |= {"version": importlib.import_module(library).__version__}
-    about |= {"digest": weights_digest(state)}
-    write_atomic(target, safetensors.torch.save(state, {"backbone": json.dumps(about)}))
+    corrected = "-pooled" * was_pooled_wrongly(about)  # so that their features are made again
+    about |= {"digest": weights_digest(state) + corrected, "pooling": pooling, "revision": revision}
+    stored = safetensors.torch.save(state, {"backbone": json.dumps(about)})
+    write_sealed(target, stored, origin_of(backbone_key(name), data_dir))
 
 
 def prunable_sites(backbone: nn.Module) -> Iterator[tuple[str, str | None, str]]:
@@ -118,19 +141,18 @@ def _timm_repository(tag: str) -> str:
     return str(getattr(default, "hf_hub_id", None) or f"timm/{tag}")
 
 
-def _from_hub(repository: str, place: Path, may_download: bool) -> Path:
+def from_hub(name: str, may_download: bool, advice: str) -> Path:
+    """The folder of OWNER/NAME or OWNER/NAME@COMMIT, with no code and no pickle in it."""
     from huggingface_hub import snapshot_download
 
-    wanted = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+    repository, _, revision = name.partition("@")
+    wanted = ["config.json", *PROCESSOR_FILES, "model*.safetensors*"]
     try:
-        found = snapshot_download(
-            repository, allow_patterns=wanted, local_files_only=not may_download
-        )
-        return Path(found)
+        options: Any = {"allow_patterns": wanted, "local_files_only": not may_download}
+        return Path(snapshot_download(repository, revision=revision or None, **options))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise UserError(
-            f"could not get {repository} from huggingface.co ({type(error).__name__}). Check the "
-            f"name, or save its files in {place}/ and set data_dir."
+            f"could not get {name} from huggingface.co ({type(error).__name__}). {advice}"
         ) from None
 
 
@@ -164,28 +186,42 @@ def _load_timm(folder: Path) -> tuple[nn.Module, About]:
     }
 
 
-def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
-    transformers = _transformers()
-    if not (folder / "preprocessor_config.json").is_file():
-        raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
-    whole = transformers.AutoModel.from_pretrained(folder, use_safetensors=True)
-    own = transformers.AutoImageProcessor.from_pretrained(folder).to_dict()
+def has_processor(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in PROCESSOR_FILES)
 
-    def side(key: str) -> int:
-        return int(own[key].get("shortest_edge") or own[key]["height"])
 
-    size = side("crop_size" if own.get("do_center_crop") else "size")
+def processor_settings(processor: Any) -> About:
+    """What one of transformers' image processors does."""
+    own = processor.to_dict()
+
+    def shape(key: str) -> tuple[int, int]:
+        return tuple(
+            int(own[key].get("shortest_edge") or own[key][side]) for side in ("height", "width")
+        )  # type: ignore[return-value]
+
+    final = shape("crop_size" if own.get("do_center_crop") else "size")
     normalises = own.get("do_normalize", True)
-    config = json.loads(whole.config.to_json_string())
-    return _vision_part(whole), {
-        "config": config,
-        "size": size,
-        "fixed_size": False,
-        "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
+    return {
+        "shape": final,
+        "size": final[0],
+        "squashes": not (own.get("do_center_crop") or own["size"].get("shortest_edge")),
+        "crop": min(own.get("crop_pct") or final[0] / shape("size")[0], 1.0),
         "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
-        "mean": own["image_mean"] if normalises else [0, 0, 0],
-        "std": own["image_std"] if normalises else [1, 1, 1],
+        "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
+        "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],
     }
+
+
+def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
+    transformers, safely = import_transformers(), {"trust_remote_code": False}
+    if not has_processor(folder):
+        raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
+    whole = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **safely)
+    if hasattr(whole.config, "mask_ratio"):  # ViT-MAE would hide patches at random
+        whole.config.mask_ratio = 0.0
+    about = processor_settings(transformers.AutoImageProcessor.from_pretrained(folder, **safely))
+    config = json.loads(whole.config.to_json_string())
+    return _vision_part(whole), about | {"config": config, "fixed_size": False}
 
 
 def _vision_part(model: Any) -> nn.Module:
@@ -196,11 +232,11 @@ def _vision_part(model: Any) -> nn.Module:
     return part
 
 
-def _transformers() -> Any:
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:
-        raise UserError("a Hugging Face backbone needs: pip install transformers") from None
+        raise UserError("a Hugging Face model needs: pip install transformers") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

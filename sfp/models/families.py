@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sfp.core.errors import UserError, unknown
 from sfp.models.axes import Standardise
 from sfp.models.backbones import prunable_sites
-from sfp.models.gate import mean_over_positions
+from sfp.models.gate import mean_over_positions, start_small
 from sfp.specs.model import ModelSpec
 
 
@@ -25,7 +25,7 @@ Body = tuple[nn.Module, list[Site]]
 
 
 def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    widths = [channels * size**2, *(spec.widths or ()), classes - bool(spec.single_logit)]
+    widths = [channels * size**2, *(spec.widths or ()), classes - spec.single_logit]
     layers: dict[str, nn.Module] = {"flatten": nn.Flatten()}
     for number in range(1, len(widths)):
         layers[f"fc{number}"] = linear = nn.Linear(widths[number - 1], widths[number])
@@ -61,6 +61,29 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     else:
         layers["head"] = _pooled_head(channels, classes)
     return nn.Sequential(OrderedDict(layers)), sites
+
+
+def vgg11(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
+    """As in the code of SFP's first author. Each further pair of widths adds a pooling."""
+    widths = spec.widths or ()
+    layers: dict[str, nn.Module] = {}
+    sites = []
+    for n, width in enumerate(widths, 1):
+        conv = nn.Conv2d(channels, width, 3, padding=1, bias=False)
+        nn.init.kaiming_normal_(conv.weight, mode="fan_out")
+        # The pooling belongs to the layer after it, so that the gate comes before it.
+        pools = [nn.MaxPool2d(2, ceil_mode=True)] * (n == 2 or (n > 1 and n % 2 == 1))
+        layers[f"conv{n}"] = nn.Sequential(*pools, conv)
+        layers[f"norm{n}"], layers[f"relu{n}"] = nn.BatchNorm2d(width), nn.ReLU(inplace=True)
+        sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
+        channels = width
+    layers["head"] = nn.Sequential(GlobalMax(), start_small(nn.Linear(channels, classes)))
+    return nn.Sequential(OrderedDict(layers)), sites
+
+
+class GlobalMax(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax((2, 3))
 
 
 class WideBlock(nn.Module):
@@ -148,6 +171,7 @@ def _pooled_head(channels: int, classes: int) -> nn.Module:
 FAMILIES = {
     "mlp": mlp,
     "convnet": convnet,
+    "vgg11": vgg11,
     "wrn16_2": wrn16_2,
     "resnet18": resnet,
     "resnet50": resnet,

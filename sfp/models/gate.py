@@ -15,6 +15,17 @@ def mean_over_positions(x: Tensor, axis: int = 1) -> Tensor:
     return x.movedim(axis, -1).mean(tuple(range(1, x.dim() - 1))) if x.dim() > 2 else x
 
 
+AUTHORS_KEPT = 0.7  # of its channels, by each sample
+
+
+def start_small(layer: nn.Linear) -> nn.Linear:
+    """As the code of SFP's first author starts its linear layers."""
+    nn.init.normal_(layer.weight, 0, 0.01)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
 class Gate(nn.Module):
     """Scales each channel by twice its saliency. It starts as the identity.
 
@@ -31,19 +42,27 @@ class Gate(nn.Module):
     def __init__(self, channels: int, axis: int = 1) -> None:
         super().__init__()
         self.axis = axis  # of the channels: -1 for a transformer's tokens
-        hidden = max(channels // 16, 8)
-        self.squeeze = nn.Linear(channels, hidden)
-        self.excite = nn.Linear(hidden, channels)
-        nn.init.zeros_(self.excite.weight)
-        nn.init.zeros_(self.excite.bias)
+        self.squeeze, self.excite = self._layers(channels)
         self.register_buffer("mask", torch.ones(channels))
+
+    def _layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
+        hidden = max(channels // 16, 8)
+        squeeze, excite = nn.Linear(channels, hidden), nn.Linear(hidden, channels)
+        nn.init.zeros_(excite.weight)
+        nn.init.zeros_(excite.bias)
+        return squeeze, excite
+
+    def _factors(self, scores: Tensor) -> Tensor:
+        """What each saliency is multiplied by, to give the channel's scale."""
+        return 2 * self.mask
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             pooled = mean_over_positions(x, self.axis).float()
             # Masking before the squeeze is what makes cutting the channels out exact.
-            saliency = self.excite(self.squeeze(pooled * self.mask).relu()).sigmoid()
-            scale = saliency * (2 * self.mask)
+            scores = self.excite(self.squeeze(pooled * self.mask).relu())
+            saliency = scores.sigmoid()
+            scale = saliency * self._factors(scores)
             shape = [x.shape[n] if n in (0, self.axis % x.dim()) else 1 for n in range(x.dim())]
             output: Tensor = x * scale.to(x.dtype).view(shape)
         if not torch.compiler.is_exporting():
@@ -56,6 +75,28 @@ class Gate(nn.Module):
         """The last batch's tensors are part of a graph, which cannot be copied."""
         recent = ("pooled", "saliency", "response", "output")
         return {key: value for key, value in self.__dict__.items() if key not in recent}
+
+
+class AuthorsGate(Gate):
+    """Scales by the saliency itself, and passes each sample's most salient channels alone."""
+
+    def __init__(self, channels: int, axis: int = 1) -> None:
+        super().__init__(channels, axis)
+        self.kept = max(int(AUTHORS_KEPT * channels), 1)
+
+    def _layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
+        hidden = channels if channels < 80 else channels // 2
+        squeeze, excite = nn.Linear(channels, hidden, bias=False), nn.Linear(hidden, channels)
+        return start_small(squeeze), start_small(excite)
+
+    def _factors(self, scores: Tensor) -> Tensor:
+        # Ranked before the sigmoid, whose rounding would tie channels.
+        scores = scores.detach().masked_fill(self.mask == 0, -torch.inf)
+        best = scores.topk(min(self.kept, len(self.mask)), sorted=False).indices
+        return torch.zeros_like(scores).scatter(1, best, 1.0) * self.mask
+
+
+GATES = {"scaling": Gate, "authors": AuthorsGate}
 
 
 def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
@@ -72,8 +113,8 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
     return gates
 
 
-def insert_gate(model: nn.Module, name: str, channels: int) -> Gate:
-    gate = Gate(channels, -1 if isinstance(model.get_submodule(name), nn.Linear) else 1)
+def insert_gate(model: nn.Module, name: str, channels: int, kind: type[Gate] = Gate) -> Gate:
+    gate = kind(channels, -1 if isinstance(model.get_submodule(name), nn.Linear) else 1)
     model.set_submodule(
         name, nn.Sequential(OrderedDict(gate=gate, layer=model.get_submodule(name)))
     )

@@ -1,8 +1,13 @@
-"""Masks on single weights."""
+"""Masks on single weights, and a network's weights as they are stored."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 from torch.nn.utils.parametrize import register_parametrization
+
+from sfp.store.weights import tensors_digest
 
 FIRST_LOGIT = 1.5
 
@@ -53,3 +58,22 @@ class ProbableMask(nn.Module):
         # Shrunk into (0, 1): a clamp would leave a chance of exactly 1 without a gradient.
         logit = (self.chance * (1 - 2e-6) + 1e-6).logit() + _logistic_noise(weight)
         return weight * (logit / self.shared["temperature"]).sigmoid()
+
+
+@torch.no_grad()
+def plain_weights(model: nn.Module) -> dict[str, Tensor]:
+    """A copy on the CPU with weight masks multiplied in, which an unmasked network can load."""
+    state = {
+        key: value for key, value in model.state_dict().items() if "parametrizations" not in key
+    }
+    for name, module in model.named_modules():
+        if parametrize.is_parametrized(module, "weight"):
+            state[f"{name}.weight"] = module.weight
+    return {
+        key: value.detach().to("cpu", copy=True).contiguous()
+        for key, value in sorted(state.items())
+    }
+
+
+def weights_digest(state: Mapping[str, Tensor]) -> str:
+    return tensors_digest((key, state[key].numpy()) for key in sorted(state))

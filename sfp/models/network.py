@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from sfp.core.errors import UserError, listing
 from sfp.models.backbones import About, build_backbone
 from sfp.models.families import FAMILIES, Site, on_backbone, users
-from sfp.models.gate import Gate, gates_of, insert_gate
+from sfp.models.gate import GATES, Gate, gates_of, insert_gate
 from sfp.specs.model import ModelSpec
-from sfp.store.user_files import stored_class
+from sfp.store.plugins import stored_class
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -58,15 +58,16 @@ class Network(nn.Module):
         # Gates come last, so a seed gives the same other weights with and without them.
         widths = {site.consumer: self._width(site) for site in self.sites if spec.gates}
         for consumer, width in widths.items():
-            insert_gate(self.body, consumer, width)
+            insert_gate(self.body, consumer, width, GATES[spec.gate])
         for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
             values = backbone[name] if backbone else values
             self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
 
     def _width(self, site: Site) -> int:
-        if self.spec.frozen and self.backbone:
+        if self.backbone and not site.producer:  # the gate is on its features
             return int(self.backbone["width"])
-        return len(self.body.get_parameter(f"{site.producer}.weight"))
+        layers = dict(self.body.get_submodule(site.producer).named_parameters())
+        return len(layers.get("weight", next(iter(layers.values()))))
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(images if self.on_features else self.normalised(images))
@@ -112,6 +113,14 @@ class Network(nn.Module):
             for name, module in self.body.named_modules()
             if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
         ]
+
+
+class Twins(nn.ModuleList):
+    """Networks that take turns at the samples of a batch, as the folds of a probe do."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = [network(images[fold :: len(self)]) for fold, network in enumerate(self)]
+        return torch.stack(logits, 1).flatten(0, 1)
 
 
 @torch.no_grad()

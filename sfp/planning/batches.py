@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from sfp.specs.run import RunSpec
 
 JOB_SECONDS = 1200  # of estimated work: long enough to be worth a place in a queue
 
 Batch = list[RunSpec]
+T = TypeVar("T")
 
 
 def by_cost(runs: Sequence[RunSpec], seconds: Callable[[RunSpec], float]) -> list[Batch]:
@@ -23,8 +25,8 @@ def by_cost(runs: Sequence[RunSpec], seconds: Callable[[RunSpec], float]) -> lis
             whole.append(family)
         else:
             for stage in _by_depth(family):
-                cut += _filled([[run] for run in stage], seconds)
-    return [*_filled(whole, seconds), *cut]
+                cut += filled([[run] for run in stage], seconds)
+    return [*filled(whole, seconds), *cut]
 
 
 def by_count(runs: Sequence[RunSpec], most: int) -> list[Batch]:
@@ -39,8 +41,9 @@ def by_count(runs: Sequence[RunSpec], most: int) -> list[Batch]:
     return batches
 
 
-def _filled(parts: list[Batch], seconds: Callable[[RunSpec], float]) -> Iterator[Batch]:
-    batch: Batch = []
+def filled(parts: list[list[T]], seconds: Callable[[T], float]) -> Iterator[list[T]]:
+    """Join parts, in their order, into jobs of about `JOB_SECONDS`."""
+    batch: list[T] = []
     total = 0.0
     for part in parts:
         cost = sum(map(seconds, part))

@@ -1,6 +1,8 @@
 """`sfp clean`: the runs, features and datasets that no study uses."""
 
+import os
 import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +11,11 @@ from filelock import FileLock, Timeout
 from sfp.core.errors import UserError
 from sfp.core.files import read_json
 from sfp.planning.plan import Plan
+from sfp.planning.rehearsal import SAMPLE
 from sfp.planning.status import is_locked
+from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec
-from sfp.store.features import features_folder
-from sfp.store.staleness import has_whole_source
+from sfp.store.freshness import features_folder, has_whole_source
 
 
 class Unused(NamedTuple):
@@ -21,33 +24,50 @@ class Unused(NamedTuple):
     kept_because: str
 
 
-def unused(plan: Plan, results: Path) -> list[Unused]:
-    runs = [run for study in plan.config.studies for run in plan.runs(study).values()]
+def unused(plans: Sequence[Plan], results: Path) -> list[Unused]:
+    studies = [(plan, name) for plan in plans for name in plan.config.studies.keys() - plan.broken]
+    runs = [run for plan, study in studies for run in plan.runs(study).values()]
     for folder in filter(is_locked, results.glob("runs/*")):  # such as one of train_spec's
         if (folder / "spec.json").exists():
             runs += RunSpec(**read_json(folder / "spec.json")["spec"]).lineage()
     used = {results / "runs" / run.name for run in runs}
     used |= {results / "data" / run.data for run in runs}
-    used |= {features_folder(run, results) for run in runs if run.model.frozen}
+    used |= {features_folder(run, results) for run in runs}
     kinds = ("runs/[!.]*", "features/[!.]*-*", "data/[!.]*")  # a study may be called features
     found = [path for kind in kinds for path in sorted(results.glob(kind))]
+    recipes = {folder: each for plan in plans for folder, each in plan.recipes().items()}
+    linked = {each for target in _link_targets(results) for each in (target, *target.parents)}
     return [
-        Unused(path, _megabytes(path), _reason_to_keep(path, plan, results))
+        Unused(path, _megabytes(path), _reason_to_keep(path, recipes, linked, results))
         for path in found
         if path.is_dir() and path not in used
     ]
+
+
+def _link_targets(results: Path) -> Iterator[Path]:
+    """Of the project's links, outside its hidden folders."""
+    for folder, folders, files in os.walk(results.parent):
+        paths = (Path(folder, name) for name in [*folders, *files])
+        yield from [path.resolve() for path in paths if path.is_symlink()]
+        folders[:] = [name for name in folders if not name.startswith(".")]
 
 
 def _megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
 
-def _reason_to_keep(folder: Path, plan: Plan, results: Path) -> str:
+def _reason_to_keep(
+    folder: Path, recipes: dict[str, Recipe], linked: set[Path], results: Path
+) -> str:
     if folder.is_symlink():
         return "it is a link"
-    if folder.parent.name != "data":
+    if not folder.resolve().is_relative_to(results.parent.resolve()):
+        return "it lies outside the project, where another may use it"
+    if folder.resolve() in linked:
+        return "a link points to it"
+    if folder.parent.name != "data" or folder.name.startswith(SAMPLE):
         return "it is in use" if is_locked(folder) else ""
-    if recipe := plan.recipes().get(folder.name):
+    if recipe := recipes.get(folder.name):
         records = [results / "raw" / f"{source}.json" for source in recipe.sources]
         rebuildable = all(
             record.exists() and all(Path(path).exists() for path in read_json(record)["containers"])
@@ -58,13 +78,14 @@ def _reason_to_keep(folder: Path, plan: Plan, results: Path) -> str:
     return "" if rebuildable else "its source is gone, changed or unknown"
 
 
-def clean(plan: Plan, results: Path, delete: bool) -> str:
+def clean(plans: Sequence[Plan], results: Path, delete: bool) -> str:
+    """Whatever any of the plans needs is kept."""
     if delete and any(Path(".snakemake/locks").glob("*")):
         raise UserError(
             "Snakemake is running here, so nothing is deleted. "
             "If it was killed, run: snakemake --unlock"
         )
-    found = unused(plan, results)
+    found = unused(plans, results)
     lines = [
         f"{each.megabytes:10.1f} MB  {each.folder}"
         + (f"  kept: {each.kept_because}" if each.kept_because else "")

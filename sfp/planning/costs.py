@@ -1,5 +1,6 @@
-"""Rough sizes and times, for resource requests. `sfp doctor` replaces guesses with measurements."""
+"""Rough sizes and times, for resource requests and notices. `sfp doctor` measures some."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,11 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sfp.core.files import digest, read_json
+from sfp.data.sources.catalog import SOURCES
 from sfp.planning.plan import Plan
-from sfp.specs.parts import kind_of
-from sfp.specs.run import RunSpec
+from sfp.planning.rehearsal import SAMPLE, SIDE
+from sfp.specs.run import RunSpec, kind_of
+from sfp.store.freshness import is_finished
 
 MEASURED, FORMAT = "doctor.json", 1
+LAPTOP_MEGABYTES = 10_000
+AT_ONCE = 100  # runs, as in the Slurm profile
 
 
 class Family(NamedTuple):
@@ -23,11 +28,13 @@ class Family(NamedTuple):
 FAMILIES = {
     "mlp": Family(5, 0.001, 40),
     "convnet": Family(2, 0.02, 1440),  # at MRM's width
+    "vgg11": Family(45, 0.03, 2200),
     "wrn16_2": Family(3, 0.05, 2390),
     "resnet18": Family(46, 0.02, 510),
     "resnet50": Family(100, 0.06, 1995),
     "backbone": Family(100, 0.1, 2000),
     "plugin": Family(100, 0.06, 2000),
+    "head": Family(1, 0, 0),
 }
 SMALL_STEM = 13  # times the work and memory
 LEAST_STEP_SECONDS, HEAD_STEP_SECONDS = 0.02, 0.002
@@ -44,19 +51,19 @@ class Extent(NamedTuple):
 
 
 def stored_megabytes(run: RunSpec) -> int:
-    return 1 if run.model.frozen else FAMILIES[run.model.name].megabytes
+    return FAMILIES[run.model.family].megabytes
 
 
 def checkpoint_megabytes(run: RunSpec) -> int:
     """Two are kept. Each has the weights, the optimiser's moments and the best weights so far."""
     trained = (2 if run.fitting.optimizer == "sgd" else 3) * _networks(run)
-    return 0 if run.model.frozen else 2 * (trained + 1) * stored_megabytes(run)
+    return 2 * (trained + 1) * stored_megabytes(run)
 
 
 def is_small(run: RunSpec) -> bool:
     """Whether it leaves most of a GPU idle."""
     light = run.model.name in ("mlp", "convnet") and run.train.batch_size != "full"
-    return light or bool(run.model.frozen)
+    return light or run.model.family == "head"
 
 
 def _networks(run: RunSpec) -> int:
@@ -74,7 +81,8 @@ class Costs:
         """Of its dataset: read from the file, else from the recipe, else a guess."""
         if run.data not in self._extents:
             recipe = self.plan.recipes().get(run.data)
-            found = Extent(*recipe.extent) if recipe else Extent(10_000, 64)
+            guess = Extent(500, SIDE) if run.data.startswith(SAMPLE) else Extent(10_000, 64)
+            found = Extent(*recipe.extent) if recipe else guess
             with suppress(OSError, ValueError, EOFError):
                 shape = np.load(self.results / "data" / run.data / "images.npy", "r").shape
                 found = Extent(shape[0], shape[-1])
@@ -87,6 +95,7 @@ class Costs:
         if size is not None:
             return stored if size == "stored" else size
         recipe = self.plan.recipes().get(run.data)
+        stored = min(stored, SIDE) if run.data.startswith(SAMPLE) else stored
         return 224 if run.model.backbone else recipe.input_size if recipe else stored
 
     def model_key(self, run: RunSpec) -> str:
@@ -95,7 +104,7 @@ class Costs:
 
     def seconds(self, run: RunSpec) -> float:
         images = self.extent(run).images
-        if run.model.frozen:
+        if run.model.family == "head":
             return 0.1 + run.length(images) * HEAD_STEP_SECONDS
         per_image, least = (
             self._pixels(run) / 1e6 * FAMILIES[run.model.name].seconds,
@@ -112,7 +121,7 @@ class Costs:
     def megabytes(self, run: RunSpec) -> int:
         """torch and CUDA, the weights' copies in a checkpoint, and a page cache for the data."""
         data = self.extent(run)
-        if run.model.frozen:
+        if run.model.family == "head":
             return 1500 + data.images // 50
         process = 4000 + 20 * stored_megabytes(run)
         if self.measured and (found := self.measured.get(self.model_key(run))):
@@ -121,9 +130,9 @@ class Costs:
 
     def gpu_gigabytes(self, run: RunSpec) -> float:
         """Activations, with a sixth more for gradients in passing; the optimiser; CUDA itself."""
-        if run.model.frozen or getattr(kind_of(run.structure), "solved", False):
+        if getattr(kind_of(run.structure), "solved", False):
             return 1
-        per_image = 1.15 * self._pixels(run) * FAMILIES[run.model.name].bytes_per_pixel
+        per_image = 1.15 * self._pixels(run) * FAMILIES[run.model.family].bytes_per_pixel
         if self.measured and (found := self.measured.get(self.model_key(run))):
             per_image = found["gpu_bytes_per_image"] or per_image
         batch = run.fitting.batch(self.extent(run).images) * _networks(run)
@@ -131,3 +140,84 @@ class Costs:
 
     def _pixels(self, run: RunSpec) -> int:
         return self.side(run) ** 2 * (SMALL_STEM if run.model.small_stem else 1)
+
+
+class Outlook(NamedTuple):
+    runs: int
+    unfinished: int
+    downloads: dict[str, int]  # megabytes, by source
+    disk_megabytes: int
+    checkpoint_megabytes: int  # of the runs that can be training at once
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"{name} {_size(size)}" for name, size in self.downloads.items())
+        return (
+            f"{self.unfinished} of {self.runs} runs to train (stages included); "
+            f"about {_size(self.disk_megabytes)} more disk, "
+            f"and up to {_size(self.checkpoint_megabytes)} of checkpoints meanwhile; "
+            + (
+                f"downloads, unless found in data_dir: {listed}"
+                if listed
+                else "nothing to download"
+            )
+        )
+
+    @property
+    def needs_a_cluster(self) -> bool:
+        return self.disk_megabytes > LAPTOP_MEGABYTES
+
+
+def outlook(plan: Plan, study: str, results: Path) -> Outlook:
+    runs = plan.runs(study).values()
+    unfinished = [run for run in runs if not is_finished(run, results)]
+    unbuilt = {run.data for run in runs if not (results / "data" / run.data).exists()}
+    recipes = [recipe for folder, recipe in plan.recipes().items() if folder in unbuilt]
+    downloads = {
+        source: sum(file.megabytes for file in SOURCES[source].downloads)
+        for recipe in recipes
+        for source in recipe.sources
+        if not (results / "raw" / f"{source}.json").exists()
+    }
+    for key in sorted({run.model.weights or "" for run in unfinished}):
+        family = re.split(r"[.-]", key)[0]
+        if family in FAMILIES and not (results / "weights" / f"{key}.safetensors").exists():
+            downloads[key] = FAMILIES[family][0]
+    disk = sum(downloads.values()) + sum(Extent(*recipe.extent).megabytes for recipe in recipes)
+    disk += sum(map(stored_megabytes, unfinished))
+    largest = sorted(map(checkpoint_megabytes, unfinished), reverse=True)[:AT_ONCE]
+    return Outlook(len(runs), len(unfinished), downloads, disk, sum(largest))
+
+
+def search_costs(plan: Plan, study: str, results: Path) -> list[str]:
+    """For each experiment with a sweep: what it costs, in runs and beside its final runs alone."""
+    costs, lines = Costs(plan, results), []
+    for name in plan.trained(study):
+        trials, experiment = plan.trials(study, name), plan.experiment(study, name)
+        if any(trial.point for trial in trials):
+            firsts = {(trial.method, trial.runs[0].holdout): trial for trial in trials}.values()
+            final = {s.name: s for trial in firsts for run in trial.runs for s in run.lineage()}
+            runs = plan.runs(study, [name]).values()
+            factor = sum(map(costs.seconds, runs)) / sum(map(costs.seconds, final.values()))
+            how = "once" if experiment.search_seed is not None else "for each seed"
+            lines.append(
+                f"{name}: searches {how}; {len(runs)} runs with their stages, about {factor:.1f} "
+                "times the cost of no search"
+            )
+    return lines
+
+
+def too_large_for_the_gpu(plan: Plan, study: str, results: Path) -> list[str]:
+    costs, room, notes = Costs(plan, results), plan.config.cluster.gpu_memory_gb, []
+    for name in plan.trained(study):
+        first_seeds = [run for trial in plan.trials(study, name) for run in trial.runs[0].lineage()]
+        if (needed := max(map(costs.gpu_gigabytes, first_seeds))) > room:
+            notes.append(
+                f"{study}.{name} may need {needed:.0f} GiB of GPU memory, and "
+                f"cluster.gpu_memory_gb is {room:g}. Lower its train.batch_size or "
+                "train.image_size, or use a larger GPU."
+            )
+    return notes
+
+
+def _size(megabytes: int) -> str:
+    return f"{megabytes / 1000:.1f} GB" if megabytes >= 1000 else f"{megabytes} MB"

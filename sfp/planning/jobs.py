@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import read_json
 from sfp.planning import rebuilds
-from sfp.planning.freshness import Freshness
+from sfp.planning.outputs import Outputs
 from sfp.planning.plan import Plan
+from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.training_jobs import TrainingJobs
-from sfp.specs.views import View
-from sfp.store.staleness import keep_as_newest, source_state
+from sfp.specs.study import Figure, View
+from sfp.store.freshness import is_damaged, keep_as_newest, record_in, source_state
+from sfp.store.weights import is_stale
 
 RESULTS = Path("results")
 
@@ -20,7 +21,7 @@ class Jobs:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.config = plan, plan.config
         self.user_datasets: list[str] = []
-        self.freshness = Freshness(plan, RESULTS)
+        self.outputs = Outputs(plan, RESULTS)
         self.training = TrainingJobs(plan, RESULTS)
 
     # Data
@@ -34,11 +35,33 @@ class Jobs:
     def data(self, name: str) -> str:
         return f"{RESULTS}/data/{self.plan.data_folder(name)}"
 
-    def data_of(self, study: str, experiment: str) -> str:
-        return self.data(self.plan.experiment(study, experiment).dataset)
+    def data_of(self, study: str, experiment: str) -> list[str]:
+        """Nothing, for an experiment that a rehearsal leaves out."""
+        names = self.plan.trained(study, [experiment])
+        return [f"{RESULTS}/data/{self.plan.data_of(study, name)}" for name in names]
 
-    def card(self, name: str) -> str:
-        return f"{RESULTS}/cards/{self.plan.data_folder(name)}"
+    def cards(self, study: str) -> list[str]:
+        return [f"{RESULTS}/cards/{folder}" for folder in self.plan.datasets(study).values()]
+
+    def damaged_or_replaced(self, study: str) -> list[str]:
+        """The study's datasets and weights that exist, and must be made again."""
+        used = {
+            name
+            for each in self.plan.datasets(study).values()
+            for name in (each, source_of_sample(each))
+        }
+        folders = [RESULTS / "data" / name for name in used]
+        weights = [
+            path for path in self._weights(study) if is_stale(Path(path), self.config.data_path)
+        ]
+        return [*(str(path) for path in folders if path.exists() and is_damaged(path)), *weights]
+
+    def _weights(self, study: str) -> list[str]:
+        trials = [
+            each for name in self.plan.trained(study) for each in self.plan.trials(study, name)
+        ]
+        keys = {trial.runs[0].model.weights or "" for trial in trials} - {""}
+        return [f"{RESULTS}/weights/{key}.safetensors" for key in sorted(keys)]
 
     def stale_dataset(self, path: str, rule: str | None = None) -> bool:
         """Of one of the user's, given a digest of its rule."""
@@ -54,18 +77,17 @@ class Jobs:
 
     def data_dir(self, source: str) -> str:
         """Without the setting, the last one stands: leaving it off must not start a download."""
-        record = RESULTS / "raw" / f"{source}.json"
-        if self.config.data_dir is None:
-            return str(read_json(record)["data_dir"]) if record.exists() else ""
-        return str(Path(self.config.data_dir).expanduser().resolve())
+        if self.config.data_path:
+            return str(self.config.data_path.resolve())
+        return str(record_in(RESULTS / "raw" / f"{source}.json").get("data_dir", ""))
 
     def markers(self, study: str, experiment: str) -> list[str]:
         """Of the training jobs that an experiment needs, earlier stages included."""
-        return self.training.markers(self.plan.runs(study, [experiment]).values())
+        return self.training.of(study, [experiment])
 
     def share_jobs(self, study: str) -> None:
         """Let runs of different experiments share jobs, when the whole study is asked for."""
-        self.training.markers(self.plan.runs(study).values())
+        self.training.of(study)
 
     # Resources
 
@@ -84,50 +106,44 @@ class Jobs:
     # Results
 
     def collected(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
-        experiments = self.config.studies[study].experiments if experiments is None else experiments
+        experiments = self.plan.study(study).experiments if experiments is None else experiments
         return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
 
     def view_inputs(self, section: str, study: str, name: str) -> list[str]:
-        views = getattr(self.config.studies[study], section)
+        views = getattr(self.plan.study(study), section)
         if name not in views:
             raise UserError(f"the study {study}: {unknown(section[:-1], name, views)}")
         return self.inputs_of_view(study, views[name])
 
     def inputs_of_view(self, study: str, view: View) -> list[str]:
-        body = self.config.studies[study]
-        names = body.sources(view)
-        if getattr(view, "kind", None) == "samples":  # needs no training
-            return [self.data_of(study, name) for name in names]
+        names = self.plan.study(study).sources(view)
+        if isinstance(view, Figure) and not view.needs_runs:
+            return [path for name in names for path in self.data_of(study, name)]
         return self.collected(study, names)
 
     def experiment_targets(self, study: str, name: str) -> list[str]:
         """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
         data = self.data_of(study, name)
-        return [data, *self.markers(study, name), *self.collected(study, [name])]
+        return [*data, *self.markers(study, name), *self.collected(study, [name])]
 
     def data_targets(self, study: str) -> list[str]:
-        experiments = self.config.studies[study].experiments
-        weights = {run.model.weights for run in self.plan.runs(study).values()} - {None}
-        return [
-            *(self.card(name) for name in self.plan.datasets(study)),
-            *(f"{RESULTS}/{study}/checks/{name}" for name in experiments),
-            *(f"{RESULTS}/weights/{key}.safetensors" for key in sorted(map(str, weights))),
-        ]
+        checks = [f"{RESULTS}/{study}/checks/{name}" for name in self.plan.study(study).experiments]
+        return [*self.cards(study), *checks, *self._weights(study)]
 
     def report_inputs(self, study: str) -> list[str]:
-        body, folder = self.config.studies[study], f"{RESULTS}/{study}"
+        body, folder = self.plan.study(study), f"{RESULTS}/{study}"
         shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
         return [
             f"{folder}/summary.csv",
             *self.collected(study, body.experiments),
-            *(self.card(name) for name in self.plan.datasets(study)),
+            *self.cards(study),
             *(f"{folder}/figures/{name}.png" for name in body.figures),
             *(f"{folder}/tables/{name}.csv" for name in body.tables),
             *(f"{folder}/shortcuts/{name}" for name in shortcuts),
         ]
 
     def study_targets(self, study: str) -> list[str]:
-        names = self.config.studies[study].experiments
+        names = self.plan.study(study).experiments
         self.plan.check(study)
         self.share_jobs(study)
         parts = [path for name in names for path in self.experiment_targets(study, name)]

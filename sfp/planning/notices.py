@@ -1,15 +1,18 @@
-"""What the workflow prints before and after a study. No torch."""
+"""What the workflow prints before, during and after a study. No torch."""
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sfp.core.errors import UserError, describe, tolerate_any_locale
-from sfp.planning.outlook import Outlook, outlook, too_large_for_the_gpu
+from sfp.core.files import stamp
+from sfp.planning.costs import Outlook, outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
+from sfp.planning.training_jobs import Work
 from sfp.training.gpus import visible_gpus
 
 PAUSE_SECONDS = 15
@@ -38,8 +41,8 @@ def announce(plan: Plan, studies: Iterable[str], results: Path, locally: bool) -
     for study in studies:
         ahead = outlook(plan, study, results)
         print(f"{study}: {ahead}", file=sys.stderr)
-        for name in plan.config.studies[study].experiments:
-            for note in plan.unused_settings(study, name):
+        for name in plan.study(study).experiments:
+            for note in plan.notes(study, name):
                 print(f"warning: {study}.{name}: {note}", file=sys.stderr)
         if ahead.unfinished and (not locally or visible_gpus()):
             for note in too_large_for_the_gpu(plan, study, results):
@@ -58,3 +61,50 @@ def conclude(studies: Iterable[str], results: Path) -> None:
         if (folder / "figures").exists():
             print(f"Figures: {folder / 'figures'}/")
         print(f"Report:  {folder / 'report.html'}", flush=True)
+
+
+def _stamps(paths: tuple[Path, ...]) -> set[str]:
+    return set(filter(None, map(stamp, paths)))
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, work: Work) -> None:
+        if work:
+            self._thread = threading.Thread(target=self._show, args=(work,), daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread:
+            self._thread.join()
+
+    def _show(self, work: Work) -> None:
+        from tqdm import tqdm
+
+        left = {paths: _stamps(paths) for paths in work}  # a stale run has an earlier one
+        # The clock starts with the first run, or building the data would count as its pace.
+        specs = {spec: stamp(spec) for spec in (paths[0].with_name("spec.json") for paths in work)}
+        while all(stamp(spec) == before for spec, before in specs.items()):
+            if self._stopped.wait(1 + len(specs) / 1000):
+                return
+        line = "{desc} |{bar:20}| {elapsed}, about {remaining} left"
+        # A log cannot redraw a line, so it gets few of them.
+        interval = 1 if sys.stderr.isatty() else 30
+        options = {"bar_format": line, "mininterval": interval, "smoothing": 0, "miniters": 0}
+        with tqdm(
+            total=sum(work.values()) * (1 + 1e-9), desc=f"0 of {len(work)} runs", **options
+        ) as bar:
+            stopped = False
+            while left and not stopped:
+                stopped = self._stopped.wait(1 + len(left) / 1000)
+                done = [paths for paths in left if _stamps(paths) - left[paths]]
+                left = {path: left[path] for path in left.keys() - done}
+                bar.set_description_str(
+                    f"{len(work) - len(left)} of {len(work)} runs", refresh=False
+                )
+                if done or sys.stderr.isatty():
+                    bar.update(sum(work[path] for path in done))

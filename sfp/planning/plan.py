@@ -9,16 +9,17 @@ from typing import Any
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, read_json, write_json
-from sfp.planning import search
+from sfp.methods.base.user_files import UserFiles
+from sfp.planning import rehearsal, search
+from sfp.released.names import sweep_as_meant
 from sfp.specs.base import merged, validated
 from sfp.specs.config import Config
-from sfp.specs.parts import built_in
 from sfp.specs.recipes import Recipe
-from sfp.specs.run import RunSpec
-from sfp.specs.study import Experiment, Method
+from sfp.specs.run import RunSpec, built_in
+from sfp.specs.scoring import RULES
+from sfp.specs.study import Experiment, Method, Study, View
 from sfp.specs.train import SplitSpec
-from sfp.specs.views import View
-from sfp.store.user_files import UserFiles
+from sfp.store.freshness import record_in
 
 PARTS = ("model", "objective", "structure", "train")
 MOST_RUNS = 100_000  # in one experiment
@@ -31,73 +32,150 @@ class Trial:
     method: str
     point: dict[str, Any]
     runs: tuple[RunSpec, ...]
+    search_run: RunSpec | None = None  # if the search runs once; then only a winner's runs train
 
 
 class Plan:
-    def __init__(self, config: Config, files: UserFiles | None = None) -> None:
-        self.config = config
+    """`broken` has the message of each study that is invalid, which blocks that study alone."""
+
+    def __init__(
+        self,
+        config: Config,
+        files: UserFiles | None = None,
+        results: Path = Path("results"),
+        broken: dict[str, str] | None = None,
+    ) -> None:
+        self.config, self.results, self.broken = config, results, broken or {}
         self.files = files or UserFiles()
-        self._recipes: dict[str, Recipe] = {each.folder: each for each in config.datasets.values()}
+        recipes = [r for each in config.datasets.values() for r in (each, each.rehearsed())]
+        recipes += [
+            recipe
+            for study in config.studies.values()
+            for experiment in study.experiments.values()
+            for recipe in self._drawn_by_seed(experiment).values()
+        ]
+        self._recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
+        self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
+        self._absent: dict[tuple[str, str], list[str]] = {}
+
+    def study(self, name: str) -> Study:
+        """By its name; or its rehearsal, as STUDY/rehearsal."""
+        real = name.removesuffix(rehearsal.SUFFIX)
+        if real in self.broken:
+            raise UserError(self.broken[real])
+        if name not in self._studies:
+            self._studies[name] = rehearsal.shrunk_study(self._studies[real])
+        return self._studies[name]
 
     def check(self, study: str) -> None:
-        for experiment in self.config.studies[study].experiments:
+        for experiment in self.study(study).experiments:
             self.trials(study, experiment)
-        self._check_views(study)
+        _check_views(study, self.study(study))
 
     def freeze(self, results: Path) -> Path:
         """Save what jobs read in place of the live config."""
-        frozen = {"config": self.config.dump(), "files": self.files.keys}
+        frozen = {"config": self.config.dump(), "files": self.files.keys, "broken": self.broken}
         # Hashed as text: the order of experiments and methods is the order they are shown in.
         path = results / "jobs" / f"plan-{digest(json.dumps(frozen))}.json"
-        if not path.exists():
+        if not record_in(path):
             write_json(path, frozen)
         self.files.copy_plugins(results)
         return path
 
     @classmethod
     def thaw(cls, path: Path) -> "Plan":
-        frozen = read_json(path)
-        return cls(Config(**frozen["config"]), UserFiles(frozen["files"], path.parent.parent))
+        frozen, results = read_json(path), path.parent.parent
+        files = UserFiles(frozen["files"], results)
+        return cls(Config(**frozen["config"]), files, results, frozen.get("broken"))
 
     def experiment(self, study: str, name: str) -> Experiment:
-        return self.config.studies[study].experiments[name]
+        return self.study(study).experiments[name]
 
     def data_folder(self, dataset: str) -> str:
         """A dataset that the config does not define is one that a user's rule writes."""
         recipe = self.config.datasets.get(dataset)
         return recipe.folder if recipe else f"{dataset}-{digest(dataset)}"
 
+    def data_of(self, study: str, experiment: str) -> str:
+        """The folder of the dataset that an experiment trains on."""
+        dataset = self.experiment(study, experiment).dataset
+        if not rehearsal.is_rehearsal(study):
+            return self.data_folder(dataset)
+        recipe = self.config.datasets.get(dataset)
+        return rehearsal.SAMPLE + (
+            recipe.rehearsed().folder if recipe else self.data_folder(dataset)
+        )
+
+    def datasets(self, study: str) -> dict[str, str]:
+        """The folder of each dataset that a study uses, by name."""
+        experiments = self.study(study).experiments.items()
+        present = [(name, each) for name, each in experiments if not self.absent(study, name)]
+        return {each.dataset: self.data_of(study, name) for name, each in present}
+
     def recipes(self) -> dict[str, Recipe]:
         return self._recipes
 
-    def check_datasets(self, from_rules: Iterable[str]) -> None:
+    def _drawn_by_seed(self, experiment: Experiment) -> dict[int, Recipe]:
+        recipe = self.config.datasets.get(experiment.dataset)
+        if not (experiment.data_per_seed and recipe and hasattr(recipe, "seed")):
+            return {}
+        return {seed: recipe.replace(seed=seed) for seed in experiment.seeds}
+
+    def check_datasets(self, study: str, from_rules: Iterable[str]) -> None:
         known = [*self.config.datasets, *from_rules]
-        for study_name, study in self.config.studies.items():
-            for name, experiment in study.experiments.items():
-                if experiment.dataset not in known:
-                    problem = unknown("dataset", experiment.dataset, known)
-                    raise UserError(f"{_place(study_name, name)}.dataset: {problem}")
+        for name, experiment in self.study(study).experiments.items():
+            if experiment.dataset not in known:
+                problem = unknown("dataset", experiment.dataset, known)
+                raise UserError(f"{_place(study, name)}.dataset: {problem}")
+
+    def absent(self, study: str, name: str) -> list[str]:
+        """The data and weights for want of which a rehearsal leaves this experiment out."""
+        if rehearsal.is_rehearsal(study) and (study, name) not in self._absent:
+            recipe = self.config.datasets.get(self.experiment(study, name).dataset)
+            keys = {trial.runs[0].model.weights or "" for trial in self.trials(study, name)}
+            wanted = recipe.sources if recipe else (), keys - {"", *self.files.keys.values()}
+            self._absent[study, name] = rehearsal.absent(self.config, *wanted, self.results)
+        return self._absent.get((study, name), [])
 
     def trials(self, study: str, name: str) -> list[Trial]:
         if (study, name) not in self._trials:
             self._trials[study, name] = self._expand(study, name)
         return self._trials[study, name]
 
-    def runs(self, study: str, experiments: Iterable[str] | None = None) -> dict[str, RunSpec]:
-        """Every run of a study by name, after its earlier stages."""
-        return {
-            stage.name: stage
-            for name in experiments or self.config.studies[study].experiments
-            for trial in self.trials(study, name)
-            for run in trial.runs
-            for stage in run.lineage()
-        }
+    def searches(self, study: str, name: str) -> list[list[Trial]]:
+        """Of a search that runs once: the rival trials of each method and held-out domain."""
+        rivals: dict[Any, list[Trial]] = {}
+        for trial in self.trials(study, name):
+            if trial.search_run:
+                rivals.setdefault((trial.method, trial.search_run.holdout), []).append(trial)
+        return list(rivals.values())
 
-    def datasets(self, study: str) -> dict[str, str]:
-        """The folder of each dataset that a study uses, by name."""
-        experiments = self.config.studies[study].experiments.values()
-        return {each.dataset: self.data_folder(each.dataset) for each in experiments}
+    def winner(self, rivals: list[Trial]) -> Trial | None:
+        best = search.winner([each.search_run for each in rivals if each.search_run], self.results)
+        return None if best is None else rivals[best]
+
+    def known_runs(
+        self, study: str, experiments: Iterable[str] | None = None
+    ) -> dict[str, RunSpec]:
+        """The runs that wait for no search's winner, by name, after their earlier stages."""
+        return _with_stages(
+            run
+            for name in self.trained(study, experiments)
+            for trial in self.trials(study, name)
+            for run in ([trial.search_run] if trial.search_run else trial.runs)
+        )
+
+    def runs(self, study: str, experiments: Iterable[str] | None = None) -> dict[str, RunSpec]:
+        """Every run. Until a search has its winner, its first point stands in for that."""
+        names = self.trained(study, experiments)
+        searches = [rivals for name in names for rivals in self.searches(study, name)]
+        final = (run for rivals in searches for run in (self.winner(rivals) or rivals[0]).runs)
+        return self.known_runs(study, names) | _with_stages(final)
+
+    def trained(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
+        names = self.study(study).experiments if experiments is None else experiments
+        return [name for name in names if not self.absent(study, name)]
 
     def _expand(self, study: str, name: str) -> list[Trial]:
         experiment, place = self.experiment(study, name), _place(study, name)
@@ -109,7 +187,11 @@ class Plan:
             for method in set(getattr(experiment, key)) - {"all", *experiment.methods}:
                 if spelling := listed.get(frozenset(self._components(method, f"{place}.{key}"))):
                     raise UserError(f"{place}.{key}: spell '{method}' as in methods: '{spelling}'")
-        spaces = {method: self._space(experiment, method, place) for method in experiment.methods}
+        if experiment.data_per_seed and not self._drawn_by_seed(experiment):
+            raise UserError(
+                f"{place}.data_per_seed: only a built-in dataset with a seed can be drawn anew"
+            )
+        spaces = {method: self.space(study, name, method) for method in experiment.methods}
         count = sum(search.count_points(space, experiment.search) for space in spaces.values())
         count *= len(experiment.seeds) * len(experiment.holdout or [None])
         if count > MOST_RUNS:
@@ -121,16 +203,32 @@ class Plan:
         for method, space in spaces.items():
             components = self._components(method, place)
             values = self._compose(experiment, components, _keys(method, components))
+            values = sweep_as_meant(values | {"data": self.data_of(study, name)}, space)
             points = search.points(space, experiment.search)
+            if rehearsal.is_rehearsal(study):
+                points = points[:1]
             for point, holdout in itertools.product(points, experiment.holdout or [None]):
                 settings = merged(values, *map(_nested, point.items()), {"holdout": holdout})
                 spec = validated(RunSpec, settings, f"{place}, method {method},")
-                spec = self.files.with_keys(spec)
-                runs = tuple(self.files.with_stages(spec.seeded(n)) for n in experiment.seeds)
-                trials.append(Trial(method, point, runs))
+                spec = rehearsal.shrunk_run(spec) if rehearsal.is_rehearsal(study) else spec
+                trials.append(self._trial(method, point, self.files.with_keys(spec), experiment))
         return trials
 
-    def _space(self, experiment: Experiment, method: str, place: str) -> search.Space:
+    def _trial(self, method: str, point: dict[str, Any], spec: RunSpec, of: Experiment) -> Trial:
+        drawn = {} if spec.data.startswith(rehearsal.SAMPLE) else self._drawn_by_seed(of)
+        seeded = (
+            spec.replace(seed=n, data=drawn[n].folder if drawn else spec.data) for n in of.seeds
+        )
+        runs = tuple(map(self.files.with_stages, seeded))
+        if of.search_seed is None:
+            return Trial(method, point, runs)
+        if not spec.rule.chooses_a_step:  # nobody reads a search's curves
+            spec = spec.replace(train=spec.train.replace(evaluations=1))
+        return Trial(method, point, runs, self.files.with_stages(spec.replace(seed=of.search_seed)))
+
+    def space(self, study: str, name: str, method: str) -> search.Space:
+        """The values of each setting that a method's sweep covers."""
+        experiment, place = self.experiment(study, name), _place(study, name)
         components = self._components(method, f"{place}.methods")
         space = {
             path: values
@@ -143,6 +241,12 @@ class Plan:
                 f"{place}.sweep: {method} has nothing to search, so it would go untuned"
             )
         return space
+
+    def notes(self, study: str, name: str) -> list[str]:
+        """What the experiment asks for and does not get."""
+        lacking = " and ".join(self.absent(study, name))
+        left_out = [f"Not rehearsed: {lacking} not found, and download is false"] * bool(lacking)
+        return left_out + self.unused_settings(study, name)
 
     def unused_settings(self, study: str, name: str) -> list[str]:
         experiment = self.experiment(study, name)
@@ -180,7 +284,6 @@ class Plan:
             return {part: given[part] for part in given if self._applies(part, key, components)}
 
         values: dict[str, Any] = {
-            "data": self.data_folder(experiment.dataset),
             "model": experiment.model,
             "train": experiment.train,
             "selection": experiment.selection,
@@ -189,38 +292,53 @@ class Plan:
             if key in components:
                 values = merged(values, parts(key, self.config.methods[key]))
             values = merged(values, parts(key, experiment.settings.get(key, Method())))
-        if experiment.selection in ("val_split", "val_cells"):
+        if RULES[experiment.selection].reads == "sides":
             values["selection_split"] = (experiment.split or SplitSpec()).dump()
         structure = built_in().get(str(values.get("structure", {}).get("name")))
         if experiment.split and structure and "split" in structure.Settings.model_fields:
             values = merged({"structure": {"split": experiment.split.dump()}}, values)
         return values
 
-    def _check_views(self, name: str) -> None:
-        study = self.config.studies[name]
 
-        def check(place: str, experiments: Iterable[str], methods: Iterable[str]) -> None:
-            place, trained = f"config at studies.{name}.{place}", set[str]()
-            for experiment in experiments:
-                if experiment not in study.experiments:
-                    problem = unknown("experiment", experiment, study.experiments)
-                    raise UserError(f"{place}: {problem}")
-                trained.update(study.experiments[experiment].methods)
-            for method in methods:
-                if method not in trained:
-                    raise UserError(f"{place}: {unknown('method', method, sorted(trained))}")
+def _with_stages(runs: Iterable[RunSpec]) -> dict[str, RunSpec]:
+    return {stage.name: stage for run in runs for stage in run.lineage()}
 
-        views: dict[str, View] = {f"figures.{key}": view for key, view in study.figures.items()}
-        views |= {f"tables.{key}": view for key, view in study.tables.items()}
-        for place, view in views.items():
-            check(place, view.experiments or study.experiments, view.methods)
-        for key, table in study.tables.items():
-            if table.baseline != "ERM":
-                check(f"tables.{key}.baseline", study.sources(table), [table.baseline])
-            for claim in filter(study.tests, table.claims):
-                if claim.experiments:
-                    methods = filter(None, (claim.method, claim.baseline))
-                    check(f"tables.{key}.claims", claim.experiments, methods)
+
+def _check_views(name: str, study: Study) -> None:
+    def check(place: str, experiments: Iterable[str], methods: Iterable[str]) -> None:
+        place, trained = f"config at studies.{name}.{place}", set[str]()
+        for experiment in experiments:
+            if experiment not in study.experiments:
+                raise UserError(f"{place}: {unknown('experiment', experiment, study.experiments)}")
+            trained.update(study.experiments[experiment].methods)
+        for method in methods:
+            if method not in trained:
+                raise UserError(f"{place}: {unknown('method', method, sorted(trained))}")
+
+    views: dict[str, View] = {f"figures.{key}": view for key, view in study.figures.items()}
+    views |= {f"tables.{key}": view for key, view in study.tables.items()}
+    for place, view in views.items():
+        check(place, view.experiments or study.experiments, view.methods)
+        own = {study.experiments[each].selection for each in study.sources(view)}
+        if (
+            own - {view.selection}
+            and view.selection in RULES
+            and RULES[view.selection].reads == "sides"
+        ):
+            raise UserError(
+                f"config at studies.{name}.{place}.selection: {view.selection} needs a split that "
+                "stored counts lack. Make it the selection of the experiment itself."
+            )
+    for key, table in study.tables.items():
+        if table.baseline != "ERM":
+            check(f"tables.{key}.baseline", study.sources(table), [table.baseline])
+        for claim in filter(study.tests, table.claims):
+            for experiments in filter(None, (claim.experiments, claim.tuned)):
+                check(
+                    f"tables.{key}.claims",
+                    experiments,
+                    filter(None, (claim.method, claim.baseline)),
+                )
 
 
 def keys_in_use(methods: Iterable[Any]) -> set[str]:

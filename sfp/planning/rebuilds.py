@@ -5,9 +5,18 @@ Beside each dataset of the user's is a digest of the rule that made it.
 """
 
 import shutil
+from functools import cache
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from sfp.core.files import write_atomic
+
+
+@cache
+def _lock(data: Path) -> FileLock:
+    """Held from the first dataset that is set aside, so that no other process puts it back."""
+    return FileLock(data / ".rebuild.lock", thread_local=False)
 
 
 def _kept(dataset: Path) -> Path:
@@ -23,11 +32,12 @@ def is_whole(dataset: Path) -> bool:
 
 
 def made_by_another_rule(dataset: Path, rule: str) -> bool:
-    return _rule(dataset).exists() and _rule(dataset).read_text() != rule
+    return _rule(dataset).exists() and _rule(dataset).read_bytes() != rule.encode()
 
 
 def set_aside(dataset: Path, rule: str | None) -> None:
     """Before a rebuild, by the rule with this digest."""
+    _lock(dataset.parent).acquire()
     if is_whole(dataset):
         _discard(_kept(dataset))
         dataset.rename(_kept(dataset))
@@ -39,6 +49,12 @@ def set_aside(dataset: Path, rule: str | None) -> None:
 
 def settle(data: Path) -> list[Path]:
     """Put back each dataset whose rebuild did not finish, and return those."""
+    if not any(data.glob(".*.kept")):
+        return []
+    try:
+        _lock(data).acquire(blocking=False)
+    except Timeout:  # that rebuild is still going on
+        return []
     restored = []
     for kept in data.glob(".*.kept"):
         dataset = kept.with_name(kept.name[1:].removesuffix(".kept"))
@@ -50,6 +66,7 @@ def settle(data: Path) -> list[Path]:
         if _rule(kept).exists():
             _rule(kept).rename(_rule(dataset))
         restored.append(dataset)
+    _lock(data).release(force=True)
     return restored
 
 

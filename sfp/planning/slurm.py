@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sfp.core.files import write_atomic
-from sfp.specs.site import Cluster
+from sfp.specs.config import Cluster
 
 FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED OUT_OF_MEMORY REVOKED SPECIAL_EXIT TIMEOUT".split()
 # Why a job can be pending that no wait will cure.
@@ -47,14 +47,14 @@ def sbatch_options(cluster: Cluster, resources: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _hopeless_file(results: Path, job_id: str) -> Path:
-    return results / "jobs" / "slurm" / f"{job_id}.hopeless"
+def _no_retry_file(results: Path, job_id: str) -> Path:
+    return results / "jobs" / "slurm" / f"{job_id}.no_retry"
 
 
 def forbid_retry(results: Path, why: str) -> None:
     """From inside a job that would fail again in the same way."""
     if job_id := os.environ.get("SLURM_JOB_ID"):
-        write_atomic(_hopeless_file(results, job_id), why)
+        write_atomic(_no_retry_file(results, job_id), why)
 
 
 def ask(*command: str) -> str | None:
@@ -78,8 +78,13 @@ def wait_for_controller() -> None:
 
 
 class Watch:
-    def __init__(self, results: Path) -> None:
+    def __init__(self, results: Path, cluster: Cluster) -> None:
         self.results = results
+        # Each job went to this cluster, or to one that an option for it names.
+        elsewhere = [[option] for option in cluster.other_clusters()]
+        everything = any(each in cluster.sbatch_options for each in cluster.other_clusters())
+        self.clusters: list[list[str]] = elsewhere if everything else [[], *elsewhere]
+        self.cluster_of: dict[str, list[str]] = {}
         self.answered = time.monotonic()
         self.sightings = Counter[tuple[str, str]]()
         self.interruptions = Counter[Path]()
@@ -90,15 +95,9 @@ class Watch:
 
     def poll(self, job_name: str, flags: Mapping[str, Path]) -> dict[str, Verdict]:
         """`flags` has each active job's, by its id."""
-        listed = flags and ask(
-            "squeue",
-            "--noheader",
-            "--all",
-            "--states=all",
-            f"--name={job_name}",
-            "--format=%i|%T|%r",
-        )
-        if listed is None:
+        query = ["--noheader", "--all", "--states=all", f"--name={job_name}", "--format=%i|%T|%r"]
+        answers = [ask("squeue", *query, *cluster) for cluster in self.clusters]
+        if None in answers:
             if time.monotonic() - self.answered < PATIENCE_SECONDS:
                 return dict.fromkeys(flags, Verdict("wait"))
             why = (
@@ -106,14 +105,20 @@ class Watch:
             )
             return dict.fromkeys(flags, Verdict("give up", why))
         self.answered = time.monotonic()
-        rows = [
-            line.split("|", 2) for line in str(listed or "").splitlines() if line.count("|") > 1
-        ]
-        states = {job_id: (state, reason) for job_id, state, reason in rows}
+        states = {}
+        for cluster, answer in zip(self.clusters, answers, strict=True):
+            for line in str(answer).splitlines():
+                if line.count("|") > 1:
+                    job_id, state, reason = line.split("|", 2)
+                    states[job_id], self.cluster_of[job_id] = (state, reason), cluster
         return {
             job_id: self.judge(job_id, flag, *states.get(job_id, ("GONE", "")))
             for job_id, flag in flags.items()
         }
+
+    def cancel_all(self, job_name: str) -> None:
+        for cluster in self.clusters:
+            ask("scancel", "--quiet", f"--name={job_name}", *cluster)
 
     def judge(self, job_id: str, flag: Path, state: str, reason: str) -> Verdict:
         if state == "COMPLETED" or (state == "GONE" and flag.exists()):
@@ -121,10 +126,10 @@ class Watch:
             return Verdict("done")
         if (
             state in (*FAILED, "GONE")
-            and (hopeless := _hopeless_file(self.results, job_id)).exists()
+            and (no_retry := _no_retry_file(self.results, job_id)).exists()
         ):
-            why = hopeless.read_text(encoding="utf-8")
-            hopeless.unlink()
+            why = no_retry.read_text(encoding="utf-8")
+            no_retry.unlink()
             return Verdict("give up", why)
         if state in FAILED:
             return Verdict("retry", f"it ended as {state}")
@@ -136,7 +141,8 @@ class Watch:
         self.sightings[job_id, state] += 1
         if self.sightings[job_id, state] < 3:
             return Verdict("wait")
-        ask("scancel", "--quiet", job_id)
+        if state != "GONE":  # another cluster may have a job with its number
+            ask("scancel", "--quiet", *self.cluster_of.get(job_id, []), job_id)
         if barred:
             return Verdict(
                 "give up", f"Slurm will never start it ({reason}). Correct `cluster` in the config"

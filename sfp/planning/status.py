@@ -1,20 +1,35 @@
-"""`sfp status`: where each run of a study stands. No torch."""
+"""`sfp status`: where each run of a study stands. No torch or pandas."""
 
+import csv
+import math
+import re
+import subprocess
+import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from sfp.core.files import read_json
+from sfp.planning.costs import outlook, search_costs, too_large_for_the_gpu
 from sfp.planning.notices import laptop_warning
-from sfp.planning.outlook import outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
-from sfp.store.collapse import collapse_of
-from sfp.store.identity import all_stages_finished, is_undamaged, provenance_of, run_folder
-from sfp.store.staleness import source_state
+from sfp.store.freshness import (
+    all_stages_finished,
+    is_damaged,
+    is_undamaged,
+    provenance_of,
+    run_folder,
+    source_state,
+)
+from sfp.store.weights import is_stale, weights_file
 
 STATES = ("done", "diverged", "running", "failed", "pending")
+NEAR_CHANCE = 0.05  # of the way from chance to 100%
+EXPLODED = 10  # times the loss of guessing
 
 
 def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
@@ -56,15 +71,33 @@ def is_locked(folder: Path) -> bool:
         return True
 
 
-def status(plan: Plan, study: str, results: Path) -> str:
-    datasets = plan.datasets(study)
+def stale_datasets(plan: Plan, study: str, results: Path, configfiles: Sequence[Path]) -> list[str]:
+    """Those that exist and would be made again. Only a dry run knows a rule of the user's."""
+    folders = {name: results / "data" / folder for name, folder in plan.datasets(study).items()}
+    built = {name: folder for name, folder in folders.items() if folder.exists()}
     stale = [
-        name for name in datasets if source_state(results / "data" / datasets[name]) == "changed"
+        name for name in built if is_damaged(built[name]) or source_state(built[name]) == "changed"
     ]
-    waiting = {datasets[name] for name in stale}
+    if built.keys() - plan.config.datasets.keys() - set(stale):
+        given = ["--configfile", *map(str, configfiles)] if configfiles else []
+        command = [sys.executable, "-m", "snakemake", f"{study}.data", "--dry-run", *given]
+        planned = subprocess.run(command, capture_output=True, text=True)
+        outputs = re.findall(r"^    output: (.+)$", planned.stdout + planned.stderr, re.MULTILINE)
+        stale += [name for name in built if name not in stale and str(built[name]) in outputs]
+    return stale
+
+
+def status(plan: Plan, study: str, results: Path, configfiles: Sequence[Path] = ()) -> str:
+    datasets, runs = plan.datasets(study), plan.runs(study)
+    stale = stale_datasets(plan, study, results, configfiles)
+    keys = {run.model.weights or "" for run in runs.values()} - {""}
+    replaced = sorted(
+        key for key in keys if is_stale(weights_file(key, results), plan.config.data_path)
+    )
+    waiting = {*(datasets[name] for name in stale), *replaced}
     states = {
-        name: ("pending", "") if run.data in waiting else state_of(run, results)
-        for name, run in plan.runs(study).items()
+        name: ("pending", "") if waiting & {run.data, run.model.weights} else state_of(run, results)
+        for name, run in runs.items()
     }
     counts = Counter(state for state, _ in states.values())
     ahead = outlook(plan, study, results)
@@ -77,10 +110,41 @@ def status(plan: Plan, study: str, results: Path) -> str:
         if detail or state == "diverged"
     ]
     lines += [
-        f"The source of {name} has changed since it was packed, so its runs are stale."
+        f"The source or the rule of {name} has changed, or it is damaged, so its runs are stale."
         for name in stale
     ]
+    lines += [
+        f"The weights {key} have changed, or are damaged, so their runs are stale."
+        for key in replaced
+    ]
     if ahead.unfinished:
+        lines += search_costs(plan, study, results)
         lines += filter(None, [str(ahead), laptop_warning(study, ahead)])
         lines += too_large_for_the_gpu(plan, study, results)
     return "\n".join(lines)
+
+
+def collapse_of(folder: Path, provenance: dict[str, Any]) -> str:
+    """Why the selected model counts as collapsed, or nothing.
+
+    It is judged on its training images, where following a shortcut still scores well.
+    """
+    if provenance["status"] != "done" or provenance["selected_step"] is None:
+        return ""
+    count, correct, loss = Counter[str](), Counter[str](), 0.0
+    with (folder / "history.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if row["split"] == "train" and int(row["step"]) == provenance["selected_step"]:
+                count[row["label"]] += int(row["count"])
+                correct[row["label"]] += int(row["correct"])
+                loss += float(row["loss"])
+    return judge([correct[label] / count[label] for label in count], loss / count.total())
+
+
+def judge(class_accuracies: list[float], loss: float) -> str:
+    classes = len(class_accuracies)
+    if classes < 2:
+        return ""
+    if sum(class_accuracies) / classes <= 1 / classes + NEAR_CHANCE * (1 - 1 / classes):
+        return "at chance"
+    return "exploded loss" if loss > EXPLODED * math.log(classes) else ""

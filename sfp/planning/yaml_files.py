@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from sfp.core.errors import UserError
-from sfp.core.text import decode
+from sfp.core.files import decode
 
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 2_000_000, 200_000, 50
 # In the indentation, or after a key, a dash or a comma; not in a comment or in quotes.

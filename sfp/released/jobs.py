@@ -11,7 +11,7 @@ from sfp.planning import jobs
 from sfp.planning.jobs import RESULTS
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
-from sfp.store.identity import is_finished
+from sfp.store.freshness import is_finished
 
 __all__ = ["RESULTS", "Jobs", "fingerprint"]
 Bundle = tuple[RunSpec, ...]  # the runs of one training job: they differ only in seed

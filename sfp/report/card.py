@@ -1,4 +1,4 @@
-"""A dataset's card: counts, measured bias, a sample sheet, and images shared between splits."""
+"""What a dataset holds: its card, and whether it has what an experiment needs."""
 
 from pathlib import Path
 from typing import Any
@@ -6,21 +6,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sfp.core.errors import UserError, listing
 from sfp.core.files import new_folder, write_atomic, write_json
+from sfp.methods.base.needs import check_fit
+from sfp.planning.plan import Plan
 from sfp.report.caveats import identical_rows
 from sfp.report.figures.canvas import styled
 from sfp.report.figures.samples import draw_samples
-from sfp.report.groupings import expected_groups, group_names
+from sfp.report.groupings import MOST_PANELS, NEEDS, expected_groups, group_names
 from sfp.report.tables.formats import to_markdown
-from sfp.specs.site import Style
+from sfp.specs.config import Style
+from sfp.specs.study import Figure
 from sfp.store.datasets import SPLITS, Dataset, load_dataset
 
 FORMAT = 1
 
 
-def write_card(folder: Path, out: Path) -> None:
+def write_card(plan: Plan, dataset: str, target: str) -> None:
+    folder, out = Path(dataset), Path(target)
     data = load_dataset(folder)
-    card = describe(data, identical_rows(data, out.parent.parent))
+    card = describe(data, identical_rows(data, plan.results))
     if card["leaks"]:
         print(f"warning: {folder}: {card['notes'][-1]} See {out / 'card.md'}")
     with new_folder(out) as scratch, styled(Style()) as canvas:
@@ -57,6 +62,7 @@ def describe(data: Dataset, identical: list[list[int]]) -> dict[str, Any]:
     notes = [
         f"{count:,} images of {side} x {side} pixels and {channels} channels; "
         f"{len(meta.classes)} classes; digest {meta.digest[:12]}.",
+        *[f"Fingerprint of its raw files: {meta.fingerprint}."] * bool(meta.fingerprint),
         *(f"{caveat}." for caveat in meta.caveats),
         f"{len(leaks)} images are in more than one split, which flatters held-out accuracy."
         if leaks
@@ -81,3 +87,36 @@ def _bias(data: Dataset) -> pd.DataFrame:
         "bias coefficient": ((shares - chance) / max(1 - chance, 1e-9)).round(3),
     }
     return pd.DataFrame(columns).reset_index()
+
+
+def check_experiment(plan: Plan, study: str, name: str) -> None:
+    if plan.absent(study, name):
+        return
+    data = load_dataset(plan.results / "data" / plan.data_of(study, name))
+    problems = []
+    for trial in plan.trials(study, name):
+        try:
+            check_fit(trial.runs[0], data)
+        except UserError as error:
+            problems.append(f"{trial.method} {error}")
+        if trial.point and not len(data.holding_out(trial.runs[0].holdout).rows("val")):
+            problems.append(f"the sweep of {trial.method} needs validation images; there are none")
+    for title, figure in plan.study(study).figures.items():
+        if name in figure.experiments and (problem := _figure_problem(figure, data)):
+            problems.append(f"the figure '{title}' {problem}")
+    if problems:
+        raise UserError(f"experiment {study}.{name}:{listing(list(dict.fromkeys(problems)))}")
+
+
+def _figure_problem(figure: Figure, data: Dataset) -> str | None:
+    if figure.kind not in ("curves", "bars") or figure.by == "all":
+        return None
+    groups = expected_groups(data.index, data.meta)
+    if figure.by not in groups and NEEDS[figure.by] in data.index:
+        return "needs to know which attribute goes with each class: pack with --aligned"
+    if figure.by not in groups:
+        return f"needs the column '{NEEDS[figure.by]}', which {data.folder} lacks"
+    count = len(groups[figure.by])
+    if count > MOST_PANELS and (figure.kind == "curves" or figure.by == "group"):
+        return f"would show {count} groups, and {MOST_PANELS} is the most; choose another 'by'"
+    return None

@@ -1,6 +1,7 @@
 """An experiment's runs to the few small files that every figure and table is drawn from."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,70 +10,106 @@ import pandas as pd
 from sfp.core.files import new_folder, write_json
 from sfp.methods.base.needs import labels_used
 from sfp.planning.plan import PARTS, Plan, Trial
-from sfp.report.caveats import data_caveats, identical_rows, selection_caveats
-from sfp.report.groupings import MOST_PANELS, expected_groups, group_names
+from sfp.report import caveats
+from sfp.report.groupings import expected_groups
 from sfp.report.results import COLUMNS, FORMAT
+from sfp.report.selected import Selected, write_answers
 from sfp.specs.run import RunSpec
-from sfp.store.collapse import collapse_of
 from sfp.store.datasets import Dataset, load_dataset
-from sfp.store.identity import all_stages_finished, run_folder
-from sfp.store.metrics import METRICS, group_keys, metric_table, metrics
-from sfp.store.runs import Run, load_run
-from sfp.store.staleness import source_state
+from sfp.store.freshness import all_stages_finished, run_folder, source_state
+from sfp.store.runs import load_run
 
 
-def collect_experiment(plan: Plan, study: str, name: str, results: Path, out: Path) -> None:
-    """Runs that have not finished are listed as missing."""
-    experiment = plan.experiment(study, name)
-    folder = results / "data" / plan.data_folder(experiment.dataset)
-    data = load_dataset(folder) if folder.exists() else None
-    views = {key: data.holding_out(key) for key in experiment.holdout or [None]} if data else {}
-    records = [
-        _describe(trial, spec, results, views.get(spec.holdout))
-        for trial in plan.trials(study, name)
-        for spec in trial.runs
-    ]
+def collect_experiment(plan: Plan, study: str, name: str, out: str | Path) -> None:
+    """Runs that have not finished are listed as missing. Other rules get a folder each."""
+    with new_folder(Path(out)) as scratch:
+        _collect(plan, study, name, plan.experiment(study, name).selection, scratch)
+        for rule in plan.study(study).selections(name):
+            _collect(plan, study, name, rule, scratch / "selection" / rule)
+
+
+def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
+    experiment, folder = plan.experiment(study, name), plan.data_of(study, name)
+    results = plan.results
+
+    @cache
+    def view(data: str, holdout: str | None) -> Dataset | None:
+        path = results / "data" / data
+        return load_dataset(path).holding_out(holdout) if path.exists() else None
+
+    records, finished = [], {}
+    for trial, spec, counts in _listed(plan, study, name):
+        record = {"method": trial.method, "seed": spec.seed, "holdout": spec.holdout or ""}
+        record |= {"settings": json.dumps(trial.point) if trial.point else "", "selection": rule}
+        record |= {"run": spec.name, "status": "missing"}
+        if (
+            counts
+            and (data := view(spec.data, spec.holdout))
+            and all_stages_finished(spec, results)
+        ):
+            finished[spec.name] = Selected(load_run(run_folder(spec, results)), data, rule)
+            labels = labels_used(spec.replace(selection=rule), data, results)
+            record |= finished[spec.name].facts() | {"group_labels": labels}
+        records.append(record)
     runs = pd.DataFrame(records, columns=COLUMNS["runs"])
-    runs["chosen"] = runs.index.isin(choose(runs))
+    runs["chosen"] = runs.index.isin(choose(runs[runs["seed"] != experiment.search_seed]))
+    chosen = runs[runs["chosen"] & (runs["status"] == "done")].to_dict("records")
 
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
-    shown: set[str] = set()
-    for row in runs[runs["chosen"] & (runs["status"] == "done")].to_dict("records"):
-        run, view = load_run(results / "runs" / row["run"]), views[row["holdout"] or None]
-        keys = {key: row[key] for key in ("method", "seed", "holdout")}
-        per_epoch = len(view.rows("train")) / run.spec.fitting.batch(len(view.rows("train")))
-        for part, table in (("curves", _curves(run, view)), ("trace", run.table("trace"))):
-            selected = table["step"] == run.provenance["selected_step"]
-            parts[part].append(
-                table.assign(**keys, epoch=table["step"] / per_epoch, selected=selected)
-            )
-        if row["method"] not in shown:  # channels do not correspond between seeds
-            parts["channels"].append(run.table("channels").assign(**keys))
-            if (run.folder / "sensitivity.csv").exists():
-                kept = parts["channels"][-1][["layer", "channel", "kept"]]
-                parts["sensitivity"].append(run.table("sensitivity").merge(kept).assign(**keys))
-            shown.add(row["method"])
-
+    views = {key: data for key in experiment.holdout or [None] if (data := view(folder, key))}
+    data = next(iter(views.values()), None)
+    spaces = {method: plan.space(study, name, method) for method in experiment.methods}
+    notes = [*plan.notes(study, name), *_warnings(runs, views, results)]
+    notes += caveats.search_caveats(runs, spaces)
+    if rule != experiment.selection:
+        notes.append(caveats.of_another_rule(experiment.selection, experiment.search_seed))
     about = {
         "format": FORMAT,
         "dataset": experiment.dataset,
-        "folder": folder.name,
+        "folder": folder,
         "caveats": data.meta.caveats if data else [],
-        "warnings": [*plan.unused_settings(study, name), *_warnings(runs, views, results)],
+        "warnings": notes,
         "settings": differing_settings(plan.trials(study, name)),
         "groups": expected_groups(data.index, data.meta) if data else {},
         "methods": experiment.methods,
-        "selection": experiment.selection,
+        "selection": rule,
         "holdout": experiment.holdout,
+        "search_seed": experiment.search_seed,
     }
-    with new_folder(out) as scratch:
-        write_json(scratch / "about.json", about)
-        runs.to_csv(scratch / "runs.csv", index=False, float_format="%.8g")
-        for part, tables in parts.items():
-            table = pd.concat(tables or [pd.DataFrame()]).reindex(columns=COLUMNS[part])
-            compression = {"method": "gzip", "mtime": 0}
-            path = scratch / f"{part}.csv.gz"
-            table.to_csv(path, index=False, float_format="%.6g", compression=compression)
+    write_json(out / "about.json", about)
+    runs.to_csv(out / "runs.csv", index=False, float_format="%.8g")
+    _write_tables([(row, finished[row["run"]]) for row in chosen], out)
+    write_answers({row["run"]: finished[row["run"]] for row in chosen}, results, out)
+
+
+def _listed(plan: Plan, study: str, name: str) -> list[tuple[Trial, RunSpec, bool]]:
+    """Each run, and whether it counts. One that stands in for a search's winner does not."""
+    trials = plan.trials(study, name)
+    listed = [
+        (t, run, True) for t in trials for run in ([t.search_run] if t.search_run else t.runs)
+    ]
+    for rivals in plan.searches(study, name):
+        winner = plan.winner(rivals)
+        listed += [(winner or rivals[0], run, bool(winner)) for run in (winner or rivals[0]).runs]
+    return listed
+
+
+def _write_tables(chosen: list[tuple[dict[str, Any], Selected]], out: Path) -> None:
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
+    shown: set[str] = set()
+    for row, selected in chosen:
+        keys = {key: row[key] for key in ("method", "seed", "holdout")}
+        tables = selected.over_training()
+        if row["method"] not in shown and selected.is_stored:  # channels differ between seeds
+            tables |= selected.channels
+            shown.add(row["method"])
+        for part, table in tables.items():
+            parts[part].append(table.assign(**keys))
+    for part, found in parts.items():
+        table = pd.concat(found or [pd.DataFrame()]).reindex(columns=COLUMNS[part])
+        compression = {"method": "gzip", "mtime": 0}
+        table.to_csv(
+            out / f"{part}.csv.gz", index=False, float_format="%.6g", compression=compression
+        )
 
 
 def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Path) -> list[str]:
@@ -80,11 +117,11 @@ def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Pat
     notes = [
         f"With {holdout} held out: {note}" if holdout else note
         for holdout, view in views.items()
-        for note in data_caveats(view, identical_rows(view, results), selects)
+        for note in caveats.data_caveats(view, caveats.identical_rows(view, results), selects)
     ]
     if views and source_state(next(iter(views.values())).folder) == "changed":
         notes.append("Stale: the dataset's source has changed since it was packed")
-    return [*notes, *selection_caveats(runs)]
+    return [*notes, *caveats.selection_caveats(runs)]
 
 
 def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
@@ -116,67 +153,3 @@ def choose(runs: pd.DataFrame) -> list[int]:
         else:
             chosen.append(done["score"].astype(float).fillna(-1).idxmax())
     return chosen
-
-
-def _describe(trial: Trial, spec: RunSpec, results: Path, data: Dataset | None) -> dict[str, Any]:
-    record = {
-        "method": trial.method,
-        "seed": spec.seed,
-        "holdout": spec.holdout or "",
-        "settings": json.dumps(trial.point) if trial.point else "",
-        "selection": spec.selection,
-        "run": spec.name,
-        "status": "missing",
-    }
-    if data is None or not all_stages_finished(spec, results):
-        return record
-    run = load_run(run_folder(spec, results))
-    facts = run.provenance
-    record |= {key: facts[key] for key in COLUMNS["runs"] if key in facts} | facts["versions"]
-    record["group_labels"] = labels_used(spec, data)
-    if run.diverged:
-        return record
-    record["collapsed"] = collapse_of(run.folder, facts)
-    counts, trace = (run.table(name) for name in ("history", "trace"))
-    test = counts[(counts["step"] == facts["selected_step"]) & (counts["split"] == "test")]
-    record |= metrics(test, data.index.iloc[data.rows("train")])
-    record["empty_groups"] = _empty_groups(test, data)
-    trace = trace[(trace["step"] == facts["selected_step"]) & trace["layer"].isna()]
-    logged = dict(zip(trace["quantity"], trace["value"], strict=True))
-    return {"selected_on": _selected_on(spec, counts, facts)} | logged | record
-
-
-def _selected_on(spec: RunSpec, counts: pd.DataFrame, facts: dict[str, Any]) -> int:
-    """The fewest validation images that can decide the score."""
-    val = counts[(counts["step"] == facts["selected_step"]) & (counts["split"] == "val")]
-    if spec.selection in ("val_group_mean", "val_worst_group") and len(val):
-        return int(val.groupby(group_keys(val))["count"].sum().min())
-    return int(val["count"].sum())
-
-
-def _empty_groups(test: pd.DataFrame, data: Dataset) -> int:
-    keys = group_keys(test)
-    test = test[test[keys[-1]] >= 0]
-    sizes = {
-        "label": len(data.meta.classes),
-        "attribute": len(data.meta.attributes),
-        "env": test["env"].nunique() if "env" in test else 1,
-    }
-    return int(pd.Series([sizes[key] for key in keys]).prod()) - len(test.groupby(keys))
-
-
-def _curves(run: Run, data: Dataset) -> pd.DataFrame:
-    counts, parts = run.table("history"), []
-    for by, names in expected_groups(data.index, data.meta).items():
-        if by == "group" and len(names) > MOST_PANELS:
-            continue
-        named = counts.assign(group=group_names(counts, data, by))
-        sums = named.groupby(["step", "split", "group"])[["count", "correct", "loss"]].sum()
-        means = {
-            "accuracy": 100 * sums["correct"] / sums["count"],
-            "loss": sums["loss"] / sums["count"],
-        }
-        parts.append(pd.DataFrame(means).reset_index().assign(by=by))
-    table = metric_table(counts, ["step", "split"], data.index.iloc[data.rows("train")])
-    table = table.reset_index().melt(["step", "split"], METRICS[1:], "group", "value")
-    return pd.concat([*parts, table.rename(columns={"value": "accuracy"}).assign(by="metric")])

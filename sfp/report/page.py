@@ -2,16 +2,18 @@
 
 import base64
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
 
-from sfp.core.files import read_json, write_atomic
-from sfp.report.results import warnings_for
-from sfp.report.study import StudyOutput
+from sfp.core.files import read_json
+from sfp.report.results import interval_note, warnings_for
 from sfp.report.tables.results import results_table
-from sfp.specs.views import Table
+from sfp.specs.study import Table
+
+if TYPE_CHECKING:
+    from sfp.report.study import StudyOutput
 
 PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
 
@@ -23,22 +25,7 @@ def template(name: str) -> jinja2.Template:
     ).get_template(name)
 
 
-def write_everything(output: StudyOutput) -> None:
-    """Sample sheets are left out where their data are not on disk."""
-    output.summary()
-    for name, figure in output.study.figures.items():
-        if figure.kind != "samples" or all(map(output.dataset, figure.experiments)):
-            output.figure(name)
-    for name in output.study.tables:
-        output.table(name)
-    write_report(output)
-
-
-def write_report(output: StudyOutput) -> None:
-    write_atomic(output.out / "report.html", _rendered(output))
-
-
-def _rendered(output: StudyOutput) -> str:
+def report_page(output: "StudyOutput") -> str:
     study, results = output.study, output.results(output.study.experiments)
     tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
     if results and not any(
@@ -50,6 +37,7 @@ def _rendered(output: StudyOutput) -> str:
         name=output.name,
         scale=study.scale,
         warnings=warnings_for(results),
+        intervals=interval_note(results),
         figures=[
             (name, figure.caption, output.out / "figures" / f"{name}.png")
             for name, figure in study.figures.items()
@@ -85,8 +73,7 @@ def _stored(folders: dict[str, Path], file: str) -> list[tuple[str, Path, dict[s
 
 
 def _embedded(path: Path) -> str:
-    kind = "jpeg" if path.suffix == ".jpg" else "png"
-    return f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:

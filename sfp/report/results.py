@@ -5,20 +5,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from sfp.core.errors import first_few
 from sfp.core.files import read_json
+from sfp.report.stats import Estimate, TestSet, estimate, margins
+from sfp.specs.scoring import METRICS
 
 FORMAT = 1
 _RUN = "method seed holdout"
 COLUMNS = {
     name: columns.split()
     for name, columns in {
-        "runs": f"{_RUN} settings chosen status selection group_labels accuracy group_mean "
-        "train_weighted worst_group empty_groups channels_removed weights_removed split_precision "
+        "runs": f"{_RUN} settings chosen status selection group_labels {' '.join(METRICS)} "
+        "empty_groups channels_removed weights_removed split_precision "
         "split_recall score selected_step steps run seconds device precision threads "
-        "peak_memory_mb sfp torch python commit collapsed selected_on",
-        "curves": f"{_RUN} step epoch selected split by group accuracy loss",
+        "peak_memory_mb sfp torch python commit collapsed selected_on smallest_group "
+        "removed_leaning caveat",
+        "curves": f"{_RUN} step epoch selected split by group accuracy loss images",
         "trace": f"{_RUN} step epoch selected quantity layer side value",
         "channels": f"{_RUN} layer channel kept ID OOD all",
         "sensitivity": f"{_RUN} moment layer channel kept attribute label",
@@ -26,7 +31,7 @@ COLUMNS = {
 }
 TEXT = (
     "method holdout settings status selection group_labels run device precision sfp torch python "
-    "commit split by group quantity side collapsed moment"
+    "commit split by group quantity side collapsed moment caveat"
 ).split()
 TROUBLES = {
     "missing": "not finished",
@@ -60,6 +65,49 @@ class Results:
     def by_seed(self, method: str, column: str) -> pd.Series:
         return seed_means(self.chosen[self.chosen["method"] == method], column)
 
+    def estimate(
+        self, method: str, metric: str, baseline: str | None = None, holdout: str | None = None
+    ) -> Estimate:
+        """Of a method's score, or of its lead over a baseline, paired by seed and by image."""
+        runs = self.chosen if holdout is None else self.chosen[self.chosen["holdout"] == holdout]
+        sides = [runs[runs["method"] == name] for name in (method, baseline) if name]
+        means = [seed_means(side, metric) for side in sides]
+        values = (means[0] - means[1] if baseline else means[0]).dropna()
+        result = estimate(values)
+        if result.seeds < 2 or not self.covers_images:
+            return result
+        draws = [self._draws(side[side["seed"].isin(values.index)], metric) for side in sides]
+        moved = draws[0] - draws[1] if baseline else draws[0]
+        return result.with_images(*margins(result.mean, moved, metric), -100 if baseline else 0)
+
+    @property
+    def covers_images(self) -> bool:
+        """Version 0.2 did not keep the answers."""
+        return (self.folder / "answers.npz").exists()
+
+    def _draws(self, runs: pd.DataFrame, metric: str) -> np.ndarray:
+        """Of the mean of these runs, which are one method's."""
+        parts = [
+            test_set.draws(own, metric, runs["method"].iloc[0])
+            for names, test_set in self._test_sets
+            if (own := [names.index(run) for run in runs["run"] if run in names])
+        ]
+        return np.asarray(np.concatenate(parts, 1).mean(1))
+
+    @cached_property
+    def _test_sets(self) -> list[tuple[list[str], TestSet]]:
+        stored, found = np.load(self.folder / "answers.npz"), []
+        for n in range(sum(key.startswith("runs") for key in stored)):
+            groups, units = stored[f"groups{n}"], stored[f"unit_steps{n}"].cumsum()
+            correct = np.unpackbits(stored[f"correct{n}"], axis=1, count=len(groups))
+            test_set = TestSet(correct, groups, units, stored[f"shares{n}"], seed=n)
+            found.append((stored[f"runs{n}"].tolist(), test_set))
+        return found
+
+    def budget(self, method: str) -> int:
+        """The number of points that the method's search tried."""
+        return int(self.runs["settings"][self.runs["method"] == method].nunique())
+
     def count(self, method: str, status: str) -> int:
         """Of the runs that the method's figures would come from."""
         runs = self.chosen[self.chosen["method"] == method]
@@ -89,9 +137,14 @@ def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
 def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> list[str]:
     """What a reader must know before trusting anything drawn from these experiments."""
     notes = [caveat for each in results.values() for caveat in each.about["caveats"]]
+    where: dict[str, list[str]] = {}
     for name, each in results.items():
-        prefix = f"{name}: " if len(results) > 1 else ""
-        notes += [prefix + note for note in each.about.get("warnings", [])]
+        shown = [name for name in each.about["methods"] if not methods or name in methods]
+        own = [*each.about.get("warnings", []), *_of_comparing(each), *_of_methods(each, shown)]
+        for note in own:
+            where.setdefault(note, []).append(name)
+    for note, names in where.items():  # said once, and with no names if it is true of all
+        notes.append(note if len(names) == len(results) else f"{first_few(names)}: {note}")
     for status, words in TROUBLES.items():
         counts: dict[str, int] = {}
         for each in results.values():
@@ -103,3 +156,38 @@ def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> 
     if any(each.about["selection"] == "oracle" for each in results.values()):
         notes.append("Oracle selection: chosen on test data")
     return list(dict.fromkeys(notes))
+
+
+def _of_comparing(results: Results) -> list[str]:
+    """What makes a difference between its methods unfair."""
+    budgets = {method: results.budget(method) for method in results.about["methods"]}
+    done, notes = results.chosen[results.chosen["status"] == "done"], list[str]()
+    if len(budgets) < 2:
+        return notes
+    if max(budgets.values()) <= 1:
+        notes.append("No tuning in this experiment: a lead may be due to its fixed settings")
+    elif len(set(budgets.values())) > 1:
+        points = ", ".join(f"{method} {count}" for method, count in budgets.items())
+        notes.append(f"Unequal tuning, in points searched: {points}")
+    for column, word in (("precision", "precisions"), ("device", "devices"), ("sfp", "releases")):
+        if len(found := sorted(set(done[column]))) > 1:
+            notes.append(f"Compares runs across {word}: {first_few(found)}")
+    return notes
+
+
+def _of_methods(results: Results, methods: list[str]) -> list[str]:
+    runs, notes = results.chosen[results.chosen["method"].isin(methods)], []
+    for (method, caveat), own in runs[runs["caveat"] != ""].groupby(
+        ["method", "caveat"], sort=False
+    ):
+        total = (runs["method"] == method).sum()
+        notes.append(f"{method} {caveat}" + f" ({len(own)} of {total} runs)" * (len(own) < total))
+    return notes
+
+
+def interval_note(results: dict[str, Results]) -> str:
+    older = [name for name, each in results.items() if not each.covers_images]
+    if older and len(older) == len(results):
+        return "95% intervals over seeds alone, since the test images' answers were not kept"
+    exception = f" (over seeds alone in {first_few(older)})" if older else ""
+    return f"95% intervals over seeds and test images{exception}"

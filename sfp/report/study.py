@@ -1,20 +1,25 @@
 """A study's summary, figures, tables and report, from its collected experiments."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pandas as pd
 
-from sfp.core.files import write_atomic
-from sfp.report.results import Results, warnings_for
+from sfp.core.errors import UserError
+from sfp.core.files import new_folder, read_json, write_atomic, write_json
+from sfp.planning.plan import Plan
+from sfp.planning.rehearsal import CAVEAT, is_rehearsal
+from sfp.report.page import report_page
+from sfp.report.results import FORMAT, Results, warnings_for
 from sfp.report.tables import formats
 from sfp.report.tables import results as tables
 from sfp.report.tables.claims import claims_table
-from sfp.report.tables.latex import to_latex
-from sfp.specs.site import Style
-from sfp.specs.study import Study
-from sfp.specs.views import Figure
+from sfp.specs.base import validated
+from sfp.specs.config import Style
+from sfp.specs.study import FIGURES, Study
 from sfp.store.datasets import Dataset, load_dataset
 
 
@@ -27,9 +32,18 @@ class StudyOutput:
     source: Path  # holds experiments/, and any shortcuts/
     cards: dict[str, Path] = field(default_factory=dict)  # by dataset name
     data: dict[str, Path] = field(default_factory=dict)
+    _read: dict[tuple[str, str], Results] = field(default_factory=dict, init=False)
 
-    def results(self, names: Iterable[str]) -> dict[str, Results]:
-        return {name: Results(self.source / "experiments" / name) for name in names}
+    def results(self, names: Collection[str], selection: str = "own") -> dict[str, Results]:
+        """Under each experiment's own rule, or under another that `collect` was asked for."""
+        for name in names:
+            if (name, selection) not in self._read:
+                folder = self.source / "experiments" / name
+                is_own = selection in ("own", self.study.experiments[name].selection)
+                self._read[name, selection] = Results(
+                    folder if is_own else folder / "selection" / selection
+                )
+        return {name: self._read[name, selection] for name in names}
 
     def summary(self) -> None:
         results = self.results(self.study.experiments)
@@ -41,57 +55,116 @@ class StudyOutput:
         write_atomic(self.out / "summary.txt", tables.summary_text(results))
 
     def figure(self, name: str) -> None:
-        from sfp.report.figures import bars, channels, curves, samples
         from sfp.report.figures.canvas import styled
+        from sfp.report.figures.numbers import Source
 
         figure = self.study.figures[name]
-        with styled(self.style, figure.width) as canvas:
-            if figure.kind == "samples":
-                found = {title: self.dataset(key) for key, title in figure.experiments.items()}
-                datasets = {title: data for title, data in found.items() if data}
-                samples.draw_samples(canvas, datasets, figure.by)
-                notes = [caveat for data in datasets.values() for caveat in data.meta.caveats]
-            else:
-                results = self.results(figure.experiments)
-                notes = warnings_for(results, figure.methods)
-                if figure.kind == "theory":
-                    curves.draw_theory(canvas)
-                elif figure.kind == "curves":
-                    curves.draw_curves(canvas, figure, results, self._sampled(figure))
-                else:
-                    kinds = {"saliency": curves.draw_saliency, "trend": curves.draw_trend}
-                    kinds |= {"bars": bars.draw_bars, "channels": channels.draw_channels}
-                    kinds |= {"sensitivity": channels.draw_sensitivity}
-                    kinds[figure.kind](canvas, figure, results)
-            canvas.stamp(list(dict.fromkeys(notes)))
+        results = self.results(figure.experiments if figure.needs_runs else (), figure.selection)
+        methods = [method for each in self.study.experiments.values() for method in each.methods]
+        draw = resolve_name(f"sfp.report.figures.{FIGURES[figure.kind]}:{figure.kind}_figure")
+        with styled(self.style, figure.width, methods) as canvas:
+            draw(canvas, figure, Source(results, self.dataset))
+            canvas.stamp([*self._stamp, *warnings_for(results, figure.methods)])
             canvas.save(self.out / "figures" / name)
+
+    @property
+    def _stamp(self) -> list[str]:
+        return [CAVEAT] if is_rehearsal(self.name) else []
 
     def rendered(self, name: str) -> tables.Rendered:
         table = self.study.tables[name]
-        results = self.results(self.study.sources(table))
+        results = self.results(self.study.sources(table), table.selection)
         if table.kind == "claims":
-            rendered = claims_table(table, results, self.study.scale)
+            rendered = claims_table(table, results, self.study.scale, judged=not self._stamp)
         else:
             make = tables.sweep_table if table.kind == "sweep" else tables.results_table
             rendered = make(table, results, self.style.names)
-        rendered.notes.extend(f"{note}." for note in warnings_for(results, table.methods))
+        notes = dict.fromkeys([*self._stamp, *warnings_for(results, table.methods)])
+        rendered.notes.extend(f"{note}." for note in notes)
         return rendered
 
     def table(self, name: str) -> None:
         numbers, shown, notes, best = self.rendered(name)
         stem = self.out / "tables" / name
         write_atomic(Path(f"{stem}.csv"), formats.to_csv(numbers))
-        write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes))
-        write_atomic(
-            Path(f"{stem}.tex"),
-            to_latex(
-                shown, notes, self.study.tables[name].caption or name, f"{self.name}-{name}", best
-            ),
-        )
+        write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes, best))
+        caption, label = self.study.tables[name].caption or name, f"{self.name}-{name}"
+        write_atomic(Path(f"{stem}.tex"), formats.to_latex(shown, notes, caption, label, best))
+
+    def report(self) -> None:
+        write_atomic(self.out / "report.html", report_page(self))
+
+    def everything(self) -> None:
+        """Sample sheets are left out where their data are not on disk."""
+        self.summary()
+        for name, figure in self.study.figures.items():
+            if figure.needs_runs or all(map(self.dataset, figure.experiments)):
+                self.figure(name)
+        for name in self.study.tables:
+            self.table(name)
+        self.report()
 
     def dataset(self, experiment: str) -> Dataset | None:
         folder = self.data.get(self.study.experiments[experiment].dataset)
         return load_dataset(folder) if folder and folder.exists() else None
 
-    def _sampled(self, figure: Figure) -> Dataset | None:
-        return self.dataset(next(iter(figure.experiments))) if figure.with_samples else None
+
+def live_output(plan: Plan, study: str) -> StudyOutput:
+    folders, results = plan.datasets(study), plan.results
+    return StudyOutput(
+        study,
+        plan.study(study),
+        plan.config.style,
+        out=results / study,
+        source=results / study,
+        cards={name: results / "cards" / folder for name, folder in folders.items()},
+        data={name: results / "data" / folder for name, folder in folders.items()},
+    )
+
+
+def draw_partial(plan: Plan, study: str) -> None:
+    """Into a folder of its own, so that a figure with gaps never passes for the final one."""
+    from sfp.report.collect import collect_experiment
+
+    out = plan.results / study / "partial"
+    with new_folder(out) as scratch:
+        for name in plan.study(study).experiments:
+            collect_experiment(plan, study, name, scratch / "experiments" / name)
+        replace(live_output(plan, study), out=scratch, source=scratch).everything()
+    print((out / "summary.txt").read_text(encoding="utf-8"))
+    print(f"Report: {out / 'report.html'}")
+
+
+def save_reference(plan: Plan, study: str) -> None:
+    """Numbers only: images of the data stay out, since most may not be redistributed."""
+    live, results = live_output(plan, study), plan.results
+    with new_folder(results / "reference" / study) as scratch:
+        write_json(
+            scratch / "study.json", {"format": FORMAT, "study": live.study.model_dump(mode="json")}
+        )
+        for name in live.study.experiments:
+            unwanted = shutil.ignore_patterns(".*")
+            shutil.copytree(
+                live.source / "experiments" / name, scratch / "experiments" / name, ignore=unwanted
+            )
+        for name, card in live.cards.items():
+            (scratch / "cards" / name).mkdir(parents=True)
+            shutil.copyfile(card / "card.json", scratch / "cards" / name / "card.json")
+        shutil.copyfile(live.out / "summary.csv", scratch / "summary.csv")
+    print(f"Saved {results / 'reference' / study}")
+
+
+def redraw(plan: Plan) -> None:
+    results, style = plan.results, plan.config.style
+    stored = sorted((results / "reference").glob("*/study.json"))
+    if not stored:
+        raise UserError(
+            f"{results / 'reference'} holds no study. Save one: snakemake STUDY.reference"
+        )
+    for path in stored:
+        source = path.parent
+        study = validated(Study, read_json(path, FORMAT)["study"], str(path))
+        cards = {card.name: card for card in sorted(source.glob("cards/*"))}
+        with new_folder(results / "redrawn" / source.name) as scratch:
+            StudyOutput(source.name, study, style, scratch, source, cards).everything()
+        print(f"Report: {results / 'redrawn' / source.name / 'report.html'}")

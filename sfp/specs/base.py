@@ -1,12 +1,21 @@
 """The base of every spec, and the wording of validation errors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from sfp.core.errors import UserError, unknown
+from sfp.released.names import HASHED_IF_GIVEN
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -15,7 +24,30 @@ Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 # Settings that outlast a change of model: losing them unnoticed would change an experiment.
-LASTING = ("gates", "freeze_bn", "pretrained")
+LASTING = ("gates", "gate", "freeze_bn", "pretrained")
+
+
+def one_of(kind: str, names: Collection[str]) -> AfterValidator:
+    """Checks a name against a table, with the nearest in the message."""
+
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(unknown(kind, name, names))
+        return name
+
+    return AfterValidator(check)
+
+
+def _read_exponents(options: dict[str, Any]) -> dict[str, Any]:
+    """YAML reads 1e-3 as text."""
+    number = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
+    return {
+        key: float(value) if isinstance(value, str) and number.fullmatch(value) else value
+        for key, value in options.items()
+    }
+
+
+Options = Annotated[dict[str, Any], AfterValidator(_read_exponents)]  # for a user's own class
 
 
 class Spec(BaseModel):
@@ -28,20 +60,30 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return values
+        if not isinstance(values, Mapping):
+            return values
+        fields = cls.model_fields
+        for key in values:
+            if key not in fields:
+                raise ValueError(unknown("key", key, fields))
+        return {k: v for k, v in values.items() if v is not None or k not in HASHED_IF_GIVEN}
+
+    @model_serializer(mode="wrap")
+    def _without_newer_defaults(self, serialise: Any) -> Any:
+        values = serialise(self)
+        return {key: values[key] for key in values if self._is_hashed(key)}
+
+    def _is_hashed(self, key: str) -> bool:
+        return key not in HASHED_IF_GIVEN or key in self.model_fields_set
 
     def dump(self) -> dict[str, Any]:
-        """Unset options are left out, so a later option that defaults to None changes no hash."""
+        """What names are hashed from, and what is stored."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with changes, which are validated."""
-        return self.model_validate(
-            {key: getattr(self, key) for key in type(self).model_fields} | changes
-        )
+        kept = {key: getattr(self, key) for key in type(self).model_fields if self._is_hashed(key)}
+        return self.model_validate(kept | changes)
 
 
 S = TypeVar("S", bound=BaseModel)
@@ -101,7 +143,7 @@ def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, 
                 renamed = (
                     old_name and (value.get("name") or implied_name(value) or old_name) != old_name
                 )
-                lasting = LASTING[:2] if implied_name(value) else LASTING
+                lasting = LASTING[:-1] if implied_name(value) else LASTING
                 kept = {name: old[name] for name in old if not renamed or name in lasting}
                 value = merged(kept, value)
             result[key] = value

@@ -1,13 +1,14 @@
-"""A project's whole configuration: the site, and every study with its datasets and methods."""
+"""A project's whole configuration: the site, which changes no result, and every study."""
 
-from typing import Any, Self
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from sfp.core.errors import unknown
-from sfp.specs.base import Spec
+from sfp.specs.base import Count, NonNegative, Positive, Spec
 from sfp.specs.recipes import AnyRecipe
-from sfp.specs.site import Cluster, Compute, Style
 from sfp.specs.study import Method, Name, Study
 
 # Folders of results/ and rules, which a study may not shadow.
@@ -17,16 +18,97 @@ RESERVED = (
 ).split()
 
 
-class Config(Spec):
+def _one_option(text: str) -> str:
+    if not re.fullmatch(r"--[a-z][\w-]*(=.*)?|-[A-Za-z]\S*", text):
+        raise ValueError(f"write each option as --NAME or --NAME=VALUE, not '{text}'")
+    ours = ("--job-name", "--output", "--wrap", "--array", "--chdir", "-J", "-o", "-a", "-D")
+    if text.split("=")[0] in ours or text[:2] in ours:
+        raise ValueError(f"the workflow sets {text.split('=')[0]} itself; remove it")
+    return text
+
+
+Option = Annotated[str, AfterValidator(_one_option)]
+
+
+class Style(Spec):
+    font_size: Positive = 8
+    column_width: Positive = 3.33
+    page_width: Positive = 7.0
+    dpi: Count = 200
+    font: str | None = None
+    colors: dict[
+        str, Annotated[str, Field(pattern=r"^(#[0-9A-Fa-f]{6}|[a-z:]+)$")]
+    ] = {}  # by method
+    names: dict[str, str] = {}  # what a method, a class or a group is shown as
+
+
+class Cluster(Spec):
+    partition: str | None = None
+    gpu_partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    gpu_model: str | None = None
+    gpu_flag: Literal["gpus", "gres", "none"] = "gpus"
+    allow_cpu: bool = False
+    max_minutes: Count = 2880
+    constraint: str | None = None
+    gpu_constraint: str | None = None  # for jobs with a GPU, if it differs
+    exclude: str | None = None  # nodes, as sbatch takes them
+    sbatch_options: tuple[Option, ...] = ()
+    gpu_sbatch_options: tuple[Option, ...] = ()  # added for jobs with a GPU
+    gpu_memory_gb: Positive = 16
+
+    def options(self, gpu: bool) -> list[str]:
+        """For sbatch, beside a job's partition, time, memory and GPU."""
+        constraint = (self.gpu_constraint if gpu else None) or self.constraint
+        named = {
+            "account": self.account,
+            "qos": self.qos,
+            "constraint": constraint,
+            "exclude": self.exclude,
+        }
+        own = [f"--{name}={value}" for name, value in named.items() if value]
+        return [*own, *self.sbatch_options, *(self.gpu_sbatch_options if gpu else ())]
+
+    def other_clusters(self) -> list[str]:
+        """The options that send jobs to another cluster, where squeue and scancel must follow."""
+        options = (*self.sbatch_options, *self.gpu_sbatch_options)
+        return [each for each in dict.fromkeys(options) if re.match(r"--clusters?=|-M", each)]
+
+    def gpu_resources(self) -> dict[str, Any]:
+        """As the Slurm executor names them."""
+        request: dict[str, Any] = {"slurm_partition": self.gpu_partition or self.partition}
+        if self.gpu_flag == "gres":
+            request["gres"] = ":".join(filter(None, ["gpu", self.gpu_model, "1"]))
+        elif self.gpu_flag == "gpus":
+            request |= {"gpu": 1, "gpu_model": self.gpu_model}
+        return {key: value for key, value in request.items() if value}
+
+
+class Compute(Spec):
+    threads: Count = 1
+    runs_per_job: Count | None = None
+    runs_per_gpu: Count = 2  # at once, on one machine
+    checkpoint_seconds: NonNegative = 60
+    deterministic: bool = False  # refuse any operation that a GPU does not repeat exactly
+
+
+class Library(Spec):
+    """What study files define."""
+
+    datasets: dict[Name, AnyRecipe] = {}
+    methods: dict[str, Method] = {}
+    studies: dict[Name, Study] = {}
+
+
+class Config(Library):
     data_dir: str | None = None
     download: bool = True
+    sources: dict[str, str | dict[str, str]] = {}  # other addresses: by source, then by file
     default_study: str = "paper"
     cluster: Cluster = Cluster()
     compute: Compute = Compute()
     style: Style = Style()
-    datasets: dict[Name, AnyRecipe] = {}
-    methods: dict[str, Method] = {}
-    studies: dict[Name, Study] = {}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -35,6 +117,10 @@ class Config(Spec):
         for name in set(self.studies) & set(RESERVED):
             raise ValueError(f"a study cannot be called '{name}', which the workflow uses")
         return self
+
+    @property
+    def data_path(self) -> Path | None:
+        return Path(self.data_dir).expanduser() if self.data_dir else None
 
     def dump(self) -> dict[str, Any]:
         """Nulls stay: in a method's or an experiment's settings they undo a value."""

@@ -1,14 +1,30 @@
 """Which network a run trains."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sfp.specs.base import Count, Spec, implied_name
-from sfp.specs.parts import Options
+from sfp.specs.base import Count, Options, Spec, implied_name, one_of
 
-BACKBONE = r"\w[\w.-]*(/\w[\w.-]*)?"
+BACKBONE = r"\w[\w.-]*(/\w[\w.-]*)?(@[0-9a-f]{7,40})?"  # perhaps pinned to a commit on the hub
+# The keys that only some networks take, with their defaults.
+FAMILY_KEYS: dict[str, dict[str, Any]] = {
+    "mlp": {"widths": (390, 390), "single_logit": None},
+    "convnet": {
+        "widths": (16, 32, 64),
+        "strides": None,
+        "norm": "batch",
+        "head": "flat",
+        "relu_first": None,
+    },
+    "vgg11": {"widths": (64, 128, 256, 256, 512, 512, 512, 512)},
+    "wrn16_2": {},
+    "resnet18": {"small_stem": False, "pretrained": None},
+    "resnet50": {"small_stem": False, "pretrained": None},
+    "backbone": {"backbone": None, "frozen": False},
+    "plugin": {"file": None, "cls": None, "options": {}, "files": None},
+}
 
 
 def is_hub_name(pretrained: str) -> bool:
@@ -18,24 +34,24 @@ def is_hub_name(pretrained: str) -> bool:
 
 
 class ModelSpec(Spec):
-    name: Literal["mlp", "convnet", "wrn16_2", "resnet18", "resnet50", "backbone", "plugin"] = (
-        "convnet"
-    )
+    name: Annotated[str, one_of("value", FAMILY_KEYS)] = "convnet"
     gates: bool = True
+    gate: Literal["scaling", "authors"] = "scaling"  # vgg11's default is the authors'
     widths: tuple[Count, ...] | None = Field(default=None, min_length=1)
     strides: tuple[Count, ...] | None = None
     norm: Literal["batch", "group"] | None = None
     head: Literal["flat", "pool"] | None = None
-    relu_first: bool | None = None  # before the normalisation, as in MRM's network
-    small_stem: bool | None = None
-    single_logit: bool | None = None  # for two classes, as in the IRM paper
+    relu_first: bool = False  # before the normalisation, as in MRM's network
+    small_stem: bool = False
+    single_logit: bool = False  # for two classes, as in the IRM paper
     pretrained: str | None = None
     freeze_bn: bool = False
     backbone: str | None = None  # a timm model, or a Hugging Face one as OWNER/NAME
-    frozen: bool | None = None
+    frozen: bool = False
     file: str | None = None  # with `cls`, a network of the user's
     cls: str | None = None
     options: Options | None = None
+    files: dict[str, str] = {}  # the digest of each file that `options` names
 
     @model_validator(mode="before")
     @classmethod
@@ -43,28 +59,14 @@ class ModelSpec(Spec):
         if not isinstance(values, dict):
             return values
         name = values.get("name") or implied_name(values) or "convnet"
-        families: dict[str, dict[str, Any]] = {
-            "mlp": {"widths": (390, 390), "single_logit": None},
-            "convnet": {
-                "widths": (16, 32, 64),
-                "strides": None,
-                "norm": "batch",
-                "head": "flat",
-                "relu_first": None,
-            },
-            "wrn16_2": {},
-            "resnet18": {"small_stem": False, "pretrained": None},
-            "resnet50": {"small_stem": False, "pretrained": None},
-            "backbone": {"backbone": None, "frozen": False},
-            "plugin": {"file": None, "cls": None, "options": {}},
-        }
-        if not isinstance(name, str) or name not in families:
+        if not isinstance(name, str) or name not in FAMILY_KEYS:
             return values
         given = {key: value for key, value in values.items() if value is not None}
         for key in given:
-            if key not in families[name] and any(key in keys for keys in families.values()):
+            if key not in FAMILY_KEYS[name] and any(key in keys for keys in FAMILY_KEYS.values()):
                 raise ValueError(f"'{key}' does not apply to {name}; remove it")
-        return families[name] | given | {"name": name}
+        gate = {"gate": "authors"} if name == "vgg11" else {}
+        return FAMILY_KEYS[name] | gate | given | {"name": name}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,6 +84,11 @@ class ModelSpec(Spec):
         if self.small_stem and self.pretrained:
             raise ValueError("pretrained weights need the standard stem; drop small_stem")
         return self
+
+    @property
+    def family(self) -> str:
+        """What is trained: the network of this name or, on a frozen backbone, a head alone."""
+        return "head" if self.frozen else self.name
 
     @property
     def weights(self) -> str | None:

@@ -25,6 +25,10 @@ class Recipe(Spec):
     def sources(self) -> tuple[str, ...]:
         return (self.builder,)
 
+    def rehearsed(self) -> "Recipe":
+        """What a rehearsal takes its sample from."""
+        return self
+
     @property
     def extent(self) -> tuple[int, int]:
         """The number of images at full scale, and their side."""
@@ -56,7 +60,8 @@ class FullColoredMnist(Digits):
     mapping_seed: Seed = 0
     mapping: tuple[int, ...] | None = None
     label_noise: Share = 0
-    binarised: bool | None = None  # any ink is full ink, as in MRM's code
+    palette: Literal["mrm", "authors"] = "mrm"  # or that of the code of SFP's first author
+    binarised: bool = False  # any ink is full ink, as in MRM's code
     train_images: Count | None = None  # fewer than all
     val_like_test: bool = False  # colour the validation digits with the test's bias
 
@@ -128,6 +133,9 @@ class Waterbirds(Recipe):
 class Celeba(Recipe):
     builder: Literal["celeba"] = "celeba"
     size: Count = 178
+
+    def rehearsed(self) -> Recipe:
+        return CelebaSubset(size=self.size, images=3000)  # all of it would take 19 GB
 
     @property
     def extent(self) -> tuple[int, int]:

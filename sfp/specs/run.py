@@ -1,19 +1,72 @@
-"""What a run is. Its name is the hash of these settings."""
+"""What a run is. Its name is the hash of these settings, and its parts are found by name."""
 
-from functools import cached_property
-from typing import Any, Self
+import importlib
+import pkgutil
+from functools import cache, cached_property
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
+from sfp.core.errors import unknown
 from sfp.core.files import digest
-from sfp.specs.base import Seed, Spec
+from sfp.released.names import as_meant, corrections
+from sfp.specs.base import Options, Seed, Spec
 from sfp.specs.model import ModelSpec
-from sfp.specs.parts import PartSpec, Plugin, built_in, kind_of, parse_part
-from sfp.specs.train import Selection, SplitSpec, TrainSpec
+from sfp.specs.scoring import RULES, Rule, Selection
+from sfp.specs.train import SplitSpec, TrainSpec
 
+Groups = Literal["auto", "env", "attribute", "label"]
+Role = Literal["objective", "structure"]
 # Raise a number when numerics change by more than rounding: that retrains the runs which use it.
 # Keys are "loop" and the names of models; the rest stand at 1. Methods carry their own.
 REVISIONS: dict[str, int] = {"loop": 1}
+
+
+class PartSpec(Spec):
+    """Of an objective or a structure. Each gives `name` a default, by which it is found."""
+
+    name: str
+
+
+class Plugin(PartSpec):
+    """A class in the user's file. The plan replaces `file` with a digest of its code."""
+
+    name: str = "plugin"
+    file: str
+    cls: str
+    groups: Groups | None = None  # for an objective that reads them
+    options: Options = {}
+    files: dict[str, str] = {}  # the digest of each file that `options` names
+    stages: dict[str, dict[str, Any]] | None = None  # what its `parent_stages` gave the plan
+
+
+@cache
+def built_in() -> dict[str, Any]:
+    """Each class in sfp/methods/ that has settings of its own, by their name."""
+    kinds: dict[str, Any] = {}
+    for found in pkgutil.iter_modules(importlib.import_module("sfp.methods").__path__):
+        module = importlib.import_module(f"sfp.methods.{found.name}")
+        for kind in vars(module).values():
+            is_own = isinstance(kind, type) and kind.__module__ == module.__name__
+            if is_own and "Settings" in vars(kind):
+                name = kind.Settings.model_fields["name"].default
+                if kinds.setdefault(name, kind) is not kind:
+                    raise TypeError(f"{kinds[name]} and {kind} are both called '{name}'")
+    return kinds
+
+
+def parse_part(role: Role, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "file" in value or value.get("name") == "plugin":
+        return Plugin.model_validate(value)
+    if "name" not in value:
+        raise ValueError("the key 'name' is missing")
+    kind = built_in().get(str(value["name"]))
+    if kind is None or kind.role != role:
+        names = [name for name, each in built_in().items() if each.role == role]
+        raise ValueError(unknown("name", value["name"], names))
+    return kind.Settings.model_validate(as_meant(value))
 
 
 class RunSpec(Spec):
@@ -43,10 +96,11 @@ class RunSpec(Spec):
     @cached_property
     def name(self) -> str:
         """The run's folder: a slug for people, and the hash."""
-        revisions = [REVISIONS.get(part, 1) for part in ("loop", self.model.name)]
-        revisions += [kind_of(part).revision for part in (self.objective, self.structure)]
-        if self.takes_groups_whole:  # version 0.1 drew them evenly, which was wrong
-            revisions.append(2)
+        revisions = [
+            *(REVISIONS.get(part, 1) for part in ("loop", self.model.name)),
+            *(kind_of(part).revision for part in (self.objective, self.structure)),
+            *corrections(self),
+        ]
         parents = {role: parent.name for role, parent in self.parents.items()}
         slug = f"{self.structure.name}-{self.objective.name}-s{self.seed}"
         return f"{slug}-{digest([self.dump(), revisions, parents], 12)}"
@@ -59,10 +113,18 @@ class RunSpec(Spec):
             parents = {role: RunSpec(**values) for role, values in stages.items()}
         else:
             parents = kind_of(self.structure).parent_stages(self.structure, self)
-        if self.selection in ("val_split", "val_cells"):
+        if self.rule.reads == "sides":
             split = self.selection_split or SplitSpec()
             parents["selection"] = built_in()["probe"].stage_for(self, split)
         return parents
+
+    @property
+    def rule(self) -> Rule:
+        return RULES[self.selection]
+
+    @property
+    def has_plugin(self) -> bool:
+        return any(part.name == "plugin" for part in (self.model, self.objective, self.structure))
 
     @cached_property
     def fitting(self) -> TrainSpec:
@@ -112,3 +174,40 @@ class RunSpec(Spec):
         if isinstance(self.structure, Plugin) and structure not in built_in().values():
             return Plugin(file=self.structure.file, cls=structure.__name__, options=options)
         return structure.Settings(**options)
+
+
+S = TypeVar("S")  # a method's settings
+
+
+class Part(Generic[S]):
+    """What planning asks of an objective's or a structure's class."""
+
+    Settings: ClassVar[type[PartSpec]]
+    role: ClassVar[Role]
+    revision = 1  # raise it when numerics change by more than rounding: that retrains its runs
+    networks = 1  # that each sample passes through, which memory grows with
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # the names that experiments list it by
+
+    @staticmethod
+    def parent_stages(settings: S, run: RunSpec) -> dict[str, RunSpec]:
+        """The runs that must finish first, by role."""
+        return {}
+
+    @staticmethod
+    def adjusted_training(settings: S, train: TrainSpec) -> TrainSpec:
+        """For a stage that fits something other than the whole network."""
+        return train
+
+    @staticmethod
+    def share_of_steps(settings: S) -> float:
+        """How long this stage trains, as a share of the length in `train`."""
+        return 1
+
+    @staticmethod
+    def check_spec(settings: S, run: RunSpec) -> None:
+        """Raise ValueError if the rest of the spec does not suit it."""
+
+
+def kind_of(settings: PartSpec) -> Any:
+    """The class that has these settings. For a plug-in, whose code is not read, the base class."""
+    return built_in().get(settings.name, Part)

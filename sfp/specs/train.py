@@ -7,10 +7,9 @@ from pydantic import Field, model_validator
 
 from sfp.specs.base import Count, NonNegative, Positive, Share, Spec
 
-Selection = Literal[
-    "last", "val_accuracy", "val_group_mean", "val_worst_group", "val_split", "val_cells", "oracle"
-]
 Batch = Annotated[int, Field(ge=2)]  # BatchNorm cannot train on one sample
+STEP_KEYS = ("step_every", "milestones", "step_factor")
+DEFAULT_SCHEDULE = dict.fromkeys(("warm_up", *STEP_KEYS))  # changes that undo those settings
 
 
 class TrainSpec(Spec):
@@ -19,11 +18,14 @@ class TrainSpec(Spec):
     batch_size: Batch | Literal["full"] = 128
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.1
-    momentum: Share = 0.9
+    momentum: Share = 0.9  # under Adam, its first beta
     weight_decay: NonNegative = 1e-4
+    l2: NonNegative = 0  # of the parameters' squared norm, in the loss and so inside the clip
     schedule: Literal["cosine", "constant", "step"] = "cosine"
-    warm_up: Share | None = None  # of the steps; otherwise 5% under the cosine, and else none
-    step_every: Annotated[float, Field(gt=0, le=1)] | None = None  # of the steps; otherwise 0.3
+    warm_up: Share | Literal["auto"] = "auto"  # of the steps; auto is 5% under the cosine, else 0
+    step_every: Annotated[float, Field(gt=0, le=1)] = 0.3  # of the steps
+    milestones: tuple[Share, ...] = ()  # shares of the steps, in place of `step_every`
+    step_factor: Share = 0.1
     backbone_lr: NonNegative | None = None  # for all but the head and the gates
     clip: NonNegative = 2.0
     augment: Literal["auto", "none", "crop", "domainbed"] = "auto"
@@ -36,8 +38,11 @@ class TrainSpec(Spec):
     def _one_length(self) -> Self:
         if (self.steps is None) == (self.epochs is None):
             raise ValueError("give either steps or epochs (set the other to null)")
-        if self.step_every and self.schedule != "step":
-            raise ValueError("step_every needs schedule: step")
+        for key in STEP_KEYS:
+            if key in self.model_fields_set and self.schedule != "step":
+                raise ValueError(f"{key} needs schedule: step")
+        if self.optimizer != "sgd" and self.momentum == 1:
+            raise ValueError("under Adam, momentum must be below 1")
         return self
 
     def length(self, samples: int) -> int:
@@ -45,17 +50,20 @@ class TrainSpec(Spec):
 
     def rate_factor(self, step: int, steps: int) -> float:
         """What the learning rates are multiplied by at a step, counted from 0."""
-        warm_up = 0.05 * (self.schedule == "cosine") if self.warm_up is None else self.warm_up
+        warm_up = 0.05 * (self.schedule == "cosine") if self.warm_up == "auto" else self.warm_up
         warm = min(1, (step + 1) / max(1, warm_up * steps))
         if self.schedule == "cosine":
             return warm * (1 + math.cos(math.pi * step / steps)) / 2
         if self.schedule == "step":
-            return warm * 0.1 ** (step // max(1, round((self.step_every or 0.3) * steps)))
+            drops = step // max(1, round(self.step_every * steps))
+            if self.milestones:
+                drops = sum(step >= round(share * steps) for share in self.milestones)
+            return warm * self.step_factor**drops
         return warm
 
     def with_own_adam(self, **changes: Any) -> Self:
         """For a stage that the network's optimiser and schedule do not suit."""
-        plain = dict.fromkeys(("warm_up", "step_every", "backbone_lr"))
+        plain = DEFAULT_SCHEDULE | {"backbone_lr": None, "l2": None, "momentum": 0.9}
         return self.replace(optimizer="adam", schedule="cosine", **plain | changes)
 
     def shortened(self, share: float) -> dict[str, Any]:
@@ -76,4 +84,4 @@ class SplitSpec(Spec):
     q: Share = 0.7
     cross_fit: bool = True
     vet_steps: int = Field(default=200, ge=0)
-    linear: bool | None = None  # linear heads in place of all that; by default, if frozen
+    linear: bool | Literal["auto"] = "auto"  # linear heads in place of all that; auto: if frozen

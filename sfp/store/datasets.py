@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import is_intact, new_folder, read_json, write_json
 from sfp.specs.base import validated
+from sfp.store.freshness import DATASET_FILES as FILES
 
 FORMAT = 1
-FILES = ("meta.json", "index.csv", "images.npy")
 SPLITS = ("train", "val", "test")
 UNKNOWN = -1  # an attribute that nobody labelled
 USUAL = 0.45  # an attribute with this share of a class is no exception in it
@@ -36,6 +36,7 @@ class Meta(BaseModel):
     augment: Literal["none", "crop", "domainbed"] = "none"
     white: int | None = None  # in 16-bit files, if it is not 65535
     caveats: list[str] = []  # stamped on every figure drawn from this data
+    fingerprint: str = ""  # of the raw files that a built-in dataset was made from
     digest: str = ""
 
 
@@ -60,10 +61,18 @@ class Dataset:
 
     def paths(self) -> np.ndarray | None:
         """Each row's file, as its source named it."""
-        if not (self.folder / "files.csv").exists():
+        return self.file_column("path")
+
+    def file_column(self, name: str) -> np.ndarray | None:
+        """Each row's `path` or `subject`, if the source had them."""
+        path = self.folder / "files.csv"
+        if not path.exists():
             return None
-        table = pd.read_csv(self.folder / "files.csv", dtype=str, keep_default_na=False)
-        return np.asarray(table["path"])
+        with suppress(ValueError):
+            table = pd.read_csv(path, dtype=str, keep_default_na=False)
+            if len(table) == len(self.index) and "path" in table:
+                return np.asarray(table[name]) if name in table else None
+        raise UserError(f"{path} is damaged. Delete its folder to rebuild it.")
 
     def ood_cells(self) -> np.ndarray:
         """Classes x attributes: whether the attribute is neither the class's pair nor usual in it.
@@ -87,6 +96,10 @@ class Dataset:
             return np.zeros(len(self.index), bool)
         cells = self.ood_cells()[self.column("label"), self.column("attribute")]
         return np.asarray(cells & self.has_attribute())
+
+    def copy(self) -> "Dataset":
+        """One that a run may change without another's seeing it. The images are read-only."""
+        return replace(self, index=self.index.copy(), meta=self.meta.model_copy(deep=True))
 
     def holding_out(self, env: str | None) -> "Dataset":
         """Leave one domain out: all of it is the test split, and none of it is seen before."""
@@ -158,7 +171,7 @@ class DatasetWriter:
     def finish(self, index: pd.DataFrame, meta: Meta) -> Meta:
         shape = (self._count, *self._shape)
         if "path" in index:
-            paths = index["path"].to_csv(index=False, lineterminator="\n")
+            paths = index.filter(["path", "subject"]).to_csv(index=False, lineterminator="\n")
             (self.folder / "files.csv").write_bytes(paths.encode(errors="replace"))
         index = index[[name for name in ("split", "label", "env", "attribute") if name in index]]
         try:
@@ -183,7 +196,7 @@ class DatasetWriter:
 def dataset_writer(folder: Path) -> Iterator[DatasetWriter]:
     """A failure inside the block leaves whatever was at `folder` untouched."""
     ours = {"images.npy", "index.csv", "meta.json", "files.csv", "sources.json"}
-    ours |= {".snakemake_timestamp", ".verified"}
+    ours |= {".snakemake_timestamp", ".verified", ".sources.verified"}
     if folder.is_file() or (folder.exists() and {path.name for path in folder.iterdir()} - ours):
         raise UserError(f"{folder} exists and is not just a dataset. Choose another folder.")
     with new_folder(folder) as scratch:
@@ -195,7 +208,8 @@ def dataset_writer(folder: Path) -> Iterator[DatasetWriter]:
 def _described(meta: Meta) -> bytes:
     later = {"white"} if meta.white is None else set()  # so that earlier digests stand
     return json.dumps(
-        meta.model_dump(exclude={"digest", "caveats", "format", *later}), sort_keys=True
+        meta.model_dump(exclude={"digest", "caveats", "fingerprint", "format", *later}),
+        sort_keys=True,
     ).encode()
 
 

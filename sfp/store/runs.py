@@ -13,7 +13,7 @@ from sfp.core.files import read_json
 from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
-from sfp.store.identity import is_undamaged
+from sfp.store.freshness import is_undamaged
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,6 +36,9 @@ class Run:
         """The folder that holds its data, weights and plugins."""
         return self.folder.resolve().parent.parent
 
+    def parent(self, role: str) -> "Run":
+        return load_run(self.folder.parent / self.spec.parents[role].name)
+
     def table(self, name: str) -> pd.DataFrame:
         """One of history, trace, predictions, channels and sensitivity.
 
@@ -53,6 +56,11 @@ class Run:
 
         return load_file(self._file("model.safetensors"))
 
+    def probabilities(self) -> np.ndarray | None:
+        """For each row of `predictions`, and each class. Version 0.2 did not store them."""
+        path = self.folder / "probabilities.safetensors"
+        return safetensors.numpy.load_file(path)["probabilities"] if path.exists() else None
+
     def outputs(self) -> dict[str, np.ndarray]:
         return safetensors.numpy.load_file(self._file("outputs.safetensors"))
 
@@ -63,9 +71,15 @@ class Run:
         return self.folder / name
 
 
+def find_run(given: str | Path) -> Path:
+    """A path stands as it is. A run's name is looked for in this project's results."""
+    named = Path("results/runs") / given
+    return named if not Path(given).exists() and named.exists() else Path(given)
+
+
 def load_run(folder: str | Path) -> Run:
-    """Open a finished run."""
-    folder = Path(folder)
+    """Open a finished run, by its folder or its name."""
+    folder = find_run(folder)
     if not (folder / "provenance.json").is_file():
         raise UserError(f"{folder} is not a finished run. A study's runs.csv lists its runs.")
     provenance = read_json(folder / "provenance.json", FORMAT)

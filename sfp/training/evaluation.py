@@ -10,13 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch.nn.utils import parametrize
 
-from sfp.methods.base.cells import ID, OOD, cell_score
 from sfp.methods.base.structure import Structure
 from sfp.methods.base.task import Task
-from sfp.store.metrics import metrics
+from sfp.models.network import Network
 
 TRAIN_SAMPLE = 2500  # training accuracy is measured on this many rows, the same for every run
 SIDES = ("ID", "OOD", "all")
+SAMPLE = 2000  # test images, where classes and attributes are mixed
+COLUMNS = ["layer", "channel", "attribute", "label"]
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Evaluation:
     counts: pd.DataFrame  # a row for each cell of split x env x label x attribute
     trace: list[dict[str, Any]]
     predictions: pd.DataFrame
+    probabilities: torch.Tensor  # for each row of `predictions`, and each class
     channels: pd.DataFrame
     score: float  # under the run's selection rule
     finite: bool
@@ -55,12 +57,17 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         known = data.has_side()[taken[0]]
         trace += _split_quality(taken[1][known], data.is_ood()[taken[0]][known])
     held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
+    score, rule = structure.held_out_score, task.spec.rule
+    if score is None:
+        judged = held_out[held_out["split"] == rule.split]
+        score = task.score(rule, judged["row"].to_numpy(), judged["correct"].to_numpy())
     return Evaluation(
         counts,
         [{"step": steps_done} | entry for entry in trace],
         held_out[["row", "split", "label", "predicted", "loss"]],
+        logits[len(train) :].softmax(1),
         channels,
-        _score(task, samples) if structure.held_out_score is None else structure.held_out_score,
+        score,
         bool(logits.isfinite().all()),
     )
 
@@ -115,12 +122,11 @@ def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
 
 @torch.no_grad()
 def _sparsity(structure: Structure, channels: pd.DataFrame) -> list[dict[str, Any]]:
-    weights = [layer.weight for layer in structure.network.weighted_layers()]
-    zeros = sum(int((weight == 0).sum()) for weight in weights) / sum(w.numel() for w in weights)
+    total = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
     removed = 1 - float(channels["kept"].mean()) if len(channels) else 0.0
     return [
         {"quantity": "channels_removed", "value": 100 * removed},
-        {"quantity": "weights_removed", "value": 100 * zeros},
+        {"quantity": "weights_removed", "value": 100 * structure.count_removed_weights() / total},
     ]
 
 
@@ -132,23 +138,47 @@ def _split_quality(taken: np.ndarray, truth: np.ndarray) -> list[dict[str, Any]]
     ]
 
 
-def _score(task: Task, samples: pd.DataFrame) -> float:
-    """`last` takes no part in choosing a step, but its score chooses among a sweep's points."""
-    rule = task.spec.selection
-    samples = samples[samples["split"] == ("test" if rule == "oracle" else "val")]
-    if rule in ("val_group_mean", "val_worst_group"):
-        samples = samples[samples["attribute"] >= 0] if "attribute" in samples else samples
-        if set(task.data.column("label")[task.train_rows]) - set(samples["label"]):
-            return np.nan  # a model that never names the absent class would look perfect
-    if rule == "val_cells":
-        split = task.parents["selection"].outputs()
-        return cell_score(
-            samples["correct"].to_numpy(), samples["label"].to_numpy(), split["side"][samples.index]
-        )
-    if rule == "val_split":
-        sides = task.parents["selection"].outputs()["side"][samples.index]
-        judged = np.isin(sides, (ID, OOD))
-        return float(100 * samples["correct"][judged].groupby(sides[judged]).mean().mean())
-    if rule in ("val_group_mean", "val_worst_group"):
-        return metrics(samples)[rule.removeprefix("val_")]
-    return 100 * int(samples["correct"].sum()) / len(samples) if len(samples) else np.nan
+def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
+    """Taken before each gate's mask. None without gates or attributes."""
+    data, gates = task.data, network.gates
+    if not gates or "attribute" not in data.index:
+        return None
+    rows = data.rows("test")
+    rows = rows[data.column("attribute")[rows] >= 0]
+    rows = np.sort(np.random.RandomState(0).permutation(rows)[:SAMPLE])
+    if not len(rows):
+        return None
+    parts = [torch.cat([gate.pooled for gate in gates], 1) for _ in task.passes(network, rows)]
+    found = shares(
+        torch.cat(parts).cpu().numpy(),
+        *(data.column(name)[rows] for name in ("label", "attribute")),
+    )
+    places = [(n, channel) for n, gate in enumerate(gates, 1) for channel in range(len(gate.mask))]
+    return pd.DataFrame(places, columns=COLUMNS[:2]).assign(attribute=found[0], label=found[1])
+
+
+def shares(
+    responses: np.ndarray, labels: np.ndarray, attributes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Percent of each channel's variance that the attribute explains within a class, and that
+    the class explains within an attribute. Every cell of class x attribute weighs the same.
+    """
+    cells, cell_of, sizes = np.unique(
+        np.stack([labels, attributes], 1), axis=0, return_inverse=True, return_counts=True
+    )
+    means = np.zeros((len(cells), responses.shape[1]))
+    np.add.at(means, cell_of, responses / sizes[cell_of, None])
+    scatter = np.square(responses - means[cell_of]).sum(0) / max(len(labels) - len(cells), 1)
+
+    def explained(fixed: np.ndarray) -> np.ndarray:
+        """Less what a small cell's mean varies by chance."""
+        sets = [fixed == value for value in np.unique(fixed)]
+        spreads = [
+            means[among].var(0) - scatter * (1 / sizes[among]).mean() * (1 - 1 / among.sum())
+            for among in sets
+        ]
+        return np.asarray(np.mean(spreads, 0).clip(0))
+
+    total = explained(np.zeros(len(cells))) + scatter + 1e-12
+    attribute, label = (100 * (explained(fixed) / total).clip(max=1) for fixed in cells.T)
+    return attribute, label

@@ -9,19 +9,24 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
-from sfp.core.files import file_digest, read_json, write_json
-from sfp.data.batches import transforms
-from sfp.data.batches.view import View, view_of
+from sfp.core.files import content_digest, file_digest, write_json
+from sfp.data import transforms
+from sfp.data.transforms import View, view_of
 from sfp.models.network import Network
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
-from sfp.store.features import FORMAT, are_current, features_folder
-from sfp.store.identity import sources_of
+from sfp.store.freshness import (
+    FEATURES_FORMAT,
+    features_folder,
+    has_features,
+    record_in,
+    sources_of,
+)
 from sfp.store.weights import read_backbone, weights_file
 from sfp.training.hardware import Hardware
 
-PIXELS = {"cpu": 2**18, "cuda": 2**22}  # in a batch
+PIXELS_ON_CPU, PIXELS_ON_GPU = 2**18, 2**22  # in a batch
 
 
 class Extractor:
@@ -33,7 +38,8 @@ class Extractor:
         network = Network(spec, 3, view.size, 2, weights, backbone=about)
         self.network = network.in_fastest_layout().to(hardware.device).eval()
         self.width = about["width"]
-        self.batch = max(8, PIXELS[hardware.device.type] // view.size**2)
+        pixels = PIXELS_ON_CPU if hardware.device.type == "cpu" else PIXELS_ON_GPU
+        self.batch = max(8, pixels // view.size**2)
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
@@ -55,7 +61,7 @@ def compute_features(
     folder = features_folder(spec, results)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        if not are_current(spec, results, data):
+        if not has_features(spec, results, data):
             _compute(spec, results, data, hardware, checkpoint_seconds)
 
 
@@ -69,8 +75,9 @@ def _compute(
     path, progress = folder / "features.npy", folder / "progress.json"
     (folder / "meta.json").unlink(missing_ok=True)
 
-    saved = read_json(progress) if progress.exists() and path.exists() else {}
-    first = saved["rows"] if saved.get("inputs") == inputs else 0
+    saved = record_in(progress)
+    is_sound = saved.get("inputs") == inputs and saved.get("digest") == _digest(path, saved["rows"])
+    first = saved["rows"] if is_sound else 0
     if first:
         print(f"{folder.name}: resumed at image {first}", flush=True)
     else:
@@ -85,10 +92,20 @@ def _compute(
             bar.update(stop - start)
             if time.monotonic() - last_save >= checkpoint_seconds:
                 features.flush()
-                write_json(progress, {"inputs": inputs, "rows": stop})
+                write_json(
+                    progress, {"inputs": inputs, "rows": stop, "digest": _digest(path, stop)}
+                )
                 last_save = time.monotonic()
     features.flush()
-    facts = {"format": FORMAT, "inputs": inputs, "digest": file_digest(path)}
+    facts = {"format": FEATURES_FORMAT, "inputs": inputs, "digest": file_digest(path)}
     facts |= {"device": hardware.name, "seconds": round(time.monotonic() - began, 1)}
     write_json(folder / "meta.json", facts)
     progress.unlink(missing_ok=True)
+
+
+def _digest(features: Path, rows: int) -> str | None:
+    """Of the rows that are done."""
+    try:
+        return content_digest(np.load(features, "r")[:rows].tobytes())
+    except (OSError, ValueError, EOFError):
+        return None

@@ -1,5 +1,6 @@
 """Take a run from its last checkpoint to its finished files."""
 
+import importlib.util
 import itertools
 import math
 import time
@@ -12,15 +13,13 @@ import torch
 
 from sfp.core.files import file_digest, write_atomic, write_json
 from sfp.methods.base.task import Task
-from sfp.models.state import plain_weights
-from sfp.store.identity import result_digest
+from sfp.models.masks import plain_weights
+from sfp.store.freshness import result_digest
 from sfp.store.runs import FORMAT
-from sfp.training import checkpoint, provenance
-from sfp.training.evaluation import evaluate
-from sfp.training.events import write_events
+from sfp.training import checkpoint
+from sfp.training.evaluation import evaluate, sensitivity
 from sfp.training.loop import Trainer
-from sfp.training.record import Record
-from sfp.training.sensitivity import sensitivity
+from sfp.training.record import Record, environment
 
 CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the GPU
 REPORT_SECONDS = 15
@@ -43,6 +42,7 @@ class Fit:
         trainer = Trainer(self.task)
         self._resume(trainer)
         if self._train(trainer, checkpoint_seconds):
+            trainer.check_helpers()
             self._finish("done", trainer)
         else:
             self.log(f"diverged by step {trainer.steps_done}: the loss or a logit is not finite")
@@ -88,12 +88,15 @@ class Fit:
         if not result.finite:
             return False
         self.record.add(result, loss)
-        if spec.selection == "last" or loss is None:
-            chosen = done == self.task.steps
-        else:
-            ready = structure.is_ready(done) and trainer.objective.is_ready(done)
-            chosen = (ready or done == self.task.steps) and self.record.is_beaten_by(result.score)
-        if chosen:
+        is_last = done == self.task.steps
+        ready = is_last or (
+            done > 0 and structure.is_ready(done) and trainer.objective.is_ready(done)
+        )
+        if ready and self.record.first_selectable_step is None:
+            self.record.first_selectable_step = done
+        if ready and (
+            self.record.is_beaten_by(result.score) if spec.rule.chooses_a_step else is_last
+        ):
             self.record.select(result, done, plain_weights(structure.network))
             self._measure_channels(trainer, "selected")
         self.record.evaluation_seconds += time.monotonic() - began
@@ -101,7 +104,7 @@ class Fit:
             result.counts[["correct", "count"]].to_numpy()[result.counts["split"] == "val"].sum(0)
         )
         val = 100 * correct / count if count else math.nan
-        if not spec.model.frozen:  # a head is done before anyone could look
+        if not self.task.on_features:  # a head is done before anyone could look
             scalars = {
                 each["quantity"]: each["value"] for each in result.trace if "layer" not in each
             }
@@ -115,7 +118,7 @@ class Fit:
         return True
 
     def _measure_channels(self, trainer: Trainer, moment: str) -> None:
-        if not self.task.spec.model.frozen:  # a search has thousands of these, and none is drawn
+        if not self.task.on_features:  # a search has thousands of these, and none is drawn
             self.record.set_sensitivity(moment, sensitivity(trainer.structure.network, self.task))
             trainer.structure.start_training()
 
@@ -126,25 +129,21 @@ class Fit:
             self.log(f"step {done}/{self.task.steps}, about {left:.0f} s left")
 
     def _save(self, trainer: Trainer) -> None:
-        best = {f"selected/{key}": value for key, value in self.record.weights.items()}
         facts = {
             "inputs": self.inputs,
             "step": trainer.steps_done,
             "seconds": time.monotonic() - self.started,
             "record": self.record.facts(),
         }
-        checkpoint.save(
-            self.folder, trainer.state() | best | {"fit/loss_sum": self.loss_sum}, facts
-        )
+        tensors = trainer.state() | self.record.tensors() | {"fit/loss_sum": self.loss_sum}
+        checkpoint.save(self.folder, tensors, facts)
 
     def _resume(self, trainer: Trainer) -> None:
         if found := checkpoint.load(self.folder, self.inputs, self.log):
             tensors, facts = found
             trainer.restore(tensors, facts["step"])
             self.loss_sum.copy_(tensors["fit/loss_sum"])
-            best = [key for key in sorted(tensors) if key.startswith("selected/")]
-            weights = {key.removeprefix("selected/"): tensors[key] for key in best}
-            self.record = Record(**facts["record"], weights=weights)
+            self.record = Record.restored(facts["record"], tensors)
             self.started -= facts["seconds"]
             self.log(f"resumed at step {facts['step']}")
 
@@ -164,6 +163,7 @@ class Fit:
             "initial_weights": trainer.initial_digest if trainer else None,
             "steps": self.task.steps,
             "selected_step": self.record.selected_step,
+            "first_selectable_step": self.record.first_selectable_step,
             "score": self.record.score,
             "classes": data.meta.classes,
             "preprocessing": {
@@ -179,14 +179,23 @@ class Fit:
             "seconds": round(time.monotonic() - self.started, 2),
             "evaluation_seconds": round(self.record.evaluation_seconds, 2),
         }
-        write_json(
-            self.folder / "provenance.json", facts | provenance.environment(self.task.hardware)
-        )
+        write_json(self.folder / "provenance.json", facts | environment(self.task.hardware))
         checkpoint.remove(self.folder)
         self.log(f"{status} in {facts['seconds']:.0f} s")
 
     def _loaded_weights(self) -> dict[str, str] | None:
         path, backbone = self.task.weights, self.task.backbone
         if backbone:
-            return {"name": backbone["name"], "digest": backbone["digest"]}
+            return {key: backbone.get(key, "") for key in ("name", "digest", "revision")}
         return {"name": path.stem, "digest": file_digest(path)} if path else None
+
+
+def write_events(folder: Path, step: int, scalars: dict[str, float]) -> None:
+    """For TensorBoard, if that extra is installed."""
+    if importlib.util.find_spec("tensorboard"):
+        from tensorboard.summary import Writer
+
+        writer = Writer(str(folder / "events"))
+        for name, value in scalars.items():
+            writer.add_scalar(name, value, step)
+        writer.close()

@@ -5,17 +5,19 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+_HELD: list[object] = []
+
 
 def visible_gpus() -> list[str]:
     """Asked of the driver, because torch fixes its devices once it has looked."""
+    if was_denied_a_gpu():
+        return []
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in listed.split(",") if gpu.strip() not in ("", "-1")]
     return ask_driver("uuid")
@@ -30,33 +32,37 @@ def ask_driver(fact: str) -> list[str]:
     return answer.stdout.split() if answer.returncode == 0 else []
 
 
+def is_exclusive() -> bool:
+    """Whether a GPU here admits one process at a time, as some sites set theirs."""
+    return any(mode.startswith("Exclusive") for mode in ask_driver("compute_mode"))
+
+
 @contextmanager
-def least_busy_gpu(results: Path, seats: int) -> Iterator[None]:
-    """Holds one of the `seats` at a GPU, and waits for one. A seat is a lock, which a dead
-    process gives up. A process stays with its first GPU. Under Slurm, a job's GPU is its own.
+def least_busy_gpu(results: Path, slots: int) -> Iterator[None]:
+    """Waits for one of the `slots` of a GPU, and holds it. A slot is a lock, which a dead process
+    gives up. A process stays with its first GPU. Under Slurm, a job's GPU is its own.
     """
     gpus = [] if gpu_was_allotted() else visible_gpus()
     if not gpus:
         yield
         return
-    folder = results / "jobs" / "gpus"
+    folder, exclusive = results / "jobs" / "gpus", is_exclusive()
     folder.mkdir(parents=True, exist_ok=True)
-    while True:
-        for seat, gpu in itertools.product(range(seats), gpus):
-            lock = FileLock(folder / f"{socket.gethostname()}-{gpu.replace('/', '_')}-{seat}.lock")
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                continue
-            os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-            try:
-                yield
-            finally:
-                if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-                    torch.cuda.empty_cache()  # for whoever takes the seat next
+    for slot, gpu in itertools.cycle(itertools.product(range(1 if exclusive else slots), gpus)):
+        lock = FileLock(folder / f"{socket.gethostname()}-{gpu.replace('/', '_')}-{slot}.lock")
+        try:
+            lock.acquire(timeout=0.1)
+        except Timeout:
+            continue
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        try:
+            yield
+        finally:
+            if exclusive:  # the GPU is not free until this process ends
+                _HELD.append(lock)
+            else:
                 lock.release()
-            return
-        time.sleep(1)
+        return
 
 
 @contextmanager
@@ -69,3 +75,8 @@ def gpu_was_allotted() -> bool:
     return any(
         os.environ.get(f"SLURM_{name}") for name in ("JOB_GPUS", "STEP_GPUS", "GPUS_ON_NODE")
     )
+
+
+def was_denied_a_gpu() -> bool:
+    """Where Slurm does not fence devices, such a job can see the GPUs of other jobs."""
+    return "SLURM_JOB_ID" in os.environ and not gpu_was_allotted()

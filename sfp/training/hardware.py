@@ -1,6 +1,5 @@
 """The device and precision that a run uses."""
 
-import os
 import platform
 import re
 import sys
@@ -13,10 +12,10 @@ from typing import Any, Self
 import torch
 
 from sfp.core.errors import UserError
-from sfp.training.gpus import ask_driver, gpu_was_allotted, visible_gpus
+from sfp.training import cuda
 
-DRIVERS = {"12": 525, "13": 580}  # the oldest for each major version of CUDA
-GET_STARTED = "with the command from PyTorch's Get Started page"
+RESIDENT_ON_CPU = 2**30  # bytes; past this the page cache does better than a private copy
+RESIDENT_SHARE_OF_GPU = 0.1  # of its free memory: a ResNet-50 needs the rest of 16 GiB
 
 
 @dataclass(frozen=True)
@@ -26,26 +25,21 @@ class Hardware:
 
     @classmethod
     def detect(cls, precision: str = "auto") -> Self:
-        if not torch.cuda.is_available():
+        if not cuda.is_usable():
             return cls.cpu(precision)
-        # Same seed, same weights: cuDNN must not pick its algorithms by timing them.
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.backends.cudnn.deterministic = True
-        torch.backends.cudnn.allow_tf32 = precision == "auto"
-        torch.backends.cuda.matmul.allow_tf32 = precision == "auto"
-        bf16 = precision == "auto" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return cls(torch.device("cuda", 0), bf16)
+        return cls(torch.device("cuda", 0), cuda.prepare(precision))
 
     @classmethod
-    def for_job(cls, precision: str, threads: int | None, allow_cpu: bool) -> Self:
+    def for_job(cls, precision: str, threads: int | None = None, allow_cpu: bool = True) -> Self:
+        """A GPU that is there but cannot be used is a warning, or without `allow_cpu` an error."""
         if threads:
             torch.set_num_threads(threads)
-        problem = gpu_problem()
+        problem = cuda.gpu_problem()
         if not problem:
             return cls.detect(precision)
         if not allow_cpu:
             raise UserError(f"{problem} Or set cluster.allow_cpu to true, to train on the CPU.")
-        print(f"warning: {problem} Training on the CPU.", file=sys.stderr)
+        print(f"warning: {problem} Using the CPU.", file=sys.stderr)
         return cls.cpu(precision)
 
     @classmethod
@@ -57,50 +51,12 @@ class Hardware:
 
     @property
     def name(self) -> str:
-        return torch.cuda.get_device_name(0) if self.device.type == "cuda" else cpu_name()
+        return {"cuda": cuda.name, "cpu": cpu_name}.get(self.device.type, self.device.__str__)()
 
-
-def gpu_problem() -> str | None:
-    """Why a GPU that is there cannot be used, and which build of torch would do."""
-    build = f"torch {torch.__version__}"
-    if torch.cuda.is_available():
-        major, minor = torch.cuda.get_device_capability()
-        if torch.version.hip or has_kernels(torch.cuda.get_arch_list(), major, minor):
-            return None
-        wanted = "12.6 (cu126)" if major < 8 else "12.8 or later"
-        return (
-            f"{build} has no kernels for the {torch.cuda.get_device_name()} (sm_{major}{minor}). "
-            f"Install torch and torchvision built for CUDA {wanted}, {GET_STARTED}."
-        )
-    # A CPU-only build on a machine with a GPU is the user's choice, unless Slurm was asked for one.
-    if not gpu_was_allotted() and not (
-        torch.version.cuda and visible_gpus() and ask_driver("uuid")
-    ):
-        return None
-    place = "Slurm allotted this job" if gpu_was_allotted() else "This machine has"
-    driver = next(iter(ask_driver("driver_version")), "")
-    if not torch.version.cuda:
-        fix = f"{build} is for CPUs only. Install a CUDA build, {GET_STARTED}"
-    elif driver and int(driver.split(".")[0]) < DRIVERS.get(torch.version.cuda.split(".")[0], 0):
-        fix = (
-            f"{build} is for CUDA {torch.version.cuda}, which is too new for driver {driver}. "
-            "Install torch and torchvision built for CUDA 12.6 (cu126; driver 525 or later), "
-            + GET_STARTED
-        )
-    else:
-        fix = "Check nvidia-smi there, and install a build of torch that suits its driver"
-    return f"{place} a GPU, but torch finds none. {fix}."
-
-
-def has_kernels(architectures: list[str], major: int, minor: int) -> bool:
-    """Binaries run on later GPUs of their own generation, and PTX on any later one."""
-    built = [re.fullmatch(r"(sm|compute)_(\d+)(\d)\w?", name) for name in architectures]
-    return any(
-        (int(found[2]), int(found[3])) <= (major, minor)
-        and (found[1] == "compute" or int(found[2]) == major)
-        for found in built
-        if found
-    )
+    def room_for_data(self) -> float:
+        """In bytes. A larger dataset is streamed from the disk."""
+        is_gpu = self.device.type == "cuda"
+        return RESIDENT_SHARE_OF_GPU * cuda.free_bytes() if is_gpu else RESIDENT_ON_CPU
 
 
 def cpu_name() -> str:

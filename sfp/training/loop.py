@@ -1,6 +1,8 @@
 """The one training loop: a model, an objective and a structure."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,30 @@ import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError
-from sfp.data.batches.sampler import batch_chunks
+from sfp.data.batching import batch_chunks
 from sfp.data.groups import group_ids, group_pools
-from sfp.methods.base.objective import Criterion
-from sfp.methods.base.plugins import class_and_settings
-from sfp.methods.base.structure import Batch, Structure
+from sfp.methods.base.structure import Batch, Criterion, Structure, as_module
 from sfp.methods.base.task import Task
-from sfp.models.state import plain_weights, weights_digest
+from sfp.models.masks import plain_weights, weights_digest
+from sfp.models.network import Network
+from sfp.specs.run import PartSpec, Plugin, Role, kind_of
+from sfp.store.plugins import stored_class
 from sfp.store.runs import Run
+from sfp.training import cuda
 
-FUSED = True  # one kernel updates every parameter
+
+class Objective(Criterion[SimpleNamespace], nn.Module):
+    """ERM, and the base of a user's objective."""
+
+
+def class_and_settings(role: Role, part: PartSpec, results: Path) -> tuple[Any, Any]:
+    if not isinstance(part, Plugin):
+        return as_module(kind_of(part)) if role == "objective" else kind_of(part), part
+    found = stored_class(part.file, part.cls, results)
+    base = Objective if role == "objective" else Structure
+    if not issubclass(found, base):
+        raise UserError(f"the plugin {part.cls} must be a subclass of sfp.{base.__name__}")
+    return found, SimpleNamespace(**part.options)
 
 
 class Trainer:
@@ -33,8 +49,11 @@ class Trainer:
         network.to(device)
         self.structure: Structure = kind(settings, network, task)
         self.model = self.structure.model
-        if task.spec.model.name != "plugin":  # its views may need the default layout
-            self.model.to(memory_format=torch.channels_last)
+        self.helpers, self.own_optimizers = helpers_of(self.structure)
+        for module in self.helpers.values():
+            module.to(device)
+        modules = [each for part in (self.model, *self.helpers.values()) for each in part.modules()]
+        self.networks = [each.in_fastest_layout() for each in modules if isinstance(each, Network)]
         self._forward = torch.compile(self.model) if self.settings.compile else self.model
 
         kind, settings = class_and_settings("objective", task.spec.objective, task.results)
@@ -54,7 +73,7 @@ class Trainer:
 
         self.optimizer = self._new_optimizer()
         self._base = [(group["lr"], group["weight_decay"]) for group in self.optimizer.param_groups]
-        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        self.parameters = _parameters_of(self.optimizer)
 
     def steps(self) -> Iterator[Tensor]:
         """Train on from `steps_done`, yielding each step's loss. No value is read back."""
@@ -68,15 +87,17 @@ class Trainer:
         for rows, images in task.loader.batches(chunks):
             step = self.steps_done
             self._schedule(step)
-            inputs = task.training_inputs(images)
+            batch = Batch(rows, task.labels[rows], self._groups[rows])
+            inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
             with task.hardware.autocast():
                 logits = self._forward(inputs)
-            batch = Batch(rows, task.labels[rows], self._groups[rows])
             loss = self.structure.loss(self.objective, logits, batch, step)
             if (scale := self.objective.scale(step)) != 1:
                 loss = loss * scale
             self.optimizer.zero_grad()
             loss.backward()
+            if self.settings.l2:
+                self._add_l2_gradient(2 * self.settings.l2 * scale)
             if self.settings.clip:
                 nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
             self.optimizer.step()
@@ -85,26 +106,34 @@ class Trainer:
             self.steps_done += 1
             yield loss.detach()
 
+    @torch.no_grad()
+    def _add_l2_gradient(self, factor: float) -> None:
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter, alpha=factor)
+
     def _schedule(self, step: int) -> None:
         factor = self.settings.rate_factor(step, self.task.steps)
         if self.objective.resets_optimizer(step):
             self.optimizer.state.clear()
+        # AdamW's decay is no part of the loss, so it is not scaled with it.
+        scale = 1 if self.settings.optimizer == "adamw" else self.objective.scale(step)
         for group, (lr, decay) in zip(self.optimizer.param_groups, self._base, strict=True):
-            group["lr"], group["weight_decay"] = lr * factor, decay * self.objective.scale(step)
+            group["lr"], group["weight_decay"] = lr * factor, decay * scale
 
     def _new_optimizer(self) -> torch.optim.Optimizer:
         groups = self.structure.parameter_groups()
         groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
         options: dict[str, Any] = self.settings.model_dump(include={"lr", "weight_decay"})
         if self.settings.backbone_lr is not None:
-            older = set(self.structure.network.backbone_parameters())
+            older = {p for network in self.networks for p in network.backbone_parameters()}
             slow = [p for p in groups[0]["params"] if p in older]
             groups[0]["params"] = [p for p in groups[0]["params"] if p not in older]
             groups.append({"params": slow, "lr": self.settings.backbone_lr})
         if self.settings.optimizer != "sgd":
             kind = torch.optim.Adam if self.settings.optimizer == "adam" else torch.optim.AdamW
-            return kind(groups, fused=FUSED, **options)
-        return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=FUSED, **options)
+            return kind(groups, betas=(self.settings.momentum, 0.999), fused=True, **options)
+        return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=True, **options)
 
     def _check_rewind(self, parent: Run) -> None:
         if parent.provenance["initial_weights"] != self.initial_digest:
@@ -115,41 +144,79 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the remaining steps depend on."""
-        random = {"cpu": torch.get_rng_state()}
-        if self.task.hardware.device.type == "cuda":
-            random["cuda"] = torch.cuda.get_rng_state()
-        moments = {
-            f"{number}/{name}": value
-            for number, parameter in enumerate(self.parameters)
-            for name, value in self.optimizer.state.get(parameter, {}).items()
-            if value is not None
+        parts = self._live_state() | {
+            "random": {"cpu": torch.get_rng_state()} | cuda.random_state()
         }
-        parts = self._live_state() | {"optimizer": moments, "random": random}
+        for name, optimizer in self._optimizers().items():
+            parts[name] = {
+                f"{number}/{key}": torch.as_tensor(value)
+                for number, parameter in enumerate(_parameters_of(optimizer))
+                for key, value in optimizer.state.get(parameter, {}).items()
+                if value is not None
+            }
         return {f"{part}/{key}": value for part in parts for key, value in parts[part].items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
-        self.steps_done, live = steps_done, self._live_state()
+        self.steps_done, live, optimizers = steps_done, self._live_state(), self._optimizers()
         for path, value in state.items():
             part, key = path.split("/", 1)
             if part in live and key in live[part]:
                 live[part][key].copy_(value)
             elif part == "structure":  # made during training
                 self.structure.state[key] = value.to(self.task.hardware.device)
-            elif part == "optimizer":
-                number, name = key.split("/")
-                parameter = self.parameters[int(number)]
-                # Fused optimisers walk memory in order: moments need their parameter's layout.
-                like = parameter if value.shape == parameter.shape else value
-                restored = torch.empty_like(like, device=parameter.device).copy_(value)
-                self.optimizer.state[parameter][name] = restored
+            elif part in optimizers:
+                _restore_moment(optimizers[part], key, value)
         torch.set_rng_state(state["random/cpu"])
-        if "random/cuda" in state and self.task.hardware.device.type == "cuda":
-            torch.cuda.set_rng_state(state["random/cuda"])
+        cuda.restore_random_state({path.removeprefix("random/"): state[path] for path in state})
 
     def _live_state(self) -> dict[str, dict[str, Tensor]]:
         return {
             "model": self.model.state_dict(),
             "objective": self.objective.state_dict(),
             "structure": self.structure.state,
+            **{f"helper.{name}": module.state_dict() for name, module in self.helpers.items()},
         }
+
+    def check_helpers(self) -> None:
+        """One that is made during training would be missing when a checkpoint is restored."""
+        for name in set().union(*helpers_of(self.structure)) - {
+            *self.helpers,
+            *self.own_optimizers,
+        }:
+            print(f"warning: make self.{name} in attach(), or a resumed run starts it afresh")
+
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        own = {f"optimizer.{name}": each for name, each in self.own_optimizers.items()}
+        return {"optimizer": self.optimizer} | own
+
+
+def helpers_of(structure: Structure) -> tuple[dict[str, nn.Module], dict[str, Any]]:
+    """The modules outside its model, and the optimisers, that a structure holds as attributes."""
+    held: dict[str, Any] = {}
+    for name, value in vars(structure).items():
+        several = list(value.values()) if isinstance(value, dict) else value
+        is_list = isinstance(several, list | tuple)
+        held |= (
+            {f"{name}.{n}": each for n, each in enumerate(several)} if is_list else {name: value}
+        )
+    inside = set(structure.model.modules())
+    return (
+        {k: each for k, each in held.items() if isinstance(each, nn.Module) and each not in inside},
+        {k: each for k, each in held.items() if isinstance(each, torch.optim.Optimizer)},
+    )
+
+
+def _parameters_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _restore_moment(optimizer: torch.optim.Optimizer, key: str, value: Tensor) -> None:
+    number, name = key.split("/")
+    parameter = _parameters_of(optimizer)[int(number)]
+    if name == "step" and not optimizer.defaults.get("fused"):  # torch keeps that on the CPU
+        optimizer.state[parameter][name] = value.clone()
+        return
+    # Fused optimisers walk memory in order: moments need their parameter's layout.
+    like = parameter if value.shape == parameter.shape else value
+    optimizer.state[parameter][name] = torch.empty_like(like, device=parameter.device).copy_(value)

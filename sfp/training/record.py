@@ -1,17 +1,29 @@
-"""What a run has measured so far, and its best model under the selection rule."""
+"""What a run has measured so far, its best model under the selection rule, and what made it."""
 
+import platform
+import resource
+import subprocess
+import sys
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy
 import pandas as pd
 import safetensors.torch
+import torch
 from torch import Tensor
 
+import sfp
 from sfp.core.files import write_atomic
+from sfp.methods.base.task import Device
+from sfp.training import cuda
 from sfp.training.evaluation import Evaluation
 
 TRACE_COLUMNS = ["step", "quantity", "layer", "side", "value"]
+PROBABILITIES = "fit/probabilities"
 
 
 @dataclass
@@ -21,6 +33,8 @@ class Record:
     score: float | None = None
     sensitivities: dict[str, str] = field(default_factory=dict)  # by moment, without a header
     evaluation_seconds: float = 0
+    first_selectable_step: int | None = None
+    probabilities: Tensor | None = None
     weights: dict[str, Tensor] = field(default_factory=dict)
 
     def add(self, evaluation: Evaluation, loss: float | None) -> None:
@@ -38,6 +52,7 @@ class Record:
 
     def select(self, evaluation: Evaluation, step: int, weights: dict[str, Tensor]) -> None:
         self.selected_step, self.weights = step, weights
+        self.probabilities = evaluation.probabilities
         self.score = None if pd.isna(evaluation.score) else evaluation.score
         self.tables["predictions"] = _csv(evaluation.predictions)
         self.tables["channels"] = _csv(evaluation.channels)
@@ -49,11 +64,25 @@ class Record:
             self.tables["sensitivity"] = header + "".join(self.sensitivities.values())
 
     def facts(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "weights"}
+        return {k: v for k, v in vars(self).items() if k not in ("weights", "probabilities")}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """For a checkpoint, with `facts`."""
+        tensors = {f"selected/{key}": value for key, value in self.weights.items()}
+        return tensors | ({} if self.probabilities is None else {PROBABILITIES: self.probabilities})
+
+    @classmethod
+    def restored(cls, facts: dict[str, Any], tensors: dict[str, Tensor]) -> "Record":
+        best = [key for key in sorted(tensors) if key.startswith("selected/")]
+        weights = {key.removeprefix("selected/"): tensors[key] for key in best}
+        return cls(**facts, probabilities=tensors.get(PROBABILITIES), weights=weights)
 
     def write(self, folder: Path) -> None:
         for name, text in self.tables.items():
             write_atomic(folder / f"{name}.csv", text)
+        if self.probabilities is not None:
+            stored = safetensors.torch.save({"probabilities": self.probabilities.contiguous()})
+            write_atomic(folder / "probabilities.safetensors", stored)
         if self.weights:
             write_atomic(folder / "model.safetensors", safetensors.torch.save(self.weights))
 
@@ -69,3 +98,35 @@ def _csv(table: pd.DataFrame, header: bool = True) -> str:
             columns.append(["" if value is None else str(value) for value in values])
     lines = [list(table)] * header + list(zip(*columns, strict=True))
     return "".join([",".join(line) + "\n" for line in lines])
+
+
+def environment(hardware: Device) -> dict[str, Any]:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else kilobytes
+    return {
+        "versions": {
+            "sfp": sfp.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": numpy.__version__,
+        },
+        "commit": _commit(),
+        "device": hardware.name,
+        "precision": "bf16" if hardware.bf16 else "fp32",
+        "threads": torch.get_num_threads(),
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "peak_memory_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
+        "peak_gpu_memory_mb": round(cuda.take_peak_bytes() / 2**20) or None,
+    }
+
+
+@cache
+def _commit() -> str | None:
+    """Of the package's own checkout. A wheel has none, even inside someone's repository."""
+    root = Path(sfp.__file__).parent.parent
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "--no-optional-locks", "-C", str(root), "describe", "--always", "--dirty"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -3,33 +3,36 @@
 import importlib.util
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from sfp.core.errors import Hopeless, UserError, describe
+from sfp.core.errors import PermanentError, UserError, describe
 from sfp.core.files import read_json, stamp, write_atomic, write_json
+from sfp.data.sources.fetch import fetch_weights
 from sfp.specs.base import validated
-from sfp.specs.run import RunSpec
-from sfp.store.identity import RESULT_FILES, inputs_of, is_finished, run_folder
-from sfp.store.weights import weights_file
+from sfp.specs.model import ModelSpec, is_hub_name
+from sfp.specs.run import Plugin, RunSpec
+from sfp.store.freshness import RESULT_FILES, inputs_of, is_finished, run_folder
+from sfp.store.plugins import check_option_files
+from sfp.store.weights import backbone_name, is_whole, weights_file
 
 if TYPE_CHECKING:
     from sfp.store.datasets import Dataset
     from sfp.store.runs import Run
+    from sfp.training.hardware import Hardware
 
 
 def train_spec(
     spec: RunSpec | Mapping[str, Any], dataset: str | Path, results: str | Path = "results"
 ) -> "Run":
     """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished."""
+    from sfp.methods.base.user_files import UserFiles
     from sfp.store.datasets import load_dataset
     from sfp.store.runs import load_run
-    from sfp.store.user_files import UserFiles
-    from sfp.training.pretrained import get_weights
 
     results, data, files = Path(results), load_dataset(dataset).folder.resolve(), UserFiles()
     name = data.name
@@ -38,7 +41,7 @@ def train_spec(
     spec = files.with_keys(validated(RunSpec, spec, "the spec")).replace(data=name)
     spec = files.with_stages(spec)
     files.copy_plugins(results)
-    if (key := spec.model.weights) and not weights_file(key, results).exists():
+    if (key := spec.model.weights) and not is_whole(weights_file(key, results)):
         get_weights(files.origin(key), weights_file(key, results), None, True)
     for stage in spec.lineage():
         train_run(stage, results, data)
@@ -58,9 +61,9 @@ def train_run(
     results: Path,
     data: Path | None = None,
     checkpoint_seconds: float = 60,
-    threads: int | None = None,
-    allow_cpu: bool = True,
+    find_hardware: "Callable[[str], Hardware] | None" = None,
 ) -> None:
+    """`find_hardware` is given the run's precision."""
     folder = run_folder(spec, results)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / "lock")  # the system frees it when its holder dies
@@ -71,9 +74,9 @@ def train_run(
         lock.acquire()
     try:
         if not is_finished(spec, results, data):
-            _train(spec, results, data, checkpoint_seconds, threads, allow_cpu)
+            _train(spec, results, data, checkpoint_seconds, find_hardware)
     except Exception as error:
-        explained = _out_of_gpu_memory(spec) if type(error).__name__ == "OutOfMemoryError" else None
+        explained = _explained(error, spec)
         _note_failure(folder, describe(explained or error))
         if explained:
             raise explained from None
@@ -87,11 +90,10 @@ def _train(
     results: Path,
     data: Path | None,
     checkpoint_seconds: float,
-    threads: int | None,
-    allow_cpu: bool,
+    find_hardware: "Callable[[str], Hardware] | None",
 ) -> None:
     from sfp.methods.base.needs import check_fit
-    from sfp.methods.base.task import Task
+    from sfp.methods.base.task import task_for
     from sfp.store.datasets import FILES
     from sfp.store.runs import FORMAT, load_run
     from sfp.training.features import compute_features
@@ -99,7 +101,12 @@ def _train(
     from sfp.training.hardware import Hardware
 
     folder = run_folder(spec, results)
-    hardware = Hardware.for_job(spec.train.precision, threads, allow_cpu)
+    hardware = (find_hardware or Hardware.for_job)(spec.train.precision)
+    for part in (spec.model, spec.objective, spec.structure):
+        if isinstance(part, Plugin | ModelSpec):
+            check_option_files(part)
+    if (key := spec.model.weights) and not is_whole(path := weights_file(key, results)):
+        raise UserError(f"{path} is missing or damaged. Run the study again, which gets it anew.")
     source = data or results / "data" / spec.data
     dataset = _dataset(source.resolve(), tuple(stamp(source / name) for name in FILES))
     try:
@@ -117,7 +124,7 @@ def _train(
     log(f"started on {hardware.name}")
     if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
         compute_features(spec, results, data, hardware, checkpoint_seconds)
-    task = Task(spec, dataset.holding_out(spec.holdout), hardware, results, parents)
+    task = task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
     Fit(task, folder, inputs_of(spec, results, data), log).run(checkpoint_seconds)
     (folder / "progress.json").unlink(missing_ok=True)
 
@@ -130,8 +137,16 @@ def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> "Dataset":
     return load_dataset(folder)
 
 
-def _out_of_gpu_memory(spec: RunSpec) -> Hopeless:
-    return Hopeless(
+def _explained(error: Exception, spec: RunSpec) -> PermanentError | None:
+    """For the errors of torch that a retry would repeat."""
+    if "does not have a deterministic implementation" in str(error):
+        return PermanentError(
+            f"torch has no deterministic {str(error).split()[0]}. Set compute.deterministic to "
+            "false. If it is an interpolation, leave train.image_size at the backbone's own."
+        )
+    if type(error).__name__ != "OutOfMemoryError":
+        return None
+    return PermanentError(
         f"out of GPU memory. Lower train.batch_size (now {spec.train.batch_size}) or "
         "train.image_size; if other runs share the GPU, set compute.runs_per_gpu and "
         "compute.runs_per_job to 1; or ask for a larger one with cluster.gpu_model."
@@ -151,3 +166,18 @@ def _note_failure(folder: Path, reason: str) -> None:
         _log(folder, f"failed: {reason}")
     except OSError:  # the disk is full, which the error itself will say
         pass
+
+
+def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
+    """`origin` is a backbone's key, a timm tag or a file."""
+    if not origin.startswith("backbone-"):
+        fetch_weights(origin, target, data_dir, may_download)
+        if not is_hub_name(origin):
+            print(
+                f"note: any head in {origin} is dropped, and a new one is trained. To "
+                "examine that model as it is, use sfp audit."
+            )
+        return
+    from sfp.models.backbones import fetch_backbone
+
+    fetch_backbone(backbone_name(origin), target, data_dir, may_download)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfp
-from sfp.data.batches import loader, transforms
-from sfp.data.batches.sampler import batch_chunks
+from sfp.data import transforms
+from sfp.data.batching import Loader, batch_chunks
 from tests.helpers import small_spec, write_toy
 
 
@@ -33,8 +33,8 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
 
 def test_streaming_from_disk_trains_the_same_weights(toy, tmp_path, monkeypatch):
     resident = sfp.train_spec(small_spec(), toy, tmp_path / "a")
-    monkeypatch.setattr(loader, "RESIDENT_ON_CPU", 0)
-    assert loader.Loader(sfp.load_dataset(toy).images, torch.device("cpu")).resident is None
+    monkeypatch.setattr("sfp.training.hardware.RESIDENT_ON_CPU", 0)
+    assert Loader(sfp.load_dataset(toy).images, torch.device("cpu"), 0).resident is None
     streamed = sfp.train_spec(small_spec(), toy, tmp_path / "b")
     assert streamed.provenance["result"] == resident.provenance["result"]
 

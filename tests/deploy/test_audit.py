@@ -11,15 +11,15 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from sfp.deploy.answers import _of_foreign
+from sfp.deploy.foreign import Stated
 
 import sfp
+from sfp.audit import features
+from sfp.audit.of_study import judge
+from sfp.audit.slices import find_slices
 from sfp.data.packing.entries import Options
 from sfp.data.packing.source import read_source
-from sfp.deploy.answers import _of_foreign
-from sfp.deploy.audit import features
-from sfp.deploy.audit.of_study import judge
-from sfp.deploy.audit.slices import find_slices
-from sfp.deploy.foreign import Stated
 from sfp.report.stats import estimate
 from tests.helpers import run_command, sfp_says, small_spec
 

@@ -1,7 +1,7 @@
 import pytest
 
 from sfp.cli import main
-from sfp.deploy.doctor import device, site
+from sfp.doctor import device, site
 from sfp.planning.costs import Costs
 from sfp.training.loop import Trainer
 

@@ -74,8 +74,10 @@ def test_predictions_on_files_are_those_of_the_run(run, toy, tmp_path):
     main(["predict", str(run.folder), str(tmp_path), "--out", str(tmp_path / "p.csv")])
     table = pd.read_csv(tmp_path / "p.csv")
     assert table["predicted"].tolist() == ["abc"[label] for label in held_out["predicted"]]
-    chances = table[["p(a)", "p(b)", "p(c)"]].to_numpy()[np.arange(len(table)), held_out["label"]]
-    assert (-np.log(chances)).tolist() == pytest.approx(held_out["loss"].tolist(), abs=1e-4)
+    probabilities = table[["p(a)", "p(b)", "p(c)"]].to_numpy()[
+        np.arange(len(table)), held_out["label"]
+    ]
+    assert (-np.log(probabilities)).tolist() == pytest.approx(held_out["loss"].tolist(), abs=1e-4)
 
 
 def test_bad_input_gives_a_message_and_loses_nothing(run, tmp_path):

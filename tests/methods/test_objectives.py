@@ -5,12 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sfp.methods.base.objective import as_module
+from sfp.methods.base.structure import as_module
 from sfp.methods.dro import Dro
 from sfp.methods.erm import Erm
-from sfp.methods.irm import Irm
-from sfp.methods.vrex import Vrex
-from sfp.specs.parts import kind_of
+from sfp.methods.invariance import Irm, Vrex
+from sfp.specs.run import kind_of
 from tests.helpers import shared
 
 # Two groups with risks ln 2 and ln 4.

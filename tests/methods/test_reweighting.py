@@ -9,12 +9,12 @@ import torch.nn.functional as F
 
 import sfp
 from sfp.methods.afr import sample_weights
-from sfp.methods.base.cells import ID, OOD, cell_score
 from sfp.methods.base.heads import look_effects
 from sfp.methods.base.needs import labels_used
 from sfp.methods.base.structure import Batch
-from sfp.methods.linear_split import split_by_heads
+from sfp.methods.probe import split_by_heads
 from sfp.methods.xrm import train_twins
+from sfp.specs.scoring import ID, OOD, Counts, cell_mean
 from tests.helpers import small_spec, toy_index, trainer_for, write_toy
 
 
@@ -51,6 +51,10 @@ def test_the_effect_of_a_look_is_measured_within_classes():
     values = (100.0 * labels + 4 * (looks == 1))[:, None]
     effects = look_effects(values, labels, looks, 3)[:, 0]
     assert effects.tolist() == pytest.approx([-2 * 100 / 101, 2 * 100 / 101, 0], abs=1e-3)
+
+
+def cell_score(correct, labels, sides):
+    return cell_mean(Counts(correct, np.ones(len(correct)), labels, sides))
 
 
 def test_eighteen_images_do_not_outvote_the_rest():
@@ -90,10 +94,8 @@ def test_lff_weighs_by_the_biased_networks_share_of_the_loss(toy, results):
     trainer = trainer_for(small_spec("lff"), toy, results)
     batch, structure = batch_of(trainer, 6), trainer.structure
     logits = torch.zeros(6, 3)
-    structure.pair.companion_logits = torch.zeros(6, 3)
-    structure.pair.companion_logits[0, 0] = math.log(
-        2 / (math.sqrt(3) - 1)
-    )  # half of the others' loss
+    structure.companion_logits = torch.zeros(6, 3)
+    structure.companion_logits[0, 0] = math.log(2 / (math.sqrt(3) - 1))  # half of the others' loss
     assert structure.weigh_samples(logits, batch, 0).tolist() == pytest.approx(
         [1 / 3] + [1 / 2] * 5
     )
@@ -141,4 +143,70 @@ def test_even_classes_read_no_group_label(tmp_path):
         small_spec("dense", "balanced", objective={"groups": "label"}), data, tmp_path
     )
     assert list(map(len, trainer._pools)) == [90, 3, 3]
-    assert labels_used(trainer.task.spec, trainer.task.data) == "none"
+    assert labels_used(trainer.task.spec, trainer.task.data, tmp_path) == "none"
+
+
+def test_lff_stores_a_first_loss_whole_and_its_companion_has_its_codes_gradient(
+    toy, results
+):
+    trainer = trainer_for(small_spec("lff", train={"backbone_lr": 0.003}), toy, results)
+    batch, structure = batch_of(trainer, 6), trainer.structure
+    logits = structure.companion_logits = torch.zeros(6, 3, requires_grad=True)
+    structure.weigh_samples(logits.detach(), batch, 0)
+    assert structure.state["main"][:6].tolist() == pytest.approx([math.log(3)] * 6)
+    (plain,) = torch.autograd.grad(F.cross_entropy(logits, batch.labels), logits)
+    (found,) = torch.autograd.grad(structure.penalty(logits, batch, 0), logits)
+    torch.testing.assert_close(found, 0.7 * plain / 3**0.7)
+    slow = trainer.optimizer.param_groups[1]
+    assert slow["lr"] == 0.003 and {structure.companion.body.conv1.weight} <= set(slow["params"])
+
+
+def test_xrms_loss_is_summed_over_classes():
+    """From zero heads, a class's mean gradient on its own logit is -1/2, shared by the twins."""
+    torch.manual_seed(0)
+    labels = torch.arange(400) % 2
+    heads, _ = train_twins(F.one_hot(labels).float(), labels, 2, 1)
+    assert heads[0, -1, :, 0].sum() == pytest.approx(1e-3 / 2)
+
+
+def test_afr_caps_its_gradient_and_keeps_its_best_iterate(toy, results):
+    def trained(selection, **settings):
+        return sfp.train_spec(
+            small_spec("afr", structure=settings, selection=selection), toy, results
+        )
+
+    one = trained("last", steps=1, lr=50)
+    first, keys = (
+        one.parent("first").weights(),
+        [f"body.head.layer.1.{k}" for k in ("weight", "bias")],
+    )
+    assert torch.cat([(one.weights()[k] - first[k]).flatten() for k in keys]).norm() <= 50.001
+    scores = [trained("last", steps=n, lr=50).provenance["score"] for n in (5, 10, 15, 20)]
+    assert len(set(scores)) > 1
+    assert trained("val_accuracy", lr=50).provenance["score"] == max(scores)
+
+
+def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_nothing(toy, results):
+    def spec(selection="last", **settings):
+        structure = {"name": "dfr", "published": True, **settings}
+        return sfp.RunSpec(
+            **small_spec(train={"steps": 1, "lr": 1e-4}, model={"widths": [3]}, selection=selection) | {"structure": structure}
+        )
+
+    mean, worst = (
+        sfp.train_spec(spec(rule), toy, results).provenance["score"]
+        for rule in ("val_group_mean", "val_worst_group")
+    )
+    assert worst < mean and mean > 20
+    assert spec(lr=0.01).name == spec(lr="1e-2").name == spec().name
+
+
+@pytest.mark.parametrize("same_label", [0, 1])
+def test_lisa_mixes_within_a_label_or_within_a_domain(toy, results, same_label):
+    trainer = trainer_for(small_spec("lisa", structure={"same_label": same_label}), toy, results)
+    batch = batch_of(trainer, 60)
+    domains = F.one_hot(trainer.structure.domains[:60]).float()
+    inputs, mixed = trainer.structure.change_batch(domains, batch, 0)
+    is_pure = [(each.amax(1) == 1).tolist() for each in (inputs, mixed.labels)]
+    assert is_pure == [[not same_label] * 60, [bool(same_label)] * 60]
+    torch.testing.assert_close(mixed.labels.sum(1), torch.ones(60))

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import sfp
 from sfp.core.files import read_json, write_json
-from sfp.methods.base.cells import OOD, SUSPECT
 from sfp.methods.probe import otsu
 from sfp.methods.sparse_irm import projection_shift
-from sfp.models.state import plain_weights
+from sfp.models.masks import plain_weights
+from sfp.specs.scoring import OOD, SUSPECT
 from tests.helpers import small_spec, toy_images, toy_index, trainer_for, write_toy
 
 
@@ -53,10 +53,10 @@ def test_otsu():
 
 @given(st.lists(st.floats(-0.5, 1.5, width=32), min_size=2, max_size=40), st.floats(0.05, 0.99))
 def test_projection_meets_the_budget_and_shifts_no_more_than_it_must(values, budget):
-    chances = torch.tensor(values)
-    shift = projection_shift(chances, budget)
-    assert (chances - shift).clamp(0, 1).mean() <= budget + 1e-6
-    assert shift == 0 or (chances - shift + 1e-3).clamp(0, 1).mean() > budget
+    probabilities = torch.tensor(values)
+    shift = projection_shift(probabilities, budget)
+    assert (probabilities - shift).clamp(0, 1).mean() <= budget + 1e-6
+    assert shift == 0 or (probabilities - shift + 1e-3).clamp(0, 1).mean() > budget
 
 
 @pytest.mark.parametrize(

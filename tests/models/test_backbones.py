@@ -11,7 +11,7 @@ from PIL import Image
 import sfp
 from sfp.models.backbones import fetch_backbone, prunable_sites
 from sfp.specs.model import backbone_key
-from sfp.store.features import features_folder
+from sfp.store.freshness import features_folder
 from sfp.store.weights import weights_file
 from sfp.training import features
 from sfp.training.hardware import Hardware
@@ -101,7 +101,7 @@ def test_features_are_shared_and_resume_exactly(toy, results, monkeypatch, capsy
         return extract(self, images)
 
     monkeypatch.setattr(features.Extractor, "__call__", stop_once)
-    monkeypatch.setattr(features, "PIXELS", {"cpu": 1})
+    monkeypatch.setattr(features, "PIXELS_ON_CPU", 1)
     whole = np.load(folder / "features.npy")
     (folder / "meta.json").unlink()
     with pytest.raises(KeyboardInterrupt):

@@ -7,9 +7,8 @@ import torch
 from sfp import UserError
 from sfp.models.network import Network
 from sfp.planning import batches
-from sfp.planning.costs import FAMILIES
+from sfp.planning.costs import FAMILIES, too_large_for_the_gpu
 from sfp.planning.jobs import Jobs
-from sfp.planning.outlook import too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
@@ -188,9 +187,7 @@ def test_planning_and_help_import_nothing_heavy():
         "print({'torch', 'pandas', 'snakemake'} & set(sys.modules))"
     )
     assert run_command("python", "-c", code, cwd=ROOT).strip() == "set()"
-    code = (
-        "import sys, sfp.report.snapshots, sfp.report.figures.bars; print('torch' in sys.modules)"
-    )
+    code = "import sys, sfp.report.page, sfp.report.figures.bars; print('torch' in sys.modules)"
     assert run_command("python", "-c", code, cwd=ROOT).strip() == "False"
 
 

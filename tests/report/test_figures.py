@@ -5,8 +5,8 @@ from sfp import UserError
 from sfp.core.files import write_json
 from sfp.report.figures import bars, canvas, channels
 from sfp.report.results import COLUMNS, Results
-from sfp.specs.site import Style
-from sfp.specs.views import Figure
+from sfp.specs.config import Style
+from sfp.specs.study import Figure
 
 
 def drawn(folder, scores, style=None):

@@ -4,7 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from sfp.report.tables import formats, latex
+from sfp.report.tables import formats
 from tests.helpers import run_command
 
 NAMES = [
@@ -22,7 +22,7 @@ NAMES = [
 def test_latex_compiles_with_any_name(tmp_path):
     """Alone it is a float with its label, and inside a float of the user's it is not."""
     table = pd.DataFrame({"M_1": NAMES, "v": "1.5 ± 2.0"})
-    (tmp_path / "t.tex").write_text(latex.to_latex(table, NAMES, NAMES[0], "s-t", {(0, "v")}))
+    (tmp_path / "t.tex").write_text(formats.to_latex(table, NAMES, NAMES[0], "s-t", {(0, "v")}))
     (tmp_path / "p.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}"
         r"\begin{table}Mine \input{t}\caption{Mine}\end{table}\end{document}"
@@ -32,12 +32,12 @@ def test_latex_compiles_with_any_name(tmp_path):
 
 
 def test_latex_aligns_numbers_and_bolds_the_best():
-    text = latex.to_latex(pd.DataFrame({"v": ["9.5 ± 1.0", "10.5 ± 12.0"]}), [], best={(1, "v")})
+    text = formats.to_latex(pd.DataFrame({"v": ["9.5 ± 1.0", "10.5 ± 12.0"]}), [], best={(1, "v")})
     assert r"9.5 $\pm$ \phantom{0}1.0" in text and r"\textbf{10.5} $\pm$ 12.0" in text
 
 
 def test_latex_spelling():
-    assert latex.latex_text("η_é 5%") == r"$\eta$\_\'{e} 5\%"
+    assert formats.latex_text("η_é 5%") == r"$\eta$\_\'{e} 5\%"
 
 
 def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():

@@ -5,16 +5,16 @@ import pytest
 
 import sfp
 from sfp.core.files import write_json
+from sfp.planning import status as collapse
 from sfp.report import theory
 from sfp.report.caveats import data_caveats, identical_rows, selection_caveats
 from sfp.report.collect import choose
+from sfp.report.groupings import metrics
 from sfp.report.results import COLUMNS, Results, warnings_for
 from sfp.report.stats import estimate, estimates, wilson
 from sfp.report.tables import claims
 from sfp.report.tables import results as tables
-from sfp.specs.views import Claim, Table
-from sfp.store import collapse
-from sfp.store.metrics import metrics
+from sfp.specs.study import Claim, Table
 from tests.helpers import toy_images, toy_index, write_toy
 
 COUNTS = pd.DataFrame(

@@ -6,9 +6,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sfp
+from sfp.report.groupings import metrics
 from sfp.specs.train import TrainSpec
-from sfp.store.metrics import metrics
-from sfp.training.sensitivity import sensitivity
+from sfp.training.evaluation import sensitivity
 from tests.helpers import (
     OBJECTIVES,
     STRUCTURES,

@@ -7,8 +7,7 @@ import json
 import pytest
 import torch
 
-from sfp.specs.parts import built_in
-from sfp.specs.run import REVISIONS
+from sfp.specs.run import REVISIONS, built_in
 from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, small_spec, trainer_for
 
 RECORDED = json.loads((ROOT / "tests/stored/numerics.json").read_text())

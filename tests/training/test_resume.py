@@ -1,19 +1,23 @@
 import errno
+import json
 import os
 import threading
+from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from filelock import FileLock
 from safetensors.numpy import save_file
 
 import sfp
-from sfp.core.errors import Hopeless, describe
+from sfp.cli import training_jobs
+from sfp.core.errors import PermanentError, describe
 from sfp.core.files import write_json
 from sfp.planning.status import state_of
-from sfp.store.identity import provenance_of, result_digest, run_folder
-from sfp.training import checkpoint, gpus, hardware
+from sfp.store.freshness import provenance_of, result_digest, run_folder
+from sfp.training import checkpoint, cuda, gpus, hardware
 from sfp.training.runner import train_run
 from tests.helpers import ROOT, run_command, small_spec, toy_index, write_toy
 
@@ -132,12 +136,15 @@ def test_a_second_trainer_waits_for_the_lock(spec, tmp_path, monkeypatch):
     assert state_of(spec, tmp_path)[0] == "done"
 
 
+GPU_ONLY = partial(hardware.Hardware.for_job, allow_cpu=False)
+
+
 def test_a_promised_gpu_that_is_missing_is_an_error(spec, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(sfp.UserError, match="allow_cpu"):
-        train_run(spec, tmp_path, allow_cpu=False)
-    train_run(spec, tmp_path, allow_cpu=True)
+        train_run(spec, tmp_path, find_hardware=GPU_ONLY)
+    train_run(spec, tmp_path)
     assert state_of(spec, tmp_path)[0] == "done"
 
 
@@ -193,7 +200,7 @@ def test_out_of_gpu_memory_names_the_setting_and_is_not_retried(spec, tmp_path, 
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr("sfp.training.loop.Trainer.steps", fail)
-    with pytest.raises(Hopeless, match=r"train.batch_size \(now 24\)"):
+    with pytest.raises(PermanentError, match=r"train.batch_size \(now 24\)"):
         train_run(spec, tmp_path)
     assert "train.batch_size" in state_of(spec, tmp_path)[1]
 
@@ -210,13 +217,61 @@ def test_a_gpu_without_kernels_is_named_with_the_build_to_install(monkeypatch, c
     }
     for name, value in facts.items():
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
-    assert hardware.gpu_problem() is None if usable else "cu126" in hardware.gpu_problem()
+    assert (
+        cuda.gpu_problem() is None
+        if usable
+        else "2.14.1 and torchvision 0.29.1" in cuda.gpu_problem()
+    )
 
 
 def test_a_failed_cuda_start_outside_slurm_is_not_silent(spec, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("torch.version.cuda", "13.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(hardware, "ask_driver", lambda fact: ["535.104.05"])
+    monkeypatch.setattr(cuda, "ask_driver", lambda fact: ["535.104.05"])
     with pytest.raises(sfp.UserError, match=r"too new for driver 535.*cu126"):
-        train_run(spec, tmp_path, allow_cpu=False)
+        train_run(spec, tmp_path, find_hardware=GPU_ONLY)
+
+
+def test_a_slurm_job_that_was_allotted_no_gpu_takes_none(monkeypatch):
+    monkeypatch.setattr(gpus, "ask_driver", lambda fact: ["GPU-1"])
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert gpus.visible_gpus() == ["GPU-1"]
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert gpus.visible_gpus() == [] and GPU_ONLY("fp32").device.type == "cpu"
+
+
+@pytest.mark.parametrize("allotted", [True, False])
+def test_a_gpu_in_exclusive_mode_has_one_process_at_a_time(project, monkeypatch, allotted):
+    """As on such a GPU, a run fails while another process that has used it is alive."""
+
+    def train(run, *_):
+        users = [int(path.stem) for path in project.folder.glob("*.user")]
+        (project.folder / f"{os.getpid()}.user").touch()
+        assert all(
+            not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+            for pid in users
+            if pid != os.getpid()
+        )
+        (project.folder / f"{run.seed}.trained").touch()
+
+    monkeypatch.setattr(
+        gpus, "ask_driver", lambda fact: ["Exclusive_Process" if "mode" in fact else "0"]
+    )
+    monkeypatch.setattr(training_jobs, "train_run", train)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0" * allotted)
+    training_jobs.train(project.plan, "4", json.dumps([small_spec(seed=n) for n in range(4)]))
+    assert len(list(project.folder.glob("*.trained"))) == 4
+
+
+def test_an_operation_with_no_deterministic_form_is_named(spec, tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError(
+            "upsample_bicubic2d_backward does not have a deterministic implementation"
+        )
+
+    monkeypatch.setattr("sfp.training.loop.Trainer.steps", fail)
+    with pytest.raises(PermanentError, match=r"upsample_bicubic2d_backward.*compute.deterministic"):
+        train_run(spec, tmp_path)

@@ -1,4 +1,3 @@
-import contextlib
 import os
 
 import pytest
@@ -21,6 +20,23 @@ def test_a_run_that_fails_or_dies_stops_only_its_own_later_stages(tmp_path, work
         (tmp_path / run.name).touch()
 
     with pytest.raises(sfp.UserError, match=r"2 of 6 runs failed") as caught:
-        train_together(runs, train, workers, contextlib.nullcontext)
+        train_together(runs, train, workers)
     assert ": bad" in str(caught.value) and "was killed" in str(caught.value)
     assert {path.name for path in tmp_path.iterdir()} == {run.name for run in runs[4:]}
+
+
+def test_a_worker_is_replaced_after_an_error_and_after_a_plug_in(tmp_path):
+    """A CUDA error fails every later call in its process, and a plug-in can change anything."""
+    runs = [sfp.RunSpec(**small_spec(seed=n)) for n in range(5)]
+    runs[2], spoilt = runs[2].replace(structure={"file": "key", "cls": "Mine"}), []
+
+    def train(run):
+        (tmp_path / str(run.seed)).write_text(f"{os.getpid()} {len(spoilt)}")
+        spoilt.extend([1] * (run.seed in (0, 2)))
+        if run.seed == 0:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    with pytest.raises(sfp.UserError, match="1 of 5 runs failed"):
+        train_together(runs, train, 1)
+    pids, found = zip(*((tmp_path / str(n)).read_text().split() for n in range(5)), strict=True)
+    assert set(found) == {"0"} and pids[3] == pids[4] and len(set(pids)) == 3

@@ -9,7 +9,7 @@ import torchvision
 from safetensors.torch import save_file
 
 from sfp.report.figures import canvas
-from sfp.report.snapshots import live_output
+from sfp.report.study import live_output
 from sfp.training.runner import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command

@@ -8,11 +8,11 @@ from pathlib import Path
 import yaml
 
 from sfp.core.files import digest
-from sfp.planning import rebuilds
+from sfp.data.sources.fetch import with_addresses
+from sfp.planning import rebuilds, rehearsal
 from sfp.planning.jobs import RESULTS, Jobs
-from sfp.planning.notices import announce, conclude, short_errors
+from sfp.planning.notices import Progress, announce, conclude, short_errors
 from sfp.planning.plan import Plan
-from sfp.planning.progress import Progress
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
 
@@ -21,14 +21,21 @@ with short_errors():
     if is_main_process():
         for path in config_files():  # Snakemake has read them, and let mistakes pass
             read_yaml(Path(path))
-        rebuilds.settle(RESULTS / "data")
-        PLAN = read_plan(overrides=[config])
+        if not is_dry_run():  # after a launch that was killed
+            rebuilds.settle(RESULTS / "data")
+        PLAN = read_plan(overrides=[config], strict=False)
+        for name, addresses in PLAN.config.sources.items():
+            with_addresses(name, addresses)
+        for name, problem in PLAN.broken.items():
+            print(f"warning: the study {name} cannot run: {problem}", file=sys.stderr)
         os.environ["SFP_PLAN"] = str(PLAN.freeze(RESULTS))
     else:
         PLAN = Plan.thaw(Path(os.environ["SFP_PLAN"]))
 
 CONFIG = PLAN.config
 JOBS = Jobs(PLAN)
+# An experiment with that name keeps its target.
+REHEARSABLE = [name for name, each in CONFIG.studies.items() if "rehearsal" not in each.experiments]
 PROGRESS = Progress()
 SFP = f"{shlex.quote(sys.executable)} -m sfp"
 FROZEN = os.environ["SFP_PLAN"]
@@ -44,7 +51,7 @@ if CONFIG.cluster.partition:
 
 
 wildcard_constraints:
-    study="|".join(CONFIG.studies),
+    study=f"(?:{'|'.join(CONFIG.studies)})(?:{rehearsal.SUFFIX})?",
     name="[^/]+",
 
 
@@ -60,14 +67,20 @@ def stale_datasets():
     return [path for path in paths if JOBS.stale_dataset(path, digest(rule_that_makes(path)))]
 
 
-def checked(paths, *names):
-    """A job's inputs, once the datasets' names are checked and what is stale is marked for redoing."""
+@cache
+def check_study(study):
+    PLAN.check_datasets(study, JOBS.user_datasets)  # not at the top: the user's rules come last
+    force([*stale_datasets(), *JOBS.damaged_or_replaced(study)])
+
+
+def checked(paths, study, *names):
+    """A job's inputs, once its study is checked and what is stale is marked for redoing."""
     if not is_main_process():  # a cluster job is told what to make, and plans nothing
         return []
     with short_errors():
-        PLAN.check_datasets(JOBS.user_datasets)  # not at the top: the user's rules come last
-        found = paths(*names)
-        force([*stale_datasets(), *JOBS.training.unfinished])
+        check_study(study)
+        found = paths(study, *names)
+        force(JOBS.training.unfinished)
         return found
 
 
@@ -76,8 +89,8 @@ def inputs(kind, output, paths):
 
     def find(wildcards):
         names = [wildcards[key] for key in ("study", "name") if key in wildcards.keys()]
-        found = checked(paths, *names)
-        if is_main_process() and not JOBS.freshness.is_current(kind, *names):
+        found = checked(paths, *names) if "study" in wildcards.keys() else paths(*names)
+        if is_main_process() and not JOBS.outputs.is_current(kind, *names):
             force([output.format(**wildcards)])
         return found
 
@@ -102,10 +115,14 @@ def cpu_job(megabytes, minutes):
 def asked_studies():
     names = target_rules()
     names |= {CONFIG.default_study} if "all" in names else set()
-    return [study for study in CONFIG.studies if study in names]
+    asked = [study for study in CONFIG.studies if study in names]
+    rehearsed = [study for study in REHEARSABLE if f"{study}.rehearsal" in names]
+    return asked + [study + rehearsal.SUFFIX for study in rehearsed]
 
 
 onstart:
+    if not on_one_machine():
+        check_slurm_executor()
     announce(PLAN, asked_studies(), RESULTS, on_one_machine())
     keep_the_terminal_short()
     outputs = list(map(Path, outputs_to_make()))

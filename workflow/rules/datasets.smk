@@ -21,6 +21,28 @@ for builder in sorted({recipe.builder for recipe in RECIPES.values()}):
             "{SFP} job build {FROZEN} {output} {threads} 2>&1 | tee {log}"
 
 
+# A few of a dataset's images, for a rehearsal.
+rule:
+    name:
+        "data.sample"
+    input:
+        inputs(
+            "sample",
+            "results/data/{name}",
+            lambda name: f"results/data/{rehearsal.source_of_sample(name)}",
+        ),
+    output:
+        directory("results/data/{name}"),
+    log:
+        "results/logs/data/{name}.log",
+    wildcard_constraints:
+        name=r"sample\.[^/]+",
+    resources:
+        **cpu_job(4000, 30),
+    shell:
+        "{SFP} job sample {FROZEN} {output} 2>&1 | tee {log}"
+
+
 rule card:
     input:
         inputs("card", "results/cards/{name}", lambda name: f"results/data/{name}"),

@@ -17,6 +17,10 @@ def on_one_machine():
     return workflow.is_main_process and workflow.local_exec
 
 
+def is_dry_run():
+    return workflow.output_settings.dryrun
+
+
 def set_default_resource(name, value):
     workflow.resource_settings._parsed_default_resources[name] = value
 
@@ -54,11 +58,29 @@ def keep_the_terminal_short():
                 handler.addFilter(lambda record: record.levelno >= logging.WARNING)
 
 
-def mend_slurm_executor(cluster, results):
-    """It still submits and cancels. sfp/planning/slurm.py says what to add, and how a job ended."""
+def missing_from_slurm_executor():
     import snakemake_executor_plugin_slurm as plugin
 
-    watch, executor = slurm.Watch(results), plugin.Executor
+    methods = "run_job check_active_jobs get_account_arg get_job_exec_suffix cancel_jobs"
+    needed = [(plugin.Executor, name) for name in [*methods.split(), "additional_general_args"]]
+    return [name for owner, name in [*needed, (plugin, "set_gres_string")] if not hasattr(owner, name)]
+
+
+def check_slurm_executor():
+    if missing := missing_from_slurm_executor():
+        raise WorkflowError(
+            f"This version of the Slurm executor lacks {', '.join(missing)}. Nothing was queued. "
+            "Run: pip install 'snakemake-executor-plugin-slurm>=2.8,<2.9'"
+        )
+
+
+def mend_slurm_executor(cluster, results):
+    """It still submits. sfp/planning/slurm.py says what to add, and how a job ended."""
+    import snakemake_executor_plugin_slurm as plugin
+
+    if missing_from_slurm_executor():  # a launch on Slurm then stops, and a local one goes on
+        return
+    watch, executor = slurm.Watch(results, cluster), plugin.Executor
     submit, own_account = executor.run_job, executor.get_account_arg
 
     def flag(self, job):
@@ -101,6 +123,7 @@ def mend_slurm_executor(cluster, results):
 
     executor.run_job, executor.check_active_jobs = run_job, check_active_jobs
     executor.get_account_arg, plugin.set_gres_string = get_account_arg, options
+    executor.cancel_jobs = lambda self, active: watch.cancel_all(self.run_uuid)
     executor.get_job_exec_suffix = lambda self, job: shlex.join(["touch", str(flag(self, job))])
     # No job step: its srun loses SLURM_CONF, and one task on one node needs none.
     executor.additional_general_args = lambda self: ""

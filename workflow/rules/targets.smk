@@ -44,6 +44,16 @@ for study in CONFIG.studies:
                 target(JOBS.experiment_targets, study, experiment),
 
 
+# The whole study, shrunk, into results/STUDY/rehearsal/.
+for study in REHEARSABLE:
+
+    rule:
+        name:
+            f"{study}.rehearsal"
+        input:
+            target(JOBS.study_targets, study + rehearsal.SUFFIX),
+
+
 rule redraw:
     localrule: True
     shell:

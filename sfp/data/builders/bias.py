@@ -17,6 +17,18 @@ COLORS = {
     "pink": (255, 20, 147),
     "grey": (160, 160, 160),
 }
+AUTHORS_COLORS = {  # of the code of SFP's first author
+    "red": (255, 0, 0),
+    "green": (0, 128, 0),
+    "yellow": (255, 255, 0),
+    "brown": (128, 42, 42),
+    "purple": (160, 32, 240),
+    "blue": (0, 0, 255),
+    "slate": (112, 128, 105),
+    "orange": (255, 97, 0),
+    "turquoise": (0, 199, 140),
+    "maroon": (176, 48, 96),
+}
 PALETTE = np.array(list(COLORS.values()), dtype=np.uint8)
 
 

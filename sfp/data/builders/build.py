@@ -1,12 +1,15 @@
-"""A recipe to a dataset folder."""
+"""A recipe to a dataset folder; or, for a rehearsal, a dataset to a sample of it."""
 
 from pathlib import Path
 
+from sfp.core.files import content_digest, digest
 from sfp.data.builders import digits, photos
 from sfp.data.builders.objects import build_objects
 from sfp.data.sources.fetch import fetched
 from sfp.specs import recipes
-from sfp.store.datasets import write_dataset
+from sfp.store.datasets import load_dataset, write_dataset
+
+IMAGES = 96  # of each split, unless it has more cells than that
 
 
 def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
@@ -31,6 +34,23 @@ def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
             built = photos.build_bar(recipe, files[0], workers)
         case recipes.Celeba():
             built = photos.build_celeba(recipe, files[0], workers)
-    folder = results / "data" / recipe.folder
-    write_dataset(folder, *built)
+    folder, (images, index, meta) = results / "data" / recipe.folder, built
+    if "file" in index:  # in any order, and under any names
+        contents = sorted(content_digest(file.read()) for file in index["file"])
+        meta = meta.model_copy(update={"fingerprint": digest(contents, 16)})
+    write_dataset(folder, images, index, meta)
     return folder
+
+
+def write_sample(source: Path, out: Path, largest_side: int, caveat: str) -> None:
+    data = load_dataset(source)
+    shuffled = data.index.sample(frac=1, random_state=0)
+    turn = shuffled.groupby(list(shuffled)).cumcount()  # every cell gives one before any gives two
+    in_turn = shuffled.loc[turn.sort_values(kind="stable").index]
+    wanted = (in_turn.groupby("split").cumcount() < IMAGES) | (turn[in_turn.index] == 0)
+    rows = in_turn.index[wanted].sort_values()
+    side = min(data.meta.input_size or data.images.shape[-1], largest_side)
+    meta = data.meta.model_copy(
+        update={"input_size": side, "caveats": [caveat, *data.meta.caveats]}
+    )
+    write_dataset(out, (data.images[row] for row in rows), data.index.loc[rows], meta)

@@ -87,7 +87,8 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     # Colour follows the true digit, so a wrong label disagrees with shape and colour alike.
     wrong = (rng.rand(len(index)) < recipe.label_noise) & (like != "test")
     index["label"] = (mnist.labels + wrong * rng.randint(1, 10, len(index))) % 10
-    colors = bias.PALETTE[index["attribute"]][:, :, None, None]
+    palette = bias.AUTHORS_COLORS if recipe.palette == "authors" else bias.COLORS
+    colors = np.array(list(palette.values()), np.uint8)[index["attribute"]][:, :, None, None]
     white, black = np.array(255, np.uint8), np.array(0, np.uint8)
     on_color = recipe.colored == "background"
     images = (
@@ -97,7 +98,7 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     meta = Meta(
         classes=DIGITS,
         envs=bias.env_names(recipe.bias),
-        attributes=list(bias.COLORS),
+        attributes=list(palette),
         aligned=mapping.tolist(),
         caveats=mnist.caveats,
     )

@@ -64,7 +64,7 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
         aligned=mapping.tolist(),
         caveats=caveats,
     )
-    return images(), index, meta
+    return images(), index.assign(file=[instance.file for instance in instances]), meta
 
 
 def choose_instances(coco: Listing, per_class: int) -> tuple[list[Instance], list[str]]:

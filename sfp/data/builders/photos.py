@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError, listing
-from sfp.core.text import decode
+from sfp.core.files import decode
 from sfp.data.builders import bias
 from sfp.data.builders.digits import Built
 from sfp.data.images import load_all, load_square

@@ -42,6 +42,7 @@ class Reading:
     other_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # these travel with every figure
+    tables: list[Path] = field(default_factory=list)  # those of a folder that gave the labels
 
     def values(self, role: str) -> Counter[str]:
         return Counter(entry.cells[role] for entry in self.entries if role in entry.cells)

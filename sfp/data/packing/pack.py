@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sfp.core.errors import UserError, listing, some, unknown
+from sfp.core.errors import UserError, first_few, listing, unknown
 from sfp.data.images import BadImage, open_rgb, squared, try_all
 from sfp.data.listing import File
 from sfp.data.packing.entries import NAMED, Entry, Options, Reading
 from sfp.data.packing.source import read_source
 from sfp.data.packing.splits import complete_split
 from sfp.store.datasets import SPLITS, UNKNOWN, Meta, dataset_writer
-from sfp.store.staleness import record_sources
+from sfp.store.freshness import record_sources
 
 NEARLY_BLACK = 16
 
@@ -70,7 +70,7 @@ def pack(
             "aligned": _pairing(meta, aligned or {}),
         }
         written = writer.finish(index, meta.model_copy(update=changes))
-    print(understood(out, index, written, reading))
+    print(describe_packed(out, index, written, reading))
     return index
 
 
@@ -140,11 +140,13 @@ def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, M
         table, index.groupby(list(index)).ngroup().to_numpy(), seed, reading
     )
     index["path"] = [entry.written for entry in reading.entries]
+    if "subject" in table:
+        index["subject"] = table["subject"]
     train, test = (set(table["label"][index["split"] == split]) for split in ("train", "test"))
     if train and test and not train & test:
         raise UserError(
-            f"{source}: no test class has a training image. Training has {some(sorted(train))}; "
-            f"the test has {some(sorted(test))}. Give each class one name, or write a manifest."
+            f"{source}: no test class has a training image. Training has {first_few(sorted(train))}; "
+            f"the test has {first_few(sorted(test))}. Give each class one name, or write a manifest."
         )
     meta = Meta(
         classes=names["label"], envs=names.get("env", []), attributes=names.get("attribute", [])
@@ -152,14 +154,14 @@ def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, M
     return index, meta
 
 
-def understood(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
+def describe_packed(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
     counts = pd.crosstab(np.array(meta.classes, dtype=object)[index["label"]], index["split"])
     counts = counts.reindex(meta.classes)[[split for split in SPLITS if split in counts]]
     totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
     lines = [f"{out}: {len(meta.classes)} classes; {totals}"]
     lines.append(counts.rename_axis(index=None, columns=None).to_string(max_rows=30))
     lines += [
-        f"{word}: {some(names, 12)}"
+        f"{word}: {first_few(names, 12)}"
         for word, names in (("envs", meta.envs), ("attributes", meta.attributes))
         if names
     ]
@@ -167,12 +169,12 @@ def understood(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> 
         f"{name} with {meta.attributes[n]}"
         for name, n in zip(meta.classes, meta.aligned, strict=False)
     ]:
-        lines.append(f"the shortcut is taken to pair {some(pairs, 12)}")
+        lines.append(f"the shortcut is taken to pair {first_few(pairs, 12)}")
     elif meta.attributes:
         lines.append("note: for ID and OOD sides, add --aligned CLASS=ATTRIBUTE for each class")
     lines += [f"note: {note}" for note in reading.notes]
     absent = [
-        f"No {split} image of {some(list(counts.index[counts[split] == 0]))}"
+        f"No {split} image of {first_few(list(counts.index[counts[split] == 0]))}"
         for split in counts
         if not counts[split].all()
     ]

@@ -1,17 +1,23 @@
 """A manifest, a folder or a zip as one checked list of labelled images."""
 
+import re
+import unicodedata
+from collections import Counter
 from pathlib import Path, PurePosixPath
 
 from sfp.core.errors import UserError, listing
-from sfp.data.images import is_image
+from sfp.data.images import SUFFIXES, is_image
 from sfp.data.listing import File, list_files
 from sfp.data.packing import entries
-from sfp.data.packing.entries import Options, Reading
+from sfp.data.packing.entries import Entry, Options, Reading
 from sfp.data.packing.manifest import from_manifest
-from sfp.data.packing.splits import rename_splits, split_in
-from sfp.data.packing.tree import from_tree
+from sfp.data.packing.splits import rename_splits, split_in, split_level
 
 METADATA = ("metadata.jsonl", "metadata.csv", "_classes.csv")  # Hugging Face's and Roboflow's
+FROM_NAMES = (
+    "If the file names hold the labels, as in diving_12.jpg, add --labels-from-names. Otherwise "
+    "write a manifest: a CSV with the columns path and label."
+)
 
 
 def read_source(source: Path, options: Options) -> Reading:
@@ -48,7 +54,7 @@ def _from_folder(source: Path, options: Options) -> Reading:
         if options.columns or options.root:
             reading.notes.append("this is no manifest, so column names and the root are not used")
         return reading
-    whole = Reading([])
+    whole = Reading([], tables=[Path(str(table)) for table in tables])
     for table in tables:
         folder, part = PurePosixPath(table.name).parent, from_manifest(table, options)
         if whole.entries and (part.other_columns, set(part.entries[0].cells) | {"split"}) != (
@@ -66,3 +72,75 @@ def _from_folder(source: Path, options: Options) -> Reading:
         whole.notes += [f"{table.name}: {note}" for note in part.notes]
         whole.caveats += part.caveats
     return whole
+
+
+def from_tree(source: Path, listed: list[File], options: Options) -> Reading:
+    files = [file for file in listed if is_image(file.name)]
+    if not files:
+        raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
+    reading = Reading([])
+    if others := [file.name for file in listed if not is_image(file.name)]:
+        kinds = Counter(PurePosixPath(name).suffix or name for name in others)
+        reading.notes.append(
+            f"left out {len(others):,} files that are not images ({', '.join(list(kinds)[:8])}), "
+            f"such as {others[0]}"
+        )
+    paths = [unicodedata.normalize("NFC", file.name).split("/") for file in files]
+    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):  # an extra top folder
+        paths = [path[1:] for path in paths]
+    level = split_level([path[:-1] for path in paths])
+    strays, placed = [], []
+    for file, path in zip(files, paths, strict=True):
+        folders, cells = path[:-1], {"path": "/".join(path)}
+        if level is not None:
+            cells["split"] = folders.pop(level) if len(folders) > level else ""
+            if not split_in(cells["split"]) and cells["split"] not in options.split_map:
+                strays.append(file.name)
+                continue
+        placed.append((file, path, folders, cells))
+    idle = _idle_levels([folders for _, _, folders, _ in placed])
+    reading.notes += [
+        f"every path has the folder '{name}', so it is no class or domain" for name in idle.values()
+    ]
+    for file, path, folders, cells in placed:
+        folders = [name for depth, name in enumerate(folders) if depth not in idle]
+        if options.label_pattern:
+            cells["label"] = _label_in(path[-1], options.label_pattern, file)
+        else:
+            cells |= dict(zip(("label", "env", "too deep"), reversed(folders), strict=False))
+        reading.entries.append(Entry(file.name, file, cells, file.name))
+    if strays:
+        reading.notes.append(
+            f"left out {len(strays):,} images that are in no split's folder, such as {strays[0]}"
+        )
+    _check_depths(source, reading.entries, level is not None)
+    return reading
+
+
+def _idle_levels(folders: list[list[str]]) -> dict[int, str]:
+    """The depths at which every path has one name, such as images/, if another depth varies."""
+    levels = [set(names) for names in zip(*folders, strict=False)]
+    idle = {depth: min(names) for depth, names in enumerate(levels) if len(names) == 1}
+    return idle if len(idle) < len(levels) else {}
+
+
+def _label_in(name: str, pattern: str, file: File) -> str:
+    if not (found := re.match(pattern, name.rpartition(".")[0])) or not found[1]:
+        raise UserError(
+            f"{file}: the pattern {pattern} finds no label in this name. Rename the file, or give "
+            "a pattern whose first group is the label."
+        )
+    return found[1]
+
+
+def _check_depths(source: Path, entries: list[Entry], has_splits: bool) -> None:
+    if not any("label" in entry.cells for entry in entries):
+        what = "its folders are splits, and hold" if has_splits else "it holds"
+        raise UserError(f"{source} gives no labels: {what} no class folders. {FROM_NAMES}")
+    usual = Counter(len(entry.cells) for entry in entries if "label" in entry.cells).most_common(1)
+    odd = [e.place for e in entries if len(e.cells) != usual[0][0] or "too deep" in e.cells]
+    if odd:
+        raise UserError(
+            f"{source} must hold all its images as class/image or as domain/class/image. "
+            f"Move these, or write a manifest:{listing(odd)}"
+        )

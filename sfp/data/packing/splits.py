@@ -110,3 +110,13 @@ def complete_split(
     if shared := int((pd.Series(split).groupby(subjects).nunique() > 1).sum()):
         reading.caveats.append(f"{shared:,} subjects are in two splits, which flatters accuracy")
     return np.asarray(split)
+
+
+def split_level(folders: list[list[str]]) -> int | None:
+    """The depth at which folders name splits. One called train among classes is a class."""
+    for level in (0, 1):
+        names = {path[level] for path in folders if len(path) > level}
+        above_classes = any(len(path) > level + 1 for path in folders)
+        if are_splits(names) or (names and above_classes and all(map(is_plain, names))):
+            return level
+    return None

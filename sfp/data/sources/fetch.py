@@ -2,19 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from sfp.core.errors import UserError
-from sfp.core.files import digest, is_stray, read_json, write_atomic, write_json
+from sfp.core.errors import UserError, unknown
+from sfp.core.files import digest, is_stray, read_json, write_json
 from sfp.data.listing import TAR_SUFFIXES, Listing, unpack_tar
 from sfp.data.sources.catalog import SOURCES, Download, Source
 from sfp.specs.model import is_hub_name
+from sfp.store.weights import backbone_name, local_files, origin_of, weights_file, write_sealed
 
 
-def fetch(name: str, data_dir: Path | None, results: Path, may_download: bool = True) -> None:
+def fetch(
+    name: str,
+    data_dir: Path | None,
+    results: Path,
+    may_download: bool = True,
+    addresses: str | Mapping[str, str] | None = None,
+) -> None:
     """Record in results/raw/NAME.json which folders and archives hold the source."""
-    source = SOURCES[name]
+    source = with_addresses(name, addresses or {})
     files = Listing()
 
     def add(path: Path) -> None:
@@ -44,6 +53,54 @@ def fetch(name: str, data_dir: Path | None, results: Path, may_download: bool = 
     write_json(results / "raw" / f"{name}.json", record)
 
 
+def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
+    """The user's take the place of ours: one for each file, or one that ends in / and holds them all."""
+    if name not in SOURCES:
+        raise UserError(f"config at sources: {unknown('source', name, SOURCES)}")
+    files = [wanted.filename for wanted in SOURCES[name].downloads]
+    if isinstance(given, str):
+        if files[1:] and not given.endswith("/"):
+            raise UserError(
+                f"config at sources.{name}: give a folder's address, ending in /, or one for each "
+                f"of {', '.join(files)}."
+            )
+        given = {file: given + file * given.endswith("/") for file in files}
+    for file in set(given) - set(files):
+        raise UserError(f"config at sources.{name}: {unknown('file', file, files)}")
+    downloads = (
+        replace(each, urls=(given[each.filename],)) if each.filename in given else each
+        for each in SOURCES[name].downloads
+    )
+    return replace(SOURCES[name], downloads=tuple(downloads))
+
+
+@cache
+def is_complete(name: str, data_dir: Path | None, results: Path) -> bool:
+    """Whether `fetch` can do without a download. A tar is taken on trust: opening it is slow."""
+    if (results / "raw" / f"{name}.json").exists():
+        return True
+    found = [*_candidates(data_dir, SOURCES[name])] if data_dir else []
+    found += results.glob(f"downloads/{name}/[!.]*")
+    files = Listing(found)
+    for path in [Path(str(file)) for file in files.files if _is_archive(Path(file.name))]:
+        if not path.name.lower().endswith(".zip"):
+            return True
+        if path.is_file():  # and not inside another zip
+            files.add(path)
+    return not _lacking(SOURCES[name], files)
+
+
+def has_weights(key: str, data_dir: Path | None, results: Path) -> bool:
+    """Whether these weights can be had without a download."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = backbone_name(key).partition("@")
+    repository = name if "/" in name else f"timm/{name}"
+    cached = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    is_here = weights_file(key, results).exists() or local_files(key, data_dir)
+    return bool(is_here) or isinstance(cached, str)
+
+
 def is_at_hand(name: str, data_dir: Path | None, results: Path) -> bool:
     """A quick look, which opens no archive."""
     known = (results / "raw" / f"{name}.json").exists()
@@ -67,7 +124,7 @@ def fetch_weights(
         path = (data_dir or Path("DATA_DIR")) / f"{origin}.safetensors"
         if not path.is_file():
             path = _from_hub(origin, path, may_download)
-    write_atomic(target, path.read_bytes())
+    write_sealed(target, path.read_bytes(), origin_of(origin, data_dir))
 
 
 def _from_hub(tag: str, place: Path, may_download: bool) -> Path:

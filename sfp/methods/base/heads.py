@@ -35,9 +35,20 @@ def standardised(features: Tensor, train_rows: np.ndarray) -> Tensor:
     return (features - train.mean(0)) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
 
 
-def evenly(cells: np.ndarray) -> np.ndarray:
+def balanced_weights(cells: np.ndarray) -> np.ndarray:
     """Weights under which every cell counts the same."""
     return np.asarray(1 / np.bincount(cells)[cells])
+
+
+def cell_pools(rows: np.ndarray, labels: np.ndarray, is_ood: np.ndarray) -> list[np.ndarray]:
+    """`rows` by class x side, which stand in for groups. Empty cells are left out."""
+    cells = (2 * labels + is_ood)[rows]
+    return [rows[cells == cell] for cell in np.unique(cells)]
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """F.one_hot reads the labels back to check them, which would stall a GPU."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
 def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) -> Tensor:
@@ -46,8 +57,7 @@ def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) ->
     A sample's look is its own class if it is ID, and otherwise the class that it was taken for.
     One regression over all classes pools the few OOD samples of each.
     """
-    numbers = torch.arange(classes, device=labels.device)
-    members, design = ((each[:, None] == numbers).float() for each in (labels, looks))
+    members, design = one_hot(labels, classes), one_hot(looks, classes)
     design = design - (members.T @ design / members.sum(0).clamp(min=1)[:, None])[labels]
     normal = design.T @ design + LOOK_RIDGE * torch.eye(classes, device=labels.device)
     effects: Tensor = torch.linalg.solve_ex(normal, design.T)[0] @ values

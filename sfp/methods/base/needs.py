@@ -1,28 +1,60 @@
 """What a run reads of its data, and whether the data have it. No torch."""
 
+import ast
+from pathlib import Path
+
 from sfp.core.errors import UserError
-from sfp.data.groups import group_column
-from sfp.specs.parts import PartSpec, Plugin, kind_of
-from sfp.specs.run import RunSpec
+from sfp.data.groups import group_column, group_keys
+from sfp.specs.run import PartSpec, Plugin, RunSpec, kind_of
 from sfp.store.datasets import Dataset
+from sfp.store.plugins import stored_code, texts_in
+
+# The words by which a plug-in's code can reach each column of group labels.
+WORDS = {
+    "attribute": {"attribute", "is_ood", "ood_cells", "has_side", "has_attribute"},
+    "env": {"env"},
+}
 
 
-def labels_used(spec: RunSpec, data: Dataset) -> str:
-    """The group labels that training and selection read."""
+def labels_used(spec: RunSpec, data: Dataset, results: Path) -> str:
+    """The group labels that training and selection read, in any stage."""
     used = []
-    for part in (spec.objective, spec.structure):
+    for part in (part for run in spec.lineage()[::-1] for part in (run.objective, run.structure)):
         if (groups := getattr(part, "groups", None)) and groups != "label":
-            split = _fits_on(part)
-            used.append(f"{group_column(data, groups)} ({split})")
-    if spec.selection in ("val_group_mean", "val_worst_group"):
-        used += [f"{name} (val)" for name in ("attribute", "env") if name in data.index][:1]
+            used.append(f"{group_column(data, groups)} ({_fits_on(part)})")
+        if isinstance(part, Plugin):
+            words = _words_of(part, results)
+            used += [
+                f"{key} (plug-in)" for key in WORDS if key in data.index and WORDS[key] & words
+            ]
+    if spec.rule.reads == "groups":
+        used += [f"{name} (val)" for name in group_keys(data.index)[1:]]
     return ", ".join(dict.fromkeys(used)) or "none"
+
+
+def _words_of(plugin: Plugin, results: Path) -> set[str]:
+    """The strings and attributes in its options, in its class, and in all that its class names."""
+    unread = ast.parse(stored_code(plugin.file, plugin.cls, results)).body
+    words, names = set(texts_in(plugin.options)), {plugin.cls}
+
+    def is_reached(statement: ast.stmt) -> bool:
+        return getattr(statement, "name", plugin.cls) in names
+
+    while reached := list(filter(is_reached, unread)):
+        unread = [statement for statement in unread if statement not in reached]
+        for node in (node for statement in reached for node in ast.walk(statement)):
+            names |= {node.id} if isinstance(node, ast.Name) else set()
+            words |= {node.attr} if isinstance(node, ast.Attribute) else set()
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                words.add(node.value)
+    return words
 
 
 def check_fit(spec: RunSpec, data: Dataset) -> None:
     """Refuse a run that cannot work on this data, before anything is trained."""
     data = data.holding_out(spec.holdout)
-    needs_val = spec.selection.startswith("val") or _fits_on(spec.structure) == "val"
+    selects = spec.rule.split == "val" and spec.rule.chooses_a_step
+    needs_val = selects or _fits_on(spec.structure) == "val"
     for split, least in (("train", 2), ("val", 2 if needs_val else 0), ("test", 1)):
         if len(data.rows(split)) < least:
             fix = (
@@ -32,7 +64,6 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
                 f"needs {least} or more {split} images; {data.folder} has "
                 f"{len(data.rows(split))}. {fix} {split} rows."
             )
-    labels_used(spec, data)
     _check_attributes(spec, data)
     for part in (spec.objective, spec.structure):
         if not isinstance(part, Plugin):
@@ -49,7 +80,7 @@ def _check_attributes(spec: RunSpec, data: Dataset) -> None:
                 f"{(~known[rows]).sum():,} of {len(rows):,}. Fill them in, or use a method that "
                 "needs no group labels, such as SFP-C."
             )
-    by_groups = spec.selection in ("val_group_mean", "val_worst_group")
+    by_groups = spec.rule.reads == "groups"
     if by_groups and "attribute" in data.index and not known[data.rows("val")].any():
         raise UserError(
             f"is selected by {spec.selection}, and {data.folder} has no validation attributes. "

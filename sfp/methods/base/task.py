@@ -5,21 +5,23 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sfp.core.files import digest, read_json
-from sfp.data.batches import transforms
-from sfp.data.batches.loader import Loader
-from sfp.data.batches.view import View, view_of
+from sfp.data import transforms
+from sfp.data.batching import Loader
+from sfp.data.groups import metric_groups
+from sfp.data.transforms import View, view_of
 from sfp.models.axes import in_axes, store_axes
 from sfp.models.network import Network
 from sfp.specs.run import RunSpec
+from sfp.specs.scoring import Counts, Rule
 from sfp.store.datasets import Dataset
-from sfp.store.features import features_folder
+from sfp.store.freshness import features_folder
 from sfp.store.runs import Run
 from sfp.store.weights import read_backbone, weights_file
 
@@ -36,9 +38,15 @@ class Device(Protocol):
 
     def autocast(self) -> AbstractContextManager[Any]: ...
 
+    def room_for_data(self) -> float: ...
+
 
 @dataclass
 class Task:
+    """Of a whole network, which is fed images. `task_for` makes this or a `HeadTask`."""
+
+    on_features: ClassVar[bool] = False
+
     spec: RunSpec
     data: Dataset
     hardware: Device
@@ -72,16 +80,8 @@ class Task:
 
     @cached_property
     def axes(self) -> Path | None:
-        """The file that standardises a frozen model's features."""
-        if not self.spec.model.frozen:
-            return None
-        folder, turned = features_folder(self.spec, self.results), self.spec.model.gates
-        source = read_json(folder / "meta.json")
-        key = digest([source["digest"], source["inputs"], self.spec.holdout, turned])
-        path = weights_file(f"axes-{key}", self.results)
-        if not path.exists():
-            store_axes(folder / "features.npy", self.train_rows, turned, path)
-        return path
+        """The file that standardises its features, if it is fed those."""
+        return None
 
     @cached_property
     def labels(self) -> Tensor:
@@ -89,37 +89,56 @@ class Task:
 
     @cached_property
     def loader(self) -> Loader:
-        if not self.axes:
-            return Loader(self.data.images, self.hardware.device)
-        features = features_folder(self.spec, self.results) / "features.npy"
-        return Loader(in_axes(features, self.axes), self.hardware.device)
+        return Loader(self._stored_inputs(), self.hardware.device, self.hardware.room_for_data())
+
+    def _stored_inputs(self) -> np.ndarray:
+        return self.data.images
+
+    def _rows_at_once(self) -> int:
+        # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
+        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**21
+        return max(16, pixels // self.size**2)
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self.hardware.device)
 
     def new_network(self) -> Network:
         """Built on the CPU, so that a seed gives the same weights for every device."""
-        model, frozen = self.spec.model, bool(self.spec.model.frozen)
         shape = (self.data.images.shape[1], self.size, len(self.data.meta.classes))
-        return Network(model, *shape, self.weights, self.results, self.backbone, frozen)
+        model = self.spec.model
+        return Network(model, *shape, self.weights, self.results, self.backbone, self.on_features)
 
     def training_inputs(self, images: Tensor) -> Tensor:
         augment = self.spec.fitting.augment
         augment = self.data.meta.augment if augment == "auto" else augment
-        if augment == "none" or self.spec.model.frozen:
+        if augment == "none":
             return self.inputs(images)
         return transforms.augmented(images, self.size, jitter=augment == "domainbed")
 
     def inputs(self, images: Tensor) -> Tensor:
-        return images if self.spec.model.frozen else transforms.plain(images, *self.view)
+        return transforms.plain(images, *self.view)
+
+    def score(self, rule: Rule, rows: np.ndarray, correct: np.ndarray) -> float:
+        """Of answers to these rows, under a selection rule. NaN if they cannot decide."""
+        labels = self.data.column("label")
+        parts = labels
+        if rule.reads != "labels":
+            parts = self._groups if rule.reads == "groups" else self._sides
+        counts = Counts(correct, np.ones(len(rows)), labels[rows], parts[rows])
+        return rule.of(counts, labels[self.train_rows])
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        return metric_groups(self.data.index)
+
+    @cached_property
+    def _sides(self) -> np.ndarray:
+        return self.parents["selection"].outputs()["side"]
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows and logits of unaugmented images, a batch at a time, in evaluation mode."""
         model.eval()
-        # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
-        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**21
-        count = 4096 if self.spec.model.frozen else max(16, pixels // self.size**2)
-        for batch, images in self.loader.in_order(rows, count):
+        for batch, images in self.loader.in_order(rows, self._rows_at_once()):
             with torch.no_grad():
                 inputs = self.inputs(images)
                 with self.hardware.autocast():
@@ -134,6 +153,47 @@ class Task:
             self.logits(network, rows)
         return torch.cat(parts)
 
+    def raw_features(self, network: Network) -> Tensor:
+        """Of every row, as the pretrained network gives them, on the CPU."""
+        return self.last_layer_inputs(network, np.arange(len(self.data.index)))
+
     def logits(self, model: nn.Module, rows: np.ndarray) -> Tensor:
         parts = [logits for _, logits in self.passes(model, rows)]
         return torch.cat(parts).cpu() if parts else torch.empty(0, len(self.data.meta.classes))
+
+
+class HeadTask(Task):
+    """Of a frozen backbone's head, which is fed stored features and never sees an image."""
+
+    on_features = True
+
+    @cached_property
+    def axes(self) -> Path:
+        folder, turned = features_folder(self.spec, self.results), self.spec.model.gates
+        source = read_json(folder / "meta.json")
+        key = digest([source["digest"], source["inputs"], self.spec.holdout, turned])
+        path = weights_file(f"axes-{key}", self.results)
+        store_axes(folder / "features.npy", self.train_rows, turned, path)
+        return path
+
+    def _stored_inputs(self) -> np.ndarray:
+        features = in_axes(features_folder(self.spec, self.results) / "features.npy", self.axes)
+        return features.copy() if self.spec.has_plugin else features  # other runs share them
+
+    def _rows_at_once(self) -> int:
+        return 4096
+
+    def raw_features(self, network: Network) -> Tensor:
+        return torch.from_numpy(np.load(features_folder(self.spec, self.results) / "features.npy"))
+
+    def training_inputs(self, images: Tensor) -> Tensor:
+        return images
+
+    def inputs(self, images: Tensor) -> Tensor:
+        return images
+
+
+def task_for(
+    spec: RunSpec, data: Dataset, hardware: Device, results: Path, parents: dict[str, Run]
+) -> Task:
+    return (HeadTask if spec.model.frozen else Task)(spec, data, hardware, results, parents)

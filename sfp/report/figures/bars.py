@@ -11,20 +11,31 @@ from matplotlib.patches import Patch
 from sfp.report.figures import numbers
 from sfp.report.figures.canvas import HATCHES, Canvas
 from sfp.report.figures.curves import SPLIT_NAMES, axis_label
+from sfp.report.figures.numbers import Source
 from sfp.report.figures.samples import short
-from sfp.report.results import Results
-from sfp.report.stats import estimate, estimates
-from sfp.specs.views import Figure
+from sfp.report.stats import Estimate, estimates
+from sfp.specs.study import Figure
 
 KEYS = ["quantity", "experiment", "split", "group"]
 MOST_GROUPS = 24
 Place = tuple[str, ...]  # a value for each of KEYS
 
 
-def draw_bars(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+def bars_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     """Without a breakdown, experiments stand side by side; with one, each gets a panel."""
+    results = source.results
     table = numbers.at_selected_step(numbers.scores(figure, results))
-    canvas.plotted = estimates(table, [*KEYS, "method"])
+    rows = estimates(table, [*KEYS, "method"]).to_dict("records")
+    for row in rows:  # the tables' own interval, where they have one
+        if (row["quantity"], row["split"], figure.by) == (
+            "accuracy",
+            "test",
+            "all",
+        ) and not figure.seeds:
+            row |= results[row["experiment"]].estimate(row["method"], figure.metric)._asdict()
+    canvas.plotted = pd.DataFrame(rows, columns=[*KEYS, "method", *Estimate._fields])
+    scores = {tuple(row.pop(key) for key in [*KEYS, "method"]): Estimate(**row) for row in rows}
+    canvas.explain_intervals(results)
     seeds = {key: rows["value"].to_numpy() for key, rows in table.groupby([*KEYS, "method"])}
     methods = numbers.methods_of(figure, results)
     sets = [list(results)] if figure.by == "all" else [[name] for name in results]
@@ -50,7 +61,8 @@ def draw_bars(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> No
             trained = [method for method in methods if method in results[place[1]].about["methods"]]
             for number, method in enumerate(trained):
                 x = slot + (number - (len(trained) - 1) / 2) * width
-                _bar(axes, x, width, seeds.get((*place, method)), fills[method], place[0])
+                key = (*place, method)
+                _bar(axes, x, width, seeds.get(key), scores.get(key), fills[method])
         _label_places(canvas, axes, figure, places)
         if figure.by != "all" and len(results) > 1:
             canvas.title(axes, figure.experiments[places[0][1]])
@@ -73,16 +85,14 @@ def _fill(canvas: Canvas, method: str, number: int) -> dict[str, Any]:
 
 
 def _bar(
-    axes: Axes, x: float, width: float, seeds: Any, fill: dict[str, Any], quantity: str
+    axes: Axes, x: float, width: float, seeds: Any, score: Estimate | None, fill: dict[str, Any]
 ) -> None:
-    score = estimate([] if seeds is None else seeds)
-    if not score.seeds:
+    if not score or not score.seeds:
         place = axes.get_xaxis_transform()
         axes.text(x, 0.03, "missing", rotation=90, ha="center", size="x-small", transform=place)
         return
     axes.bar(x, score.mean, width * 0.94, **fill)
-    ends = np.clip([score.ci_low, score.ci_high], 0, 100 if quantity == "accuracy" else None)
-    axes.vlines(x, ends[0], ends[1], color="black", linewidth=0.8, zorder=4)
+    axes.vlines(x, *score.interval, color="black", linewidth=0.8, zorder=4)
     across = x + width * 0.6 * ((np.arange(len(seeds)) + 0.5) / len(seeds) - 0.5)
     axes.scatter(
         across, seeds, 4, "white", edgecolors="black", linewidths=0.4, zorder=3, clip_on=False

@@ -13,14 +13,15 @@ import matplotlib
 import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.colors import is_color_like
+from matplotlib.colors import is_color_like, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import digest, write_atomic
+from sfp.core.files import write_atomic
+from sfp.report.results import Results, interval_note
 from sfp.report.tables.formats import to_csv
-from sfp.specs.site import Style
+from sfp.specs.config import Style
 
 # From Okabe and Ito's and Paul Tol's colour-blind-safe sets.
 COLORS = {
@@ -38,6 +39,9 @@ COLORS = {
     "XRM": "#6699CC",
     "AFR": "#997700",
     "LfF": "#994455",
+    "SFP-authors": "#004488",
+    "MOD": "#EE7733",
+    "LISA": "#EE99AA",
 }
 OTHER_COLORS = ("#AA4499", "#DDCC77", "#117733", "#CC6677", "#88CCEE", "#661100", "#000000")
 MARKERS = "osD^v<>PX*"
@@ -46,17 +50,28 @@ LINE_STYLES = ("-", "--", ":", "-.")
 
 
 class Canvas:
-    def __init__(self, style: Style, width: float | None = None) -> None:
-        self.style, self.width = style, width
+    """`methods` are all of the study's, so that each has one colour in every figure."""
+
+    def __init__(self, style: Style, width: float | None, methods: Sequence[str]) -> None:
+        self.style, self.width, self.footnote = style, width, ""
+        self.colors, self.methods = COLORS | style.colors, list(methods)
         self.notes: list[str] = []  # for the stamp
         self.figure = Figure(layout="constrained")
         self.plotted = pd.DataFrame()
 
     def color(self, method: str) -> str:
-        """By name alone, so it is the same in every figure. A+B takes A's colour."""
-        colors, first = COLORS | self.style.colors, method.split("+")[0].strip()
-        other = OTHER_COLORS[int(digest(method), 16) % len(OTHER_COLORS)]
-        return colors.get(method) or colors.get(first) or other
+        """A+B takes A's colour. Methods that have none take the others in turn."""
+
+        def key(name: str) -> str:
+            return name if name in self.colors else name.split("+")[0].strip()
+
+        self.methods += [method] * (method not in self.methods)
+        others = list(dict.fromkeys(key(m) for m in self.methods if key(m) not in self.colors))
+        spare = [*OTHER_COLORS, *map(to_hex, matplotlib.color_sequences["tab20b"])]
+        return self.colors.get(key(method)) or spare[others.index(key(method)) % len(spare)]
+
+    def explain_intervals(self, results: dict[str, Results]) -> None:
+        self.footnote = f"Accuracies have {interval_note(results)}"
 
     def name(self, text: str) -> str:
         return self.style.names.get(text) or in_words(text)
@@ -100,9 +115,10 @@ class Canvas:
         self.grow(rows * 1.5)
 
     def stamp(self, notes: Sequence[str]) -> None:
-        if notes := [*notes, *self.notes]:
+        if notes := list(dict.fromkeys(filter(None, [*notes, *self.notes, self.footnote]))):
             text = self.wrapped(". ".join(notes), 1.05)
-            self.figure.supxlabel(text, color="#B2182B", size=self.style.font_size - 1)
+            color = "#555555" if notes == [self.footnote] else "#B2182B"
+            self.figure.supxlabel(text, color=color, size=self.style.font_size - 1)
             self.grow(1.3 * len(text.splitlines()))
 
     def save(self, stem: Path) -> None:
@@ -126,7 +142,11 @@ def in_words(group: str) -> str:
 def band(axes: Axes, rows: pd.DataFrame, **look: Any) -> Any:
     """A mean over `x` with its interval."""
     rows = rows.sort_values("x")
-    x, low, high = (rows[name].to_numpy(dtype=float) for name in ("x", "ci_low", "ci_high"))
+    x = rows["x"].to_numpy(dtype=float)
+    low, high = (
+        rows[f"total_{end}"].astype(float).fillna(rows[end].astype(float)).to_numpy()
+        for end in ("ci_low", "ci_high")
+    )
     if len(rows) == 1:
         look["marker"] = look.get("marker") or "o"
         axes.vlines(x, low, high, color=look["color"], alpha=0.4)
@@ -141,7 +161,9 @@ def mark_missing(axes: Axes, text: str = "missing") -> None:
 
 
 @contextmanager
-def styled(style: Style, width: float | None = None) -> Iterator[Canvas]:
+def styled(
+    style: Style, width: float | None = None, methods: Sequence[str] = ()
+) -> Iterator[Canvas]:
     size = style.font_size
     settings: Any = {
         "font.size": size,
@@ -179,7 +201,7 @@ def styled(style: Style, width: float | None = None) -> Iterator[Canvas]:
             )
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
-        yield Canvas(style, width)
+        yield Canvas(style, width, methods)
     _report(caught)
 
 

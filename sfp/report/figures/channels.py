@@ -12,16 +12,21 @@ from matplotlib.patches import Patch, Rectangle
 
 from sfp.report.figures import numbers
 from sfp.report.figures.canvas import Canvas, mark_missing
+from sfp.report.figures.curves import axis_label, draw_legend, draw_lines
+from sfp.report.figures.numbers import Source
 from sfp.report.results import Results
-from sfp.specs.views import Figure
+from sfp.report.selected import leans_to_attribute
+from sfp.report.stats import estimates
+from sfp.specs.study import Figure
 
 PRUNED: Any = {"facecolor": "white", "edgecolor": "#B2182B", "hatch": "xxxxx", "linewidth": 0}
 KEPT: Any = {"marker": "o", "color": "#0072B2", "markeredgewidth": 0, "alpha": 0.7, "linestyle": ""}
 REMOVED: Any = {"marker": "x", "color": "#B2182B", "markeredgewidth": 0.8, "linestyle": ""}
 
 
-def draw_channels(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+def channels_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     """One seed of each method: channels do not correspond between seeds."""
+    results = source.results
     rows = canvas.plotted = numbers.stacked(figure, results, "channels")
     sides = [side for side in figure.sides if rows[side].notna().any()] or ["all"]
     methods = numbers.methods_of(figure, results)
@@ -61,8 +66,9 @@ def draw_channels(canvas: Canvas, figure: Figure, results: dict[str, Results]) -
         canvas.legend({"pruned": Patch(**PRUNED)})
 
 
-def draw_sensitivity(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+def sensitivity_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     """The trained models' channels, and below them the channels as pruning found them."""
+    results = source.results
     rows = canvas.plotted = numbers.stacked(figure, results, "sensitivity")
     runs = dict(list(rows.groupby(["experiment", "method"], sort=False)))
     if not runs:
@@ -71,6 +77,9 @@ def draw_sensitivity(canvas: Canvas, figure: Figure, results: dict[str, Results]
     pruning = [key for key, own in runs.items() if (own["moment"] == "before pruning").any()]
     if pruning and not figure.methods:
         runs = {key: own for key, own in runs.items() if key in pruning or key[1] == "ERM"}
+    if figure.with_cuts:
+        _draw_cuts(canvas, figure, results, {key: runs[key] for key in pruning})
+        return
     panels = canvas.panels(len(runs) * (1 + bool(pruning)), 2.2, columns=len(runs))
     word = figure.attribute
     for number, ((name, method), own) in enumerate(runs.items()):
@@ -90,6 +99,36 @@ def draw_sensitivity(canvas: Canvas, figure: Figure, results: dict[str, Results]
     canvas.legend({"kept": Line2D([], [], **KEPT), "later removed": Line2D([], [], **REMOVED)})
 
 
+def _draw_cuts(
+    canvas: Canvas, figure: Figure, results: dict[str, Results], runs: dict[Any, pd.DataFrame]
+) -> None:
+    """Which channels each method cut, and below them its accuracy as it cut more."""
+    panels = canvas.panels(len(runs) + 1, 2.1, columns=len(runs))
+    panels.pop().remove()
+    for axes, ((_, method), own) in zip(panels, runs.items(), strict=True):
+        before = own[own["moment"] == "before pruning"]
+        before = before[~before.groupby("layer")["kept"].transform("all")]  # the layers it cuts
+        finding = removal(before, figure.attribute)
+        _scatter(canvas, axes, before, canvas.name(method), finding, figure.attribute)
+    keys = ["experiment", "method", "seed", "holdout", "step"]
+    shares = numbers.stacked(figure, results, "trace").query("quantity == 'channels_removed'")
+    shares = shares.assign(x=shares["value"].round(3))[[*keys, "x"]]
+    table = numbers.scores(figure, results).merge(shares, on=keys).assign(line="")
+    table = table.drop_duplicates([*keys[:-1], "x"], keep="last")
+    rows = estimates(table, ["experiment", "method", "line", "x"])
+    axes, methods = canvas.figure.add_subplot(2, 1, 2), numbers.methods_of(figure, results)
+    draw_lines(canvas, axes, rows, methods)
+    axes.set(xlabel="Gated channels removed (%)", ylabel=axis_label(figure, "test", "accuracy"))
+    canvas.plotted = pd.concat([canvas.plotted, rows])
+    canvas.explain_intervals(results)
+    draw_legend(
+        canvas,
+        methods,
+        rows,
+        {"kept": Line2D([], [], **KEPT), "removed": Line2D([], [], **REMOVED)},
+    )
+
+
 def is_spurious(channels: pd.DataFrame) -> pd.Series:
     return channels["attribute"] > channels["label"]
 
@@ -98,8 +137,7 @@ def removal(channels: pd.DataFrame, word: str) -> str:
     """Whether pruning went for the channels that follow the attribute most, by Fisher's test."""
     from scipy.stats import fisher_exact  # slow to import
 
-    lean = channels["attribute"] - channels["label"]
-    leaning = lean > lean.groupby(channels["layer"]).transform("median")
+    leaning = leans_to_attribute(channels)
     removed = ~channels["kept"]
     counts = [
         [int((side & (removed == gone)).sum()) for gone in (True, False)]

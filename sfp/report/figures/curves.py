@@ -17,24 +17,18 @@ from sfp.report.figures.canvas import (
     band,
     mark_missing,
 )
+from sfp.report.figures.numbers import Source
 from sfp.report.figures.samples import draw_grid, sample_grid
-from sfp.report.results import Results
-from sfp.report.stats import estimate, estimates
-from sfp.report.tables.results import METRIC_NAMES
-from sfp.specs.views import Figure
-from sfp.store.datasets import Dataset
+from sfp.report.stats import estimates
+from sfp.specs.scoring import METRICS
+from sfp.specs.study import Figure
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
-def axis_label(figure: Figure, split: str | None, quantity: str) -> str:
-    what = "loss" if quantity == "loss" else f"{METRIC_NAMES[figure.metric].lower()} (%)"
-    return f"{SPLIT_NAMES[split]} {what}" if split else what.capitalize()
-
-
-def draw_curves(
-    canvas: Canvas, figure: Figure, results: dict[str, Results], sampled: Dataset | None
-) -> None:
+def curves_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+    results = source.results
+    sampled = source.dataset(next(iter(results))) if figure.with_samples else None
     keys = ["quantity", "split", "group"]
     table = numbers.over_time(numbers.scores(figure, results), keys, figure.pool)
     table["line"] = "seed " + table["seed"].astype(str) if figure.each_seed else ""
@@ -53,7 +47,9 @@ def draw_curves(
     several = len(figure.quantities) * len(figure.splits) > 1
     for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
         experiment, quantity, split, group = cell
-        _lines(canvas, axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods)
+        draw_lines(
+            canvas, axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods
+        )
         title = [figure.experiments[experiment]] if len(experiments) > 1 else []
         canvas.title(
             axes, ": ".join([*title, *([canvas.name(group)] if figure.by != "all" else [])])
@@ -64,11 +60,13 @@ def draw_curves(
             axes.set_xlabel("Epoch")
         axes.set_xlim(left=0)
         if quantity == "accuracy":
-            _limit_to_percentages(axes)
-    _legend(canvas, methods, rows)
+            limit_to_percentages(axes)
+    canvas.explain_intervals(results)
+    draw_legend(canvas, methods, rows)
 
 
-def draw_saliency(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+def saliency_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+    results = source.results
     table = numbers.stacked(figure, results, "trace")
     table = table[table["quantity"] == "saliency"]
     sides = figure.sides if table["side"].isin(figure.sides).any() else ("all",)  # no attributes
@@ -82,38 +80,42 @@ def draw_saliency(canvas: Canvas, figure: Figure, results: dict[str, Results]) -
     if not cells:
         mark_missing(panels[0], "missing: no finished run has gates")
     for number, (axes, (name, layer)) in enumerate(zip(panels, cells, strict=False)):
-        _lines(canvas, axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods)
+        draw_lines(
+            canvas, axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods
+        )
         prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
         canvas.title(axes, f"{prefix}Layer {layer:.0f}")
         if number % canvas.columns == 0:
             axes.set_ylabel("Mean saliency" + (f" ({sides[0]})" if len(sides) == 1 else ""))
         if number >= len(cells) - canvas.columns:
             axes.set_xlabel("Epoch")
-    _legend(canvas, methods, rows)
+    draw_legend(canvas, methods, rows)
 
 
-def draw_trend(canvas: Canvas, figure: Figure, results: dict[str, Results]) -> None:
+def trend_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+    results = source.results
     methods, records = numbers.methods_of(figure, results), []
     for number, (name, each) in enumerate(results.items()):
         for method in (method for method in methods if method in each.about["methods"]):
             removed = each.by_seed(method, "channels_removed").mean()
             x = removed if figure.x == "sparsity" else figure.x[number]
-            score = estimate(each.by_seed(method, figure.metric))
+            score = each.estimate(method, figure.metric)
             records.append(
                 {"experiment": name, "method": method, "line": "", "x": x} | score._asdict()
             )
     rows = canvas.plotted = pd.DataFrame(records)
     (axes,) = canvas.panels(1, 2.0)
-    _lines(canvas, axes, rows.dropna(subset=["x"]), methods)
+    draw_lines(canvas, axes, rows.dropna(subset=["x"]), methods)
     axes.set_xlabel(
         figure.x_label or ("Gated channels removed (%)" if figure.x == "sparsity" else "")
     )
     axes.set_ylabel(axis_label(figure, "test", "accuracy"))
-    _limit_to_percentages(axes)
-    _legend(canvas, methods, rows)
+    limit_to_percentages(axes)
+    canvas.explain_intervals(results)
+    draw_legend(canvas, methods, rows)
 
 
-def draw_theory(canvas: Canvas) -> None:
+def theory_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     parts = {
         "Eq. 26": (theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
         "Lemma A.6": (theory.truncation(), "Singular values dropped", "Loss"),
@@ -125,7 +127,7 @@ def draw_theory(canvas: Canvas) -> None:
     ):
         rows = estimates(table, ["line", "x"])
         plotted.append(rows.assign(panel=title))
-        colors = list(COLORS.values())[-4:]
+        colors = [COLORS[name] for name in ("DFR", "XRM", "AFR", "LfF")]
         for number, (line, points) in enumerate(rows.groupby("line", sort=False)):
             band(axes, points, color=colors[number], marker=MARKERS[number], label=line)
         low, high = axes.get_ylim()
@@ -136,7 +138,12 @@ def draw_theory(canvas: Canvas) -> None:
     canvas.plotted = pd.concat(plotted)
 
 
-def _limit_to_percentages(axes: Axes) -> None:
+def axis_label(figure: Figure, split: str | None, quantity: str) -> str:
+    what = "loss" if quantity == "loss" else f"{METRICS[figure.metric].title.lower()} (%)"
+    return f"{SPLIT_NAMES[split]} {what}" if split else what.capitalize()
+
+
+def limit_to_percentages(axes: Axes) -> None:
     """A t-interval can reach past what an accuracy can be."""
     low, high = axes.get_ylim()
     axes.set_ylim(max(low, 0), min(high, 100))
@@ -147,7 +154,7 @@ def _look(canvas: Canvas, method: str, methods: list[str]) -> dict[str, Any]:
     return {"color": canvas.color(method), "marker": MARKERS[methods.index(method) % len(MARKERS)]}
 
 
-def _lines(canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str]) -> None:
+def draw_lines(canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str]) -> None:
     if rows["mean"].isna().all():
         mark_missing(axes)
         return
@@ -161,8 +168,10 @@ def _line_styles(rows: pd.DataFrame) -> dict[str, Any]:
     return dict(zip(sorted(set(rows["line"])), itertools.cycle(LINE_STYLES)))
 
 
-def _legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame) -> None:
+def draw_legend(
+    canvas: Canvas, methods: list[str], rows: pd.DataFrame, more: dict[str, Any] | None = None
+) -> None:
     handles = {method: Line2D([], [], **_look(canvas, method, methods)) for method in methods}
     if len(styles := _line_styles(rows)) > 1:
         handles |= {line: Line2D([], [], color="black", ls=style) for line, style in styles.items()}
-    canvas.legend(handles)
+    canvas.legend(handles | (more or {}))

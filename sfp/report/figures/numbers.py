@@ -1,9 +1,20 @@
 """The numbers behind each kind of figure, with a row for each seed. Nothing is drawn here."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import pandas as pd
 
 from sfp.report.results import Results
-from sfp.specs.views import Figure
+from sfp.specs.study import Figure
+from sfp.store.datasets import Dataset
+
+
+class Source(NamedTuple):
+    """What a figure is drawn from."""
+
+    results: dict[str, Results]  # by experiment
+    dataset: Callable[[str], Dataset | None]  # of an experiment, if it is on this disk
 
 
 def methods_of(figure: Figure, results: dict[str, Results]) -> list[str]:
@@ -29,7 +40,8 @@ def scores(figure: Figure, results: dict[str, Results]) -> pd.DataFrame:
         )
     table = table[table["split"].isin(figure.splits)]
     keys = [name for name in table if name not in ("accuracy", "loss")]
-    return table.melt(keys, list(figure.quantities), "quantity", "value").astype({"value": float})
+    table = table.melt(keys, list(figure.quantities), "quantity", "value").astype({"value": float})
+    return table.assign(images=table["images"].astype(float).where(table["quantity"] == "accuracy"))
 
 
 def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.DataFrame:
@@ -41,11 +53,11 @@ def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.Da
     run = ["experiment", "method", "seed", "holdout"]
     trained = table["step"].where(table["step"] > 0)  # runs of version 0.1 have no step 0
     number = trained.groupby([table[key] for key in run]).rank(method="dense").fillna(0)
-    table = table.assign(number=number)
+    table = table.assign(number=number, images=table.get("images", float("nan")))
     keys = ["experiment", "method", *keys, "number"]
-    table = table.groupby([*keys, "seed"], sort=False)[["epoch", "value"]].mean().reset_index()
+    table = _over_domains(table, [*keys, "seed"])
     if pool:
-        table = table.groupby(keys, sort=False)[["epoch", "value"]].mean().reset_index()
+        table = table.groupby(keys, sort=False)[["epoch", "value", "images"]].mean().reset_index()
         table = table.assign(seed=table["experiment"], experiment="")
     x = table.groupby(["experiment", "method", "number"])["epoch"].transform("mean")
     return table.assign(x=x).drop(columns=["epoch", "number"])
@@ -53,7 +65,14 @@ def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.Da
 
 def at_selected_step(table: pd.DataFrame) -> pd.DataFrame:
     keys = ["experiment", "method", "quantity", "split", "group", "seed"]
-    return table[table["selected"]].groupby(keys, sort=False)["value"].mean().reset_index()
+    return _over_domains(table[table["selected"]], keys)
+
+
+def _over_domains(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The mean over held-out domains, and as how many images that is as noisy."""
+    groups = table.assign(images=1 / table["images"]).groupby(keys, sort=False)
+    means = groups[["epoch", "value", "images"]].mean()
+    return means.assign(images=groups.size() / means["images"]).reset_index()
 
 
 def groups_of(figure: Figure, results: dict[str, Results]) -> list[str]:

@@ -6,10 +6,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sfp.report.figures.canvas import Canvas, in_words
+from sfp.report.figures.canvas import Canvas, in_words, mark_missing
+from sfp.report.figures.numbers import Source
+from sfp.specs.study import Figure
 from sfp.store.datasets import SPLITS, Dataset
 
 MOST_CLASSES, MOST_ROWS = 10, 8
+
+
+def samples_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+    found = {title: source.dataset(name) for name, title in figure.experiments.items()}
+    datasets = {title: data for title, data in found.items() if data}
+    canvas.notes += dict.fromkeys(note for data in datasets.values() for note in data.meta.caveats)
+    if datasets:
+        draw_samples(canvas, datasets, figure.by)
+    else:
+        mark_missing(canvas.panels(1)[0], "missing: its data are not here")
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Each claim of the paper beside our figure, with a verdict computed from the results."""
 
+import math
+
 import pandas as pd
 
 from sfp.report import theory
-from sfp.report.results import Results
-from sfp.report.stats import Estimate, estimate
-from sfp.report.tables.results import Rendered, without_empty_columns
-from sfp.specs.views import Claim, Table
+from sfp.report.results import Results, interval_note
+from sfp.report.stats import Estimate, estimate, wilson
+from sfp.report.tables.results import Rendered, search_of, without_empty_columns
+from sfp.specs.study import Claim, Table
 
 REPRODUCED, NOT_REPRODUCED, NOT_RUN = "reproduced", "not reproduced", "not run"
 INCONCLUSIVE = "inconclusive"
@@ -19,29 +21,52 @@ RULE = (
 )
 
 
-def claims_table(table: Table, results: dict[str, Results], scale: str) -> Rendered:
+def claims_table(
+    table: Table, results: dict[str, Results], scale: str, judged: bool = True
+) -> Rendered:
+    """With a second figure and verdict for each claim, if any names `tuned` experiments."""
     numbers, shown = [], []
+    columns = {"": ("Ours", "Verdict")}
+    if any(claim.tuned for claim in table.claims):
+        columns = {"": ("As published", "Verdict"), "tuned_": ("Equally tuned", "Verdict, tuned")}
     for claim in table.claims:
-        ours, verdict, note = judge(claim, results)
-        size = "simulation" if claim.theory else scale if ours.seeds else ""
-        rules = [results[name].about["selection"] for name in claim.experiments if ours.seeds]
-        rule = ", ".join(dict.fromkeys(rules))
-        facts = {"scale": size, "selection": rule, "verdict": verdict, "note": note}
-        numbers.append({"claim": claim.text, "paper": claim.paper} | ours._asdict() | facts)
         paper = "" if claim.paper is None else f"{claim.paper:{'+' if claim.baseline else ''}g}"
-        shown.append(
-            {
-                "Claim": claim.text,
-                "Paper": paper,
-                "Ours": ours.text(bool(claim.baseline), table.digits) if ours.seeds else "",
-                "Seeds": ours.seeds or "",
-                "Scale": size,
-                "Selection": rule,
-                "Verdict": verdict,
-                "Note": note,
-            }
+        record, row = (
+            {"claim": claim.text, "paper": claim.paper},
+            {"Claim": claim.text, "Paper": paper},
         )
-    return Rendered(pd.DataFrame(numbers), without_empty_columns(pd.DataFrame(shown)), [RULE])
+        for prefix, (figure, word) in columns.items():
+            own = claim.replace(experiments=claim.tuned, theory=None) if prefix else claim
+            if not (own.experiments or own.theory):
+                continue
+            ours, verdict, note = judge(own, results)
+            verdict, note = (verdict, note) if judged else (NOT_RUN, "a rehearsal")
+            facts = ours._asdict() | {"verdict": verdict, "note": note}
+            record |= {prefix + key: value for key, value in facts.items()}
+            row[figure] = (
+                ours.text(bool(claim.baseline or claim.theory), table.digits) if ours.seeds else ""
+            )
+            row[word] = f"{verdict}: {note}" if note else verdict
+        used = [results[name] for name in claim.sources if name in results]
+        setting = {
+            "scale": "simulation" if claim.theory else scale if used else "",
+            "selection": ", ".join(dict.fromkeys(each.about["selection"] for each in used)),
+            "search": "; ".join(dict.fromkeys(search_of(each, claim.method) for each in used)),
+        }
+        numbers.append(record | setting)
+        row["Seeds"] = str(record.get("seeds") or record.get("tuned_seeds") or "")
+        shown.append(row | {key.title(): setting[key] for key in ("search", "selection")})
+    order = [
+        "Claim",
+        "Paper",
+        *(name for pair in columns.values() for name in pair),
+        "Seeds",
+        "Search",
+        "Selection",
+    ]
+    frame = without_empty_columns(pd.DataFrame(shown, columns=order).fillna(""))
+    notes = [f"Scale: {scale}."] * bool(scale) + [f"Figures have {interval_note(results)}.", RULE]
+    return Rendered(pd.DataFrame(numbers), frame, notes)
 
 
 def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str]:
@@ -51,9 +76,7 @@ def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str
     if absent := [name for name in claim.experiments if name not in results]:
         return estimate([]), NOT_RUN, f"this study has no experiment {absent[0]}"
     used = [results[name] for name in claim.experiments]
-    values = [_values(claim, each) for each in used]
-    # Over several experiments, such as colour mappings, each experiment is one replicate.
-    ours = estimate(values[0] if len(values) == 1 else [each.mean() for each in values])
+    ours = _estimate(claim, used)
     methods = [method for method in (claim.method, claim.baseline) if method]
     if not ours.seeds:
         return ours, NOT_RUN, ""
@@ -78,16 +101,37 @@ def judge(claim: Claim, results: dict[str, Results]) -> tuple[Estimate, str, str
     return ours, verdict, "; ".join(filter(None, notes))
 
 
+def _estimate(claim: Claim, used: list[Results]) -> Estimate:
+    values = [_values(claim, each) for each in used]
+    # Over several experiments, such as colour mappings, each experiment is one replicate.
+    ours = estimate(values[0] if len(values) == 1 else [each.mean() for each in values])
+    if claim.metric == "saliency" or ours.seeds < 2:
+        return ours
+    if len(used) == 1 and claim.group is None:
+        return used[0].estimate(claim.method, claim.metric, claim.baseline)
+    # Of one group only the counts are kept. Its two methods are taken to err independently.
+    spreads = []
+    for method in filter(None, (claim.method, claim.baseline)):
+        rows = pd.concat(_curve(claim, each, method) for each in used)
+        low, high = wilson(
+            rows["accuracy"].mean() / 100 * rows["images"].mean(), rows["images"].mean()
+        )
+        spreads.append((high - low) / 2)
+    return ours.with_images(math.hypot(*spreads), math.hypot(*spreads), -100 * bool(claim.baseline))
+
+
 def _verdict(claim: Claim, ours: Estimate) -> tuple[str, str]:
+    low, high = ours.interval
     if claim.baseline is None:
-        wanted = (claim.paper or 0) - TOLERANCE
-        if ours.mean >= wanted:
+        if claim.paper is None:
+            return INCONCLUSIVE, "it has neither a paper's figure nor a baseline to be judged by"
+        if ours.mean >= claim.paper - TOLERANCE:
             return REPRODUCED, ""
-        return NOT_REPRODUCED if ours.ci_high < wanted else INCONCLUSIVE, ""
-    sign = "a loss" if ours.ci_high < 0 else "a smaller gain" if ours.ci_low > 0 else ""
-    if ours.ci_high < (claim.paper or 0):
+        return NOT_REPRODUCED if high < claim.paper - TOLERANCE else INCONCLUSIVE, ""
+    sign = "a loss" if high < 0 else "a smaller gain" if low > 0 else ""
+    if high < (claim.paper or 0):
         return NOT_REPRODUCED, sign or "the interval includes 0"
-    return (REPRODUCED, "") if ours.ci_low > 0 else (INCONCLUSIVE, "the interval includes 0")
+    return (REPRODUCED, "") if low > 0 else (INCONCLUSIVE, "the interval includes 0")
 
 
 def _values(claim: Claim, results: Results) -> pd.Series:
@@ -100,16 +144,17 @@ def _values(claim: Claim, results: Results) -> pd.Series:
 
 def _by_seed(claim: Claim, results: Results, method: str) -> pd.Series:
     if claim.metric == "saliency":
-        rows = results.table("trace")
-        rows = rows[(rows["quantity"] == "saliency") & (rows["side"] == "ID")]
-        values = 100 * rows["value"]
-    elif claim.group is not None:
-        rows = results.table("curves")
-        rows = rows[
-            (rows["by"] == claim.by) & (rows["group"] == claim.group) & (rows["split"] == "test")
-        ]
-        values = rows["accuracy"]
-    else:
+        rows = results.table("trace").query("selected and quantity == 'saliency' and side == 'ID'")
+        return 100 * rows[rows["method"] == method].groupby("seed")["value"].mean().astype(float)
+    if claim.group is None:
         return results.by_seed(method, claim.metric)
-    wanted = rows["selected"] & (rows["method"] == method)
-    return values[wanted].astype(float).groupby(rows["seed"][wanted]).mean()
+    return _curve(claim, results, method).groupby("seed")["accuracy"].mean()
+
+
+def _curve(claim: Claim, results: Results, method: str) -> pd.DataFrame:
+    """The selected test scores that the claim is about."""
+    overall = ("all", "all") if claim.metric == "accuracy" else ("metric", claim.metric)
+    by, group = overall if claim.group is None else (claim.by, claim.group)
+    rows = results.table("curves").astype({"accuracy": float, "images": float})
+    wanted = (rows["by"] == by) & (rows["group"] == group) & (rows["method"] == method)
+    return rows[wanted & rows["selected"] & (rows["split"] == "test")]

@@ -1,25 +1,22 @@
 """The summary, and tables of results and of sweeps."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sfp.report.results import TROUBLES, Results, seed_means, warnings_for
-from sfp.report.stats import Estimate, estimate, paired
-from sfp.specs.views import Table
-from sfp.store.metrics import METRICS
+from sfp.report.results import TROUBLES, Results, interval_note, seed_means, warnings_for
+from sfp.report.stats import Estimate, estimate
+from sfp.specs.scoring import METRICS
+from sfp.specs.study import Table
 
 Names = Mapping[str, str]
 NO_NAMES: Names = {}
-FACTS = ("Seeds", "Removed", "Selection", "Group labels")
-METRIC_NAMES = {
-    "accuracy": "Accuracy",
-    "group_mean": "Group mean",
-    "train_weighted": "Train-weighted",
-    "worst_group": "Worst group",
-}
+FACTS = ("Seeds", "Removed", "Search", "Selection", "Group labels")
+SUMMARY = (
+    "experiment method selection metric mean ci_low ci_high seeds collapsed caveats total_ci_low "
+    "total_ci_high search_points"
+).split()
 
 
 class Rendered(NamedTuple):
@@ -31,88 +28,96 @@ class Rendered(NamedTuple):
 
 def summary(results: dict[str, Results]) -> pd.DataFrame:
     rows = [
-        (
-            name,
-            method,
-            each.about["selection"],
-            metric,
-            *estimate(each.by_seed(method, metric)),
-            *_caveat_columns(each, method).values(),
-        )
+        {
+            "experiment": name,
+            "method": method,
+            "selection": each.about["selection"],
+            "metric": metric,
+        }
+        | each.estimate(method, metric)._asdict()
+        | caveats
         for name, each in results.items()
         for method in each.about["methods"]
+        for caveats in [_caveat_columns(each, method)]
         for metric in METRICS
     ]
-    columns = [
-        "experiment",
-        "method",
-        "selection",
-        "metric",
-        *Estimate._fields,
-        "collapsed",
-        "caveats",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=SUMMARY)
 
 
 def summary_text(results: dict[str, Results]) -> str:
     rows = [
         {"experiment": name, "method": method, "selection": each.about["selection"]}
-        | {metric: estimate(each.by_seed(method, metric)).text() for metric in METRICS}
-        | {"seeds": _seeds(each, method), "removed": _removed(each, method)}
+        | {metric: each.estimate(method, metric).text(digits=1) for metric in METRICS}
+        | {"seeds": _seeds(each, method), "search": search_of(each, method)}
+        | {"removed": _removed(each, method)}
         for name, each in results.items()
         for method in each.about["methods"]
     ]
     table = pd.DataFrame(rows).to_string(index=False) if rows else "No experiments."
-    notes = ["Test data, in percent, with 95% t-intervals over seeds.", *warnings_for(results)]
-    return "\n".join([table, *notes, ""])
+    caveats = [f"Caveat: {note}." for note in warnings_for(results)]
+    heading = f"Test data, in percent, with {interval_note(results)}."
+    return "\n".join([table, heading, *caveats, ""])
 
 
 def results_table(table: Table, results: dict[str, Results], names: Names = NO_NAMES) -> Rendered:
     """`names` maps methods to what they are shown as."""
     metrics = table.metrics or (table.metric,)
-    numbers, best = [], set()
+    numbers, best = list[dict[str, Any]](), set()
     shown: list[dict[str, str]] = []
     holdouts = {tuple(each.about.get("holdout", ())) for each in results.values()}
     by_domain = table.kind == "holdout" or len(holdouts) == 1
     for name, each in results.items():
         methods = [m for m in each.about["methods"] if not table.methods or m in table.methods]
-        scores: dict[str, dict[int, float]] = defaultdict(dict)
-        for method in methods:
-            row = {
-                "Experiment": table.experiments.get(name, name),
-                "Method": names.get(method, method),
-            }
-            for metric in metrics:
-                label = METRIC_NAMES[metric]
-                prefix = f"{label}, " if len(metrics) > 1 else ""
-                record = _record(name, each, method, metric, table.baseline)
-                domains = _by_domain(each, method, metric) if by_domain else {}
-                record |= {f"holdout {key}": value.mean for key, value in domains.items()}
-                numbers.append(record)
-                columns = {f"{prefix}{key}": value for key, value in domains.items()}
-                for column, score in (
-                    columns | {label: estimate(each.by_seed(method, metric))}
-                ).items():
-                    row[column] = score.text(digits=table.digits)
-                    scores[column][len(shown)] = round(score.mean, table.digits)
+        title, domains = (
+            table.experiments.get(name, name),
+            each.about.get("holdout", ()) * by_domain,
+        )
+        rows = {m: {"Experiment": title, "Method": names.get(m, m)} for m in methods}
+        records = {
+            (m, metric): _record(name, each, m, metric, table.baseline)
+            for m in methods
+            for metric in metrics
+        }
+        for metric in metrics:
+            prefix = f"{METRICS[metric].title}, " if len(metrics) > 1 else ""
+            for holdout in (*domains, None):
+                column = METRICS[metric].title if holdout is None else prefix + holdout
+                scores = {m: each.estimate(m, metric, holdout=holdout) for m in methods}
+                for method, score in scores.items():
+                    rows[method][column] = score.text(digits=table.digits)
+                    records[method, metric] |= {f"holdout {holdout}": score.mean} if holdout else {}
+                leaders = _level_with_best(each, scores, metric, holdout)
+                best |= {(len(shown) + methods.index(method), column) for method in leaders}
+            for method in methods:
                 gain = _gain(each, method, metric, table.baseline)
                 versus = f"{prefix}vs {names.get(table.baseline, table.baseline)}"
-                row[versus] = gain.text(True, table.digits) if gain else ""
-            shown.append(row | _facts(each, method))
-        for column, means in scores.items() if len(methods) > 1 else ():
-            top = pd.Series(means).max()
-            best |= {(line, column) for line, mean in means.items() if mean == top}
-    notes = [
-        "Test data, in percent, with 95% t-intervals over seeds; differences are paired by seed."
-    ]
-    notes += _group_notes(results) if set(metrics) != {"accuracy"} else []
-    if any(each.runs["settings"].any() for each in results.values()):
-        notes.append("Swept settings are chosen for each seed by the selection rule's score.")
+                rows[method][versus] = gain.text(True, table.digits) if gain else ""
+        numbers += records.values()
+        shown += [rows[method] | _facts(each, method) for method in methods]
+    notes = [f"Test data, in percent, with {interval_note(results)}. Differences are paired."]
+    notes += ["Bold marks each method that cannot be told from the best."] * bool(best)
     frame = pd.DataFrame(shown).fillna("")
     last = [column for column in FACTS if column in frame]
-    frame = frame[[*frame.columns.drop(last), *last]]
-    return Rendered(pd.DataFrame(numbers), without_empty_columns(frame), notes, frozenset(best))
+    frame = without_empty_columns(frame[[*frame.columns.drop(last), *last]])
+    return Rendered(
+        pd.DataFrame(numbers), frame, notes + _group_notes(results, metrics), frozenset(best)
+    )
+
+
+def _level_with_best(
+    results: Results, scores: dict[str, Estimate], metric: str, holdout: str | None
+) -> list[str]:
+    """The best method, and those whose paired interval against it does not lie below 0."""
+    scored = [method for method in scores if scores[method].seeds]
+    if len(scored) < 2:
+        return []
+    top = max(scored, key=lambda method: scores[method].mean)
+    return [m for m in scored if not results.estimate(m, metric, top, holdout).interval[1] < 0]
+
+
+def search_of(results: Results, method: str) -> str:
+    points, once = results.budget(method), results.about.get("search_seed") is not None
+    return "none" if points < 2 else f"{points} points, {'once' if once else 'each seed'}"
 
 
 def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
@@ -121,7 +126,7 @@ def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 def _record(name: str, results: Results, method: str, metric: str, baseline: str) -> dict[str, Any]:
     record: dict[str, Any] = {"experiment": name, "method": method, "metric": metric}
-    record |= estimate(results.by_seed(method, metric))._asdict()
+    record |= results.estimate(method, metric)._asdict()
     record |= {status: results.count(method, status) for status in ("diverged", "missing")}
     for other in dict.fromkeys(("ERM", baseline)):
         gain, prefix = (
@@ -130,32 +135,38 @@ def _record(name: str, results: Results, method: str, metric: str, baseline: str
         )
         record |= {f"vs_{prefix}_{key}": getattr(gain, key, None) for key in Estimate._fields}
     record |= {"selection": results.about["selection"], "group_labels": _labels(results, method)}
-    for column in ("channels_removed", "weights_removed", "split_precision", "split_recall"):
+    for column in (
+        "channels_removed",
+        "weights_removed",
+        "split_precision",
+        "split_recall",
+        "removed_leaning",
+        "smallest_group",
+    ):
         record[column] = results.by_seed(method, column).mean()
     return record | _caveat_columns(results, method)
 
 
 def _caveat_columns(results: Results, method: str) -> dict[str, Any]:
     notes = warnings_for({"": results}, (method,))
-    return {"collapsed": results.count(method, "collapsed"), "caveats": "; ".join(notes)}
+    return {
+        "collapsed": results.count(method, "collapsed"),
+        "caveats": "; ".join(notes),
+        "search_points": results.budget(method),
+    }
 
 
 def _gain(results: Results, method: str, metric: str, baseline: str) -> Estimate | None:
     if method == baseline or baseline not in results.about["methods"]:
         return None
-    return paired(results.by_seed(method, metric), results.by_seed(baseline, metric))
-
-
-def _by_domain(results: Results, method: str, metric: str) -> dict[str, Estimate]:
-    runs = results.chosen[results.chosen["method"] == method]
-    domains = results.about.get("holdout", ())
-    return {domain: estimate(runs[metric][runs["holdout"] == domain]) for domain in domains}
+    return results.estimate(method, metric, baseline)
 
 
 def _facts(results: Results, method: str) -> dict[str, str]:
     facts = (
         _seeds(results, method),
         _removed(results, method),
+        search_of(results, method),
         results.about["selection"],
         _labels(results, method),
     )
@@ -178,7 +189,10 @@ def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAM
     numbers = []
     shown: dict[tuple[str, str], dict[str, str]] = {}
     for name, each in results.items():
-        for (method, settings), runs in each.runs.groupby(["method", "settings"], sort=False):
+        searched = each.runs[each.runs["seed"] == each.about.get("search_seed")]
+        for (method, settings), runs in (searched if len(searched) else each.runs).groupby(
+            ["method", "settings"], sort=False
+        ):
             if table.methods and method not in table.methods:
                 continue
             score = estimate(seed_means(runs, "score"))
@@ -207,10 +221,12 @@ def _removed(results: Results, method: str) -> str:
     return ", ".join(f"{share:.0f}% {kind}" for kind, share in shares.items() if share >= 0.5)
 
 
-def _group_notes(results: dict[str, Results]) -> list[str]:
+def _group_notes(results: dict[str, Results], metrics: tuple[str, ...]) -> list[str]:
+    smallest = {name: each.chosen["smallest_group"].min() for name, each in results.items()}
+    sizes = [f"{size:,.0f} in {name}" for name, size in smallest.items() if pd.notna(size)]
     empty = {name: each.chosen["empty_groups"].max() for name, each in results.items()}
-    return [
+    return [f"Images in the smallest test group: {', '.join(sizes)}."] * bool(sizes) + [
         f"{name}: {count:.0f} groups are missing from the test data, and so from this metric."
         for name, count in empty.items()
-        if count > 0
+        if count > 0 and set(metrics) != {"accuracy"}
     ]

@@ -1,0 +1,145 @@
+"""A study's shortcut report: the audit of its ERM, with SFP-C beside it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sfp.audit.features import plain_views
+from sfp.audit.findings import Subject, write_audit
+from sfp.audit.sheets import draw_sheets
+from sfp.core.files import new_folder, write_json
+from sfp.deploy.predict import classifier_of
+from sfp.deploy.scores import with_units
+from sfp.methods.base.task import task_for
+from sfp.planning.plan import Plan
+from sfp.report.caveats import identical_rows, units_of
+from sfp.report.figures.samples import as_rgb
+from sfp.report.results import Results, warnings_for
+from sfp.report.stats import Estimate, estimate
+from sfp.specs.scoring import ID, OOD
+from sfp.store.datasets import Dataset, load_dataset
+from sfp.store.runs import Run, load_run
+from sfp.training.hardware import Hardware
+
+FORMAT = 2
+METHODS = ("ERM", "SFP-C")
+MOST_IMAGES = 6000
+Pair = dict[str, Run]
+
+
+def write_shortcut_report(plan: Plan, study: str, experiment: str, out: str) -> None:
+    results = plan.results
+    collected = Results(results / study / "experiments" / experiment)
+    done = collected.chosen.query("status == 'done' and method in @METHODS")
+    pairs = [
+        {row["method"]: load_run(results / "runs" / row["run"]) for row in rows.to_dict("records")}
+        for _, rows in done.groupby(["seed", "holdout"])
+        if len(rows) == len(METHODS)
+    ]
+    with new_folder(Path(out)) as scratch:
+        facts: dict[str, Any] = {"verdict": "No verdict: no seed finished."}
+        if pairs:
+            first = pairs[0]
+            data = load_dataset(results / "data" / first["ERM"].spec.data).holding_out(
+                first["ERM"].spec.holdout
+            )
+            models = {method: classifier_of(run) for method, run in first.items()}
+            comparison = compare(pairs) | {
+                "sheets": draw_sheets(plan.config.style, data, split_of(first), models)
+            }
+            warnings = [f"{note}." for note in warnings_for({experiment: collected}, METHODS)]
+            about = {
+                "model": first["ERM"].folder.name,
+                "source": f"the held-out images of {experiment}",
+                "backbone": "that model",
+                "notes": [],
+            }
+            found = write_audit(
+                _subject(first["ERM"], data, results, warnings),
+                scratch,
+                about,
+                comparison=comparison,
+            )
+            facts = {"verdict": found["summary"][0], "section": found["section"]}
+        write_json(scratch / "facts.json", facts | {"format": FORMAT})
+
+
+def split_of(pair: Pair) -> dict[str, np.ndarray]:
+    return pair["SFP-C"].parent("split").outputs()
+
+
+def _subject(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Subject:
+    """Its own last layer's inputs serve as features, so that a compute node downloads nothing."""
+    table = run.table("predictions")
+    table = table.sample(min(len(table), MOST_IMAGES), random_state=0).sort_values("row")
+    rows, classes = table["row"].to_numpy(copy=True), np.array(data.meta.classes, dtype=object)
+    images = pd.DataFrame(
+        {
+            "path": table["path"] if "path" in table else table["row"].map("row {}".format),
+            "label": classes[table["label"]],
+            "predicted": classes[table["predicted"]],
+            "split": table["split"],
+            "correct": table["label"] == table["predicted"],
+        }
+    ).reset_index(drop=True)
+    for role, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
+        if role in data.index:
+            images[role] = np.array([*names, ""], dtype=object)[data.column(role)[rows]]
+    images = with_units(images, units_of(data, identical_rows(data, results))[rows])
+    task = task_for(run.spec, data, Hardware.cpu("fp32"), results, {})
+    with torch.random.fork_rng(devices=[]):
+        network = task.new_network()
+    network.load_state_dict(run.weights())
+    views = {"content": task.last_layer_inputs(network, rows).numpy()} | plain_views(
+        data.images[row] for row in rows
+    )
+    columns = images[[role for role in ("split", "env", "attribute") if role in images]]
+    return Subject(images, columns, views, lambda n: as_rgb(data.images[rows[n]]), warnings)
+
+
+def compare(pairs: list[Pair]) -> dict[str, Any]:
+    """Both methods on both sides of SFP-C's split, and on each held-out split, over the seeds."""
+    records = []
+    for pair in pairs:
+        sides = split_of(pair)["side"]
+        for method, run in pair.items():
+            rows = run.table("predictions")
+            correct = 100.0 * (rows["label"] == rows["predicted"])
+            parts = {"ID side": sides[rows["row"]] == ID, "OOD side": sides[rows["row"]] == OOD}
+            parts |= {name: rows["split"] == name for name in ("val", "test")}
+            records += [
+                (name, method, run.spec.seed, correct[part].mean(), part.sum())
+                for name, part in parts.items()
+            ]
+    table = pd.DataFrame(records, columns=["part", "method", "seed", "accuracy", "images"])
+    by_seed = table.groupby(["part", "method", "seed"])["accuracy"].mean()
+    gains = {name: by_seed[name]["SFP-C"] - by_seed[name]["ERM"] for name in parts}
+    shown = [
+        {"Held-out images": name, "Count": round(table["images"][table["part"] == name].mean())}
+        | {method: estimate(by_seed[name][method]).text() for method in METHODS}
+        | {"SFP-C vs ERM": estimate(gain).text(signed=True)}
+        for name, gain in gains.items()
+    ]
+    inside, outside = gains["ID side"], gains["OOD side"]
+    return {
+        "rows": shown,
+        "words": judge(estimate(inside), estimate(outside), estimate(inside + outside)),
+    }
+
+
+def judge(inside: Estimate, outside: Estimate, both: Estimate) -> str:
+    """Of SFP-C's gains on each side, and their sum: a merely worse model is no evidence."""
+    if not outside.seeds:
+        return "SFP-C's split found no sign of a shortcut, so it has no OOD side."
+    facts = (
+        f"Against ERM, SFP-C scores {outside.text(signed=True)} points on the OOD side and "
+        f"{inside.text(signed=True)} on the ID side."
+    )
+    if both.mean <= 0:
+        return f"{facts} It loses as much as it gains, which is no evidence of a shortcut."
+    if outside.mean >= 10 and both.ci_low > 0:
+        return f"{facts} That gain is what removing a shortcut would give."
+    return f"{facts} That is too little, or from too few seeds, to show a shortcut."

@@ -1,0 +1,169 @@
+"""Find coherent sets of images that a model fails on, in one half, and test them in the other.
+
+A slice must fail more often than its own classes do, so a weak class is no finding.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+from scipy.stats import hypergeom
+
+MOST_SLICES, SMALLEST, LARGEST_SHARE = 6, 5, 0.6
+AXES = 128  # principal axes of each view
+RIDGES = (0.03, 0.3, 3.0)  # times the mean variance along an axis, for each image
+MOST_CLASSES = 30  # searched one by one; the rest are searched together only
+LEAST_EVIDENCE = 3.0  # log likelihood ratio in the searched half, for a slice to be tested
+FIRST_LEVEL, OTHERS_LEVEL = 0.015, 0.01  # the chance of a false finding is at most their sum
+LEAST_GAP = 0.1  # in error rate
+
+
+@dataclass
+class Slice:
+    members: np.ndarray  # for every image
+    scores: np.ndarray  # how typical of it each is
+    view: str
+    p_value: float = 1.0
+    expected: float = 0.0  # the error rate of its classes' other images, in the tested half
+    confirmed: bool = False
+
+
+class Candidate(NamedTuple):
+    evidence: float
+    scores: np.ndarray
+    threshold: float
+    view: str
+
+
+def find_slices(
+    views: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    wrong: np.ndarray,
+    searched: np.ndarray,
+    tested: np.ndarray,
+) -> list[Slice]:
+    """No error of the `tested` half is read until every slice is fixed."""
+    found = _search(views, labels, wrong & searched, searched)
+    free = tested
+    for number, each in enumerate(found):
+        inside = each.members & free
+        each.p_value, each.expected = _test(inside[free], labels[free], wrong[free])
+        level = OTHERS_LEVEL / (len(found) - 1) if number else FIRST_LEVEL
+        each.confirmed = bool(
+            each.p_value <= level and wrong[inside].mean() - each.expected >= LEAST_GAP
+        )
+        if each.confirmed:  # the next is compared with the images that no slice explains
+            free = free & ~inside
+    return found
+
+
+def _search(
+    views: Mapping[str, np.ndarray], labels: np.ndarray, wrong: np.ndarray, searched: np.ndarray
+) -> list[Slice]:
+    spaces = {name: _space(values, labels) for name, values in views.items()}
+    free, found = np.ones(len(labels), bool), list[Slice]()
+    while len(found) < MOST_SLICES:
+        errors = np.bincount(labels[wrong & free], minlength=labels.max() + 1)
+        weakest = [
+            n for n in (-errors).argsort(kind="stable")[:MOST_CLASSES] if errors[n] >= SMALLEST
+        ]
+        scopes = [free, *(free & (labels == label) for label in weakest if len(errors) > 1)]
+        candidates = (
+            candidate
+            for scope in scopes
+            for name, space in spaces.items()
+            for candidate in _candidates(name, *space, labels, wrong, scope, searched)
+        )
+        best = max(candidates, key=lambda candidate: candidate.evidence, default=None)
+        if not best or best.evidence < LEAST_EVIDENCE:
+            break
+        found.append(Slice(best.scores > best.threshold, best.scores, best.view))
+        free &= ~found[-1].members
+    return found
+
+
+def _space(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Standardised features; and their principal axes within the classes. It reads no error."""
+    plain = (values - values.mean(0)) / (values.std(0) + 1e-6)
+    means = np.stack([plain[labels == label].mean(0) for label in range(labels.max() + 1)])
+    centred = plain - means[labels]
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :AXES]
+    return plain, (centred @ axes).astype(float)
+
+
+def _candidates(
+    view: str,
+    plain: np.ndarray,
+    axes: np.ndarray,
+    labels: np.ndarray,
+    wrong: np.ndarray,
+    scope: np.ndarray,
+    searched: np.ndarray,
+) -> Iterator[Candidate]:
+    rows = np.flatnonzero(scope & searched)
+    if len(rows) < 2 * SMALLEST or wrong[rows].sum() < SMALLEST - 2:
+        return
+    rates = (np.bincount(labels[rows], wrong[rows]) / np.bincount(labels[rows]).clip(1))[
+        labels[rows]
+    ]
+
+    def best(scores: np.ndarray, choices: int) -> Candidate:
+        evidence, threshold = _best_threshold(scores[rows], wrong[rows], rates)
+        return Candidate(
+            evidence - np.log(choices), np.where(scope, scores, -np.inf), threshold, view
+        )
+
+    # The direction in which errors rise. A searched image is scored as if it had been left out.
+    centred = axes - axes[rows].mean(0)
+    left, values, right = np.linalg.svd(centred[rows], full_matrices=False)
+    for ridge in RIDGES:
+        shrunk = values**2 / (values**2 + ridge * len(rows) * axes.var(0).mean() + 1e-12)
+        excess, leverage = wrong[rows] - rates, left**2 @ shrunk
+        scores = centred @ (right.T @ (shrunk / values.clip(1e-9) * (left.T @ excess)))
+        scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
+        yield best(scores, len(RIDGES))
+
+    # One trait or one place alone, which a regression would dilute with hundreds of others.
+    if view != "content":
+        rise = (wrong[rows] - rates) @ plain[rows]
+        for column in (-np.abs(rise)).argsort()[:6]:
+            yield best(plain[:, column] * np.sign(rise[column]), 2 * plain.shape[1])
+
+
+def _best_threshold(
+    scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray
+) -> tuple[float, float]:
+    """Where the images above differ most from those below, by a likelihood ratio."""
+    order = (-scores).argsort(kind="stable")
+    ranked, sizes = scores[order], np.arange(1, len(order))
+    errors, expected = wrong[order].cumsum()[:-1], rates[order].cumsum()[:-1]
+
+    def surprise(found: np.ndarray, usual: np.ndarray, count: np.ndarray) -> np.ndarray:
+        rest = count - found
+        return np.asarray(
+            xlogy(found, found / usual.clip(1e-9)) + xlogy(rest, rest / (count - usual).clip(1e-9))
+        )
+
+    evidence = surprise(errors, expected, sizes)
+    evidence += surprise(wrong.sum() - errors, rates.sum() - expected, len(order) - sizes)
+    allowed = (errors > expected) & (sizes >= SMALLEST) & (sizes <= LARGEST_SHARE * len(order))
+    evidence = np.where(allowed & (ranked[:-1] > ranked[1:]), evidence, 0)
+    cut = int(evidence.argmax())
+    return float(evidence[cut]), float(ranked[cut : cut + 2].mean())
+
+
+def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
+    """The exact chance of so many errors inside, were each class's errors spread at random; and
+    the error rate that the images outside would lead one to expect.
+    """
+    probabilities, expected = np.ones(1), 0.0
+    for label in np.unique(labels[inside]):
+        own, drawn = labels == label, int((inside & (labels == label)).sum())
+        probabilities = np.convolve(
+            probabilities, hypergeom.pmf(np.arange(drawn + 1), own.sum(), wrong[own].sum(), drawn)
+        )
+        expected += drawn * wrong[own & ~inside if (own & ~inside).any() else own].mean()
+    p_value = float(min(probabilities[int(wrong[inside].sum()) :].sum(), 1))
+    return p_value, expected / max(int(inside.sum()), 1)

@@ -1,1 +1,0 @@
-"""From a stored dataset to batches on the device."""

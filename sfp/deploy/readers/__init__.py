@@ -1,0 +1,1 @@
+"""One reader for every model: what it is, how its input is prepared, and its classes."""

@@ -1,0 +1,91 @@
+"""What each collected result, figure and table is made from: runs, settings and our own code."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import sfp
+from sfp.core.files import digest, file_digest
+from sfp.planning.plan import Plan
+from sfp.planning.rehearsal import source_of_sample
+from sfp.store import freshness
+
+# The files that each kind of job writes, under results/.
+FILES = {
+    "sample": ["data/{0}/meta.json"],
+    "card": ["cards/{0}"],
+    "check": [],
+    "collect": ["{0}/experiments/{1}"],
+    "shortcut": ["{0}/shortcuts/{1}"],
+    "figure": [f"{{0}}/figures/{{1}}.{suffix}" for suffix in ("png", "pdf", "csv")],
+    "table": [f"{{0}}/tables/{{1}}.{suffix}" for suffix in ("tex", "md", "csv")],
+    "summary": ["{0}/summary.csv", "{0}/summary.txt", "{0}/runs.csv"],
+    "report": ["{0}/report.html"],
+}
+SCORING = ("specs/scoring.py", "report/*.py")
+
+
+class Outputs:
+    """An output is named as its job is: a kind, then a study and a name or a dataset's folder."""
+
+    def __init__(self, plan: Plan, results: Path) -> None:
+        self.plan, self.results = plan, results
+
+    def record(self, kind: str, *names: str) -> None:
+        freshness.record_output(self.results, *self._described(kind, *names))
+
+    def is_current(self, kind: str, *names: str) -> bool:
+        return freshness.is_current_output(self.results, *self._described(kind, *names))
+
+    def _described(self, kind: str, *names: str) -> tuple[str, str, list[Path]]:
+        key = digest([sfp.__version__, repr(self._sources(kind, *names))], 16)
+        files = [self.results / pattern.format(*names) for pattern in FILES[kind]]
+        return _name(kind, *names), key, files
+
+    def _data(self, folder: str) -> Any:
+        return freshness.record_in(self.results / "data" / folder / "meta.json")
+
+    def _sources(self, kind: str, study: str, name: str = "") -> Any:
+        if kind in ("card", "sample"):  # of a dataset, whose folder stands in the study's place
+            return self._data(source_of_sample(study) if kind == "sample" else study)
+        body, style = self.plan.study(study), self.plan.config.style.dump()
+
+        def collected(experiments: Any) -> list[Any]:
+            made = (_name("collect", study, each) for each in experiments)
+            return [(each, freshness.recorded_output(self.results, each)) for each in made]
+
+        def data_of(experiment: str) -> Any:
+            return self._data(self.plan.data_of(study, experiment))
+
+        if kind == "check":
+            figures = [f.dump() for f in body.figures.values() if name in f.experiments]
+            runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
+            return runs, data_of(name), figures
+        if kind == "collect":
+            folders = [self.results / "runs" / run for run in self.plan.runs(study, [name])]
+            results = [(path.name, freshness.provenance_of(path).get("result")) for path in folders]
+            settings = body.experiments[name].dump(), body.selections(name)
+            return settings, data_of(name), results, _code(*SCORING)
+        if kind == "figure":
+            figure = body.figures[name]
+            shown = None if figure.needs_runs else [*map(data_of, figure.experiments)]
+            code = _code(*SCORING, "report/figures/*.py")
+            return figure.dump(), style, shown or collected(figure.experiments), code
+        code = _code(*SCORING, "report/tables/*.py")
+        if kind == "table":
+            table = body.tables[name]
+            return table.dump(), body.scale, style["names"], collected(body.sources(table)), code
+        if kind == "shortcut":
+            return style, collected([name]), _code("audit/*.py")
+        page = [body.dump(), style, _code("report/templates/*")] if kind == "report" else None
+        return collected(body.experiments), page, code
+
+
+def _name(*parts: str) -> str:
+    return ".".join(parts).replace("/", ".")
+
+
+@cache
+def _code(*patterns: str) -> str:
+    package = Path(sfp.__file__).parent
+    return digest([file_digest(path) for each in patterns for path in sorted(package.glob(each))])

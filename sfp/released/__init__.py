@@ -1,0 +1,1 @@
+"""What keeps earlier releases working: see README.md."""
