@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import data, heads, pipeline, runs, steps
-from sfp.training.hardware import Hardware
+from sfp.devices.hardware import Hardware
 
 MEASURES = {
     "runs": runs.whole_runs,

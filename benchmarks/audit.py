@@ -16,6 +16,8 @@ from sfp.audit.findings import Subject, examine
 from sfp.data.builders.build import build
 from sfp.data.sources.fetch import fetch
 from sfp.data.transforms import View
+from sfp.deploy.scores import with_units
+from sfp.devices.hardware import Hardware
 from sfp.methods.base.heads import fit_head, standardised
 from sfp.models.backbones import fetch_backbone
 from sfp.specs import recipes
@@ -23,7 +25,6 @@ from sfp.specs.model import backbone_key
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.weights import weights_file
 from sfp.training.features import Extractor
-from sfp.training.hardware import Hardware
 
 AUDITED, TRAINED, ALTERED = 600, 500, 110  # images of each set
 Views = dict[str, np.ndarray]
@@ -198,6 +199,7 @@ def judged(case: Case) -> dict[str, object]:
         {"label": case.labels.astype(str), "predicted": case.predicted.astype(str)}
     )
     images["correct"] = correct = case.labels == case.predicted
+    images = with_units(images, range(len(images)))
     views = {key: values for key, values in case.views.items() if key != "model"}
     facts, numbers = examine(Subject(images, images[[]], views, lambda row: np.zeros(0), []))
     row: dict[str, object] = {

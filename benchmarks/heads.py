@@ -14,10 +14,10 @@ import yaml
 
 import sfp
 from benchmarks.common import CORES, ROOT, python, snakemake, timed
+from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import Task
 from sfp.planning.project import init_project, read_plan
 from sfp.store.freshness import features_folder
-from sfp.training.hardware import Hardware
 from sfp.training.loop import Trainer
 
 TIMED_STEPS = 10

@@ -17,9 +17,9 @@ import torch.nn.functional as F
 import sfp
 from benchmarks.common import ADAM, DOMAINBED, ratios, spread, timed
 from sfp.data.builders.build import build
+from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import Task
 from sfp.specs import recipes
-from sfp.training.hardware import Hardware
 from sfp.training.loop import Trainer
 
 Steps = Iterator[torch.Tensor]

@@ -18,12 +18,12 @@ import yaml
 import sfp
 from sfp.cli import main
 from sfp.core.files import read_json
+from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import task_for
 from sfp.planning.project import init_project, read_plan
 from sfp.planning.yaml_files import overlaid, read_yaml
 from sfp.specs.base import merged
 from sfp.store.freshness import all_stages_finished
-from sfp.training.hardware import Hardware
 from sfp.training.loop import Trainer
 
 ROOT = Path(__file__).parent.parent

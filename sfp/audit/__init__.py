@@ -1,1 +1,1 @@
-"""Where a model fails, and whether a new one is better."""
+"""Where a model fails."""

@@ -11,6 +11,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from sfp.core.files import digest, write_atomic
+from sfp.data.images import as_rgb
 from sfp.data.packing.entries import Reading
 from sfp.data.packing.pack import decoded, white_level
 from sfp.specs.model import backbone_key
@@ -37,9 +38,8 @@ def default_backbone() -> str:
 
 
 def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarray]:
-    surface, layout = zip(
-        *((surface_features(each), layout_features(each)) for each in images), strict=True
-    )
+    pairs = ((surface_features(each), layout_features(each)) for each in images)
+    surface, layout = zip(*pairs, strict=True)
     return {"surface": np.array(surface, np.float32), "layout": np.array(layout, np.float32)}
 
 
@@ -52,13 +52,9 @@ def views_of(
     workers: int,
 ) -> tuple[dict[str, np.ndarray], int | None]:
     """With the white level of 16-bit files. Bad images are dropped from the reading, or refused."""
-    cache = user_cache_path("sfp")
-    origin = origin_of(
-        backbone_key(backbone), data_dir
-    )  # a local variant is kept apart, by content
-    weights = weights_file(
-        backbone_key(backbone), cache / "local" / digest(origin) if origin else cache
-    )
+    cache, name = user_cache_path("sfp"), backbone_key(backbone)
+    origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
+    weights = weights_file(name, cache / "local" / digest(origin) if origin else cache)
     if read_seal(weights).get("origin") != origin or not is_whole(weights):
         from sfp.models.backbones import fetch_backbone
 
@@ -95,8 +91,8 @@ def _computed(
     source: Path, reading: Reading, weights: Path, white: int | None, skip_bad: bool, workers: int
 ) -> dict[str, np.ndarray]:
     from sfp.data.transforms import View
+    from sfp.devices.hardware import Hardware
     from sfp.training.features import Extractor
-    from sfp.training.hardware import Hardware
 
     about = read_backbone(weights)
     side = about["size"] if about["fixed_size"] else SIDE
@@ -107,14 +103,13 @@ def _computed(
         pixels = np.stack([image.pixels for image in batch])
         parts.append({"content": extract(pixels)} | plain_views(pixels))
         peak = max(peak, *(image.peak or 0 for image in batch))
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} | {
-        "peak": np.array(peak)
-    }
+    views = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return views | {"peak": np.array(peak)}
 
 
 def surface_features(image: np.ndarray) -> np.ndarray:
     """Of a uint8 image, C x H x W: its traits, its detail by scale, and colour quantiles."""
-    pixels = _rgb(image)
+    pixels = as_rgb(image).transpose(2, 0, 1) / np.float32(255)
     grey = pixels.mean(0)
     detail = [
         np.log(np.square(np.diff(grey[::step, ::step], 2, axis)).mean() + 1e-6)
@@ -134,23 +129,17 @@ def surface_features(image: np.ndarray) -> np.ndarray:
 
 def layout_features(image: np.ndarray) -> np.ndarray:
     """For each cell of a grid: how far its tints, brightness and texture stand out."""
-    pixels = _rgb(image)
+    pixels = as_rgb(image).transpose(2, 0, 1) / np.float32(255)
     cells = min(GRID, pixels.shape[-1])
     starts = np.linspace(0, pixels.shape[-1], cells + 1).astype(int)
     areas = np.outer(np.diff(starts), np.diff(starts))
 
     def means(maps: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            np.add.reduceat(np.add.reduceat(maps, starts[:-1], 1), starts[:-1], 2) / areas
-        )
+        bands = np.add.reduceat(maps, starts[:-1], 1)
+        return np.asarray(np.add.reduceat(bands, starts[:-1], 2) / areas)
 
     grey = pixels.mean(0, keepdims=True)
     colours = means(np.concatenate([pixels - grey, grey]))
     texture = np.sqrt((means(grey**2) - colours[3:] ** 2).clip(0))
     found = np.concatenate([colours, texture])
     return np.asarray(found - np.median(found, (1, 2), keepdims=True)).ravel()
-
-
-def _rgb(image: np.ndarray) -> np.ndarray:
-    padded = np.concatenate([image, 0 * image[:1]]) if len(image) == 2 else image
-    return np.broadcast_to(padded, (3, *image.shape[1:])) / np.float32(255)

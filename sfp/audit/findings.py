@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,6 @@ class Subject:
     views: dict[str, np.ndarray]  # features: content, surface and layout
     picture: Callable[[int], np.ndarray]  # of a row, H x W x 3
     warnings: list[str]
-    used: list[str] = field(default_factory=list)  # the model's settings, and their origins
 
 
 def halves(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
@@ -46,67 +45,44 @@ def halves(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
     keys = images["subject"] if "subject" in images else subject.views["surface"].round(4).tolist()
     is_even = pd.Series([int(digest(key), 16) % 2 == 0 for key in keys])
     first_half = is_even.groupby(images["unit"]).transform("first")
-    searched, tested = (
-        first_half & ~images["content"].duplicated(),
-        ~first_half & ~images["unit"].duplicated(),
-    )
-    return searched.to_numpy(), tested.to_numpy()
-
-
-def slices_of(subject: Subject) -> tuple[list[Slice], list[Slice]]:
-    """Those that were confirmed, the worst first; and all that were tried."""
-    images, (searched, tested) = subject.images, halves(subject)
-    labels, wrong = pd.factorize(images["label"], sort=True)[0], ~images["correct"].to_numpy()
-    tried = find_slices(subject.views, labels, wrong, searched, tested)
-
-    def least_gap(found: Slice) -> float:
-        return float(
-            100 * (1 - found.expected) - accuracy(images[found.members & tested])["ci_high"]
-        )
-
-    return sorted((each for each in tried if each.confirmed), key=least_gap, reverse=True), tried
+    searched = first_half & ~images["content"].duplicated()
+    return searched.to_numpy(), (~first_half & ~images["unit"].duplicated()).to_numpy()
 
 
 def examine(subject: Subject) -> tuple[dict[str, Any], np.ndarray]:
     """The facts; and each image's slice, where 1 is the worst and 0 is none."""
-    images, wrong, (slices, tried) = subject.images, ~subject.images["correct"], slices_of(subject)
-    numbers = sum(
-        (n * each.members for n, each in enumerate(slices, 1)), np.zeros(len(images), int)
-    )
+    images, (searched, tested) = subject.images, halves(subject)
+    labels, wrong = pd.factorize(images["label"], sort=True)[0], ~images["correct"].to_numpy()
+    tried = find_slices(subject.views, labels, wrong, searched, tested)
 
-    unsure = (
-        images["unit"].nunique() < FEWEST_IMAGES
-        or is_near_chance(images)
-        or any(each.p_value < 0.03 for each in tried)
-    )
-    pairs = (
-        images[wrong]
-        .groupby(["label", "predicted"])
-        .size()
-        .sort_values(ascending=False, kind="stable")
-    )
+    def least_gap(found: Slice) -> Any:
+        return 100 * (1 - found.expected) - accuracy(images[found.members & tested])["ci_high"]
+
+    slices = sorted((each for each in tried if each.confirmed), key=least_gap, reverse=True)
+    numbers = np.zeros(len(images), int)
+    for number, each in enumerate(slices, 1):
+        numbers[each.members] = number
+    unsure = images["unit"].nunique() < FEWEST_IMAGES or is_near_chance(images)
+    unsure |= any(each.p_value < 0.03 for each in tried)
+    confusions = images[wrong].groupby(["label", "predicted"]).size().nlargest(5)
     facts = {
         "format": FORMAT,
         "verdict": "found" if slices else "undecided" if unsure else "none",
         **accuracy(images),
         "copies": len(images) - images["content"].nunique(),
         "by": breakdown(images),
-        "confusions": [
-            {"label": a, "predicted": b, "images": int(n)} for (a, b), n in pairs[:5].items()
-        ],
-        "slices": [_describe(subject, each, numbers == 0) for each in slices],
+        "confusions": confusions.reset_index(name="images").to_dict("records"),
+        "slices": [_describe(subject, each, numbers == 0, tested) for each in slices],
         "warnings": subject.warnings,
     }
     return facts | {"summary": _sentences(facts)}, numbers
 
 
-def _describe(subject: Subject, found: Slice, in_none: np.ndarray) -> dict[str, Any]:
+def _describe(subject: Subject, found: Slice, in_none: np.ndarray, tested: np.ndarray) -> Any:
     images, members = subject.images, found.members
     labels, correct = images["label"].to_numpy(), images["correct"].to_numpy()
     classes = images["label"][members].value_counts()
-    peers = (
-        ~members & images["label"].isin(classes.index[classes >= 0.1 * classes.max()]).to_numpy()
-    )
+    peers = ~members & np.isin(labels, classes.index[classes >= 0.1 * classes.max()])
     taken_for = images["predicted"][members & ~correct].value_counts()
     typical = _typical_mistakes(images, found)
 
@@ -118,14 +94,13 @@ def _describe(subject: Subject, found: Slice, in_none: np.ndarray) -> dict[str, 
         chosen: list[int] = []
         for row, name in zip(typical, classes, strict=True):
             others = np.setdiff1d(np.flatnonzero(in_none & correct & (labels == name)), chosen)
-            chosen += (
-                [int(others[(content[others] @ content[row]).argmax()])] if len(others) else []
-            )
+            if len(others):
+                chosen.append(int(others[(content[others] @ content[row]).argmax()]))
         return chosen
 
     return {
         "size": int(members.sum()),
-        "tested": accuracy(images[members & halves(subject)[1]]),
+        "tested": accuracy(images[members & tested]),
         "expected_accuracy": 100 * (1 - found.expected),
         "p_value": found.p_value,
         "classes": {name: int(count) for name, count in classes.items()},
@@ -170,22 +145,14 @@ def _marking_columns(columns: pd.DataFrame, members: np.ndarray, peers: np.ndarr
         numbers = pd.to_numeric(cells, errors="coerce")
         if cells.nunique() > 12 and numbers.notna().mean() > 0.9:
             inside, outside = numbers[members].dropna(), numbers[peers].dropna()
-            if (
-                len(inside)
-                and len(outside)
-                and abs((share := _share_above(inside, outside)) - 0.5) > 0.25
-            ):
-                words = (
-                    f"{name} is {'higher' if share > 0.5 else 'lower'} (median "
-                    f"{inside.median():g}, against {outside.median():g})"
-                )
+            share = _share_above(inside, outside) if len(inside) and len(outside) else 0.5
+            if abs(share - 0.5) > 0.25:
+                medians = f"median {inside.median():g}, against {outside.median():g}"
+                words = f"{name} is {'higher' if share > 0.5 else 'lower'} ({medians})"
                 marks.append((2 * abs(share - 0.5), words))
             continue
-        excess = (
-            cells[members]
-            .value_counts(normalize=True)
-            .sub(cells[peers].value_counts(normalize=True), fill_value=0)
-        )
+        inside, outside = (cells[side].value_counts(normalize=True) for side in (members, peers))
+        excess = inside.sub(outside, fill_value=0)
         has = (cells == excess.idxmax()).to_numpy()
         counts = [[int((side & has).sum()), int((side & ~has).sum())] for side in (members, peers)]
         if excess.max() > 0.3 and fisher_exact(counts).pvalue < 1e-3 / len(columns.columns):
@@ -205,15 +172,11 @@ def _sentences(facts: dict[str, Any]) -> list[str]:
         f"It gets {score_text(facts)} of all {facts['images']:,} right.",
     ]
     if splits := facts["by"].get("split"):
-        sentences.append(
-            "By split: "
-            + ", ".join(f"{row['split']} {row['accuracy']:.1f}%" for row in splits)
-            + "."
-        )
-    last = [
-        row for row in facts["by"]["class"] if not splits or row["split"] == splits[-1]["split"]
-    ]
-    weakest = min(last, key=lambda row: row["accuracy"])
+        scores = ", ".join(f"{row['split']} {row['accuracy']:.1f}%" for row in splits)
+        sentences.append(f"By split: {scores}.")
+    last = splits[-1]["split"] if splits else None
+    classes = [row for row in facts["by"]["class"] if row.get("split") == last]
+    weakest = min(classes, key=lambda row: row["accuracy"])
     if facts["confusions"]:
         where = f" in {weakest['split']}" if splits else ""
         mistakes = "; ".join(
@@ -224,21 +187,14 @@ def _sentences(facts: dict[str, Any]) -> list[str]:
             f"Its weakest class{where} is {weakest['label']}, at {weakest['accuracy']:.1f}%. "
             f"Most often it takes {mistakes}."
         )
-    return [
-        *sentences,
-        *(f"Slice {n}: {slice_text(each)}" for n, each in enumerate(facts["slices"], 1)),
-    ]
+    slices = enumerate(facts["slices"], 1)
+    return sentences + [f"Slice {n}: {slice_text(each)}" for n, each in slices]
 
 
 def slice_text(found: dict[str, Any]) -> str:
     (name, most), size = next(iter(found["classes"].items())), found["size"]
-    kind = (
-        f"of {name}"
-        if most == size
-        else f"mostly of {name}"
-        if most > 0.7 * size
-        else "of several classes"
-    )
+    mixed = f"mostly of {name}" if most > 0.7 * size else "of several classes"
+    kind = f"of {name}" if most == size else mixed
     text = (
         f"{size:,} images {kind}, most often taken for {next(iter(found['taken_for']))}. "
         f"On the {found['tested']['images']:,} of them that were held back to test the slice, "
@@ -246,9 +202,8 @@ def slice_text(found: dict[str, Any]) -> str:
         "the other held-back images of the same class."
     )
     text += f" They are {' and '.join(found['traits'])}." if found["traits"] else ""
-    return text + (
-        f" Columns that mark it: {'; '.join(found['columns'])}." if found["columns"] else ""
-    )
+    text += f" Columns that mark it: {'; '.join(found['columns'])}." if found["columns"] else ""
+    return text
 
 
 def write_audit(
@@ -268,9 +223,8 @@ def write_audit(
         "next_study": None,
     } | extras
     section = template("audit_section.html.j2").render(values)
-    write_atomic(
-        out / "report.html", template("audit.html.j2").render(section=section, facts=facts)
-    )
+    page = template("audit.html.j2").render(section=section, facts=facts)
+    write_atomic(out / "report.html", page)
     first = ["path", "label", "predicted", "slice"]
     write_atomic(out / "images.csv", as_csv(images[[*first, *images.columns.drop(first)]]))
     write_json(out / "audit.json", facts)

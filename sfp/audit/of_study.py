@@ -11,18 +11,18 @@ from sfp.audit.features import plain_views
 from sfp.audit.findings import Subject, write_audit
 from sfp.audit.sheets import draw_sheets
 from sfp.core.files import new_folder, write_json
+from sfp.data.images import as_rgb
 from sfp.deploy.predict import classifier_of
 from sfp.deploy.scores import with_units
+from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import task_for
 from sfp.planning.plan import Plan
 from sfp.report.caveats import identical_rows, units_of
-from sfp.report.figures.samples import as_rgb
 from sfp.report.results import Results, warnings_for
 from sfp.report.stats import Estimate, estimate
 from sfp.specs.scoring import ID, OOD
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.runs import Run, load_run
-from sfp.training.hardware import Hardware
 
 FORMAT = 2
 METHODS = ("ERM", "SFP-C")
@@ -30,7 +30,7 @@ MOST_IMAGES = 6000
 Pair = dict[str, Run]
 
 
-def write_shortcut_report(plan: Plan, study: str, experiment: str, out: str) -> None:
+def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
     results = plan.results
     collected = Results(results / study / "experiments" / experiment)
     done = collected.chosen.query("status == 'done' and method in @METHODS")
@@ -39,29 +39,20 @@ def write_shortcut_report(plan: Plan, study: str, experiment: str, out: str) -> 
         for _, rows in done.groupby(["seed", "holdout"])
         if len(rows) == len(METHODS)
     ]
-    with new_folder(Path(out)) as scratch:
+    with new_folder(results / study / "shortcuts" / experiment) as scratch:
         facts: dict[str, Any] = {"verdict": "No verdict: no seed finished."}
         if pairs:
-            first = pairs[0]
-            data = load_dataset(results / "data" / first["ERM"].spec.data).holding_out(
-                first["ERM"].spec.holdout
-            )
+            first, erm = pairs[0], pairs[0]["ERM"]
+            data = load_dataset(results / "data" / erm.spec.data).holding_out(erm.spec.holdout)
             models = {method: classifier_of(run) for method, run in first.items()}
-            comparison = compare(pairs) | {
-                "sheets": draw_sheets(plan.config.style, data, split_of(first), models)
-            }
+            sheets = draw_sheets(plan.config.style, data, split_of(first), models)
             warnings = [f"{note}." for note in warnings_for({experiment: collected}, METHODS)]
-            about = {
-                "model": first["ERM"].folder.name,
-                "source": f"the held-out images of {experiment}",
-                "backbone": "that model",
-                "notes": [],
-            }
+            about = {"model": erm.folder.name, "source": f"the held-out images of {experiment}"}
             found = write_audit(
-                _subject(first["ERM"], data, results, warnings),
+                _subject(erm, data, results, warnings),
                 scratch,
-                about,
-                comparison=comparison,
+                about | {"backbone": "that model", "notes": []},
+                comparison=compare(pairs) | {"sheets": sheets},
             )
             facts = {"verdict": found["summary"][0], "section": found["section"]}
         write_json(scratch / "facts.json", facts | {"format": FORMAT})
@@ -93,10 +84,9 @@ def _subject(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Sub
     with torch.random.fork_rng(devices=[]):
         network = task.new_network()
     network.load_state_dict(run.weights())
-    views = {"content": task.last_layer_inputs(network, rows).numpy()} | plain_views(
-        data.images[row] for row in rows
-    )
-    columns = images[[role for role in ("split", "env", "attribute") if role in images]]
+    views = plain_views(data.images[row] for row in rows)
+    views["content"] = task.last_layer_inputs(network, rows).numpy()
+    columns = images.filter(["split", "env", "attribute"])
     return Subject(images, columns, views, lambda n: as_rgb(data.images[rows[n]]), warnings)
 
 

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sfp.data.images import as_rgb
 from sfp.deploy.predict import Classifier
 from sfp.report.figures.canvas import Canvas, styled
-from sfp.report.figures.samples import as_rgb, mosaic, short, show
+from sfp.report.figures.samples import mosaic, short, show
 from sfp.specs.config import Style
 from sfp.specs.scoring import ID, OOD
 from sfp.store.datasets import Dataset
@@ -46,9 +47,8 @@ def draw_sheets(
 def _draw_split(canvas: Canvas, data: Dataset, split: dict[str, np.ndarray]) -> None:
     train, labels = data.rows("train"), data.column("label")
     train = train[split["loss"][train].argsort(kind="stable")]
-    counts = np.bincount(
-        labels[train[split["side"][train] == OOD]], minlength=len(data.meta.classes)
-    )
+    outside = train[split["side"][train] == OOD]
+    counts = np.bincount(labels[outside], minlength=len(data.meta.classes))
     classes = sorted((-counts).argsort(kind="stable")[:MOST_CLASSES])
     panels = canvas.panels(2, 0.52 * len(classes), columns=2)
     for axes, name, side, order in zip(panels, ("ID", "OOD"), (ID, OOD), (1, -1), strict=True):
@@ -77,30 +77,22 @@ def _features(model: Classifier, images: np.ndarray) -> tuple[Tensor, list[Tenso
 def activation_maps(model: Classifier, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Predictions, and gradient x activation at the last map of 4 x 4 or more (HiResCAM)."""
     logits, maps = _features(model, images)
-    layer = [
-        each
-        for each in maps
-        if (each.dim() == 4 and each.shape[-1] == each.shape[-2] >= 4) or each is maps[0]
-    ][-1]
+    squares = [each for each in maps if each.dim() == 4 and each.shape[-1] == each.shape[-2] >= 4]
+    layer = (squares or maps[:1])[-1]
     (gradient,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), layer)
     heat = (gradient * layer.detach()).sum(1, keepdim=True).relu()
-    heat = F.interpolate(
-        F.adaptive_avg_pool2d(heat, min(heat.shape[-1], 14)), maps[0].shape[-1], mode="bilinear"
-    )[:, 0]
+    coarse = F.adaptive_avg_pool2d(heat, min(heat.shape[-1], 14))
+    heat = F.interpolate(coarse, maps[0].shape[-1], mode="bilinear")[:, 0]
     return logits.argmax(1).numpy(), (heat / (heat.amax((1, 2), keepdim=True) + 1e-12)).numpy()
 
 
 def _draw_maps(
     canvas: Canvas, data: Dataset, sides: np.ndarray, models: dict[str, Classifier]
 ) -> None:
-    held_out = np.random.RandomState(0).permutation(
-        np.concatenate([data.rows("val"), data.rows("test")])
-    )
+    held_out = np.random.RandomState(0).permutation([*data.rows("val"), *data.rows("test")])
     rows = held_out[(sides[held_out] != OOD).argsort(kind="stable")][:8]
     images, classes = np.asarray(data.images[rows]), data.meta.classes
-    seen = [
-        as_rgb(image) for image in models["ERM"].prepare(torch.tensor(images)).clamp(0, 1).numpy()
-    ]
+    seen = list(map(as_rgb, models["ERM"].prepare(torch.tensor(images)).clamp(0, 1).numpy()))
     lines = {"True": (data.column("label")[rows], None)}
     lines |= {method: activation_maps(model, images) for method, model in models.items()}  # type: ignore[misc]
     panels = iter(canvas.panels(len(lines) * len(rows), 0.95, columns=len(rows)))

@@ -51,9 +51,8 @@ def find_slices(
         inside = each.members & free
         each.p_value, each.expected = _test(inside[free], labels[free], wrong[free])
         level = OTHERS_LEVEL / (len(found) - 1) if number else FIRST_LEVEL
-        each.confirmed = bool(
-            each.p_value <= level and wrong[inside].mean() - each.expected >= LEAST_GAP
-        )
+        is_clear = each.p_value <= level
+        each.confirmed = bool(is_clear and wrong[inside].mean() - each.expected >= LEAST_GAP)
         if each.confirmed:  # the next is compared with the images that no slice explains
             free = free & ~inside
     return found
@@ -66,9 +65,8 @@ def _search(
     free, found = np.ones(len(labels), bool), list[Slice]()
     while len(found) < MOST_SLICES:
         errors = np.bincount(labels[wrong & free], minlength=labels.max() + 1)
-        weakest = [
-            n for n in (-errors).argsort(kind="stable")[:MOST_CLASSES] if errors[n] >= SMALLEST
-        ]
+        worst = (-errors).argsort(kind="stable")[:MOST_CLASSES]
+        weakest = worst[errors[worst] >= SMALLEST]
         scopes = [free, *(free & (labels == label) for label in weakest if len(errors) > 1)]
         candidates = (
             candidate
@@ -105,15 +103,13 @@ def _candidates(
     rows = np.flatnonzero(scope & searched)
     if len(rows) < 2 * SMALLEST or wrong[rows].sum() < SMALLEST - 2:
         return
-    rates = (np.bincount(labels[rows], wrong[rows]) / np.bincount(labels[rows]).clip(1))[
-        labels[rows]
-    ]
+    own = labels[rows]
+    rates = (np.bincount(own, wrong[rows]) / np.bincount(own).clip(1))[own]
 
     def best(scores: np.ndarray, choices: int) -> Candidate:
         evidence, threshold = _best_threshold(scores[rows], wrong[rows], rates)
-        return Candidate(
-            evidence - np.log(choices), np.where(scope, scores, -np.inf), threshold, view
-        )
+        in_scope = np.where(scope, scores, -np.inf)
+        return Candidate(evidence - np.log(choices), in_scope, threshold, view)
 
     # The direction in which errors rise. A searched image is scored as if it had been left out.
     centred = axes - axes[rows].mean(0)
@@ -161,9 +157,8 @@ def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[fl
     probabilities, expected = np.ones(1), 0.0
     for label in np.unique(labels[inside]):
         own, drawn = labels == label, int((inside & (labels == label)).sum())
-        probabilities = np.convolve(
-            probabilities, hypergeom.pmf(np.arange(drawn + 1), own.sum(), wrong[own].sum(), drawn)
-        )
+        errors = hypergeom.pmf(np.arange(drawn + 1), own.sum(), wrong[own].sum(), drawn)
+        probabilities = np.convolve(probabilities, errors)
         expected += drawn * wrong[own & ~inside if (own & ~inside).any() else own].mean()
     p_value = float(min(probabilities[int(wrong[inside].sum()) :].sum(), 1))
     return p_value, expected / max(int(inside.sum()), 1)

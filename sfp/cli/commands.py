@@ -66,14 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     for each, command in ((status, _status), (doctor, _doctor), (clean, _clean)):
         if each is not clean:
             each.add_argument("study", nargs="?", help="default: the config's default_study")
-        each.add_argument(
-            "--configfile",
-            nargs="+",
-            action="extend",
-            type=Path,
-            default=[],
-            help="as for snakemake",
-        )
+        each.add_argument("--configfile", nargs="+", action="extend", type=Path, default=[])
         each.set_defaults(command=command)
 
     add_model_commands(commands)
@@ -136,7 +129,7 @@ def _clean(options: argparse.Namespace) -> None:
     # The user may have run with any of the files, or none. An invalid study stops the cleaning.
     files = [read_yaml(path) for path in options.configfile]
     plans = [read_plan(overrides=files)]
-    for some in [[], *([file] for file in files)]:
+    for alone in [[], *([file] for file in files)]:
         with suppress(UserError):  # alone, a file may lack what another adds
-            plans.append(read_plan(overrides=some, strict=False))
+            plans.append(read_plan(overrides=alone, strict=False))
     print(clean(plans, Path("results"), options.delete))

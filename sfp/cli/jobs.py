@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from sfp.core.errors import PermanentError
 from sfp.planning.outputs import FILES, Outputs
 from sfp.planning.plan import Plan
-from sfp.planning.slurm import forbid_retry
+from sfp.planning.slurm import forbid_retry, job_options
 from sfp.planning.yaml_files import read_yaml
 from sfp.specs.config import Cluster
 
@@ -16,7 +16,8 @@ JOBS = {
     "weights": "cli.training_jobs:fetch_weights",
     "build": "cli.training_jobs:build_dataset",
     "sample": "cli.training_jobs:sample_dataset",
-    "features": "cli.training_jobs:features",
+    "train.features": "cli.training_jobs:features",
+    "train.heads": "cli.training_jobs:train",
     "train": "cli.training_jobs:train",
     "card": "report.card:write_card",
     "check": "report.card:check_experiment",
@@ -32,10 +33,11 @@ JOBS = {
 def run(name: str, settings: str, *arguments: str) -> None:
     if name == "site":  # for slurm/submit.sh, which submits Snakemake itself
         cluster = Cluster(**read_yaml(Path(settings))["cluster"])
-        partition = [f"--partition={cluster.partition}"] if cluster.partition else []
-        print(*partition, f"--time={cluster.max_minutes}", *cluster.options(gpu=False), sep="\n")
+        print(*job_options(cluster, False, cluster.max_minutes), sep="\n")
         return
     plan = Plan.thaw(Path(settings))
+    if name in FILES:  # the rules of version 0.1 give whole paths, and add the output's
+        arguments = (Path(arguments[0]).name,) if name == "card" else arguments[:2]
     try:
         if name in JOBS:
             resolve_name(f"sfp.{JOBS[name]}")(plan, *arguments)
@@ -46,5 +48,4 @@ def run(name: str, settings: str, *arguments: str) -> None:
         forbid_retry(plan.results, str(error))
         raise
     if name in FILES:
-        names = [Path(arguments[0]).name] if name in ("card", "sample") else arguments[:2]
-        Outputs(plan, plan.results).record(name, *names)
+        Outputs(plan, plan.results).record(name, *arguments)

@@ -1,7 +1,6 @@
-"""The commands that take a model: export, predict, evaluate, audit and compare."""
+"""The commands that take a model: export, predict, evaluate and audit."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +8,8 @@ from sfp.cli.sources import add_source_options, count, reading_options, workers
 from sfp.core.errors import UserError
 
 if TYPE_CHECKING:
-    from sfp.audit.of_source import Sources
-    from sfp.deploy.readers.model import Model
-
-GATE_FAILED = 3  # an exit status that no error uses
-MODEL = "a run, an export, a timm or transformers folder or hub name, ONNX, or safetensors"
-COLUMNS = {"path": "prediction-path", "predicted": "prediction", "confidence": "confidence"}
+    from sfp.deploy.foreign import Stated
+    from sfp.deploy.scores import Labelled
 
 
 def add_model_commands(commands: Any) -> None:
@@ -27,171 +22,71 @@ def add_model_commands(commands: Any) -> None:
     export.set_defaults(command=_export)
 
     predict = commands.add_parser("predict", help="classify images, and write a CSV")
-    predict.add_argument("model", type=Path, help=MODEL)
+    predict.add_argument("model", type=Path, help="an export or a run")
     predict.add_argument("images", type=Path, nargs="+", help="files or folders")
     predict.add_argument("--out", type=Path, help="default: standard output")
-    _add_model_options(predict)
     predict.set_defaults(command=_predict)
 
     evaluate = commands.add_parser("evaluate", help="score a model on labelled images")
     audit = commands.add_parser("audit", help="show where a model fails, and why")
-    compare = commands.add_parser("compare", help="show where a new model is worse, or better")
-    for each, command in ((evaluate, _evaluate), (audit, _audit), (compare, _compare)):
-        for name in ("old", "new") if each is compare else ("model",):
-            each.add_argument(name, type=Path, help=f"{MODEL}; or a table of predictions")
+    for each, command in ((evaluate, _evaluate), (audit, _audit)):
+        each.add_argument("model", type=Path, help="a run, an export, ONNX, weights or predictions")
         each.add_argument("source", type=Path, help="anything that sfp pack reads")
         _add_model_options(each)
-        group = each.add_argument_group("for a table of predictions with unusual headings")
-        for flag in COLUMNS.values():
-            group.add_argument(f"--{flag}-column", metavar="NAME")
         add_source_options(each)
         each.set_defaults(command=command)
-    evaluate.add_argument(
-        "--out", type=Path, help="a CSV with each image, or NAME.json with the figures"
-    )
-    for flag in ("--min-accuracy", "--min-worst-group"):
-        evaluate.add_argument(
-            flag, type=_percent, metavar="P", help="in percent; below it, exit with 3"
-        )
-    compare.add_argument(
-        "--fail-if-worse", action="store_true", help="exit with 3 if it is worse anywhere"
-    )
-    for each in (audit, compare):
-        each.add_argument("--out", type=Path, required=True, metavar="DIR")
-        each.add_argument(
-            "--backbone",
-            metavar="NAME",
-            help="whose features are searched; default: facebook/dinov2-small, or without "
-            "transformers resnet18.a1_in1k",
-        )
-        each.add_argument(
-            "--data-dir", type=Path, metavar="DIR", help="holds the backbone's folder"
-        )
+    evaluate.add_argument("--out", type=Path, help="a CSV with a row for each image")
+    audit.add_argument("--out", type=Path, required=True, metavar="DIR")
+    audit.add_argument("--backbone", help="whose features are searched; default: DINOv2-small")
+    audit.add_argument("--data-dir", type=Path, help="holds the backbone's folder, for use offline")
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for a model that sfp did not train; these win over its own")
-    group.add_argument(
-        "--architecture", "--arch", metavar="NAME", help="of weights, in timm or torchvision"
-    )
-    group.add_argument(
-        "--classes", nargs="+", metavar="NAME", help="in order; or a file with one on each line"
-    )
-    group.add_argument(
-        "--input-size", "--size", type=_shape, metavar="N", help="a side, or HEIGHTxWIDTH"
-    )
-    group.add_argument(
-        "--crop", type=_crop, metavar="SHARE", help="of the centre, such as 0.875; or squash"
-    )
+    add = parser.add_argument_group("for a model that sfp did not train").add_argument
+    add("--architecture", "--arch", help="of safetensors weights, in timm or torchvision")
+    add("--classes", nargs="+", default=[], help="in its outputs' order; default: alphabetical")
+    add("--input-size", "--size", type=count, metavar="N", help="default: the model's own, or 224")
+    add("--crop", type=float, help="the central share to keep, such as 0.875; default: squash")
     for name in ("mean", "std"):
-        group.add_argument(f"--{name}", type=float, nargs="+", help="of pixels in [0, 1]")
-    group.add_argument("--bgr", action="store_true", default=None, help="it takes blue first")
+        add(f"--{name}", type=float, nargs="+", help="of pixels in [0, 1]; default: ImageNet's")
+    add("--bgr", action="store_true", help="it takes blue first")
 
 
-def _shape(text: str) -> tuple[int, int]:
-    height, _, width = text.lower().partition("x")
-    return count(height), count(width or height)
+def _stated(options: argparse.Namespace) -> "Stated":
+    from sfp.deploy.foreign import Stated
 
-
-def _crop(text: str) -> float | str:
-    if text != "squash" and not 0 < float(text) <= 1:
-        raise argparse.ArgumentTypeError("is a share of the side, above 0 and at most 1; or squash")
-    return text if text == "squash" else float(text)
-
-
-def _percent(text: str) -> float:
-    if not (float(text) == 0 or 1 <= float(text) <= 100):
-        raise argparse.ArgumentTypeError(f"is in percent, such as 90, and cannot be {text}")
-    return float(text)
-
-
-def _classes(given: list[str]) -> list[str]:
-    classes = given[0].split(",") if len(given) == 1 else given
-    if len(classes) == 1:
-        from sfp.deploy.readers.prediction_files import classes_in
-
-        if not Path(given[0]).is_file():
-            raise UserError(f"--classes: there is no file {given[0]}, and one class is too few.")
-        classes = classes_in(Path(given[0]))
+    given = {name: tuple(values) for name in ("mean", "std") if (values := getattr(options, name))}
+    if any(len(values) not in (1, 3) for values in given.values()) or 0 in given.get("std", ()):
+        raise UserError("--mean and --std take one number or three, and --std none that is 0.")
+    if options.crop is not None and not 0 < options.crop <= 1:
+        raise UserError("--crop is a share of the side: above 0, and at most 1.")
+    classes = options.classes[0].split(",") if len(options.classes) == 1 else options.classes
     if len(set(classes)) < len(classes):
         raise UserError("--classes names a class twice.")
-    return classes
+    network = options.architecture, tuple(classes)
+    return Stated(*network, options.input_size, options.crop, bgr=options.bgr, **given)
 
 
-def _model(path: Path, options: argparse.Namespace) -> "Model":
-    from sfp.deploy.readers.model import Model
-    from sfp.deploy.readers.settings import Flags
+def _source(options: argparse.Namespace) -> "Labelled":
+    from sfp.deploy.scores import Labelled
 
-    settings = {name: getattr(options, name) for name in ("mean", "std", "crop", "bgr")}
-    if any(len(settings[name] or [0]) not in (1, 3) for name in ("mean", "std")) or 0 in (
-        options.std or ()
-    ):
-        raise UserError("--mean and --std take one number or three, and --std none that is 0.")
-    settings |= {
-        "size": options.input_size,
-        "classes": options.classes and _classes(options.classes),
-    }
-    columns = {
-        role: getattr(options, f"{flag.replace('-', '_')}_column", None)
-        for role, flag in COLUMNS.items()
-    }
-    given = [{key: value for key, value in each.items() if value} for each in (settings, columns)]
-    return Model(path, Flags(options.architecture, *given))
-
-
-def _sources(options: argparse.Namespace) -> "Sources":
-    from sfp.audit.of_source import Sources
-
-    features = options.backbone, options.data_dir
-    return Sources(
-        options.source,
-        reading_options(options),
-        *features,
-        options.skip_bad_images,
-        workers(options),
-    )
+    reading = reading_options(options)
+    return Labelled(options.source, reading, options.skip_bad_images, workers(options))
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from sfp.deploy.scores import describe_evaluation, evaluate
+    from sfp.deploy.scores import evaluate
 
-    least = {"accuracy": options.min_accuracy, "worst_group": options.min_worst_group}
-    facts = evaluate(
-        _model(options.model, options),
-        options.source,
-        reading_options(options),
-        options.out,
-        options.skip_bad_images,
-        workers(options),
-        {name: value for name, value in least.items() if value is not None},
-    )
-    print(describe_evaluation(facts))
-    if facts["missed"]:
-        sys.exit(GATE_FAILED)
-
-
-def _show(facts: dict[str, Any], used: list[str], out: Path) -> None:
-    warnings = [f"warning: {note}" for note in facts["warnings"]]
-    print(*facts["summary"], *(f"{line}." for line in used), *warnings, sep="\n")
-    print(f"Report: {out / 'report.html'}")
+    print(evaluate(options.model, _stated(options), _source(options), options.out))
 
 
 def _audit(options: argparse.Namespace) -> None:
     from sfp.audit.of_source import audit
 
-    facts = audit(_model(options.model, options), _sources(options), options.out)
-    _show(facts, facts["used"], options.out)
-
-
-def _compare(options: argparse.Namespace) -> None:
-    from sfp.audit.compare import compare
-
-    old, new = (_model(path, options) for path in (options.old, options.new))
-    facts = compare(old, new, _sources(options), options.out)
-    used = [f"The {name} model. {line}" for name, lines in facts["used"].items() for line in lines]
-    _show(facts, used, options.out)
-    if options.fail_if_worse and facts["verdict"] in ("worse", "mixed"):
-        sys.exit(GATE_FAILED)
+    subject = options.model, _stated(options), _source(options)
+    facts = audit(*subject, options.out, options.backbone, options.data_dir)
+    print(*facts["summary"], *(f"warning: {note}" for note in facts["warnings"]), sep="\n")
+    print(f"Report: {options.out / 'report.html'}")
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -211,6 +106,6 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from sfp.deploy.scores import predict
+    from sfp.deploy.predict import predict_files
 
-    predict(_model(options.model, options), options.images, options.out)
+    predict_files(options.model, options.images, options.out)

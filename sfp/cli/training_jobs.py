@@ -1,6 +1,7 @@
 """The jobs that get data and train. Each imports what it needs, since most are mostly imports."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,12 +11,12 @@ from typing import Any
 from sfp.core.errors import UserError
 from sfp.core.files import read_json
 from sfp.data.sources.fetch import fetch
+from sfp.devices import gpus
 from sfp.planning import rehearsal
 from sfp.planning.plan import Plan
 from sfp.planning.training_jobs import TrainingJob
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import has_features, is_finished
-from sfp.training import gpus
 from sfp.training.runner import get_weights, import_training, train_run
 from sfp.training.together import train_together
 
@@ -40,8 +41,8 @@ def build_dataset(plan: Plan, folder: str, threads: str) -> None:
 def sample_dataset(plan: Plan, folder: str) -> None:
     from sfp.data.builders.build import write_sample
 
-    out = Path(folder)
-    source = out.with_name(rehearsal.source_of_sample(out.name))
+    out = plan.results / "data" / folder
+    source = out.with_name(rehearsal.source_of_sample(folder))
     write_sample(source, out, rehearsal.SIDE, rehearsal.CAVEAT)
 
 
@@ -81,11 +82,13 @@ def _on_hardware(plan: Plan, threads: int, uses_gpu: bool) -> Iterator[Any]:
     """Holds a place on a GPU, if there is one, and yields a function from precision to hardware."""
     import torch
 
-    from sfp.training import cuda
-    from sfp.training.hardware import Hardware
+    from sfp.devices import cuda
+    from sfp.devices.hardware import Hardware
 
     compute = plan.config.compute
-    with gpus.least_busy_gpu(plan.results, compute.runs_per_gpu) if uses_gpu else gpus.no_gpu():
+    if not uses_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    with gpus.least_busy_gpu(plan.results, compute.runs_per_gpu):
         torch.use_deterministic_algorithms(compute.deterministic)
         yield partial(Hardware.for_job, threads=threads, allow_cpu=plan.config.cluster.allow_cpu)
         cuda.free_cache()

@@ -3,7 +3,6 @@
 import io
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -78,6 +77,12 @@ def _to_rgb(image: Image.Image, white: int) -> Image.Image:
     return image
 
 
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """C x H x W to H x W x 3. Two channels are red and green."""
+    padded = np.concatenate([image, 0 * image[:1]]) if len(image) == 2 else image
+    return np.broadcast_to(padded, (3, *image.shape[1:])).transpose(1, 2, 0)
+
+
 def squared(image: Image.Image, size: int, fit: str = "squash") -> np.ndarray:
     if fit == "crop":
         image = ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
@@ -96,7 +101,7 @@ def _attempt(load: Callable[[Item], Result], item: Item) -> Result | BadImage:
 
 
 def try_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int, threads: bool = False
+    load: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Iterator[Result | BadImage]:
     """Load in order on several cores, yielding each fault in its image's place."""
     attempt = partial(_attempt, load)
@@ -104,21 +109,16 @@ def try_all(
     if workers == 1 or len(items) < 256:
         yield from progress(map(attempt, items))
         return
-    if threads:  # a few at a time, or prepared images would pile up ahead of a slow model
-        with ThreadPoolExecutor(workers) as executor:
-            chunks = (items[start : start + 64] for start in range(0, len(items), 64))
-            yield from progress(each for chunk in chunks for each in executor.map(attempt, chunk))
-        return
     with multiprocessing.Pool(workers) as pool:
         yield from progress(pool.imap(attempt, items, chunksize=64))
 
 
 def load_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int, threads: bool = False
+    load: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Iterator[Result]:
     """Like try_all, but ends with one error that lists every bad image."""
     problems = []
-    for result in try_all(load, items, workers, threads):
+    for result in try_all(load, items, workers):
         if isinstance(result, BadImage):
             problems.append(str(result))
         else:

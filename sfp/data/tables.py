@@ -88,9 +88,8 @@ def _delimited(file: File, text: str, fits: Fits) -> tuple[list[str], Lines] | N
         try:
             for cells in reader:
                 if len(cells) > 1 and fits(list(map(heading, cells))):
-                    return list(map(_clean, cells)), list(
-                        _rows(file, lines, reader.line_num, separator)
-                    )
+                    rows = _rows(file, lines, reader.line_num, separator)
+                    return list(map(_clean, cells)), list(rows)
                 if reader.line_num > 100:
                     break
         except csv.Error:
@@ -110,12 +109,8 @@ def _rows(
             if last > first + 1:
                 list(csv.reader(lines[first:last], strict=True, **options))  # type: ignore[arg-type]
                 later = [line for cell in cells for line in cell.splitlines()[1:]]
-                if any(
-                    is_image(part.strip())
-                    for line in later
-                    if separator in line
-                    for part in line.split(separator)
-                ):
+                parts = [p for line in later if separator in line for p in line.split(separator)]
+                if any(is_image(part.strip()) for part in parts):
                     raise csv.Error
             yield first + 1, list(map(_clean, cells))
             first = last
@@ -141,11 +136,8 @@ def _spaced(text: str, fits: Fits, bare: Sequence[str]) -> tuple[list[str], Line
         return None
     if any(re.fullmatch(r"[\d.-]+( +[\d.-]+)+", pair[2]) for pair in pairs if pair):
         return None  # several numbers, of which any could be the label
-    return list(bare), [
-        (n, [*map(_clean, pair.groups())])
-        for (n, _), pair in zip(lines, pairs, strict=True)
-        if pair
-    ]
+    cells = [[*map(_clean, pair.groups())] for pair in pairs if pair]
+    return list(bare), list(zip(dict(lines), cells, strict=True))
 
 
 def _from_json(file: File, text: str) -> Table:
@@ -164,9 +156,8 @@ def _from_json(file: File, text: str) -> Table:
     if odd := [f"line {number}" for number, record in records if not isinstance(record, dict)]:
         raise UserError(f"{file} must hold one JSON object for each image:{listing(odd)}")
     keys = list(dict.fromkeys(key for _, record in records for key in record))
-    return Table(
-        file, keys, [(n, [_as_text(record.get(key)) for key in keys]) for n, record in records]
-    )
+    rows = [(n, [_as_text(record.get(key)) for key in keys]) for n, record in records]
+    return Table(file, keys, rows)
 
 
 def _as_text(value: object) -> str:

@@ -1,1 +1,1 @@
-"""Reading any model; export, predict and evaluate."""
+"""Export, predict and evaluate."""

@@ -20,6 +20,7 @@ from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
 from sfp.deploy.outputs import check_output
 from sfp.deploy.predict import FORMAT, Classifier, classifier_of
+from sfp.devices.hardware import cpu_name
 from sfp.models.cut import cut, kept_channels
 from sfp.models.masks import plain_weights
 from sfp.models.network import Network
@@ -27,11 +28,16 @@ from sfp.report.groupings import metrics
 from sfp.report.results import Results
 from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run, load_run
-from sfp.training.hardware import cpu_name
 
 FILES = {"model.safetensors", "model.json", "model.pt2", "model.onnx", "plugins", "predict.py"}
 TOLERANCE = 1e-4  # on logits
 BATCH = 16  # of the checks and timings
+STEPS = """\
+Turn the image upright by its EXIF tag, lay any transparency on white, and convert to RGB.
+Make it square ({fit}) at {stored_size} pixels with Pillow's BILINEAR, which antialiases.
+Keep the central {crop:g} of each side, and divide by 255.
+Resize to {size} pixels: {filter}, antialiased, clipped to [0, 1].
+Feed float32, N x {channels} x H x W. The model normalises it. predict.py does all this."""
 
 
 def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
@@ -63,9 +69,7 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         if code := run.spec.model.file:  # sfp.load_model builds the user's network from it
             copy_of_code = Path("plugins") / f"{code}.py"
             write_atomic(scratch / copy_of_code, (run.results / copy_of_code).read_bytes())
-        logits = {"safetensors": small(inputs)} | _write_programs(
-            small, inputs, scratch, onnx, json.dumps(about)
-        )
+        logits = {"safetensors": small(inputs)} | _write_programs(small, inputs, scratch, onnx)
         wanted = trained.network(inputs)
         # Rounding can swap which of two channels the authors' gate keeps, for an image or two.
         quantile = 0.75 if keeps_by_sample(about) else 1.0
@@ -75,11 +79,13 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         if not max(differences.values()) <= TOLERANCE * max(1, float(wanted.abs().max()) / 10):
             raise UserError(f"not exported: logits differ from the trained model's: {differences}")
         about["logit_differences"] = differences
-        about["costs"] = costs(
-            {"dense": _dense(trained), "trained": trained.network, "exported": small}, inputs
-        )
+        models = {"dense": _dense(trained), "trained": trained.network, "exported": small}
+        about["costs"] = costs(models, inputs)
         about["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
-        about |= {"accuracy": quality(run), "preprocessing_steps": _steps(trained.preprocessing)}
+        erm = _erm_of(run)
+        about["accuracy"] = {"model": _accuracies(run)} | ({"ERM": _accuracies(erm)} if erm else {})
+        steps = STEPS.format(**{"filter": "bilinear"} | trained.preprocessing)
+        about["preprocessing_steps"] = steps.splitlines()
         write_atomic(scratch / "predict.py", Path(__file__).with_name("standalone.py").read_bytes())
         write_json(scratch / "model.json", about)
     return about
@@ -87,29 +93,6 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
 
 def keeps_by_sample(about: dict[str, Any]) -> bool:
     return bool(about["model"].get("gate") == "authors" and about["gated_channels"])
-
-
-def _steps(settings: dict[str, Any]) -> list[str]:
-    fit = "Crop the central square and resize it" if settings["fit"] == "crop" else "Squash it"
-    return [
-        (
-            "Turn the image upright by its EXIF tag, lay any transparency on white, and convert "
-            "to RGB."
-        ),
-        (
-            f"{fit} to {settings['stored_size']} pixels with Pillow's BILINEAR, which "
-            "antialiases; keep uint8."
-        ),
-        f"Keep the central {settings['crop']:g} of each side, and divide by 255.",
-        (
-            f"Resize to {settings['size']} pixels: {settings.get('filter', 'bilinear')}, "
-            "antialiased, clipped to [0, 1]."
-        ),
-        (
-            f"Feed float32, N x {settings['channels']} x H x W. The model normalises it. "
-            "predict.py does all this."
-        ),
-    ]
 
 
 def _check_inputs(run: Run, model: Classifier) -> Tensor:
@@ -123,18 +106,14 @@ def _check_inputs(run: Run, model: Classifier) -> Tensor:
     return model.prepare(images).contiguous()
 
 
-def _write_programs(
-    model: Network, inputs: Tensor, folder: Path, onnx: bool, about: str
-) -> dict[str, Tensor]:
-    """Returns what each saved program gives on `inputs`. Both take a batch of any size, and carry
-    `about`, so that they can leave the folder.
-    """
+def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool) -> dict[str, Tensor]:
+    """Returns what each saved program gives on `inputs`. Both take a batch of any size."""
     model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds paths of this machine
-    torch.export.save(program, folder / "model.pt2", extra_files={"sfp.json": about})
+    torch.export.save(program, folder / "model.pt2")
     logits = {"pt2": torch.export.load(folder / "model.pt2").module()(inputs)}
     if onnx:
         import onnxruntime
@@ -143,9 +122,7 @@ def _write_programs(
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             names: Any = {"input_names": ["images"], "output_names": ["logits"]}
             path = str(folder / "model.onnx")
-            converted: Any = torch.onnx.export(program, verbose=False, **names)
-            converted.model.metadata_props["sfp"] = about
-            converted.save(path, external_data=False)
+            torch.onnx.export(program, f=path, verbose=False, external_data=False, **names)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         logits["onnx"] = torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
     return logits
@@ -190,24 +167,15 @@ def describe_export(about: dict[str, Any]) -> str:
     table = pd.DataFrame(about["costs"]).T.astype({"parameters": int, "flops": int})
     dense, exported = table.loc["dense"], table.loc["exported"]
     uncut = "Nothing was cut: under the authors' gate, each image keeps its own channels.\n"
-    return (
-        uncut * (keeps_by_sample(about) and not about["channels_cut"])
-        + (
-            f"{table.to_string()}\n"
-            "dense: the same architecture without gates. FLOPs are for one image.\n"
-            f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
-            f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
-            f"({about['timed_on']}).\n"
-            f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
-            "model's.\n"
-        )
-        + "\n".join(describe_quality(about["accuracy"]))
+    return uncut * (keeps_by_sample(about) and not about["channels_cut"]) + (
+        f"{table.to_string()}\n"
+        "dense: the same architecture without gates. FLOPs are for one image.\n"
+        f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
+        f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
+        f"({about['timed_on']}).\n"
+        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
+        f"model's.\n{describe_quality(about['accuracy'])}"
     )
-
-
-def quality(run: Run) -> dict[str, Any]:
-    erm = _erm_of(run)
-    return {"model": _accuracies(run)} | ({"ERM": _accuracies(erm)} if erm else {})
 
 
 def _accuracies(run: Run) -> dict[str, float]:
@@ -230,18 +198,16 @@ def _erm_of(run: Run) -> Run | None:
     return None
 
 
-def describe_quality(found: dict[str, Any]) -> list[str]:
+def describe_quality(found: dict[str, Any]) -> str:
     def words(scores: dict[str, float]) -> str:
         names = {"val": "validation", "test": "test"}
         return ", ".join(f"{names[split]} {value:.1f}%" for split, value in scores.items())
 
-    lines = [
-        f"Accuracy: {words(found['model'])}."
-        + (f" Its ERM: {words(found['ERM'])}." if "ERM" in found else "")
-    ]
+    text = f"Accuracy: {words(found['model'])}."
+    text += f" Its ERM: {words(found['ERM'])}." if "ERM" in found else ""
     if (loss := found.get("ERM", {}).get("val", 0) - found["model"].get("val", 0)) > 0:
-        lines.append(
-            f"warning: it is {loss:.1f} points worse than its ERM on validation data. Giving up a "
-            "shortcut costs some of that, so compare them where the shortcut fails: sfp audit."
+        text += (
+            f"\nwarning: it is {loss:.1f} points worse than its ERM on validation data. Giving up "
+            "a shortcut costs some of that, so compare them where the shortcut fails: sfp audit."
         )
-    return lines
+    return text

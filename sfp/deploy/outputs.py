@@ -1,31 +1,13 @@
-"""What commands write, and the one check of every --out: no input or stored result is lost."""
+"""The one check of every --out: no input or stored result is lost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
 
 from sfp.core.errors import UserError
 from sfp.data.images import is_image
-from sfp.data.listing import File
-from sfp.data.packing.entries import Reading
 
 # The files by which a stored folder is known.
 STORED = {"a run": ("spec.json", "train.log"), "a dataset": ("meta.json", "images.npy")}
-
-
-def prediction_table(
-    files: Sequence[File], classes: list[str], probabilities: np.ndarray
-) -> pd.DataFrame:
-    table = pd.DataFrame(probabilities, columns=[f"p({name})" for name in classes])
-    table.insert(0, "predicted", np.array(classes, dtype=object)[probabilities.argmax(1)])
-    table.insert(0, "path", [str(file) for file in files])
-    return table
-
-
-def inputs_of(source: Path, reading: Reading, *models: Path) -> list[Path]:
-    return [source, *models, *reading.tables]
 
 
 def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes] = ()) -> None:
@@ -36,11 +18,8 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
         return
     place, advice = out.resolve(), "Give another --out."
     for path in inputs:
-        if (
-            path.exists()
-            and out.exists()
-            and (out.samefile(path) or place in path.resolve().parents)
-        ):
+        both_exist = path.exists() and out.exists()
+        if both_exist and (out.samefile(path) or place in path.resolve().parents):
             raise UserError(f"--out {out} would overwrite the input {path}. {advice}")
     for folder in place.parents:
         for kind, files in STORED.items():
@@ -57,10 +36,11 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
             )
 
 
-def check_report_folder(out: Path, inputs: list[Path], files: Iterable[str], own: str) -> None:
-    """Its `files` may exist only beside `own`, which shows that the same command wrote them."""
+def check_report_folder(out: Path, inputs: list[Path]) -> None:
+    """An audit's files may exist only beside audit.json, which shows that an audit wrote them."""
+    files = ("report.html", "images.csv", "audit.json")
     taken = [name for name in files if (out / name).exists()]
-    if out.is_file() or (taken and own not in taken):
+    if out.is_file() or (taken and "audit.json" not in taken):
         raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
     for name in files:
         check_output(out / name, inputs, [b""])

@@ -1,6 +1,7 @@
 """Load a run's or an export's model, and classify image files with it."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,14 +17,16 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from sfp.core.errors import UserError
-from sfp.core.files import check_format
+from sfp.core.files import check_format, write_atomic
 from sfp.data import transforms
-from sfp.data.images import load_all, load_square
-from sfp.data.listing import File
+from sfp.data.images import SUFFIXES, is_image, load_all, load_square
+from sfp.data.listing import File, list_files
 from sfp.data.transforms import View
-from sfp.deploy.outputs import prediction_table
+from sfp.deploy.outputs import check_output
+from sfp.devices.hardware import Hardware
 from sfp.models.cut import cut
 from sfp.models.network import Network
+from sfp.report.tables.formats import to_csv
 from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, find_run, load_run
 from sfp.store.weights import is_whole, read_backbone, weights_file
@@ -41,34 +44,51 @@ class Classifier:
 
     def prepare(self, images: Tensor) -> Tensor:
         """From uint8 images as a dataset stores them."""
-        return _prepared(self.preprocessing, images)
+        view = {key: value for key, value in self.preprocessing.items() if key in View._fields}
+        return transforms.plain(images, **view)
+
+    def on_best_device(self) -> "Classifier":
+        self.network.to(Hardware.for_job("fp32").device)
+        return self
 
     @torch.no_grad()
+    def probabilities(self, files: Sequence[File], workers: int = 1) -> np.ndarray:
+        """Files x classes."""
+        own, channels = self.preprocessing, self.preprocessing["channels"]
+        load = partial(load_square, size=own["stored_size"], fit=own["fit"], white=own.get("white"))
+        loaded = load_all(load, files, workers)
+        parts = [torch.empty(0, len(self.classes))]
+        while batch := list(islice(loaded, 16)):
+            images = torch.from_numpy(np.stack(batch)).to(self.network.mean.device)
+            if channels == 1:
+                images = images.float().mean(1, keepdim=True).round().byte()
+            parts.append(self.network(self.prepare(images[:, :channels])).softmax(1).cpu())
+        return torch.cat(parts).numpy()
+
     def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
         """A row for each image file: its path, predicted class and each class's probability."""
         files = [File(Path(path).parent, Path(path).name) for path in paths]
-        images = load_all(partial(prepared_file, self.preprocessing), files, 1)
-        parts, device = [torch.empty(0, len(self.classes))], self.network.mean.device
-        while batch := list(islice(images, 16)):
-            parts.append(
-                self.network(torch.from_numpy(np.stack(batch)).to(device)).softmax(1).cpu()
-            )
-        return prediction_table(files, self.classes, torch.cat(parts).numpy())
+        found = self.probabilities(files)
+        table = pd.DataFrame(found, columns=[f"p({name})" for name in self.classes])
+        table.insert(0, "predicted", np.array(self.classes, dtype=object)[found.argmax(1)])
+        table.insert(0, "path", [str(file) for file in files])
+        return table
 
 
-def _prepared(settings: dict[str, Any], images: Tensor) -> Tensor:
-    return transforms.plain(
-        images, **{key: settings[key] for key in View._fields if key in settings}
-    )
-
-
-def prepared_file(settings: dict[str, Any], file: File) -> np.ndarray:
-    """As packing stores it, and then as evaluation sees it."""
-    stored = load_square(file, settings["stored_size"], settings["fit"], settings.get("white"))
-    image = torch.tensor(stored)[None]
-    if settings["channels"] == 1:
-        image = image.float().mean(1, keepdim=True).round().byte()
-    return _prepared(settings, image[:, : settings["channels"]])[0].numpy()
+def predict_files(model: Path, sources: Sequence[Path], out: Path | None) -> None:
+    paths = []
+    for source in sources:
+        files = list_files(source) if source.is_dir() else []
+        found = [str(file) for file in files if is_image(file.name)]
+        if source.is_dir() and not found:
+            raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
+        paths += found or [str(source)]
+    check_output(out, [model, *sources], [b"path,predicted,p("])
+    text = to_csv(load_model(model).on_best_device().predict(paths))
+    if out:
+        write_atomic(out, text)
+    else:
+        sys.stdout.write(text)
 
 
 def load_model(path: str | Path) -> Classifier:

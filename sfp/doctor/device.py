@@ -20,6 +20,9 @@ import torch
 
 from sfp.core.errors import UserError, describe
 from sfp.core.files import write_json
+from sfp.devices import cuda, gpus
+from sfp.devices.cuda import gpu_problem
+from sfp.devices.hardware import Hardware
 from sfp.doctor.site import Finding, check_locks, show
 from sfp.methods.base.task import Task
 from sfp.planning.costs import FORMAT, MEASURED, Costs, is_small
@@ -31,9 +34,7 @@ from sfp.specs.base import merged
 from sfp.specs.run import RunSpec, built_in
 from sfp.store.datasets import Meta, load_dataset, write_dataset
 from sfp.store.weights import weights_file
-from sfp.training import checkpoint, cuda, gpus
-from sfp.training.cuda import gpu_problem
-from sfp.training.hardware import Hardware
+from sfp.training import checkpoint
 from sfp.training.loop import Trainer
 from sfp.training.runner import train_spec
 
@@ -69,9 +70,8 @@ def check_sharing(plan: Plan, study: str) -> Finding:
     """Starts as many processes on one GPU as a job will, and keeps them there together."""
     compute, small = plan.config.compute, any(map(is_small, plan.runs(study).values()))
     in_job = compute.runs_per_job or (SIDE_BY_SIDE if small else 1)
-    count = (
-        1 if gpus.is_exclusive() else in_job if gpus.gpu_was_allotted() else compute.runs_per_gpu
-    )
+    exclusive = gpus.is_exclusive()
+    count = 1 if exclusive else in_job if gpus.gpu_was_allotted() else compute.runs_per_gpu
     pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     tried = [subprocess.Popen([sys.executable, "-c", HOLD_GPU], **pipes) for _ in range(count)]
     working = sum(bool(each.stdout and each.stdout.readline()) for each in tried)
@@ -80,22 +80,16 @@ def check_sharing(plan: Plan, study: str) -> Finding:
     words = f"{working} of {count} processes use the GPU at once"
     if 0 < working < count:
         return Finding("FAIL", f"{words}. Set compute.runs_per_job and runs_per_gpu to {working}.")
-    return Finding(
-        "ok" if working else "note", words + " (it is in exclusive mode)" * gpus.is_exclusive()
-    )
+    return Finding("ok" if working else "note", words + " (it is in exclusive mode)" * exclusive)
 
 
 def _invented_data(folder: Path, side: int) -> Path:
     rng, names = np.random.RandomState(0), ["0", "1"]
     index = pd.DataFrame({name: rng.randint(2, size=96) for name in ("label", "env", "attribute")})
     index["split"] = np.repeat(["train", "val", "test"], 32)
-    images = (
-        rng.randint(128, size=(96, 3, side, side))
-        + 60 * index["label"].to_numpy()[:, None, None, None]
-    )
-    write_dataset(
-        folder, images.astype(np.uint8), index, Meta(classes=names, envs=names, attributes=names)
-    )
+    brightness = 60 * index["label"].to_numpy()[:, None, None, None]
+    images = (rng.randint(128, size=(96, 3, side, side)) + brightness).astype(np.uint8)
+    write_dataset(folder, images, index, Meta(classes=names, envs=names, attributes=names))
     return folder
 
 
@@ -149,43 +143,28 @@ def _measure(
     for key, run in sorted(runs.items(), key=lambda item: costs.gpu_gigabytes(item[1])):
         name = f"{run.model.backbone or run.model.cls or run.model.name} at {costs.side(run)} px"
         if run.model.backbone and not weights_file(str(run.model.weights), results).exists():
-            yield Finding(
-                "note", f"{name}: not timed until `snakemake {study}.data` has fetched it"
-            )
+            yield Finding("note", f"{name}: not timed until `snakemake {study}.data` fetches it")
             continue
-        data = _invented_data(scratch / key, costs.side(run))
+        data = load_dataset(_invented_data(scratch / key, costs.side(run)))
         batch = run.train.batch(costs.extent(run).images)
-        batch = (
-            batch
-            if hardware.device.type == "cuda"
-            else min(batch, max(4, 2**17 // costs.side(run) ** 2))
-        )
+        if hardware.device.type != "cuda":
+            batch = min(batch, max(4, 2**17 // costs.side(run) ** 2))
         plain = run.stage(built_in()["dense"], steps=10**6, batch_size=batch)
         plain = plain.replace(model=run.model.replace(pretrained=None), holdout=None)
         try:
-            found = _time(
-                Task(plain, load_dataset(data), hardware, results), TIMING_SECONDS / len(runs)
-            )
+            found = _time(Task(plain, data, hardware, results), TIMING_SECONDS / len(runs))
         except (torch.OutOfMemoryError, UserError) as error:
             yield Finding("FAIL", f"{name}, batch {batch}: {str(error)[:200]}")
             continue
         models[key] = found
-        gpu = f", {found['gpu_bytes_per_image'] * batch / 2**30:.1f} GiB on the GPU" * bool(
-            found["gpu_bytes_per_image"]
-        )
+        gpu = found["gpu_bytes_per_image"] * batch / 2**30
+        memory = f"{found['peak_memory_mb']:,.0f} MB" + f", {gpu:.1f} GiB on the GPU" * bool(gpu)
         speed = f"{1 / found['seconds_per_image']:,.0f} images a second"
-        yield Finding(
-            "ok", f"{name}, batch {batch}: {speed}, {found['peak_memory_mb']:,.0f} MB{gpu}"
-        )
-    write_json(
-        results / MEASURED,
-        {"format": FORMAT, "device": hardware.name, "models": costs.measured | models},
-    )
+        yield Finding("ok", f"{name}, batch {batch}: {speed}, {memory}")
+    measured = {"format": FORMAT, "device": hardware.name, "models": costs.measured | models}
+    write_json(results / MEASURED, measured)
     hours = sum(map(Costs(plan, results).seconds, plan.runs(study).values())) / 3600
-    yield Finding(
-        "ok",
-        f"all of {study} is about {hours:,.1f} hours on this device; requests now use this",
-    )
+    yield Finding("ok", f"all of {study} is about {hours:,.1f} hours here; requests now use this")
 
 
 def _time(task: Task, seconds: float) -> dict[str, float]:

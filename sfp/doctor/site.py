@@ -1,20 +1,21 @@
 """`sfp doctor`, and its checks of the site: Slurm, the file system, the disk and the data."""
 
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from sfp.core.errors import UserError, describe
-from sfp.data.sources.fetch import is_at_hand
+from sfp.data.sources.fetch import is_complete
 from sfp.planning.costs import outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
-from sfp.planning.slurm import sbatch_options
+from sfp.planning.slurm import job_options
 from sfp.specs.config import Cluster
 from sfp.store.datasets import load_dataset
 
@@ -22,7 +23,7 @@ TRY_LOCK = "import fcntl, sys; fcntl.flock(open(sys.argv[1], 'w'), fcntl.LOCK_EX
 
 
 class Finding(NamedTuple):
-    level: Literal["ok", "note", "FAIL"]
+    level: str  # ok, note or FAIL
     text: str
 
     def __str__(self) -> str:
@@ -35,13 +36,9 @@ def check_site(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
     yield check_locks(results)
     ahead, free = outlook(plan, study, results), shutil.disk_usage(results).free / 1e6
     needed = ahead.disk_megabytes + ahead.checkpoint_megabytes
-    level: Literal["ok", "note", "FAIL"] = (
-        "ok" if free > needed else "note" if free > ahead.disk_megabytes else "FAIL"
-    )
-    yield Finding(
-        level,
-        f"disk: {free / 1000:.1f} GB free, quota aside; {study} needs up to {needed / 1000:.1f} GB",
-    )
+    level = "ok" if free > needed else "note" if free > ahead.disk_megabytes else "FAIL"
+    room = f"{free / 1000:.1f} GB free, quota aside"
+    yield Finding(level, f"disk: {room}; {study} needs up to {needed / 1000:.1f} GB")
     yield from _data(plan, study, results)
 
 
@@ -56,15 +53,7 @@ def check_locks(results: Path) -> Finding:
     path.unlink(missing_ok=True)
     if works:
         return Finding("ok", "locks: a second process is kept out")
-    return Finding(
-        "FAIL", f"locks: flock does not work in {results.resolve()}. Use another file system."
-    )
-
-
-def job_options(cluster: Cluster, gpu: bool, minutes: int) -> list[str]:
-    resources = cluster.gpu_resources() if gpu else {"slurm_partition": cluster.partition}
-    partition = [f"--partition={name}"] if (name := resources.get("slurm_partition")) else []
-    return [*partition, f"--time={minutes}", *sbatch_options(cluster, resources)]
+    return Finding("FAIL", f"locks: flock fails in {results.resolve()}. Use another file system.")
 
 
 def _slurm(cluster: Cluster) -> Iterator[Finding]:
@@ -79,18 +68,12 @@ def _slurm(cluster: Cluster) -> Iterator[Finding]:
             said = answer.stderr.strip().replace("\n", " ") if answer.returncode else ""
         except subprocess.TimeoutExpired:
             said = "no answer"
-        if not said:
-            yield Finding("ok", f"Slurm takes {kind}: {' '.join(options)}")
-        elif any(
-            words in said.lower()
-            for words in ("no answer", "unable to contact", "configuration source")
-        ):
+        if re.search("no answer|unable to contact|configuration source", said.lower()):
             yield Finding("note", "Slurm: no controller answers, so `cluster` is not checked")
             return
-        else:
-            yield Finding(
-                "FAIL", f"Slurm refuses {kind} ({' '.join(options)}): {said}. Correct `cluster`."
-            )
+        asked = " ".join(options)
+        refused = Finding("FAIL", f"Slurm refuses {kind} ({asked}): {said}. Correct `cluster`.")
+        yield refused if said else Finding("ok", f"Slurm takes {kind}: {asked}")
 
 
 def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
@@ -98,7 +81,7 @@ def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
     if data_dir and not data_dir.exists():
         yield Finding("FAIL", f"data_dir {data_dir} does not exist. Correct it, or leave it out.")
         return
-    sources = set[str]()
+    sources, advice = set[str](), f"Try: snakemake {study}.data"
     for name, folder in plan.datasets(study).items():
         if (results / "data" / folder).exists():
             try:
@@ -109,16 +92,12 @@ def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
         elif recipe := config.datasets.get(name):
             sources.update(recipe.sources)
         else:
-            yield Finding(
-                "note", f"dataset {name}: a rule of yours must make it. Try: snakemake {study}.data"
-            )
+            yield Finding("note", f"dataset {name}: a rule of yours must make it. {advice}")
     for source in sorted(sources):
-        if is_at_hand(source, data_dir, results):
+        if is_complete(source, data_dir, results):
             yield Finding("ok", f"source {source}: found")
         elif config.download:
-            yield Finding(
-                "note", f"source {source}: will be downloaded. Try: snakemake {study}.data"
-            )
+            yield Finding("note", f"source {source}: will be downloaded. {advice}")
         else:
             yield Finding("FAIL", f"source {source}: not in data_dir, and download is false")
 
@@ -126,9 +105,8 @@ def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
 def check_gpu_memory(plan: Plan, study: str, results: Path) -> list[Finding]:
     notes = [Finding("FAIL", note) for note in too_large_for_the_gpu(plan, study, results)]
     room = plan.config.cluster.gpu_memory_gb
-    return notes or [
-        Finding("ok", f"every run of {study} is estimated to fit {room:g} GiB of GPU memory")
-    ]
+    fits = f"every run of {study} is estimated to fit {room:g} GiB of GPU memory"
+    return notes or [Finding("ok", fits)]
 
 
 def show(findings: Iterable[Finding]) -> int:

@@ -65,14 +65,13 @@ class Afr(Structure["Afr.Settings"]):
         task, settings, rows = self.task, self.settings, _portions(self)[1]
         self.network.load_state_dict(task.parents["first"].weights())
         labels = task.data.column("label")[rows]
-        probabilities = (
-            task.logits(self.network, rows).softmax(1).numpy()[np.arange(len(rows)), labels]
-        )
+        logits = task.logits(self.network, rows)
+        probabilities = logits.softmax(1).numpy()[np.arange(len(rows)), labels]
         weights = torch.tensor(sample_weights(probabilities, labels, settings.gamma)).float()
 
         last, targets = self.network.weighted_layers()[-1], torch.tensor(labels)
         features = task.last_layer_inputs(self.network, rows)
-        old = {name: value.cpu() for name, value in last.state_dict().items()}
+        old = {name: value.cpu().clone() for name, value in last.state_dict().items()}
         new = {name: value.clone().requires_grad_() for name, value in old.items()}
         padding = (len(task.data.meta.classes) - len(last.weight), 0)  # for a single logit
 

@@ -76,16 +76,13 @@ class Dfr(Structure["Dfr.Settings"]):
     def _solve(self, val: np.ndarray, rng: np.random.RandomState) -> None:
         """C is chosen on half of the validation data, and the final fits use all of it."""
         task = self.task
-        train = task.last_layer_inputs(
-            self.network, task.train_rows[:: 1 + len(task.train_rows) // 5000]
-        ).numpy()
+        sample = task.train_rows[:: 1 + len(task.train_rows) // 5000]
+        train = task.last_layer_inputs(self.network, sample).numpy()
         mean, spread = train.mean(0), np.where(train.std(0) > 0, train.std(0), 1)
         features = (task.last_layer_inputs(self.network, val).numpy() - mean) / spread
         labels, classes = task.data.column("label")[val], len(task.data.meta.classes)
-        groups = [
-            rng.permutation(np.searchsorted(val, pool))
-            for pool in group_pools(task.data, self.settings.groups, val)
-        ]
+        pools = group_pools(task.data, self.settings.groups, val)
+        groups = [rng.permutation(np.searchsorted(val, pool)) for pool in pools]
 
         def fit(pools: list[np.ndarray], strength: float) -> np.ndarray:
             rows = np.concatenate([rng.permutation(pool)[: min(map(len, pools))] for pool in pools])
@@ -119,9 +116,6 @@ class Dfr(Structure["Dfr.Settings"]):
 
     def start_training(self) -> None:
         self.model.eval()  # BatchNorm's statistics are part of the frozen features
-
-    def is_ready(self, steps_done: int) -> bool:
-        return steps_done == self.task.steps
 
 
 def sparse_head(

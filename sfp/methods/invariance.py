@@ -84,10 +84,8 @@ class Irm(Annealed["Irm.Settings"]):
             penalty = masked_mean(group_means(slopes, members)[0].square(), present)
         else:
             odd = members * (members.cumsum(1) % 2)
-            (first, _), (second, paired) = (
-                group_means(slopes, odd),
-                group_means(slopes, members - odd),
-            )
+            first, _ = group_means(slopes, odd)
+            second, paired = group_means(slopes, members - odd)
             penalty = masked_mean(first * second, paired)
         return masked_mean(risks, present) + self.weight(step) * penalty
 

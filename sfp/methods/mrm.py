@@ -39,10 +39,8 @@ class MaskSearch(Structure["MaskSearch.Settings"]):
 
         self.network.load_state_dict(self.task.parents["dense"].weights())
         self.network.requires_grad_(False)
-        self.masks = []
-        for layer in self.network.weighted_layers():
-            self.masks.append(masks.LearnedMask(layer.weight))
-            masks.put_on(layer, self.masks[-1])
+        layers = self.network.weighted_layers()
+        self.masks = [masks.put_on(layer, masks.LearnedMask(layer.weight)) for layer in layers]
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         total = torch.stack([mask.logit.sum() for mask in self.masks]).sum()

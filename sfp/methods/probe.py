@@ -5,13 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.heads import (
-    balanced_weights,
-    fit_head,
-    look_effects,
-    solved_stage,
-    standardised,
-)
+from sfp.methods.base import heads
+from sfp.methods.base.heads import balanced_weights, fit_head, look_effects
 from sfp.methods.base.structure import Batch, Criterion, Structure
 from sfp.specs.base import Share
 from sfp.specs.run import PartSpec, RunSpec
@@ -107,9 +102,8 @@ class Probe(Structure["Probe.Settings"]):
         rows = np.flatnonzero(side == OOD)
         predicted = self._held_out_logits(rows).argmax(1).numpy()
         # Both probes name the same other class: more likely a wrong label than an OOD sample.
-        suspects = rows[
-            (predicted != self.labels[rows]) & (predicted == self.first["predicted"][rows])
-        ]
+        agree = (predicted != self.labels[rows]) & (predicted == self.first["predicted"][rows])
+        suspects = rows[agree]
         if np.isin(suspects, train).sum() > NOISY_SHARE * np.isin(rows, train).sum():
             side[suspects] = SUSPECT
         return self.first | {"side": side}
@@ -169,13 +163,13 @@ class LinearSplit(Structure["LinearSplit.Settings"]):
 
     @staticmethod
     def stage_for(run: RunSpec) -> RunSpec:
-        return solved_stage(run, LinearSplit)
+        return heads.solved_stage(run, LinearSplit)
 
     def outputs(self) -> dict[str, np.ndarray]:
         """Where the evidence of a shortcut is thin, every row is ID."""
         task, labels = self.task, self.task.data.column("label")
         features = task.last_layer_inputs(self.network, np.arange(len(labels)))
-        features = standardised(features, task.train_rows) / features.shape[1] ** 0.5
+        features = heads.standardised(features, task.train_rows) / features.shape[1] ** 0.5
         classes = len(task.data.meta.classes)
         return split_by_heads(features, labels, task.train_rows, classes, task.spec.seed)
 
@@ -189,12 +183,13 @@ def split_by_heads(
     held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
     fitted = [rng.permutation(np.setdiff1d(train, rows))[:MOST_ROWS] for rows in held]
 
-    heads = [
-        fit_head(features[r], labels[r], balanced_weights(labels[r]), classes, BIASED)
-        for r in fitted
-    ]
-    logits = torch.stack([head(features) for head in heads]).mean(0)
-    for head, rows in zip(heads, held, strict=True):  # by the head that did not train on them
+    def fitted_on(rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Any = None) -> Any:
+        weights = balanced_weights(cells[rows])
+        return fit_head(features[rows], labels[rows], weights, classes, l2, blind_to)
+
+    biased = [fitted_on(rows, labels, BIASED) for rows in fitted]
+    logits = torch.stack([head(features) for head in biased]).mean(0)
+    for head, rows in zip(biased, held, strict=True):  # by the head that did not train on them
         logits[rows] = head(features[rows])
     looks = logits.argmax(1).numpy()
     sides = np.where(looks != labels, OOD, ID).astype(np.int8)
@@ -207,9 +202,7 @@ def split_by_heads(
         seen, known = features[rows], labels[rows]
         effects = look_effects(seen, torch.tensor(known), torch.tensor(looks[rows]), classes)
         plain = fit_head(seen, known, np.ones(len(rows)), classes, PLAIN)
-        robust = fit_head(
-            seen, known, balanced_weights(2 * known + sides[rows]), classes, ROBUST, effects
-        )
+        robust = fitted_on(rows, 2 * labels + sides, ROBUST, effects)
         for number, head in enumerate((plain, robust)):
             right[number, others] = head(features[others]).argmax(1).numpy() == labels[others]
     scores = [

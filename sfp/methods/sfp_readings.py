@@ -3,7 +3,7 @@ The update form does what Eq. 34 to 37 describe: it cancels the update that ID s
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -34,13 +34,9 @@ class SfpPenalty(Pruned["SfpPenalty.Settings"]):
         target: Literal["features", "saliency"] = "features"
         rank: Rank = "saliency"
 
-    def attach(self) -> None:
-        super().attach()
-        self.options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
-
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        penalty = sfp_penalty(self.gates, logits, batch.labels, **self.options)
-        return penalty * self.settings.eta
+        options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
+        return sfp_penalty(self.gates, logits, batch.labels, **options) * self.settings.eta
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
         return rows, ~is_low(losses, self.settings.delta).numpy()
@@ -106,10 +102,8 @@ class SfpUpdate(Pruned["SfpUpdate.Settings"]):
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
         if not self.settings.eta:
             return None
-        options = {"error": "constant", "norm": "l1", "target": "saliency"}
-        saliency = sfp_penalty(
-            self.gates, logits, batch.labels, delta=self.settings.delta, **options
-        )
+        options: Any = {"error": "constant", "norm": "l1", "delta": self.settings.delta}
+        saliency = sfp_penalty(self.gates, logits, batch.labels, target="saliency", **options)
         return saliency * self.settings.eta
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:

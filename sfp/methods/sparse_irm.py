@@ -27,10 +27,8 @@ class Sparse(Structure["Sparse.Settings"]):
         from sfp.models import masks
 
         self.state["temperature"] = torch.ones((), device=self.task.hardware.device)
-        self.masks = []
-        for layer in self.network.weighted_layers():
-            self.masks.append(masks.ProbableMask(layer.weight, self.state))
-            masks.put_on(layer, self.masks[-1])
+        layers = self.network.weighted_layers()
+        self.masks = [masks.put_on(n, masks.ProbableMask(n.weight, self.state)) for n in layers]
         self.probabilities: list[Tensor] = [mask.chance for mask in self.masks]
         # They have an Adam of their own: under SGD they would hardly move.
         for number, each in enumerate(self.probabilities):
@@ -83,7 +81,7 @@ class Sparse(Structure["Sparse.Settings"]):
 
 
 def projection_shift(probabilities: Tensor, budget: float) -> Tensor:
-    """The least shift after which the clamped probabilities average `budget` or less, by bisection."""
+    """The least shift after which the clamped probabilities average `budget` or less."""
     low, high = probabilities.new_zeros(()), probabilities.max()
     fits = probabilities.clamp(0, 1).mean() <= budget
     scratch = torch.empty_like(probabilities)

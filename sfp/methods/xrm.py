@@ -99,9 +99,8 @@ class Xrm(Structure["Xrm.Settings"]):
     def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         groups = self.groups[batch.rows]
         self.dro(logits, batch.labels, groups, step)  # moves its weights
-        weights: Tensor = (
-            self.dro.log_weights.exp() / self.dro.members(groups).sum(1).clamp(min=1)
-        )[groups]
+        sizes = self.dro.members(groups).sum(1).clamp(min=1)
+        weights: Tensor = (self.dro.log_weights.exp() / sizes)[groups]
         return weights * (len(weights) / weights.sum())
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:

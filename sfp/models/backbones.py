@@ -60,7 +60,7 @@ def build_backbone(about: About, weights: Path | None = None) -> Backbone:
     if about["library"] == "timm":
         model = _timm(about["config"]["architecture"], **about["config"]["arguments"])
     else:
-        transformers = import_transformers()
+        transformers = _transformers()
         config = transformers.AutoConfig.for_model(**about["config"])
         model = _vision_part(transformers.AutoModel.from_config(config))
     backbone = Backbone(about["library"], model.float(), about.get("pooling", "first"))
@@ -110,16 +110,13 @@ def prunable_sites(backbone: nn.Module) -> Iterator[tuple[str, str | None, str]]
         for first, second in MLPS:
             if first in layers and second in layers and _is_plain(block, first, second):
                 yield f"{name}.{first}", None, f"{name}.{second}"
-        if type(block).__module__ == "timm.models.resnet":
+        has_no_blur = isinstance(getattr(block, "aa", None), nn.Identity)
+        if type(block).__module__ == "timm.models.resnet" and has_no_blur:
             for n in (1, 2):
                 pair = [layers.get(f"conv{n}"), layers.get(f"conv{n + 1}")]
                 plain = all(getattr(layer, "groups", 0) == 1 for layer in pair)
-                if plain and type(layers[f"bn{n}"]) is nn.BatchNorm2d and _no_blur(block):
+                if plain and type(layers[f"bn{n}"]) is nn.BatchNorm2d:
                     yield f"{name}.conv{n}", f"{name}.bn{n}", f"{name}.conv{n + 1}"
-
-
-def _no_blur(block: nn.Module) -> bool:
-    return isinstance(getattr(block, "aa", None), nn.Identity)
 
 
 def _is_plain(block: nn.Module, first: str, second: str) -> bool:
@@ -186,42 +183,29 @@ def _load_timm(folder: Path) -> tuple[nn.Module, About]:
     }
 
 
-def has_processor(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in PROCESSOR_FILES)
-
-
-def processor_settings(processor: Any) -> About:
-    """What one of transformers' image processors does."""
-    own = processor.to_dict()
-
-    def shape(key: str) -> tuple[int, int]:
-        return tuple(
-            int(own[key].get("shortest_edge") or own[key][side]) for side in ("height", "width")
-        )  # type: ignore[return-value]
-
-    final = shape("crop_size" if own.get("do_center_crop") else "size")
-    normalises = own.get("do_normalize", True)
-    return {
-        "shape": final,
-        "size": final[0],
-        "squashes": not (own.get("do_center_crop") or own["size"].get("shortest_edge")),
-        "crop": min(own.get("crop_pct") or final[0] / shape("size")[0], 1.0),
-        "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
-        "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
-        "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],
-    }
-
-
 def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
-    transformers, safely = import_transformers(), {"trust_remote_code": False}
-    if not has_processor(folder):
+    transformers, safely = _transformers(), {"trust_remote_code": False}
+    if not any((folder / name).is_file() for name in PROCESSOR_FILES):
         raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
     whole = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **safely)
     if hasattr(whole.config, "mask_ratio"):  # ViT-MAE would hide patches at random
         whole.config.mask_ratio = 0.0
-    about = processor_settings(transformers.AutoImageProcessor.from_pretrained(folder, **safely))
-    config = json.loads(whole.config.to_json_string())
-    return _vision_part(whole), about | {"config": config, "fixed_size": False}
+    own = transformers.AutoImageProcessor.from_pretrained(folder, **safely).to_dict()
+
+    def side(key: str) -> int:
+        return int(own[key].get("shortest_edge") or own[key]["height"])
+
+    size = side("crop_size" if own.get("do_center_crop") else "size")
+    normalises = own.get("do_normalize", True)
+    return _vision_part(whole), {
+        "config": json.loads(whole.config.to_json_string()),
+        "size": size,
+        "fixed_size": False,
+        "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
+        "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
+        "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
+        "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],
+    }
 
 
 def _vision_part(model: Any) -> nn.Module:
@@ -232,7 +216,7 @@ def _vision_part(model: Any) -> nn.Module:
     return part
 
 
-def import_transformers() -> Any:
+def _transformers() -> Any:
     try:
         import transformers
     except ImportError:

@@ -48,11 +48,8 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         layers[f"conv{n}"] = nn.Conv2d(channels, width, 3, stride, 1, bias=False)
         if spec.relu_first:  # a dict keeps a key's first place
             layers[f"relu{n}"] = nn.ReLU()
-        layers[f"norm{n}"] = (
-            nn.GroupNorm(math.gcd(8, width), width)
-            if spec.norm == "group"
-            else nn.BatchNorm2d(width)
-        )
+        grouped = nn.GroupNorm(math.gcd(8, width), width)
+        layers[f"norm{n}"] = grouped if spec.norm == "group" else nn.BatchNorm2d(width)
         layers[f"relu{n}"] = nn.ReLU(inplace=True)
         sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
         channels, size = width, math.ceil(size / stride)

@@ -1,19 +1,21 @@
 """Masks on single weights, and a network's weights as they are stored."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
-from torch.nn.utils.parametrize import register_parametrization
 
 from sfp.store.weights import tensors_digest
 
 FIRST_LOGIT = 1.5
+Mask = TypeVar("Mask", bound=nn.Module)
 
 
-def put_on(layer: nn.Module, mask: nn.Module) -> None:
-    register_parametrization(layer, "weight", mask)
+def put_on(layer: nn.Module, mask: Mask) -> Mask:
+    parametrize.register_parametrization(layer, "weight", mask)
+    return mask
 
 
 def _logistic_noise(like: Tensor) -> Tensor:
@@ -63,16 +65,11 @@ class ProbableMask(nn.Module):
 @torch.no_grad()
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     """A copy on the CPU with weight masks multiplied in, which an unmasked network can load."""
-    state = {
-        key: value for key, value in model.state_dict().items() if "parametrizations" not in key
-    }
+    state = {k: value for k, value in model.state_dict().items() if "parametrizations" not in k}
     for name, module in model.named_modules():
         if parametrize.is_parametrized(module, "weight"):
             state[f"{name}.weight"] = module.weight
-    return {
-        key: value.detach().to("cpu", copy=True).contiguous()
-        for key, value in sorted(state.items())
-    }
+    return {key: state[key].detach().to("cpu", copy=True).contiguous() for key in sorted(state)}
 
 
 def weights_digest(state: Mapping[str, Tensor]) -> str:

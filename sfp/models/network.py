@@ -138,27 +138,26 @@ def _drop_idle_strides(body: nn.Module, image: Tensor) -> None:
         hook.remove()
 
 
-def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
-    """Everything but the classifier, which is for other classes."""
+def read_weights(path: Path) -> dict[str, Tensor]:
     try:
-        found = load_file(path)
+        return load_file(path)
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is not a whole safetensors file ({error}).") from None
-    found = {key.removeprefix("module."): value for key, value in found.items()}
-    needed = {
-        key: value.shape
-        for key, value in body.state_dict().items()
-        if not key.startswith("fc.") and not key.endswith("num_batches_tracked")
-    }
-    wrong = [key for key in needed if key not in found or found[key].shape != needed[key]]
-    if wrong:
+
+
+def misfits(needed: dict[str, Tensor], found: dict[str, Tensor]) -> list[str]:
+    """The weights that are missing, or have another shape."""
+    keys = [key for key in needed if not key.endswith("num_batches_tracked")]
+    return [key for key in keys if key not in found or found[key].shape != needed[key].shape]
+
+
+def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
+    """Everything but the classifier, which is for other classes."""
+    found = {key.removeprefix("module."): value for key, value in read_weights(path).items()}
+    needed = {key: value for key, value in body.state_dict().items() if not key.startswith("fc.")}
+    if wrong := misfits(needed, found):
         raise UserError(
             f"{path} is not a {name} with torchvision's or timm's layer names. "
             f"These are missing or have another shape:{listing(wrong, 5)}"
         )
-    if "fc.weight" in found:
-        print(
-            f"note: the {len(found['fc.weight'])}-class head of {path.name} is dropped, and a new "
-            "one is trained. To examine that model as it is, use sfp audit."
-        )
-    body.load_state_dict({key: found[key] for key in needed}, strict=False)
+    body.load_state_dict({key: found[key] for key in needed if "num_batches" not in key}, False)

@@ -15,7 +15,6 @@ from sfp.specs.run import RunSpec, kind_of
 from sfp.store.freshness import is_finished
 
 MEASURED, FORMAT = "doctor.json", 1
-LAPTOP_MEGABYTES = 10_000
 AT_ONCE = 100  # runs, as in the Slurm profile
 
 
@@ -56,7 +55,7 @@ def stored_megabytes(run: RunSpec) -> int:
 
 def checkpoint_megabytes(run: RunSpec) -> int:
     """Two are kept. Each has the weights, the optimiser's moments and the best weights so far."""
-    trained = (2 if run.fitting.optimizer == "sgd" else 3) * _networks(run)
+    trained: int = (2 if run.fitting.optimizer == "sgd" else 3) * kind_of(run.structure).networks
     return 2 * (trained + 1) * stored_megabytes(run)
 
 
@@ -64,10 +63,6 @@ def is_small(run: RunSpec) -> bool:
     """Whether it leaves most of a GPU idle."""
     light = run.model.name in ("mlp", "convnet") and run.train.batch_size != "full"
     return light or run.model.family == "head"
-
-
-def _networks(run: RunSpec) -> int:
-    return int(kind_of(run.structure).networks)
 
 
 class Costs:
@@ -106,10 +101,8 @@ class Costs:
         images = self.extent(run).images
         if run.model.family == "head":
             return 0.1 + run.length(images) * HEAD_STEP_SECONDS
-        per_image, least = (
-            self._pixels(run) / 1e6 * FAMILIES[run.model.name].seconds,
-            LEAST_STEP_SECONDS,
-        )
+        per_image = self._pixels(run) / 1e6 * FAMILIES[run.model.name].seconds
+        least = LEAST_STEP_SECONDS
         if self.measured and (found := self.measured.get(self.model_key(run))):
             per_image, least = found["seconds_per_image"], 0
         step = max(least, run.fitting.batch(images) * per_image)
@@ -135,7 +128,7 @@ class Costs:
         per_image = 1.15 * self._pixels(run) * FAMILIES[run.model.family].bytes_per_pixel
         if self.measured and (found := self.measured.get(self.model_key(run))):
             per_image = found["gpu_bytes_per_image"] or per_image
-        batch = run.fitting.batch(self.extent(run).images) * _networks(run)
+        batch: int = run.fitting.batch(self.extent(run).images) * kind_of(run.structure).networks
         return 0.8 + (batch * per_image + 4e6 * stored_megabytes(run)) / 2**30
 
     def _pixels(self, run: RunSpec) -> int:
@@ -151,20 +144,13 @@ class Outlook(NamedTuple):
 
     def __str__(self) -> str:
         listed = ", ".join(f"{name} {_size(size)}" for name, size in self.downloads.items())
+        downloads = f"downloads, unless found in data_dir: {listed}"
         return (
             f"{self.unfinished} of {self.runs} runs to train (stages included); "
             f"about {_size(self.disk_megabytes)} more disk, "
             f"and up to {_size(self.checkpoint_megabytes)} of checkpoints meanwhile; "
-            + (
-                f"downloads, unless found in data_dir: {listed}"
-                if listed
-                else "nothing to download"
-            )
+            f"{downloads if listed else 'nothing to download'}"
         )
-
-    @property
-    def needs_a_cluster(self) -> bool:
-        return self.disk_megabytes > LAPTOP_MEGABYTES
 
 
 def outlook(plan: Plan, study: str, results: Path) -> Outlook:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from sfp.core.errors import UserError, unknown
 from sfp.planning import rebuilds
@@ -12,7 +11,7 @@ from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.training_jobs import TrainingJobs
 from sfp.specs.study import Figure, View
 from sfp.store.freshness import is_damaged, keep_as_newest, record_in, source_state
-from sfp.store.weights import is_stale
+from sfp.store.weights import is_stale, weights_file
 
 RESULTS = Path("results")
 
@@ -40,28 +39,22 @@ class Jobs:
         names = self.plan.trained(study, [experiment])
         return [f"{RESULTS}/data/{self.plan.data_of(study, name)}" for name in names]
 
+    def source_of_sample(self, folder: str) -> str:
+        return f"{RESULTS}/data/{source_of_sample(folder)}"
+
     def cards(self, study: str) -> list[str]:
         return [f"{RESULTS}/cards/{folder}" for folder in self.plan.datasets(study).values()]
 
     def damaged_or_replaced(self, study: str) -> list[str]:
         """The study's datasets and weights that exist, and must be made again."""
-        used = {
-            name
-            for each in self.plan.datasets(study).values()
-            for name in (each, source_of_sample(each))
-        }
-        folders = [RESULTS / "data" / name for name in used]
-        weights = [
-            path for path in self._weights(study) if is_stale(Path(path), self.config.data_path)
-        ]
-        return [*(str(path) for path in folders if path.exists() and is_damaged(path)), *weights]
+        used = self.plan.datasets(study).values()
+        folders = [RESULTS / "data" / name for name in {*used, *map(source_of_sample, used)}]
+        damaged = [str(path) for path in folders if path.exists() and is_damaged(path)]
+        data_dir = self.config.data_path
+        return damaged + [path for path in self._weights(study) if is_stale(Path(path), data_dir)]
 
     def _weights(self, study: str) -> list[str]:
-        trials = [
-            each for name in self.plan.trained(study) for each in self.plan.trials(study, name)
-        ]
-        keys = {trial.runs[0].model.weights or "" for trial in trials} - {""}
-        return [f"{RESULTS}/weights/{key}.safetensors" for key in sorted(keys)]
+        return [str(weights_file(key, RESULTS)) for key in self.plan.weights(study)]
 
     def stale_dataset(self, path: str, rule: str | None = None) -> bool:
         """Of one of the user's, given a digest of its rule."""
@@ -89,6 +82,9 @@ class Jobs:
         """Let runs of different experiments share jobs, when the whole study is asked for."""
         self.training.of(study)
 
+    def collect_inputs(self, study: str, name: str) -> list[str]:
+        return [f"{RESULTS}/{study}/checks/{name}", *self.markers(study, name)]
+
     # Resources
 
     def minutes(self, first_attempt: float, attempt: int) -> int:
@@ -99,9 +95,6 @@ class Jobs:
 
     def job_memory(self, name: str, attempt: int) -> int:
         return self.training[name].megabytes * self.training[name].workers * attempt
-
-    def gpu_request(self) -> dict[str, Any]:
-        return self.config.cluster.gpu_resources()
 
     # Results
 

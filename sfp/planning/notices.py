@@ -10,12 +10,12 @@ from pathlib import Path
 
 from sfp.core.errors import UserError, describe, tolerate_any_locale
 from sfp.core.files import stamp
+from sfp.devices.gpus import visible_gpus
 from sfp.planning.costs import Outlook, outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.planning.training_jobs import Work
-from sfp.training.gpus import visible_gpus
 
-PAUSE_SECONDS = 15
+PAUSE_SECONDS, LAPTOP_MEGABYTES = 15, 10_000
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def short_errors() -> Iterator[None]:
 
 
 def laptop_warning(study: str, ahead: Outlook) -> str | None:
-    if not ahead.needs_a_cluster or visible_gpus():
+    if ahead.disk_megabytes <= LAPTOP_MEGABYTES or visible_gpus():
         return None
     return (
         f"'{study}' is meant for a GPU cluster (snakemake --profile slurm), and this machine has "
@@ -95,16 +95,13 @@ class Progress:
         # A log cannot redraw a line, so it gets few of them.
         interval = 1 if sys.stderr.isatty() else 30
         options = {"bar_format": line, "mininterval": interval, "smoothing": 0, "miniters": 0}
-        with tqdm(
-            total=sum(work.values()) * (1 + 1e-9), desc=f"0 of {len(work)} runs", **options
-        ) as bar:
+        total = sum(work.values()) * (1 + 1e-9)  # rounding must not pass it
+        with tqdm(total=total, desc=f"0 of {len(work)} runs", **options) as bar:
             stopped = False
             while left and not stopped:
                 stopped = self._stopped.wait(1 + len(left) / 1000)
                 done = [paths for paths in left if _stamps(paths) - left[paths]]
                 left = {path: left[path] for path in left.keys() - done}
-                bar.set_description_str(
-                    f"{len(work) - len(left)} of {len(work)} runs", refresh=False
-                )
+                bar.desc = f"{len(work) - len(left)} of {len(work)} runs"
                 if done or sys.stderr.isatty():
                     bar.update(sum(work[path] for path in done))

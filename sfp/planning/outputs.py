@@ -12,15 +12,15 @@ from sfp.store import freshness
 
 # The files that each kind of job writes, under results/.
 FILES = {
-    "sample": ["data/{0}/meta.json"],
-    "card": ["cards/{0}"],
-    "check": [],
-    "collect": ["{0}/experiments/{1}"],
-    "shortcut": ["{0}/shortcuts/{1}"],
-    "figure": [f"{{0}}/figures/{{1}}.{suffix}" for suffix in ("png", "pdf", "csv")],
-    "table": [f"{{0}}/tables/{{1}}.{suffix}" for suffix in ("tex", "md", "csv")],
-    "summary": ["{0}/summary.csv", "{0}/summary.txt", "{0}/runs.csv"],
-    "report": ["{0}/report.html"],
+    "sample": ["data/{name}/meta.json"],
+    "card": ["cards/{name}"],
+    "check": ["{study}/checks/{name}"],
+    "collect": ["{study}/experiments/{name}"],
+    "shortcut": ["{study}/shortcuts/{name}"],
+    "figure": ["{study}/figures/{name}." + suffix for suffix in ("png", "pdf", "csv")],
+    "table": ["{study}/tables/{name}." + suffix for suffix in ("tex", "md", "csv")],
+    "summary": ["{study}/summary.csv", "{study}/summary.txt", "{study}/runs.csv"],
+    "report": ["{study}/report.html"],
 }
 SCORING = ("specs/scoring.py", "report/*.py")
 
@@ -39,7 +39,7 @@ class Outputs:
 
     def _described(self, kind: str, *names: str) -> tuple[str, str, list[Path]]:
         key = digest([sfp.__version__, repr(self._sources(kind, *names))], 16)
-        files = [self.results / pattern.format(*names) for pattern in FILES[kind]]
+        files = [self.results / each.format(study=names[0], name=names[-1]) for each in FILES[kind]]
         return _name(kind, *names), key, files
 
     def _data(self, folder: str) -> Any:

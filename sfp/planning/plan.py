@@ -100,18 +100,21 @@ class Plan:
     def data_of(self, study: str, experiment: str) -> str:
         """The folder of the dataset that an experiment trains on."""
         dataset = self.experiment(study, experiment).dataset
+        folder, recipe = self.data_folder(dataset), self.config.datasets.get(dataset)
         if not rehearsal.is_rehearsal(study):
-            return self.data_folder(dataset)
-        recipe = self.config.datasets.get(dataset)
-        return rehearsal.SAMPLE + (
-            recipe.rehearsed().folder if recipe else self.data_folder(dataset)
-        )
+            return folder
+        return rehearsal.SAMPLE + (recipe.rehearsed().folder if recipe else folder)
 
     def datasets(self, study: str) -> dict[str, str]:
         """The folder of each dataset that a study uses, by name."""
         experiments = self.study(study).experiments.items()
         present = [(name, each) for name, each in experiments if not self.absent(study, name)]
         return {each.dataset: self.data_of(study, name) for name, each in present}
+
+    def weights(self, study: str) -> list[str]:
+        """The keys of the pretrained weights that a study uses."""
+        trials = [trial for name in self.trained(study) for trial in self.trials(study, name)]
+        return sorted({trial.runs[0].model.weights or "" for trial in trials} - {""})
 
     def recipes(self) -> dict[str, Recipe]:
         return self._recipes
@@ -155,9 +158,7 @@ class Plan:
         best = search.winner([each.search_run for each in rivals if each.search_run], self.results)
         return None if best is None else rivals[best]
 
-    def known_runs(
-        self, study: str, experiments: Iterable[str] | None = None
-    ) -> dict[str, RunSpec]:
+    def known_runs(self, study: str, experiments: Iterable[str] | None) -> dict[str, RunSpec]:
         """The runs that wait for no search's winner, by name, after their earlier stages."""
         return _with_stages(
             run
@@ -245,13 +246,10 @@ class Plan:
     def notes(self, study: str, name: str) -> list[str]:
         """What the experiment asks for and does not get."""
         lacking = " and ".join(self.absent(study, name))
-        left_out = [f"Not rehearsed: {lacking} not found, and download is false"] * bool(lacking)
-        return left_out + self.unused_settings(study, name)
-
-    def unused_settings(self, study: str, name: str) -> list[str]:
+        notes = [f"Not rehearsed: {lacking} not found, and download is false"] if lacking else []
         experiment = self.experiment(study, name)
         used = keys_in_use(experiment.methods)
-        return [
+        return notes + [
             f"Not used: {part} for {', '.join(unused)}, which methods does not list"
             for part in ("settings", "sweep")
             if (unused := [key for key in getattr(experiment, part) if key not in used])
@@ -320,11 +318,8 @@ def _check_views(name: str, study: Study) -> None:
     for place, view in views.items():
         check(place, view.experiments or study.experiments, view.methods)
         own = {study.experiments[each].selection for each in study.sources(view)}
-        if (
-            own - {view.selection}
-            and view.selection in RULES
-            and RULES[view.selection].reads == "sides"
-        ):
+        needs_split = view.selection in RULES and RULES[view.selection].reads == "sides"
+        if needs_split and own - {view.selection}:
             raise UserError(
                 f"config at studies.{name}.{place}.selection: {view.selection} needs a split that "
                 "stored counts lack. Make it the selection of the experiment itself."
@@ -333,12 +328,9 @@ def _check_views(name: str, study: Study) -> None:
         if table.baseline != "ERM":
             check(f"tables.{key}.baseline", study.sources(table), [table.baseline])
         for claim in filter(study.tests, table.claims):
+            methods = [method for method in (claim.method, claim.baseline) if method]
             for experiments in filter(None, (claim.experiments, claim.tuned)):
-                check(
-                    f"tables.{key}.claims",
-                    experiments,
-                    filter(None, (claim.method, claim.baseline)),
-                )
+                check(f"tables.{key}.claims", experiments, methods)
 
 
 def keys_in_use(methods: Iterable[Any]) -> set[str]:

@@ -106,9 +106,8 @@ def _sections_of(path: Path) -> Values:
         if not isinstance(named, Mapping):
             raise UserError(f"{path}: {section} must hold names with their settings.")
     # An entry that adjusts one of ours is checked once it is merged.
-    whole = {
-        name: each for name, each in sections["datasets"].items() if _stands_alone("datasets", each)
-    }
+    datasets = sections["datasets"].items()
+    whole = {name: each for name, each in datasets if _stands_alone("datasets", each)}
     _validated_section("datasets", whole)
     _validated_section("methods", sections["methods"])
     return sections | {"studies": {path.stem: study}}
@@ -193,9 +192,7 @@ def _without_idle(resolved: Values, own: Mapping[str, Any]) -> Values:
 
 def init_project(folder: Path) -> None:
     if taken := [str(folder / part) for part in PARTS if (folder / part).exists()]:
-        raise UserError(
-            f"these exist, and are left as they are. Choose a new folder:{listing(taken)}"
-        )
+        raise UserError(f"these exist, and are left alone. Choose a new folder:{listing(taken)}")
     (folder / "studies").mkdir(parents=True)
     shutil.copyfile(ROOT / "Snakefile", folder / "Snakefile")
     shutil.copyfile(ROOT / "workflow" / "example.yaml", folder / "studies" / "example.yaml")

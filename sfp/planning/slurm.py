@@ -37,14 +37,17 @@ def sbatch_options(cluster: Cluster, resources: Mapping[str, Any]) -> list[str]:
     if resources.get("gpu") or resources.get("gpu_model"):
         wanted = filter(None, [resources.get("gpu_model"), resources.get("gpu") or 1])
         options.append(f"--gpus={':'.join(map(str, wanted))}")
-    own = {
-        f"--{name.removeprefix('slurm_')}"
-        for name in ("slurm_account", "qos", "constraint")
-        if resources.get(name)
-    }
-    return options + [
-        each for each in cluster.options(bool(options)) if each.split("=")[0] not in own
-    ]
+    names = [name for name in ("slurm_account", "qos", "constraint") if resources.get(name)]
+    own = {f"--{name.removeprefix('slurm_')}" for name in names}
+    site = cluster.options(bool(options))
+    return options + [each for each in site if each.split("=")[0] not in own]
+
+
+def job_options(cluster: Cluster, gpu: bool, minutes: int) -> list[str]:
+    """For a job that Snakemake does not submit."""
+    resources = cluster.gpu_resources() if gpu else {"slurm_partition": cluster.partition}
+    partition = [f"--partition={name}"] if (name := resources.get("slurm_partition")) else []
+    return [*partition, f"--time={minutes}", *sbatch_options(cluster, resources)]
 
 
 def _no_retry_file(results: Path, job_id: str) -> Path:
@@ -69,11 +72,10 @@ def ask(*command: str) -> str | None:
 def wait_for_controller() -> None:
     """A submission that failed for want of one would use up a retry."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while (
-        "DOWN" in (answer := ask("scontrol", "ping") or "DOWN")
-        and "UP" not in answer
-        and time.monotonic() < deadline
-    ):
+    while time.monotonic() < deadline:
+        answer = ask("scontrol", "ping") or "DOWN"
+        if "UP" in answer or "DOWN" not in answer:
+            return
         time.sleep(5)
 
 
@@ -100,9 +102,7 @@ class Watch:
         if None in answers:
             if time.monotonic() - self.answered < PATIENCE_SECONDS:
                 return dict.fromkeys(flags, Verdict("wait"))
-            why = (
-                f"squeue has not answered for {PATIENCE_SECONDS // 60} minutes. Launch again later"
-            )
+            why = f"squeue was silent for {PATIENCE_SECONDS // 60} minutes. Launch again later"
             return dict.fromkeys(flags, Verdict("give up", why))
         self.answered = time.monotonic()
         states = {}
@@ -124,10 +124,8 @@ class Watch:
         if state == "COMPLETED" or (state == "GONE" and flag.exists()):
             flag.unlink(missing_ok=True)
             return Verdict("done")
-        if (
-            state in (*FAILED, "GONE")
-            and (no_retry := _no_retry_file(self.results, job_id)).exists()
-        ):
+        no_retry = _no_retry_file(self.results, job_id)
+        if state in (*FAILED, "GONE") and no_retry.exists():
             why = no_retry.read_text(encoding="utf-8")
             no_retry.unlink()
             return Verdict("give up", why)
@@ -144,12 +142,9 @@ class Watch:
         if state != "GONE":  # another cluster may have a job with its number
             ask("scancel", "--quiet", *self.cluster_of.get(job_id, []), job_id)
         if barred:
-            return Verdict(
-                "give up", f"Slurm will never start it ({reason}). Correct `cluster` in the config"
-            )
+            return Verdict("give up", f"Slurm will never start it ({reason}). Correct `cluster`")
         self.interruptions[flag] += 1
         if state == "PREEMPTED" and self.interruptions[flag] <= MOST_INTERRUPTIONS:
             return Verdict("resubmit", "it was pre-empted")
-        return Verdict(
-            "retry", "it left the queue unfinished" if state == "GONE" else f"it ended as {state}"
-        )
+        why = "it left the queue unfinished" if state == "GONE" else f"it ended as {state}"
+        return Verdict("retry", why)

@@ -17,14 +17,8 @@ from sfp.planning.costs import outlook, search_costs, too_large_for_the_gpu
 from sfp.planning.notices import laptop_warning
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
-from sfp.store.freshness import (
-    all_stages_finished,
-    is_damaged,
-    is_undamaged,
-    provenance_of,
-    run_folder,
-    source_state,
-)
+from sfp.store import freshness
+from sfp.store.freshness import is_damaged, provenance_of, record_in, run_folder, source_state
 from sfp.store.weights import is_stale, weights_file
 
 STATES = ("done", "diverged", "running", "failed", "pending")
@@ -35,19 +29,13 @@ EXPLODED = 10  # times the loss of guessing
 def state_of(run: RunSpec, results: Path) -> tuple[str, str]:
     """A state, and a detail where there is something to say."""
     folder = run_folder(run, results)
-    if all_stages_finished(run, results):
+    if freshness.all_stages_finished(run, results):
         facts = read_json(folder / "provenance.json")
         why = collapse_of(folder, facts)
         return facts["status"], f"collapsed: {why}" if why else ""
-    if (facts := provenance_of(folder)) and not is_undamaged(folder, facts):
-        return (
-            "failed",
-            "damaged: its files differ from their digest; it is retrained when run again",
-        )
-    try:
-        progress = read_json(folder / "progress.json")
-    except FileNotFoundError:
-        progress = {}
+    if (facts := provenance_of(folder)) and not freshness.is_undamaged(folder, facts):
+        return "failed", "damaged: its files differ from their digest; it will be retrained"
+    progress = record_in(folder / "progress.json")
     step = f"step {progress['step']}/{progress['steps']}" if progress else ""
     if is_locked(folder):
         left = progress.get("seconds_left")
@@ -90,10 +78,8 @@ def stale_datasets(plan: Plan, study: str, results: Path, configfiles: Sequence[
 def status(plan: Plan, study: str, results: Path, configfiles: Sequence[Path] = ()) -> str:
     datasets, runs = plan.datasets(study), plan.runs(study)
     stale = stale_datasets(plan, study, results, configfiles)
-    keys = {run.model.weights or "" for run in runs.values()} - {""}
-    replaced = sorted(
-        key for key in keys if is_stale(weights_file(key, results), plan.config.data_path)
-    )
+    files = {key: weights_file(key, results) for key in plan.weights(study)}
+    replaced = [key for key, file in files.items() if is_stale(file, plan.config.data_path)]
     waiting = {*(datasets[name] for name in stale), *replaced}
     states = {
         name: ("pending", "") if waiting & {run.data, run.model.weights} else state_of(run, results)
@@ -109,14 +95,9 @@ def status(plan: Plan, study: str, results: Path, configfiles: Sequence[Path] = 
         for name, (state, detail) in states.items()
         if detail or state == "diverged"
     ]
-    lines += [
-        f"The source or the rule of {name} has changed, or it is damaged, so its runs are stale."
-        for name in stale
-    ]
-    lines += [
-        f"The weights {key} have changed, or are damaged, so their runs are stale."
-        for key in replaced
-    ]
+    changed = [f"source or the rule of {name}" for name in stale]
+    for what in [*changed, *(f"file of the weights {key}" for key in replaced)]:
+        lines.append(f"The {what} has changed, or it is damaged, so its runs are stale.")
     if ahead.unfinished:
         lines += search_costs(plan, study, results)
         lines += filter(None, [str(ahead), laptop_warning(study, ahead)])

@@ -87,9 +87,8 @@ class TrainingJobs:
                 by_data[run.data, run.model.family == "head"].append(run)
         most = self.plan.config.compute.runs_per_job
         for new in by_data.values():
-            for batch in (
-                batches.by_count(new, most) if most else batches.by_cost(new, self.costs.seconds)
-            ):
+            counted = batches.by_count(new, most) if most else None
+            for batch in counted or batches.by_cost(new, self.costs.seconds):
                 self._add(batch)
         return list(dict.fromkeys(self._marker_of[run.name] for run in runs))
 
@@ -161,14 +160,11 @@ class TrainingJobs:
         self, names: list[str], first: RunSpec, job: TrainingJob, left: Sequence[Sequence[RunSpec]]
     ) -> None:
         name = f"{first.name}-{len(names)}-{digest([names, job.inputs, job.workers], 6)}"
-        marker = self._store(
-            "heads" if first.model.family == "head" else "train", name, job, not left
-        )
-        self._work[marker] = {
-            tuple(run_folder(run, self.results) / "provenance.json" for run in runs): cost
-            for runs in left
-            for cost in [self.costs.seconds(runs[0])]
-        }
+        rule = "heads" if first.model.family == "head" else "train"
+        marker = self._store(rule, name, job, not left)
+        lasts = [[run_folder(r, self.results) / "provenance.json" for r in runs] for runs in left]
+        seconds = [self.costs.seconds(runs[0]) for runs in left]
+        self._work[marker] = dict(zip(map(tuple, lasts), seconds, strict=True))
         self._marker_of |= dict.fromkeys(names, marker)
 
     def _features_marker(self, run: RunSpec) -> str:

@@ -37,6 +37,9 @@ class Jobs(jobs.Jobs):
         needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
         return fingerprint(runs, needs)
 
+    def gpu_request(self) -> dict[str, Any]:
+        return self.config.cluster.gpu_resources()
+
     def share_jobs(self, study: str) -> None:
         pass
 

@@ -1,6 +1,5 @@
 """What a dataset holds: its card, and whether it has what an experiment needs."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,8 @@ from sfp.store.datasets import SPLITS, Dataset, load_dataset
 FORMAT = 1
 
 
-def write_card(plan: Plan, dataset: str, target: str) -> None:
-    folder, out = Path(dataset), Path(target)
+def write_card(plan: Plan, name: str) -> None:
+    folder, out = plan.results / "data" / name, plan.results / "cards" / name
     data = load_dataset(folder)
     card = describe(data, identical_rows(data, plan.results))
     if card["leaks"]:
@@ -59,16 +58,16 @@ def describe(data: Dataset, identical: list[list[int]]) -> dict[str, Any]:
         ]
         tables["Identical images in different splits"] = pd.DataFrame({"rows of index.csv": rows})
     count, channels, side, _ = data.images.shape
+    overlap = "No image is in more than one split or domain."
+    if leaks or domains:
+        where = f"in more than one {'split' if leaks else 'domain'}"
+        overlap = f"{len(leaks) or domains} images are {where}, which flatters held-out accuracy."
     notes = [
         f"{count:,} images of {side} x {side} pixels and {channels} channels; "
         f"{len(meta.classes)} classes; digest {meta.digest[:12]}.",
         *[f"Fingerprint of its raw files: {meta.fingerprint}."] * bool(meta.fingerprint),
         *(f"{caveat}." for caveat in meta.caveats),
-        f"{len(leaks)} images are in more than one split, which flatters held-out accuracy."
-        if leaks
-        else f"{domains} images are in more than one domain, which flatters a held-out one."
-        if domains
-        else "No image is in more than one split or domain.",
+        overlap,
     ]
     records = {title: table.to_dict("records") for title, table in tables.items()}
     return {"format": FORMAT, "notes": notes, "leaks": len(leaks) or domains, "tables": records}
@@ -90,10 +89,13 @@ def _bias(data: Dataset) -> pd.DataFrame:
 
 
 def check_experiment(plan: Plan, study: str, name: str) -> None:
-    if plan.absent(study, name):
-        return
-    data = load_dataset(plan.results / "data" / plan.data_of(study, name))
-    problems = []
+    if not plan.absent(study, name) and (problems := _problems(plan, study, name)):
+        raise UserError(f"experiment {study}.{name}:{listing(list(dict.fromkeys(problems)))}")
+    write_atomic(plan.results / study / "checks" / name)
+
+
+def _problems(plan: Plan, study: str, name: str) -> list[str]:
+    data, problems = load_dataset(plan.results / "data" / plan.data_of(study, name)), []
     for trial in plan.trials(study, name):
         try:
             check_fit(trial.runs[0], data)
@@ -104,8 +106,7 @@ def check_experiment(plan: Plan, study: str, name: str) -> None:
     for title, figure in plan.study(study).figures.items():
         if name in figure.experiments and (problem := _figure_problem(figure, data)):
             problems.append(f"the figure '{title}' {problem}")
-    if problems:
-        raise UserError(f"experiment {study}.{name}:{listing(list(dict.fromkeys(problems)))}")
+    return problems
 
 
 def _figure_problem(figure: Figure, data: Dataset) -> str | None:

@@ -46,9 +46,8 @@ def joined(*keys: Any) -> np.ndarray:
 
     count, codes = len(keys[0]), [pd.factorize(np.asarray(key))[0] for key in keys]
     firsts = np.concatenate([np.unique(code, return_index=True)[1][code] for code in codes])
-    links = coo_array(
-        (np.ones(len(firsts)), (np.tile(np.arange(count), len(keys)), firsts)), (count, count)
-    )
+    rows = np.tile(np.arange(count), len(keys))
+    links = coo_array((np.ones(len(firsts)), (rows, firsts)), (count, count))
     return np.asarray(csgraph.connected_components(links, directed=False)[1])
 
 

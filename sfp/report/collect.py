@@ -20,9 +20,9 @@ from sfp.store.freshness import all_stages_finished, run_folder, source_state
 from sfp.store.runs import load_run
 
 
-def collect_experiment(plan: Plan, study: str, name: str, out: str | Path) -> None:
+def collect_experiment(plan: Plan, study: str, name: str, out: Path | None = None) -> None:
     """Runs that have not finished are listed as missing. Other rules get a folder each."""
-    with new_folder(Path(out)) as scratch:
+    with new_folder(out or plan.results / study / "experiments" / name) as scratch:
         _collect(plan, study, name, plan.experiment(study, name).selection, scratch)
         for rule in plan.study(study).selections(name):
             _collect(plan, study, name, rule, scratch / "selection" / rule)
@@ -42,11 +42,8 @@ def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
         record = {"method": trial.method, "seed": spec.seed, "holdout": spec.holdout or ""}
         record |= {"settings": json.dumps(trial.point) if trial.point else "", "selection": rule}
         record |= {"run": spec.name, "status": "missing"}
-        if (
-            counts
-            and (data := view(spec.data, spec.holdout))
-            and all_stages_finished(spec, results)
-        ):
+        data = view(spec.data, spec.holdout)
+        if counts and data and all_stages_finished(spec, results):
             finished[spec.name] = Selected(load_run(run_folder(spec, results)), data, rule)
             labels = labels_used(spec.replace(selection=rule), data, results)
             record |= finished[spec.name].facts() | {"group_labels": labels}

@@ -20,19 +20,17 @@ PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
 
 def template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    return jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
-    ).get_template(name)
+    settings: Any = {"loader": loader, "autoescape": True, "undefined": jinja2.StrictUndefined}
+    return jinja2.Environment(**settings).get_template(name)
 
 
 def report_page(output: "StudyOutput") -> str:
     study, results = output.study, output.results(output.study.experiments)
     tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
-    if results and not any(
-        table.kind in ("results", "holdout", "sweep") for table in study.tables.values()
-    ):
+    if results and all(table.kind == "claims" for table in study.tables.values()):
         tables.insert(0, ("results", "", results_table(Table(), results, output.style.names)))
-    shortcuts = {name: output.source / "shortcuts" / name for name in study.experiments}
+    reported = [name for name, each in study.experiments.items() if each.shortcut_report]
+    shortcuts = {name: output.source / "shortcuts" / name for name in reported}
     return template("report.html.j2").render(
         name=output.name,
         scale=study.scale,
@@ -46,10 +44,7 @@ def report_page(output: "StudyOutput") -> str:
             (name, caption, table.shown.to_dict("records"), table.notes, table.best)
             for name, caption, table in tables
         ],
-        shortcuts=_stored(
-            {n: path for n, path in shortcuts.items() if study.experiments[n].shortcut_report},
-            "facts.json",
-        ),
+        shortcuts=_stored(shortcuts, "facts.json"),
         settings={
             name: [
                 {"Method": method, "Settings": "; ".join(f"{k}: {v}" for k, v in own.items())}

@@ -1,6 +1,7 @@
 """Read what `collect` wrote. This is also the format of results/reference."""
 
 import math
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -146,11 +147,10 @@ def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> 
     for note, names in where.items():  # said once, and with no names if it is true of all
         notes.append(note if len(names) == len(results) else f"{first_few(names)}: {note}")
     for status, words in TROUBLES.items():
-        counts: dict[str, int] = {}
+        counts = Counter[str]()
         for each in results.values():
-            for method in each.about["methods"]:
-                if (not methods or method in methods) and (count := each.count(method, status)):
-                    counts[method] = counts.get(method, 0) + count
+            shown = [name for name in each.about["methods"] if not methods or name in methods]
+            counts += Counter({method: each.count(method, status) for method in shown})
         if counts:
             notes.append(f"Runs {words}: " + ", ".join(f"{m} {n}" for m, n in counts.items()))
     if any(each.about["selection"] == "oracle" for each in results.values()):
@@ -177,9 +177,8 @@ def _of_comparing(results: Results) -> list[str]:
 
 def _of_methods(results: Results, methods: list[str]) -> list[str]:
     runs, notes = results.chosen[results.chosen["method"].isin(methods)], []
-    for (method, caveat), own in runs[runs["caveat"] != ""].groupby(
-        ["method", "caveat"], sort=False
-    ):
+    noted = runs[runs["caveat"] != ""]
+    for (method, caveat), own in noted.groupby(["method", "caveat"], sort=False):
         total = (runs["method"] == method).sum()
         notes.append(f"{method} {caveat}" + f" ({len(own)} of {total} runs)" * (len(own) < total))
     return notes

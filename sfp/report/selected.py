@@ -12,15 +12,9 @@ import pandas as pd
 from sfp.core.files import write_atomic
 from sfp.data.groups import group_keys, metric_groups
 from sfp.planning.status import collapse_of
+from sfp.report import groupings
 from sfp.report.caveats import identical_rows, units_of
-from sfp.report.groupings import (
-    MOST_PANELS,
-    expected_groups,
-    group_names,
-    metrics,
-    scored,
-    training_shares,
-)
+from sfp.report.groupings import MOST_PANELS, expected_groups, group_names, metrics, scored
 from sfp.report.results import COLUMNS
 from sfp.specs.run import kind_of
 from sfp.specs.scoring import RULES, Counts
@@ -34,11 +28,8 @@ class Selected:
         self.kind, self.train = kind_of(run.spec.structure), data.index.iloc[data.rows("train")]
         self.step, self.score = run.provenance["selected_step"], run.provenance["score"]
         # A method that fits on validation data has counts there that would flatter it.
-        if (
-            rule != run.spec.selection
-            and not run.diverged
-            and getattr(self.kind, "fits_on", "") != "val"
-        ):
+        fits_on_val = getattr(self.kind, "fits_on", "") == "val"
+        if rule != run.spec.selection and not run.diverged and not fits_on_val:
             self.step, self.score = self._selected_anew()
 
     @cached_property
@@ -65,11 +56,8 @@ class Selected:
         facts, scores = self.run.provenance, {}
         first = facts.get("first_selectable_step")
         if first is None:  # version 0.2 did not record it, and any step from the selected is safe
-            is_plain = self.run.spec.structure.name == "dense" and self.run.spec.objective.name in (
-                "erm",
-                "dro",
-                "balanced",
-            )
+            parts = {self.run.spec.structure.name, self.run.spec.objective.name}
+            is_plain = parts <= {"dense", "erm", "dro", "balanced"}
             first = 1 if is_plain else facts["selected_step"]
         steps = sorted(set(self.history["step"][self.history["step"] >= first]))
         for step in steps if self.rule.chooses_a_step else steps[-1:]:
@@ -88,19 +76,18 @@ class Selected:
         test, trace = self.counts("test"), self.trace
         trace = trace[(trace["step"] == self.step) & trace["layer"].isna()]
         sizes = _group_sizes(test)
-        return (
-            dict(zip(trace["quantity"], trace["value"], strict=True))
-            | record
-            | {
-                **metrics(test, self.train),
-                "collapsed": collapse_of(self.run.folder, stored),
-                "empty_groups": self._possible_groups(test) - len(sizes),
-                "smallest_group": sizes.min(),
-                "selected_on": self._selected_on(),
-                "removed_leaning": self._removed_leaning(),
-                "caveat": self.kind.caveat(self.run) if hasattr(self.kind, "caveat") else "",
-            }
-        )
+        traced = dict(zip(trace["quantity"], trace["value"], strict=True))
+        return {
+            **traced,
+            **record,
+            **metrics(test, self.train),
+            "collapsed": collapse_of(self.run.folder, stored),
+            "empty_groups": self._possible_groups(test) - len(sizes),
+            "smallest_group": sizes.min(),
+            "selected_on": self._selected_on(),
+            "removed_leaning": self._removed_leaning(),
+            "caveat": self.kind.caveat(self.run) if hasattr(self.kind, "caveat") else "",
+        }
 
     def _selected_on(self) -> float:
         """The fewest validation images that can decide the score."""
@@ -200,7 +187,7 @@ def write_answers(chosen: dict[str, Selected], results: Path, out: Path) -> None
             "correct": np.packbits(answers, axis=1),
             "groups": groups[order],
             "unit_steps": np.diff(pd.factorize(units[order])[0], prepend=0).astype(np.int32),
-            "shares": training_shares(keys, first.train),
+            "shares": groupings.training_shares(keys, first.train),
         }
         arrays |= {f"{key}{number}": value for key, value in own.items()}
     np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)

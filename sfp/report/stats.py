@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,10 +42,8 @@ class Estimate(NamedTuple):
     def text(self, signed: bool = False, digits: int = 2) -> str:
         if math.isnan(self.mean):
             return "missing"
-        form, ends = (
-            f"{'+' if signed else ''}.{digits}f",
-            np.clip(self.interval, -100 * signed, 100),
-        )
+        form = f"{'+' if signed else ''}.{digits}f"
+        ends = np.clip(self.interval, -100 * signed, 100)
         interval = f" [{ends[0]:{form}}, {ends[1]:{form}}]" if self.seeds > 1 else ""
         return f"{self.mean:{form}}{interval}"
 
@@ -90,6 +89,7 @@ def estimates(table: pd.DataFrame, keys: list[str], value: str = "value") -> pd.
     return result[[*keys, *Estimate._fields]]
 
 
+@dataclass
 class TestSet:
     """`correct` is runs x images. `groups` numbers each image's from 0, or is -1. Images of one
     `unit`, such as copies or one patient's, are drawn together, and so count once.
@@ -97,16 +97,11 @@ class TestSet:
 
     __test__ = False  # for pytest
 
-    def __init__(
-        self,
-        correct: np.ndarray,
-        groups: np.ndarray,
-        units: np.ndarray,
-        shares: np.ndarray,
-        seed: int = 0,
-    ) -> None:
-        self.correct, self.groups, self.shares, self.seed = correct, groups, shares, seed
-        self.units = np.unique(units, return_inverse=True)[1]
+    correct: np.ndarray
+    groups: np.ndarray
+    units: np.ndarray
+    shares: np.ndarray
+    seed: int = 0
 
     def draws(self, runs: list[int], metric: str, method: str) -> np.ndarray:
         """Draws x runs. `method` sets which of the imagined images these runs get right."""
@@ -131,8 +126,9 @@ class TestSet:
     def _weighted_counts(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Right answers, as draws x runs x groups; and all answers. Both are counted in units."""
         known = groups >= 0
-        groups, units, runs = groups[known], self.units[known], len(self.correct)
-        shape = (self.units.max() + 1, groups.max(initial=-1) + 1)
+        numbers = np.unique(self.units, return_inverse=True)[1]
+        groups, units, runs = groups[known], numbers[known], len(self.correct)
+        shape = (numbers.max() + 1, groups.max(initial=-1) + 1)
         tables = [
             sparse.csr_array((values[known].astype(np.float32), (units, groups)), shape)
             for values in (*self.correct, np.ones(len(known)))
@@ -143,12 +139,8 @@ class TestSet:
         shapes[units] = (1 - 2 / sizes[groups]).clip(0.2)
         rng, stacked = np.random.default_rng(self.seed), sparse.hstack(tables, "csc")
         step = max(1, AT_ONCE // shape[0])
-        parts = [
-            rng.standard_gamma(shapes, (min(step, DRAWS - first), shape[0]), np.float32)
-            / shapes
-            @ stacked
-            for first in range(0, DRAWS, step)
-        ]
+        blocks = [(min(step, DRAWS - first), shape[0]) for first in range(0, DRAWS, step)]
+        parts = [rng.standard_gamma(shapes, each, np.float32) / shapes @ stacked for each in blocks]
         sums = np.concatenate(parts).reshape(DRAWS, runs + 1, shape[1]) * sizes / tables[-1].sum(0)
         return sums[:, :-1], sums[:, -1:]
 

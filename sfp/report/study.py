@@ -40,9 +40,8 @@ class StudyOutput:
             if (name, selection) not in self._read:
                 folder = self.source / "experiments" / name
                 is_own = selection in ("own", self.study.experiments[name].selection)
-                self._read[name, selection] = Results(
-                    folder if is_own else folder / "selection" / selection
-                )
+                folder = folder if is_own else folder / "selection" / selection
+                self._read[name, selection] = Results(folder)
         return {name: self._read[name, selection] for name in names}
 
     def summary(self) -> None:
@@ -111,15 +110,10 @@ class StudyOutput:
 
 def live_output(plan: Plan, study: str) -> StudyOutput:
     folders, results = plan.datasets(study), plan.results
-    return StudyOutput(
-        study,
-        plan.study(study),
-        plan.config.style,
-        out=results / study,
-        source=results / study,
-        cards={name: results / "cards" / folder for name, folder in folders.items()},
-        data={name: results / "data" / folder for name, folder in folders.items()},
-    )
+    cards = {name: results / "cards" / folder for name, folder in folders.items()}
+    data = {name: results / "data" / folder for name, folder in folders.items()}
+    out = results / study
+    return StudyOutput(study, plan.study(study), plan.config.style, out, out, cards, data)
 
 
 def draw_partial(plan: Plan, study: str) -> None:
@@ -139,14 +133,11 @@ def save_reference(plan: Plan, study: str) -> None:
     """Numbers only: images of the data stay out, since most may not be redistributed."""
     live, results = live_output(plan, study), plan.results
     with new_folder(results / "reference" / study) as scratch:
-        write_json(
-            scratch / "study.json", {"format": FORMAT, "study": live.study.model_dump(mode="json")}
-        )
-        for name in live.study.experiments:
-            unwanted = shutil.ignore_patterns(".*")
-            shutil.copytree(
-                live.source / "experiments" / name, scratch / "experiments" / name, ignore=unwanted
-            )
+        study_json = {"format": FORMAT, "study": live.study.model_dump(mode="json")}
+        write_json(scratch / "study.json", study_json)
+        for folder in (Path("experiments", name) for name in live.study.experiments):
+            hidden = shutil.ignore_patterns(".*")
+            shutil.copytree(live.out / folder, scratch / folder, ignore=hidden)
         for name, card in live.cards.items():
             (scratch / "cards" / name).mkdir(parents=True)
             shutil.copyfile(card / "card.json", scratch / "cards" / name / "card.json")
@@ -158,9 +149,7 @@ def redraw(plan: Plan) -> None:
     results, style = plan.results, plan.config.style
     stored = sorted((results / "reference").glob("*/study.json"))
     if not stored:
-        raise UserError(
-            f"{results / 'reference'} holds no study. Save one: snakemake STUDY.reference"
-        )
+        raise UserError(f"{results}/reference holds no study. Save one: snakemake STUDY.reference")
     for path in stored:
         source = path.parent
         study = validated(Study, read_json(path, FORMAT)["study"], str(path))

@@ -140,9 +140,8 @@ def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, 
             old = result.get(key)
             if isinstance(value, Mapping) and isinstance(old, Mapping):
                 old_name = old.get("name") or implied_name(old)
-                renamed = (
-                    old_name and (value.get("name") or implied_name(value) or old_name) != old_name
-                )
+                new_name = value.get("name") or implied_name(value) or old_name
+                renamed = old_name and new_name != old_name
                 lasting = LASTING[:-1] if implied_name(value) else LASTING
                 kept = {name: old[name] for name in old if not renamed or name in lasting}
                 value = merged(kept, value)

@@ -27,6 +27,7 @@ def _one_option(text: str) -> str:
     return text
 
 
+Color = Annotated[str, Field(pattern=r"^(#[0-9A-Fa-f]{6}|[a-z:]+)$")]
 Option = Annotated[str, AfterValidator(_one_option)]
 
 
@@ -36,9 +37,7 @@ class Style(Spec):
     page_width: Positive = 7.0
     dpi: Count = 200
     font: str | None = None
-    colors: dict[
-        str, Annotated[str, Field(pattern=r"^(#[0-9A-Fa-f]{6}|[a-z:]+)$")]
-    ] = {}  # by method
+    colors: dict[str, Color] = {}  # by method
     names: dict[str, str] = {}  # what a method, a class or a group is shown as
 
 
@@ -61,12 +60,8 @@ class Cluster(Spec):
     def options(self, gpu: bool) -> list[str]:
         """For sbatch, beside a job's partition, time, memory and GPU."""
         constraint = (self.gpu_constraint if gpu else None) or self.constraint
-        named = {
-            "account": self.account,
-            "qos": self.qos,
-            "constraint": constraint,
-            "exclude": self.exclude,
-        }
+        named = self.model_dump(include={"account", "qos"})
+        named |= {"constraint": constraint, "exclude": self.exclude}
         own = [f"--{name}={value}" for name, value in named.items() if value]
         return [*own, *self.sbatch_options, *(self.gpu_sbatch_options if gpu else ())]
 

@@ -130,10 +130,11 @@ def _values_or_range(value: Any) -> Any:
     if isinstance(value, Mapping | Range):
         return Range.model_validate(value)
     if not isinstance(value, list | tuple) or not value:
-        raise ValueError(
-            "give a list of values, or a range such as {low: 0.01, high: 1, log: true}"
-        )
+        raise ValueError("give a list of values, or a range such as {low: 0.01, high: 1}")
     return list(value)
+
+
+Swept = Annotated[list[Any] | Range, BeforeValidator(_values_or_range)]
 
 
 class Experiment(Spec):
@@ -146,9 +147,7 @@ class Experiment(Spec):
     split: SplitSpec | None = None
     holdout: tuple[str, ...] = ()
     settings: dict[str, Method] = {}
-    sweep: dict[
-        str, dict[str, Annotated[list[Any] | Range, BeforeValidator(_values_or_range)]]
-    ] = {}
+    sweep: dict[str, dict[str, Swept]] = {}
     search: Search | None = None
     data_per_seed: bool = False  # a built-in dataset is drawn anew, with each training seed
     shortcut_report: bool = False

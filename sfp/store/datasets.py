@@ -123,9 +123,8 @@ def load_dataset(folder: str | Path) -> Dataset:
         images = np.load(folder / "images.npy", mmap_mode="r", allow_pickle=False)
         index = pd.read_csv(folder / "index.csv")
         _check(images.shape, images.dtype, index, meta)
-        if not is_intact(
-            folder, FILES, meta.digest, partial(_content_digest, folder, images, meta)
-        ):
+        compute = partial(_content_digest, folder, images, meta)
+        if not is_intact(folder, FILES, meta.digest, compute):
             raise ValueError("its files have changed since it was written")
     except (ValueError, EOFError) as error:
         raise UserError(f"{folder} is damaged: {error}. Delete it to rebuild it.") from None
@@ -186,9 +185,8 @@ class DatasetWriter:
         table = index.to_csv(index=False, lineterminator="\n").encode()
         (self.folder / "index.csv").write_bytes(table)
         self._hash.update(table + _described(meta))
-        write_json(
-            self.folder / "meta.json", meta.model_dump() | {"digest": self._hash.hexdigest()}
-        )
+        stored = meta.model_dump() | {"digest": self._hash.hexdigest()}
+        write_json(self.folder / "meta.json", stored)
         return meta
 
 
@@ -207,10 +205,8 @@ def dataset_writer(folder: Path) -> Iterator[DatasetWriter]:
 
 def _described(meta: Meta) -> bytes:
     later = {"white"} if meta.white is None else set()  # so that earlier digests stand
-    return json.dumps(
-        meta.model_dump(exclude={"digest", "caveats", "fingerprint", "format", *later}),
-        sort_keys=True,
-    ).encode()
+    values = meta.model_dump(exclude={"digest", "caveats", "fingerprint", "format", *later})
+    return json.dumps(values, sort_keys=True).encode()
 
 
 def _content_digest(folder: Path, images: np.ndarray, meta: Meta) -> str:
@@ -258,11 +254,8 @@ def _check(shape: tuple[int, ...], dtype: np.dtype, index: pd.DataFrame, meta: M
         raise ValueError(f"expected {len(index)} square uint8 images, N x C x H x W, not {shape}")
     if not {"split", "label"} <= set(index) or not index["split"].isin(SPLITS).all():
         raise ValueError("the index needs a label, and a split of train, val or test, in each row")
-    for name, names in (
-        ("label", meta.classes),
-        ("env", meta.envs),
-        ("attribute", meta.attributes),
-    ):
+    named = {"label": meta.classes, "env": meta.envs, "attribute": meta.attributes}
+    for name, names in named.items():
         numbers = range(UNKNOWN if name == "attribute" else 0, len(names))
         if name in index and not index[name].isin(numbers).all():
             raise ValueError(f"'{name}' must number the {len(names)} names in the metadata, from 0")

@@ -10,18 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from sfp.core import files as disk
 from sfp.core.errors import UserError
-from sfp.core.files import (
-    content_digest,
-    digest,
-    file_digest,
-    is_intact,
-    read_json,
-    stamp,
-    walk,
-    write_atomic,
-    write_json,
-)
+from sfp.core.files import digest, file_digest, is_intact, read_json, stamp, write_json
 from sfp.specs.run import RunSpec
 from sfp.store.weights import is_whole, read_backbone, read_seal, weights_file
 
@@ -45,11 +36,8 @@ def record_sources(dataset: Path, source: Path, images: Mapping[str, str | None]
     files = {
         path: [stamp(path), digests.get(path) or _digest(path)] for path in [*digests, *others]
     }
-    write_json(
-        dataset / RECORD,
-        {"format": FORMAT, "source": str(source), "images": len(digests), "files": files},
-        indent=None,
-    )
+    record = {"format": FORMAT, "source": str(source), "images": len(digests), "files": files}
+    write_json(dataset / RECORD, record, indent=None)
 
 
 def source_state(dataset: Path) -> State:
@@ -97,12 +85,12 @@ def keep_as_newest(dataset: Path) -> None:
 def _listed(source: Path) -> list[str]:
     if not source.is_dir():
         return [str(source)]
-    return [name if source == Path() else os.path.join(source, name) for name in walk(source)]
+    return [name if source == Path() else os.path.join(source, name) for name in disk.walk(source)]
 
 
 def _digest(path: str) -> str | None:
     try:
-        return content_digest(Path(path).read_bytes())
+        return disk.content_digest(Path(path).read_bytes())
     except OSError:
         return None
 
@@ -233,7 +221,7 @@ def _state(key: str, outputs: list[Path]) -> str:
 
 def record_output(results: Path, name: str, key: str, outputs: list[Path]) -> None:
     """`key` is a digest of all that these files or folders were made from."""
-    write_atomic(results / "jobs" / "made" / name, _state(key, outputs))
+    disk.write_atomic(results / "jobs" / "made" / name, _state(key, outputs))
 
 
 def recorded_output(results: Path, name: str) -> str | None:

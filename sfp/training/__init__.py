@@ -1,1 +1,1 @@
-"""The one loop, evaluation, checkpoints and hardware."""
+"""The one loop, evaluation and checkpoints."""

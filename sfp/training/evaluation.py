@@ -17,7 +17,6 @@ from sfp.models.network import Network
 TRAIN_SAMPLE = 2500  # training accuracy is measured on this many rows, the same for every run
 SIDES = ("ID", "OOD", "all")
 SAMPLE = 2000  # test images, where classes and attributes are mixed
-COLUMNS = ["layer", "channel", "attribute", "label"]
 
 
 @dataclass
@@ -40,9 +39,8 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     labels = torch.tensor(data.column("label")[rows])
     losses = F.cross_entropy(logits, labels, reduction="none")
 
-    samples = data.index.iloc[rows].assign(
-        predicted=logits.argmax(1).numpy(), loss=losses.double().numpy()
-    )
+    samples = data.index.iloc[rows].assign(predicted=logits.argmax(1).numpy())
+    samples["loss"] = losses.double().numpy()
     samples = samples.assign(correct=samples["predicted"] == samples["label"], count=1)
     cell = [name for name in ("split", "env", "label", "attribute") if name in samples]
     counts = samples.groupby(cell)[["count", "correct", "loss"]].sum().reset_index()
@@ -51,9 +49,8 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     trace = _sparsity(structure, channels) + _layer_saliency(channels)
     for name, value in structure.logged_scalars().items():
         trace.append({"quantity": re.sub(r'[\s,"]+', "_", name), "value": float(value)})
-    if "attribute" in data.index and (
-        taken := structure.taken_for_ood(train, losses[: len(train)])
-    ):
+    taken = structure.taken_for_ood(train, losses[: len(train)])
+    if taken and "attribute" in data.index:
         known = data.has_side()[taken[0]]
         trace += _split_quality(taken[1][known], data.is_ood()[taken[0]][known])
     held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
@@ -149,12 +146,11 @@ def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
     if not len(rows):
         return None
     parts = [torch.cat([gate.pooled for gate in gates], 1) for _ in task.passes(network, rows)]
-    found = shares(
-        torch.cat(parts).cpu().numpy(),
-        *(data.column(name)[rows] for name in ("label", "attribute")),
-    )
+    labels, attributes = data.column("label")[rows], data.column("attribute")[rows]
+    found = shares(torch.cat(parts).cpu().numpy(), labels, attributes)
     places = [(n, channel) for n, gate in enumerate(gates, 1) for channel in range(len(gate.mask))]
-    return pd.DataFrame(places, columns=COLUMNS[:2]).assign(attribute=found[0], label=found[1])
+    table = pd.DataFrame(places, columns=["layer", "channel"])
+    return table.assign(attribute=found[0], label=found[1])
 
 
 def shares(

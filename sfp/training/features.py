@@ -12,6 +12,7 @@ from tqdm import tqdm
 from sfp.core.files import content_digest, file_digest, write_json
 from sfp.data import transforms
 from sfp.data.transforms import View, view_of
+from sfp.devices.hardware import Hardware
 from sfp.models.network import Network
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import RunSpec
@@ -24,7 +25,6 @@ from sfp.store.freshness import (
     sources_of,
 )
 from sfp.store.weights import read_backbone, weights_file
-from sfp.training.hardware import Hardware
 
 PIXELS_ON_CPU, PIXELS_ON_GPU = 2**18, 2**22  # in a batch
 
@@ -37,7 +37,7 @@ class Extractor:
         spec = ModelSpec(backbone=about["name"], frozen=True, gates=False)
         network = Network(spec, 3, view.size, 2, weights, backbone=about)
         self.network = network.in_fastest_layout().to(hardware.device).eval()
-        self.width = about["width"]
+        self.width, self.trunk = about["width"], network.body.get_submodule("trunk")
         pixels = PIXELS_ON_CPU if hardware.device.type == "cpu" else PIXELS_ON_GPU
         self.batch = max(8, pixels // view.size**2)
 
@@ -45,28 +45,22 @@ class Extractor:
     def __call__(self, images: np.ndarray) -> np.ndarray:
         pixels = transforms.plain(torch.tensor(images).to(self.hardware.device), *self.view)
         with self.hardware.autocast():
-            features: Tensor = self.network.body.get_submodule("trunk")(
-                self.network.normalised(pixels)
-            )
+            features: Tensor = self.trunk(self.network.normalised(pixels))
         return features.float().cpu().numpy()
 
 
 def compute_features(
-    spec: RunSpec,
-    results: Path,
-    data: Path | None,
-    hardware: Hardware,
-    checkpoint_seconds: float = 60,
+    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, save_seconds: float = 60
 ) -> None:
     folder = features_folder(spec, results)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not has_features(spec, results, data):
-            _compute(spec, results, data, hardware, checkpoint_seconds)
+            _compute(spec, results, data, hardware, save_seconds)
 
 
 def _compute(
-    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, checkpoint_seconds: float
+    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, save_seconds: float
 ) -> None:
     folder, inputs = features_folder(spec, results), sources_of(spec, results, data)
     dataset = load_dataset(data or results / "data" / spec.data)
@@ -90,11 +84,10 @@ def _compute(
             stop = min(start + extract.batch, shape[0])
             features[start:stop] = extract(dataset.images[start:stop])
             bar.update(stop - start)
-            if time.monotonic() - last_save >= checkpoint_seconds:
+            if time.monotonic() - last_save >= save_seconds:
                 features.flush()
-                write_json(
-                    progress, {"inputs": inputs, "rows": stop, "digest": _digest(path, stop)}
-                )
+                done = {"inputs": inputs, "rows": stop, "digest": _digest(path, stop)}
+                write_json(progress, done)
                 last_save = time.monotonic()
     features.flush()
     facts = {"format": FEATURES_FORMAT, "inputs": inputs, "digest": file_digest(path)}

@@ -5,24 +5,68 @@ import itertools
 import math
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 import torch
 
-from sfp.core.files import file_digest, write_atomic, write_json
-from sfp.methods.base.task import Task
+from sfp.core.errors import UserError
+from sfp.core.files import file_digest, stamp, write_atomic, write_json
+from sfp.devices.hardware import Hardware
+from sfp.methods.base.needs import check_fit
+from sfp.methods.base.task import Task, task_for
 from sfp.models.masks import plain_weights
-from sfp.store.freshness import result_digest
-from sfp.store.runs import FORMAT
+from sfp.specs.model import ModelSpec
+from sfp.specs.run import Plugin, RunSpec
+from sfp.store.datasets import FILES, Dataset, load_dataset
+from sfp.store.freshness import RESULT_FILES, inputs_of, result_digest, run_folder
+from sfp.store.plugins import check_option_files
+from sfp.store.runs import FORMAT, load_run
+from sfp.store.weights import is_whole, weights_file
 from sfp.training import checkpoint
 from sfp.training.evaluation import evaluate, sensitivity
+from sfp.training.features import compute_features
 from sfp.training.loop import Trainer
 from sfp.training.record import Record, environment
 
 CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the GPU
 REPORT_SECONDS = 15
+
+
+def prepared(
+    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, log: Callable[[str], None]
+) -> "Fit":
+    """Check all that the run reads, and clear its folder of whatever is partial or stale."""
+    for part in (spec.model, spec.objective, spec.structure):
+        if isinstance(part, Plugin | ModelSpec):
+            check_option_files(part)
+    if (key := spec.model.weights) and not is_whole(path := weights_file(key, results)):
+        raise UserError(f"{path} is missing or damaged. Run the study again, which gets it anew.")
+    folder, source = run_folder(spec, results), data or results / "data" / spec.data
+    dataset = _dataset(source.resolve(), tuple(stamp(source / name) for name in FILES))
+    try:
+        check_fit(spec, dataset)
+    except UserError as error:
+        raise UserError(f"{spec.name} {error}") from None
+    parents = {role: load_run(run_folder(run, results)) for role, run in spec.parents.items()}
+
+    stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
+    for path in [*stale, *folder.glob(".*.partial")]:  # the provenance goes first
+        path.unlink(missing_ok=True)
+    write_json(folder / "spec.json", {"format": FORMAT, "spec": spec.dump()})
+    log(f"started on {hardware.name}")
+    if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
+        compute_features(spec, results, data, hardware)
+    task = task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
+    return Fit(task, folder, inputs_of(spec, results, data), log)
+
+
+@lru_cache(1)
+def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> Dataset:
+    """The runs of a job share it."""
+    return load_dataset(folder)
 
 
 class Fit:
@@ -89,29 +133,21 @@ class Fit:
             return False
         self.record.add(result, loss)
         is_last = done == self.task.steps
-        ready = is_last or (
-            done > 0 and structure.is_ready(done) and trainer.objective.is_ready(done)
-        )
+        ready = is_last or (done and structure.is_ready(done) and trainer.objective.is_ready(done))
         if ready and self.record.first_selectable_step is None:
             self.record.first_selectable_step = done
-        if ready and (
-            self.record.is_beaten_by(result.score) if spec.rule.chooses_a_step else is_last
-        ):
+        is_best = self.record.is_beaten_by(result.score) if spec.rule.chooses_a_step else is_last
+        if ready and is_best:
             self.record.select(result, done, plain_weights(structure.network))
             self._measure_channels(trainer, "selected")
         self.record.evaluation_seconds += time.monotonic() - began
-        correct, count = (
-            result.counts[["correct", "count"]].to_numpy()[result.counts["split"] == "val"].sum(0)
-        )
+        counts = result.counts[["correct", "count"]].to_numpy()
+        correct, count = counts[result.counts["split"] == "val"].sum(0)
         val = 100 * correct / count if count else math.nan
         if not self.task.on_features:  # a head is done before anyone could look
-            scalars = {
-                each["quantity"]: each["value"] for each in result.trace if "layer" not in each
-            }
-            scalars |= {"validation_accuracy": val} | (
-                {} if loss is None else {"training_loss": loss}
-            )
-            write_events(self.folder, done, scalars)
+            scalars = {row["quantity"]: row["value"] for row in result.trace if "layer" not in row}
+            scalars |= {} if loss is None else {"training_loss": loss}
+            write_events(self.folder, done, scalars | {"validation_accuracy": val})
         shown = "" if loss is None else f"loss {loss:.4g}, "
         self.log(f"step {done}/{self.task.steps}: {shown}validation accuracy {val:.1f}")
         structure.start_training()
@@ -181,6 +217,7 @@ class Fit:
         }
         write_json(self.folder / "provenance.json", facts | environment(self.task.hardware))
         checkpoint.remove(self.folder)
+        (self.folder / "progress.json").unlink(missing_ok=True)
         self.log(f"{status} in {facts['seconds']:.0f} s")
 
     def _loaded_weights(self) -> dict[str, str] | None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sfp.core.errors import UserError
 from sfp.data.batching import batch_chunks
 from sfp.data.groups import group_ids, group_pools
+from sfp.devices import cuda
 from sfp.methods.base.structure import Batch, Criterion, Structure, as_module
 from sfp.methods.base.task import Task
 from sfp.models.masks import plain_weights, weights_digest
@@ -19,7 +20,6 @@ from sfp.models.network import Network
 from sfp.specs.run import PartSpec, Plugin, Role, kind_of
 from sfp.store.plugins import stored_class
 from sfp.store.runs import Run
-from sfp.training import cuda
 
 
 class Objective(Criterion[SimpleNamespace], nn.Module):
@@ -58,9 +58,8 @@ class Trainer:
 
         kind, settings = class_and_settings("objective", task.spec.objective, task.results)
         grouping = getattr(task.spec.objective, "groups", None)
-        groups = (
-            group_pools(task.data, grouping, task.train_rows) if grouping else [task.train_rows]
-        )
+        train = task.train_rows
+        groups = group_pools(task.data, grouping, train) if grouping else [train]
         self.objective: Criterion = kind(settings, [len(rows) for rows in groups]).to(device)
         self._groups = torch.zeros_like(task.labels)
         if grouping:  # for every row, since DFR fits on validation rows; -1 if training lacks it
@@ -144,9 +143,8 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the remaining steps depend on."""
-        parts = self._live_state() | {
-            "random": {"cpu": torch.get_rng_state()} | cuda.random_state()
-        }
+        parts = self._live_state()
+        parts["random"] = {"cpu": torch.get_rng_state()} | cuda.random_state()
         for name, optimizer in self._optimizers().items():
             parts[name] = {
                 f"{number}/{key}": torch.as_tensor(value)
@@ -180,10 +178,8 @@ class Trainer:
 
     def check_helpers(self) -> None:
         """One that is made during training would be missing when a checkpoint is restored."""
-        for name in set().union(*helpers_of(self.structure)) - {
-            *self.helpers,
-            *self.own_optimizers,
-        }:
+        known = {*self.helpers, *self.own_optimizers}
+        for name in set().union(*helpers_of(self.structure)) - known:
             print(f"warning: make self.{name} in attach(), or a resumed run starts it afresh")
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
@@ -196,10 +192,9 @@ def helpers_of(structure: Structure) -> tuple[dict[str, nn.Module], dict[str, An
     held: dict[str, Any] = {}
     for name, value in vars(structure).items():
         several = list(value.values()) if isinstance(value, dict) else value
-        is_list = isinstance(several, list | tuple)
-        held |= (
-            {f"{name}.{n}": each for n, each in enumerate(several)} if is_list else {name: value}
-        )
+        held[name] = value
+        if isinstance(several, list | tuple):
+            held |= {f"{name}.{n}": each for n, each in enumerate(several)}
     inside = set(structure.model.modules())
     return (
         {k: each for k, each in held.items() if isinstance(each, nn.Module) and each not in inside},

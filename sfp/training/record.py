@@ -18,8 +18,8 @@ from torch import Tensor
 
 import sfp
 from sfp.core.files import write_atomic
-from sfp.methods.base.task import Device
-from sfp.training import cuda
+from sfp.devices import cuda
+from sfp.devices.hardware import Hardware
 from sfp.training.evaluation import Evaluation
 
 TRACE_COLUMNS = ["step", "quantity", "layer", "side", "value"]
@@ -100,7 +100,7 @@ def _csv(table: pd.DataFrame, header: bool = True) -> str:
     return "".join([",".join(line) + "\n" for line in lines])
 
 
-def environment(hardware: Device) -> dict[str, Any]:
+def environment(hardware: Hardware) -> dict[str, Any]:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else kilobytes
     return {
         "versions": {

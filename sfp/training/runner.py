@@ -4,26 +4,25 @@ import importlib.util
 import sys
 import time
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from sfp.core.errors import PermanentError, UserError, describe
-from sfp.core.files import read_json, stamp, write_atomic, write_json
+from sfp.core.errors import PermanentError, describe
+from sfp.core.files import read_json, write_atomic
 from sfp.data.sources.fetch import fetch_weights
 from sfp.specs.base import validated
-from sfp.specs.model import ModelSpec, is_hub_name
-from sfp.specs.run import Plugin, RunSpec
-from sfp.store.freshness import RESULT_FILES, inputs_of, is_finished, run_folder
-from sfp.store.plugins import check_option_files
+from sfp.specs.model import is_hub_name
+from sfp.specs.run import RunSpec
+from sfp.store.freshness import is_finished, run_folder
 from sfp.store.weights import backbone_name, is_whole, weights_file
 
 if TYPE_CHECKING:
-    from sfp.store.datasets import Dataset
+    from sfp.devices.hardware import Hardware
     from sfp.store.runs import Run
-    from sfp.training.hardware import Hardware
 
 
 def train_spec(
@@ -74,67 +73,21 @@ def train_run(
         lock.acquire()
     try:
         if not is_finished(spec, results, data):
-            _train(spec, results, data, checkpoint_seconds, find_hardware)
+            from sfp.devices.hardware import Hardware
+            from sfp.training.fit import prepared
+
+            hardware = (find_hardware or Hardware.for_job)(spec.train.precision)
+            prepared(spec, results, data, hardware, partial(log_to, folder)).run(checkpoint_seconds)
     except Exception as error:
         explained = _explained(error, spec)
-        _note_failure(folder, describe(explained or error))
+        with suppress(OSError):  # the disk is full, which the error itself will say
+            write_atomic(folder / "failure.txt", describe(explained or error))
+            log_to(folder, f"failed: {describe(explained or error)}")
         if explained:
             raise explained from None
         raise
     finally:
         lock.release()
-
-
-def _train(
-    spec: RunSpec,
-    results: Path,
-    data: Path | None,
-    checkpoint_seconds: float,
-    find_hardware: "Callable[[str], Hardware] | None",
-) -> None:
-    from sfp.methods.base.needs import check_fit
-    from sfp.methods.base.task import task_for
-    from sfp.store.datasets import FILES
-    from sfp.store.runs import FORMAT, load_run
-    from sfp.training.features import compute_features
-    from sfp.training.fit import Fit
-    from sfp.training.hardware import Hardware
-
-    folder = run_folder(spec, results)
-    hardware = (find_hardware or Hardware.for_job)(spec.train.precision)
-    for part in (spec.model, spec.objective, spec.structure):
-        if isinstance(part, Plugin | ModelSpec):
-            check_option_files(part)
-    if (key := spec.model.weights) and not is_whole(path := weights_file(key, results)):
-        raise UserError(f"{path} is missing or damaged. Run the study again, which gets it anew.")
-    source = data or results / "data" / spec.data
-    dataset = _dataset(source.resolve(), tuple(stamp(source / name) for name in FILES))
-    try:
-        check_fit(spec, dataset)
-    except UserError as error:
-        raise UserError(f"{spec.name} {error}") from None
-    parents = {role: load_run(run_folder(run, results)) for role, run in spec.parents.items()}
-
-    # Whatever is here is partial, or came from other data. The provenance goes first.
-    stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
-    for path in [*stale, *folder.glob(".*.partial")]:
-        path.unlink(missing_ok=True)
-    write_json(folder / "spec.json", {"format": FORMAT, "spec": spec.dump()})
-    log = partial(_log, folder)
-    log(f"started on {hardware.name}")
-    if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
-        compute_features(spec, results, data, hardware, checkpoint_seconds)
-    task = task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
-    Fit(task, folder, inputs_of(spec, results, data), log).run(checkpoint_seconds)
-    (folder / "progress.json").unlink(missing_ok=True)
-
-
-@lru_cache(1)
-def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> "Dataset":
-    """The runs of a job share it."""
-    from sfp.store.datasets import load_dataset
-
-    return load_dataset(folder)
 
 
 def _explained(error: Exception, spec: RunSpec) -> PermanentError | None:
@@ -153,19 +106,11 @@ def _explained(error: Exception, spec: RunSpec) -> PermanentError | None:
     )
 
 
-def _log(folder: Path, message: str) -> None:
+def log_to(folder: Path, message: str) -> None:
     """Snakemake deletes a job's own log at each restart, so the run keeps another."""
     print(f"{folder.name}: {message}", flush=True)
     with (folder / "train.log").open("a", encoding="utf-8") as file:
         file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
-
-
-def _note_failure(folder: Path, reason: str) -> None:
-    try:
-        write_atomic(folder / "failure.txt", reason)
-        _log(folder, f"failed: {reason}")
-    except OSError:  # the disk is full, which the error itself will say
-        pass
 
 
 def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:

@@ -33,7 +33,7 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
 
 def test_streaming_from_disk_trains_the_same_weights(toy, tmp_path, monkeypatch):
     resident = sfp.train_spec(small_spec(), toy, tmp_path / "a")
-    monkeypatch.setattr("sfp.training.hardware.RESIDENT_ON_CPU", 0)
+    monkeypatch.setattr("sfp.devices.hardware.RESIDENT_ON_CPU", 0)
     assert Loader(sfp.load_dataset(toy).images, torch.device("cpu"), 0).resident is None
     streamed = sfp.train_spec(small_spec(), toy, tmp_path / "b")
     assert streamed.provenance["result"] == resident.provenance["result"]

@@ -11,8 +11,6 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import save_file
-from sfp.deploy.answers import _of_foreign
-from sfp.deploy.foreign import Stated
 
 import sfp
 from sfp.audit import features
@@ -20,6 +18,8 @@ from sfp.audit.of_study import judge
 from sfp.audit.slices import find_slices
 from sfp.data.packing.entries import Options
 from sfp.data.packing.source import read_source
+from sfp.deploy.answers import _of_foreign
+from sfp.deploy.foreign import Stated
 from sfp.report.stats import estimate
 from tests.helpers import run_command, sfp_says, small_spec
 
@@ -96,9 +96,8 @@ def test_searching_manufactures_no_finding_and_a_weak_class_is_none():
     for _ in range(40):
         views = {"content": rng.randn(300, 20) + labels[:, None], "layout": rng.randn(300, 60)}
         wrong = rng.rand(300) < np.array([0.05, 0.1, 0.6])[labels]
-        alarms += any(
-            each.confirmed for each in find_slices(views, labels, wrong, rng.rand(300) < 0.5)
-        )
+        half = rng.rand(300) < 0.5
+        alarms += any(each.confirmed for each in find_slices(views, labels, wrong, half, ~half))
     assert alarms <= 1
 
 
@@ -107,12 +106,8 @@ def test_a_slice_within_one_class():
     content, kind = rng.randn(600, 20), rng.rand(600) < 0.25
     content[:, :8] += 2 * kind[:, None]
     planted = kind & (labels == 1)
-    first = find_slices(
-        {"content": content},
-        labels,
-        rng.rand(600) < np.where(planted, 0.9, 0.03),
-        rng.rand(600) < 0.5,
-    )[0]
+    wrong, half = rng.rand(600) < np.where(planted, 0.9, 0.03), rng.rand(600) < 0.5
+    first = find_slices({"content": content}, labels, wrong, half, ~half)[0]
     assert first.confirmed and planted[first.members].mean() > 0.8
 
 

@@ -1,4 +1,4 @@
-"""The first author's method, and the ranking that targets the shortcut, on values worked by hand."""
+"""The first author's method, and the ranking by the shortcut, on values worked by hand."""
 
 import math
 

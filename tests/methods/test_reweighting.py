@@ -146,9 +146,7 @@ def test_even_classes_read_no_group_label(tmp_path):
     assert labels_used(trainer.task.spec, trainer.task.data, tmp_path) == "none"
 
 
-def test_lff_stores_a_first_loss_whole_and_its_companion_has_its_codes_gradient(
-    toy, results
-):
+def test_lff_stores_a_first_loss_whole_and_its_companion_has_its_codes_gradient(toy, results):
     trainer = trainer_for(small_spec("lff", train={"backbone_lr": 0.003}), toy, results)
     batch, structure = batch_of(trainer, 6), trainer.structure
     logits = structure.companion_logits = torch.zeros(6, 3, requires_grad=True)
@@ -190,7 +188,8 @@ def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_no
     def spec(selection="last", **settings):
         structure = {"name": "dfr", "published": True, **settings}
         return sfp.RunSpec(
-            **small_spec(train={"steps": 1, "lr": 1e-4}, model={"widths": [3]}, selection=selection) | {"structure": structure}
+            **small_spec(train={"steps": 1, "lr": 1e-4}, model={"widths": [3]}, selection=selection)
+            | {"structure": structure}
         )
 
     mean, worst = (

@@ -9,12 +9,12 @@ import transformers
 from PIL import Image
 
 import sfp
+from sfp.devices.hardware import Hardware
 from sfp.models.backbones import fetch_backbone, prunable_sites
 from sfp.specs.model import backbone_key
 from sfp.store.freshness import features_folder
 from sfp.store.weights import weights_file
 from sfp.training import features
-from sfp.training.hardware import Hardware
 from tests.helpers import run_command, sfp_says, small_spec
 
 NAMES = ["tiny_vit", "lab/dino"]

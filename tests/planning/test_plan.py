@@ -107,11 +107,12 @@ def test_a_frozen_plan_names_the_same_runs(tmp_path):
 
 def test_no_reported_seed_is_a_tuning_seed():
     plan = read_plan(ROOT)
-    seeds = {
-        study: {run.seed for run in plan.runs(study).values()} for study in plan.config.studies
-    }
-    tuning = seeds.pop("tuning")
-    assert tuning and not tuning & set().union(*seeds.values())
+    tuning, reported = set(), set()
+    for study, body in plan.config.studies.items():
+        for name, each in body.experiments.items():
+            (tuning if study == "tuning" or name == "rate" else reported).update(each.seeds)
+            tuning.add(each.search_seed)
+    assert {100, 1000} <= tuning and not tuning & reported
 
 
 def test_yaml_faults_name_their_line(tmp_path):
@@ -238,12 +239,15 @@ def test_a_larger_budget_keeps_its_points_and_every_method_gets_it():
 
 def test_settings_that_reach_no_method_are_named_unless_inherited():
     plan = plan_with(methods=["SFP-C"], settings={"SFP": {"structure": {"eta": 1}}})
-    assert "settings for SFP," in plan.unused_settings("s", "e")[0]
-    assert not plan_with(extends="digits.fcmnist").unused_settings("s", "e")
+    assert "settings for SFP," in plan.notes("s", "e")[0]
+    assert not plan_with(extends="digits.fcmnist").notes("s", "e")
 
 
-def test_every_run_of_the_paper_fits_16_gib_and_a_larger_batch_is_named(tmp_path):
-    assert too_large_for_the_gpu(read_plan(ROOT), "paper", tmp_path) == []
+def test_only_the_authors_batch_exceeds_16_gib_and_a_larger_batch_is_named(tmp_path):
+    plan = read_plan(ROOT)
+    named = [note.split()[0] for note in too_large_for_the_gpu(plan, "paper", tmp_path)]
+    batches = {plan.experiment(*name.split(".")).train["batch_size"] for name in named}
+    assert batches == {10_000}
     plan = plan_with(
         extends="paper.waterbirds", dataset="waterbirds", train={"batch_size": 256, "steps": None}
     )

@@ -53,8 +53,15 @@ def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
     "folder", sorted(ROOT.glob("results/reference/*/experiments/*")), ids=lambda path: path.name
 )
 def test_reference_results_are_of_the_shipped_studies(folder):
-    planned = run_names(read_plan(ROOT), folder.parent.parent.name, folder.name)
-    assert Results(folder).runs.groupby("method")["run"].agg(list).to_dict() == planned
+    plan, names = read_plan(ROOT), (folder.parent.parent.name, folder.name)
+    runs, planned = Results(folder).runs, run_names(plan, *names)
+    if plan.searches(*names):  # every point was tried on one seed, and the winner on the others
+        tried = {trial.search_run.name for trial in plan.trials(*names)}
+        final = runs[~runs["run"].isin(tried)]
+        assert tried <= set(runs["run"]) and set(final["method"]) == set(planned)
+        assert all(row.run in planned[row.method] for row in final.itertuples())
+    else:
+        assert runs.groupby("method")["run"].agg(list).to_dict() == planned
 
 
 @pytest.mark.parametrize("deleted", STUDIES)
@@ -69,8 +76,8 @@ def test_deleting_a_study_that_nothing_extends_breaks_nothing(tmp_path, monkeypa
             read_plan(tmp_path)
         return
     plan = read_plan(tmp_path)
-    plan.check_datasets([])
     for study in left:
+        plan.check_datasets(study, [])
         plan.check(study)
     assert sorted(plan.config.studies) == left
 
@@ -98,4 +105,4 @@ def test_a_new_project_holds_none_of_our_code_and_builds_its_own_study(project):
     files = [str(path.relative_to(project.folder)) for path in project.folder.rglob("*.*")]
     assert not [name for name in files if name.endswith((".py", ".smk"))]
     rules, runs = project.planned()
-    assert len(runs) == 4 and not rules["fetch"]
+    assert len(runs) == 12 and not rules["fetch"]

@@ -23,7 +23,7 @@ from sfp.specs.config import Cluster
 )
 def test_every_end_is_noticed_within_three_polls(tmp_path, monkeypatch, listed, finished, actions):
     monkeypatch.setattr(slurm, "ask", lambda *command: listed)
-    watch, flag = slurm.Watch(tmp_path), tmp_path / "flag"
+    watch, flag = slurm.Watch(tmp_path, Cluster()), tmp_path / "flag"
     if finished:
         flag.touch()
     assert [watch.poll("name", {"7": flag})["7"].action for _ in actions] == actions
@@ -32,7 +32,17 @@ def test_every_end_is_noticed_within_three_polls(tmp_path, monkeypatch, listed, 
 def test_a_controller_that_never_answers_ends_in_a_failure(tmp_path, monkeypatch):
     monkeypatch.setattr(slurm, "ask", lambda *command: None)
     monkeypatch.setattr(slurm, "PATIENCE_SECONDS", 0)
-    assert slurm.Watch(tmp_path).poll("name", {"7": tmp_path})["7"].action == "give up"
+    assert slurm.Watch(tmp_path, Cluster()).poll("name", {"7": tmp_path})["7"].action == "give up"
+
+
+def test_a_job_is_sought_and_cancelled_on_the_cluster_that_it_was_sent_to(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(slurm, "ask", lambda *command: asked.append(command) or "")
+    watch = slurm.Watch(tmp_path, Cluster(sbatch_options=["--clusters=x", "--gpu_cmode=shared"]))
+    watch.poll("name", {"7": tmp_path / "flag"})
+    watch.cancel_all("name")
+    assert {command[0] for command in asked} >= {"squeue", "scancel"}
+    assert all("--clusters=x" in command for command in asked)
 
 
 def test_options_for_sbatch():

@@ -4,6 +4,7 @@ import pytest
 from sfp import UserError
 from sfp.core.files import write_json
 from sfp.report.figures import bars, canvas, channels
+from sfp.report.figures.numbers import Source
 from sfp.report.results import COLUMNS, Results
 from sfp.specs.config import Style
 from sfp.specs.study import Figure
@@ -27,9 +28,8 @@ def drawn(folder, scores, style=None):
     for name, file in (("runs", "runs.csv"), ("curves", "curves.csv.gz")):
         table.reindex(columns=COLUMNS[name]).to_csv(folder / file, index=False)
     with canvas.styled(style or Style()) as found:
-        bars.draw_bars(
-            found, Figure(kind="bars", experiments=["e"], by="class"), {"e": Results(folder)}
-        )
+        figure = Figure(kind="bars", experiments=["e"], by="class")
+        bars.bars_figure(found, figure, Source({"e": Results(folder)}, lambda name: None))
         found.figure.draw_without_rendering()
     return found
 

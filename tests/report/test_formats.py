@@ -21,7 +21,7 @@ NAMES = [
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
 def test_latex_compiles_with_any_name(tmp_path):
     """Alone it is a float with its label, and inside a float of the user's it is not."""
-    table = pd.DataFrame({"M_1": NAMES, "v": "1.5 ± 2.0"})
+    table = pd.DataFrame({"M_1": NAMES, "v": "1.5 [-0.5, 3.5]"})
     (tmp_path / "t.tex").write_text(formats.to_latex(table, NAMES, NAMES[0], "s-t", {(0, "v")}))
     (tmp_path / "p.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}"
@@ -32,8 +32,9 @@ def test_latex_compiles_with_any_name(tmp_path):
 
 
 def test_latex_aligns_numbers_and_bolds_the_best():
-    text = formats.to_latex(pd.DataFrame({"v": ["9.5 ± 1.0", "10.5 ± 12.0"]}), [], best={(1, "v")})
-    assert r"9.5 $\pm$ \phantom{0}1.0" in text and r"\textbf{10.5} $\pm$ 12.0" in text
+    table = pd.DataFrame({"v": ["9.5 [-1.0, 12.0]", "10.5 [9.0, 12.0]"]})
+    text = formats.to_latex(table, [], best={(1, "v")})
+    assert r"9.5 {\scriptsize [$-$1.0, 12.0]}" in text and r"\textbf{10.5} {" in text
 
 
 def test_latex_spelling():

@@ -41,7 +41,7 @@ def test_an_empty_group_is_missing_and_never_zero():
 
 def test_t_interval():
     half = 4.302653 / math.sqrt(3)
-    assert estimate([1, 2, math.nan, 3]) == pytest.approx((2, 2 - half, 2 + half, 3))
+    assert estimate([1, 2, math.nan, 3])[:4] == pytest.approx((2, 2 - half, 2 + half, 3))
     table = estimates(pd.DataFrame({"key": list("aaab"), "value": [1, 2, 3, 7]}), ["key"])
     assert table.iloc[0, 1:].tolist() == pytest.approx([2, 2 - half, 2 + half, 3])
     assert table.iloc[1][["ci_low", "ci_high"]].isna().all()
@@ -80,7 +80,7 @@ def experiment(folder, caveats=(), holdouts=("",), **methods):
 def test_differences_are_paired_and_a_diverged_run_is_counted_not_averaged(tmp_path):
     results = experiment(tmp_path, ERM=[10, 50, 90], SFP=[11, 51, "diverged"])
     numbers, shown, *_ = tables.results_table(Table(), results)
-    assert shown.iloc[1][["vs ERM", "Seeds"]].tolist() == ["+1.00 ± 0.00", "2 (1 diverged)"]
+    assert shown.iloc[1][["vs ERM", "Seeds"]].tolist() == ["+1.00 [+1.00, +1.00]", "2 (1 diverged)"]
     assert numbers.iloc[1][["mean", "seeds", "diverged"]].tolist() == [31, 2, 1]
     assert warnings_for(results) == ["Runs diverged and left out: SFP 1"]
 
@@ -124,6 +124,11 @@ def test_verdicts(tmp_path, sfp, caveats, verdict):
     assert claims.judge(claim, {})[1] == "not run"
 
 
+def test_a_claim_with_nothing_to_be_judged_by_is_not_reproduced(tmp_path):
+    found = claims.judge(Claim(text="", experiments=["e"]), experiment(tmp_path, SFP=[9, 10]))
+    assert found[1] == "inconclusive"
+
+
 def test_a_claim_names_its_selection_rule(tmp_path):
     results = experiment(tmp_path, ERM=[50, 50], SFP=[60, 60])
     results["e"].about["selection"] = "oracle"
@@ -165,7 +170,7 @@ def test_eq_26_needs_its_sign_and_its_slope(factor, holds):
 def test_a_collapsed_seed_is_flagged_everywhere_and_stays_in_the_mean(tmp_path):
     results = experiment(tmp_path, ERM=[90, 90], SFP=[89.9, 0.1])
     assert tables.results_table(Table(), results).shown.iloc[1][["Accuracy", "Seeds"]].tolist() == [
-        "45.00 ± 570.51",
+        "45.00 [0.00, 100.00]",
         "2 (1 collapsed)",
     ]
     row = tables.summary(results).query("method == 'SFP'").iloc[0]
@@ -194,6 +199,7 @@ def test_a_holdout_table_with_a_baseline_and_digits(tmp_path):
         "Accuracy": "23",
         "vs IRM": "+3",
         "Seeds": "1",
+        "Search": "none",
         "Selection": "last",
     }
     assert best == {(1, "a"), (0, "b"), (1, "Accuracy")}
@@ -211,10 +217,8 @@ def test_caveats_of_the_data(tmp_path):
     data = sfp.load_dataset(write_toy(tmp_path / "d", index, images))
     identical = identical_rows(data, tmp_path)
     absent, copies = data_caveats(data, identical, selects=True)
-    assert absent.startswith("No validation image of b") and copies.startswith("1 of 6 test images")
-    assert data_caveats(data.holding_out("e1"), identical, False)[0].startswith(
-        "1 of 12 test images"
-    )
+    assert absent.startswith("No validation image of b") and "1 of the 6 test images" in copies
+    assert "1 of the 12 test images" in data_caveats(data.holding_out("e1"), identical, False)[0]
 
 
 def test_caveats_of_a_selection():

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import sfp
+from sfp.devices.hardware import Hardware
 from sfp.doctor import device as doctor
 from sfp.methods.base.task import Task
-from sfp.training.hardware import Hardware
 from sfp.training.runner import get_weights
 from tests import miniatures
 from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, sfp_says, small_spec, trainer_for

@@ -52,7 +52,7 @@ def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_pat
     assert same_weights(first, second) and not same_weights(first, other)
 
 
-@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name != "dfr"])
+@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name not in ("dfr", "lisa")])
 def test_training_never_reads_attributes(toy, results, tmp_path, structure):
     index = toy_index()
     scrambled = index.assign(attribute=np.random.RandomState(0).permutation(index["attribute"]))

@@ -15,9 +15,10 @@ import sfp
 from sfp.cli import training_jobs
 from sfp.core.errors import PermanentError, describe
 from sfp.core.files import write_json
+from sfp.devices import cuda, gpus, hardware
 from sfp.planning.status import state_of
 from sfp.store.freshness import provenance_of, result_digest, run_folder
-from sfp.training import checkpoint, cuda, gpus, hardware
+from sfp.training import checkpoint
 from sfp.training.runner import train_run
 from tests.helpers import ROOT, run_command, small_spec, toy_index, write_toy
 

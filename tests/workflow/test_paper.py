@@ -1,4 +1,4 @@
-"""The whole paper DAG on miniatures."""
+"""The whole paper DAG, as `paper.rehearsal` on miniatures."""
 
 import re
 import shutil
@@ -10,54 +10,36 @@ from safetensors.torch import save_file
 
 from sfp.report.figures import canvas
 from sfp.report.study import live_output
-from sfp.training.runner import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command
 
 FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
 FIGURES += ["theory", "bias", "sparsity", "sensitivity"]
 # Runs on other datasets are trained here, which saves a score of jobs that each import torch.
-BY_JOBS = ("waterbirds", "rotated_mnist")
+BY_JOBS = ("sample.waterbirds", "sample.rotated_mnist")
+REHEARSAL = "paper/rehearsal"
 
 
 @pytest.fixture(scope="module")
 def paper(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("paper") / "project")
     raw = miniatures.data_dir(project.folder / "raw")
-    for name in ("resnet18", "resnet50"):
-        save_file(
-            getattr(torchvision.models, name)().state_dict(), raw / f"{name}.tv_in1k.safetensors"
-        )
+    save_file(torchvision.models.resnet18().state_dict(), raw / "resnet18.tv_in1k.safetensors")
     config = project.plan.config.dump() | {"default_study": "paper"}
     config["studies"] = {"paper": config["studies"]["paper"]}
-    for name, experiment in config["studies"]["paper"]["experiments"].items():
+    for name, experiment in config["studies"]["paper"]["experiments"].items():  # to spare CI
         experiment["seeds"] = [0, 1] if name == "mild" else [0]
         experiment["holdout"] = experiment["holdout"][-1:]
-        experiment["train"] |= {
-            "steps": 2,
-            "epochs": None,
-            "batch_size": 10,
-            "evaluations": 2,
-            "image_size": 8,
-        }
-        if name.startswith("celeba"):  # Waterbirds tries the same methods on ResNet-50
+        if experiment["model"].get("name") == "vgg11":
+            experiment["model"]["widths"] = [8] * 8
+        if name.startswith(("celeba", "waterbirds")):  # what keeps ResNet-50 lacks its weights
             experiment["model"] = {"name": "resnet18", "pretrained": "resnet18.tv_in1k"}
-        experiment["split"] = {"steps": 1, "vet_steps": 0, "linear": "free" in name}
-        experiment["settings"]["XRM"] = {"structure": {"twin_steps": 2}}
-        for method in ("IRM", "VREx", "SparseIRM"):
-            experiment["settings"][method] = {"objective": {"start_step": 1}}
-        experiment["settings"]["DFR"] = {"structure": {"steps": 2}}
     for recipe in config["datasets"].values():
         recipe |= {"size": 16} if "size" in recipe else {}
     project.write(config | {"data_dir": str(raw)})
 
-    project.snakemake("paper.data")
-    project.checked = project.plan
-    for run in project.checked.runs("paper").values():
-        if not run.data.startswith(BY_JOBS):
-            train_run(run, project.results)
-    project.snakemake()
-    project.out = project.results / "paper"
+    project.log = project.snakemake("paper.rehearsal")
+    project.out = project.results / REHEARSAL
     yield project
     shutil.rmtree(project.results / "runs")  # several gigabytes
 
@@ -82,12 +64,15 @@ def test_every_figure_is_drawn_stamped_and_fits(paper, name, monkeypatch):
 
     stamps = []
     monkeypatch.setattr(canvas.Canvas, "save", inspect)
-    live_output(paper.checked, "paper", paper.results).figure(name)
-    assert ("Miniature" in stamps[0]) == (name != "theory")
+    monkeypatch.chdir(paper.folder)
+    live_output(paper.plan, REHEARSAL).figure(name)
+    assert "A rehearsal" in stamps[0]
 
 
-def test_every_run_finished(paper):
-    assert set(pd.read_csv(paper.out / "runs.csv")["status"]) == {"done"}
+def test_every_run_finished_and_none_is_the_real_studys(paper):
+    runs = pd.read_csv(paper.out / "runs.csv")
+    assert set(runs["status"]) == {"done"}
+    assert not set(runs["run"]) & set(paper.plan.runs("paper"))
 
 
 def test_the_table_has_every_pair_on_three_datasets_and_their_ceilings(paper):
@@ -99,9 +84,9 @@ def test_the_table_has_every_pair_on_three_datasets_and_their_ceilings(paper):
 
 
 def test_no_claim_is_judged_on_a_miniature_but_each_has_a_figure(paper):
-    claims = pd.read_csv(paper.out / "tables" / "claims.csv").query("scale != 'simulation'")
-    assert set(claims["verdict"]) == {"not run"}
-    assert len(claims) == 25 and claims["mean"].notna().all()
+    claims = pd.read_csv(paper.out / "tables" / "claims.csv")
+    assert set(claims.filter(like="verdict").stack().dropna()) == {"not run"}
+    assert claims.filter(like="mean").notna().any(axis=1).all()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")

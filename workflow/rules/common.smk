@@ -12,6 +12,7 @@ from sfp.data.sources.fetch import with_addresses
 from sfp.planning import rebuilds, rehearsal
 from sfp.planning.jobs import RESULTS, Jobs
 from sfp.planning.notices import Progress, announce, conclude, short_errors
+from sfp.planning.outputs import FILES
 from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
@@ -34,8 +35,6 @@ with short_errors():
 
 CONFIG = PLAN.config
 JOBS = Jobs(PLAN)
-# An experiment with that name keeps its target.
-REHEARSABLE = [name for name, each in CONFIG.studies.items() if "rehearsal" not in each.experiments]
 PROGRESS = Progress()
 SFP = f"{shlex.quote(sys.executable)} -m sfp"
 FROZEN = os.environ["SFP_PLAN"]
@@ -88,9 +87,8 @@ def inputs(kind, output, paths):
     """An input function that also has `output` made again if it came from anything else."""
 
     def find(wildcards):
-        names = [wildcards[key] for key in ("study", "name") if key in wildcards.keys()]
-        found = checked(paths, *names) if "study" in wildcards.keys() else paths(*names)
-        if is_main_process() and not JOBS.outputs.is_current(kind, *names):
+        found = checked(paths, *wildcards) if "study" in wildcards.keys() else paths(*wildcards)
+        if is_main_process() and not JOBS.outputs.is_current(kind, *wildcards):
             force([output.format(**wildcards)])
         return found
 
@@ -113,11 +111,9 @@ def cpu_job(megabytes, minutes):
 
 
 def asked_studies():
-    names = target_rules()
-    names |= {CONFIG.default_study} if "all" in names else set()
-    asked = [study for study in CONFIG.studies if study in names]
-    rehearsed = [study for study in REHEARSABLE if f"{study}.rehearsal" in names]
-    return asked + [study + rehearsal.SUFFIX for study in rehearsed]
+    names = [CONFIG.default_study if name == "all" else name for name in sorted(target_rules())]
+    asked = [TARGETS[name] for name in dict.fromkeys(names) if name in TARGETS]
+    return [study for paths, study, *_ in asked if paths == JOBS.study_targets]
 
 
 onstart:

@@ -26,11 +26,7 @@ rule:
     name:
         "data.sample"
     input:
-        inputs(
-            "sample",
-            "results/data/{name}",
-            lambda name: f"results/data/{rehearsal.source_of_sample(name)}",
-        ),
+        inputs("sample", "results/data/{name}", JOBS.source_of_sample),
     output:
         directory("results/data/{name}"),
     log:
@@ -40,31 +36,4 @@ rule:
     resources:
         **cpu_job(4000, 30),
     shell:
-        "{SFP} job sample {FROZEN} {output} 2>&1 | tee {log}"
-
-
-rule card:
-    input:
-        inputs("card", "results/cards/{name}", lambda name: f"results/data/{name}"),
-    output:
-        directory("results/cards/{name}"),
-    log:
-        "results/logs/cards/{name}.log",
-    resources:
-        **cpu_job(4000, 30),
-    shell:
-        "{SFP} job card {FROZEN} results/data/{wildcards.name} {output} 2>&1 | tee {log}"
-
-
-# First in line, so that a missing column stops the study before its runs are submitted.
-rule check:
-    input:
-        inputs("check", "results/{study}/checks/{name}", JOBS.data_of),
-    output:
-        touch("results/{study}/checks/{name}"),
-    log:
-        "results/logs/{study}/checks/{name}.log",
-    priority: 10
-    localrule: True
-    shell:
-        "{SFP} job check {FROZEN} {wildcards.study} {wildcards.name} 2>&1 | tee {log}"
+        "{SFP} job sample {FROZEN} {wildcards} 2>&1 | tee {log}"

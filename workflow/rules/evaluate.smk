@@ -1,28 +1,35 @@
-# Chooses among a sweep's points, and turns the runs' counts into the small tables that figures read.
-rule collect:
-    input:
-        "results/{study}/checks/{name}",
-        inputs("collect", "results/{study}/experiments/{name}", JOBS.markers),
-    output:
-        directory("results/{study}/experiments/{name}"),
-    log:
-        "results/logs/{study}/experiments/{name}.log",
-    resources:
-        **cpu_job(4000, 20),
-    shell:
-        "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"
+# All that is made from datasets and runs. sfp/planning/outputs.py says which files each rule
+# writes, and when they are stale.
+INPUTS = {
+    "card": lambda name: f"results/data/{name}",
+    "check": JOBS.data_of,
+    "collect": JOBS.collect_inputs,
+    "shortcut": lambda study, name: JOBS.collected(study, [name]),
+    "figure": partial(JOBS.view_inputs, "figures"),
+    "table": partial(JOBS.view_inputs, "tables"),
+    "summary": JOBS.collected,
+    "report": JOBS.report_inputs,
+}
+# Megabytes and minutes. The other rules take seconds, so they stay off the queue.
+QUEUED = {"card": (4000, 30), "collect": (4000, 20), "shortcut": (8000, 60)}
 
+for kind, paths in INPUTS.items():
+    files = [f"results/{pattern}" for pattern in FILES[kind]]
 
-rule shortcut:
-    input:
-        "results/{study}/experiments/{name}",
-        inputs("shortcut", "results/{study}/shortcuts/{name}", lambda study, name: []),
-    output:
-        directory("results/{study}/shortcuts/{name}"),
-    log:
-        "results/logs/{study}/shortcuts/{name}.log",
-    threads: 4
-    resources:
-        **cpu_job(8000, 60),
-    shell:
-        "{SFP} job shortcut {FROZEN} {wildcards.study} {wildcards.name} {output} 2>&1 | tee {log}"
+    rule:
+        name:
+            kind
+        input:
+            inputs(kind, files[0], paths),
+        output:
+            [directory(file) if kind in QUEUED else file for file in files],
+        log:
+            str(Path("results/logs", FILES[kind][0]).with_suffix(".log")),
+        # A check is first in line, so that a missing column stops the study before its runs start.
+        priority: 10 if kind == "check" else 0
+        localrule: kind not in QUEUED
+        threads: 4 if kind == "shortcut" else 1
+        resources:
+            **(cpu_job(*QUEUED[kind]) if kind in QUEUED else {}),
+        shell:
+            "{SFP} job {rule} {FROZEN} {wildcards} 2>&1 | tee {log}"

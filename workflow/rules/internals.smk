@@ -63,7 +63,8 @@ def missing_from_slurm_executor():
 
     methods = "run_job check_active_jobs get_account_arg get_job_exec_suffix cancel_jobs"
     needed = [(plugin.Executor, name) for name in [*methods.split(), "additional_general_args"]]
-    return [name for owner, name in [*needed, (plugin, "set_gres_string")] if not hasattr(owner, name)]
+    needed.append((plugin, "set_gres_string"))
+    return [name for owner, name in needed if not hasattr(owner, name)]
 
 
 def check_slurm_executor():

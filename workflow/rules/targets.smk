@@ -1,17 +1,22 @@
+# Each target, with the function that lists its files and that function's arguments.
+TARGETS = {}
+for study, body in CONFIG.studies.items():
+    TARGETS[study] = JOBS.study_targets, study
+    TARGETS[f"{study}.data"] = JOBS.data_targets, study  # builds and checks, and books no GPU
+    TARGETS[f"{study}.rehearsal"] = JOBS.study_targets, study + rehearsal.SUFFIX
+    for experiment in body.experiments:  # one that is called rehearsal keeps its target
+        TARGETS[f"{study}.{experiment}"] = JOBS.experiment_targets, study, experiment
+
+for title, wanted in TARGETS.items():
+
+    rule:
+        name:
+            title
+        input:
+            target(*wanted),
+
+
 for study in CONFIG.studies:
-
-    rule:
-        name:
-            study
-        input:
-            target(JOBS.study_targets, study),
-
-    # Builds and checks all of the study's data, and books no GPU.
-    rule:
-        name:
-            f"{study}.data"
-        input:
-            target(JOBS.data_targets, study),
 
     # Draws whatever has finished, and trains nothing.
     rule:
@@ -34,24 +39,6 @@ for study in CONFIG.studies:
             study=study,
         shell:
             "{SFP} job reference {FROZEN} {params.study}"
-
-    for experiment in CONFIG.studies[study].experiments:
-
-        rule:
-            name:
-                f"{study}.{experiment}"
-            input:
-                target(JOBS.experiment_targets, study, experiment),
-
-
-# The whole study, shrunk, into results/STUDY/rehearsal/.
-for study in REHEARSABLE:
-
-    rule:
-        name:
-            f"{study}.rehearsal"
-        input:
-            target(JOBS.study_targets, study + rehearsal.SUFFIX),
 
 
 rule redraw:

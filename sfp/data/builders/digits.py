@@ -55,9 +55,8 @@ def read_mlxtend(seed: int) -> Mnist:
     table = np.loadtxt(path, delimiter=",", dtype=np.uint8)
     labels = table[:, -1].astype(np.int64)
     split = bias.stratified_split(labels, 0.1, 0.2, bias.random_state(seed, 1))
-    return Mnist(
-        table[:, :-1].reshape(-1, 28, 28), labels, split, ["A 5,000-digit subset of MNIST"]
-    )
+    images = table[:, :-1].reshape(-1, 28, 28)
+    return Mnist(images, labels, split, ["A 5,000-digit subset of MNIST"])
 
 
 def _read_idx(file: File) -> np.ndarray:
@@ -74,9 +73,8 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     if recipe.binarised:
         mnist = mnist._replace(images=np.where(mnist.images > 0, 255, 0).astype(np.uint8))
     if recipe.train_images:
-        train = bias.random_state(recipe.seed, 3).permutation(
-            np.flatnonzero(mnist.split == "train")
-        )
+        train = np.flatnonzero(mnist.split == "train")
+        train = bias.random_state(recipe.seed, 3).permutation(train)
         rows = np.setdiff1d(np.arange(len(mnist.split)), train[recipe.train_images :])
         mnist = Mnist(mnist.images[rows], mnist.labels[rows], mnist.split[rows], mnist.caveats)
     rng = bias.random_state(recipe.seed)

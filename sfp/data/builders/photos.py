@@ -57,9 +57,8 @@ def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
             caveats=meta.caveats,
         )
     else:
-        index["split"] = bias.stratified_split(
-            index["env"].to_numpy(), 0.2, recipe.test_share or 0, rng
-        )
+        domains = index["env"].to_numpy()
+        index["split"] = bias.stratified_split(domains, 0.2, recipe.test_share or 0, rng)
     return _with_images(index, meta, recipe.size, workers)
 
 
@@ -70,16 +69,12 @@ def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
         for style, domain in enumerate(PACS):
             cell = pacs[(pacs["class"] == name) & (pacs["env"] == style)]
             if len(cell) < 4:
-                raise UserError(
-                    f"PACS has only {len(cell)} images in {domain}/{name}; get it again"
-                )
+                raise UserError(f"PACS has only {len(cell)} images in {domain}/{name}. Get it anew")
             quarter = len(cell) // 4
             split = ["test"] * min(40, quarter) + ["val"] * min(20, quarter)
             split += ["train"] * (320 if style == label else min(8, quarter))
-            cell = cell.iloc[rng.permutation(len(cell))[: len(split)]]
-            cells.append(
-                cell[["file"]].assign(split=split[: len(cell)], label=label, attribute=style)
-            )
+            drawn = cell[["file"]].iloc[rng.permutation(len(cell))[: len(split)]]
+            cells.append(drawn.assign(split=split[: len(drawn)], label=label, attribute=style))
     return pd.concat(cells, ignore_index=True)
 
 

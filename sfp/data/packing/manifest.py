@@ -6,7 +6,7 @@ import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import islice, takewhile
+from itertools import compress, islice
 from pathlib import Path
 
 from sfp.core.errors import UserError, unknown
@@ -38,13 +38,8 @@ def from_manifest(file: File, options: Options) -> Reading:
         reading.notes.append(f"labels come from the {len(classes)} columns of 0 and 1")
     others = [n for n, name in enumerate(table.headings) if name and name not in used]
     reading.other_columns = [table.written[n] for n in others]
-    reading.notes.append(
-        "columns used: "
-        + ", ".join(
-            f"{name} as {role}" if heading(name) != role else role
-            for role, name in headings.items()
-        )
-    )
+    roles = [role if heading(h) == role else f"{h} as {role}" for role, h in headings.items()]
+    reading.notes.append(f"columns used: {', '.join(roles)}")
     if others:
         reading.notes.append(f"columns ignored: {', '.join(reading.other_columns)}")
 
@@ -61,10 +56,8 @@ def from_manifest(file: File, options: Options) -> Reading:
     _doubt_ignored_columns(table, reading, cells)
     files = find_files(file, cells["path"], options.root, reading)
     for n, (line, row) in enumerate(table.lines):
-        own = {role: values[n] for role, values in cells.items()}
-        reading.entries.append(
-            Entry(f"line {line}", files[n], own, written[n], tuple(row[k] for k in others))
-        )
+        own, rest = {role: cells[role][n] for role in cells}, tuple(row[k] for k in others)
+        reading.entries.append(Entry(f"line {line}", files[n], own, written[n], rest))
     return reading
 
 
@@ -95,14 +88,11 @@ def _roles(table: Table, given: Mapping[str, str], reading: Reading) -> dict[str
     """The heading of each role. A column of split names is the split, whatever it is called."""
     taken = set(map(heading, given.values()))
     free = [name for name in table.headings if name not in taken]
-    found = {
-        role: role
-        for role in ROLES[1:]
-        if role in free and (role == "label" or any(table.column(role)))
-    }
-    found = (
-        {"path": next((name for name in PATH_HEADINGS if name in free), "")} | found | dict(given)
-    )
+    found = {"path": next((name for name in PATH_HEADINGS if name in free), "")}
+    for role in ROLES[1:]:
+        if role in free and (role == "label" or any(table.column(role))):
+            found[role] = role
+    found |= given
     if "split" in found:
         return found
     candidates = []
@@ -126,16 +116,12 @@ def _one_hot(table: Table, used: set[str]) -> tuple[list[str], list[str]]:
     flags = {name: table.column(name) for name in free}
     flags = {name: cells for name, cells in flags.items() if set(cells) <= {"0", "1", "0.0", "1.0"}}
     rows = zip(*flags.values(), strict=True)
-    marked = [
-        [name for name, cell in zip(flags, row, strict=True) if cell[0] == "1"] for row in rows
-    ]
+    marked = [list(compress(flags, (cell[0] == "1" for cell in row))) for row in rows]
     if len(flags) > 1 and all(len(names) == 1 for names in marked):
         return [names[0] for names in marked], list(flags)
     why = ""
     if len(flags) > 1:
-        line = next(
-            line for (line, _), names in zip(table.lines, marked, strict=True) if len(names) != 1
-        )
+        line = next(table.lines[n][0] for n, names in enumerate(marked) if len(names) != 1)
         why = f" Its columns of 0 and 1 are not classes, since line {line} has no single 1."
     raise UserError(
         f"{table.file} has no header with the columns path, label.{why} Name the column of labels "
@@ -172,18 +158,14 @@ def find_files(manifest: File, paths: list[str], root: Path | None, reading: Rea
     has_suffix = is_image(listed[0])
     matches = _by_ending(on_disk, paths, has_suffix)
     if any(matches) and (root or not has_suffix):
-        for path, found in zip(paths, matches, strict=True):
+        pairs = list(zip(paths, matches, strict=True))
+        for path, found in pairs:
             if found[1:]:
-                raise UserError(
-                    f"{manifest}: '{path}' could be {' or '.join(found[:3])}. Write whole paths."
-                )
-        example = next(
-            (path, found[0]) for path, found in zip(paths, matches, strict=True) if found
-        )
-        reading.notes.append("paths are matched by their endings: {} is {}".format(*example))
-        return [
-            File(folder, (found or [path])[0]) for path, found in zip(paths, matches, strict=True)
-        ]
+                others = " or ".join(found[:3])
+                raise UserError(f"{manifest}: '{path}' could be {others}. Write whole paths.")
+        example = next(f"{path} is {found[0]}" for path, found in pairs if found)
+        reading.notes.append(f"paths are matched by their endings: {example}")
+        return [File(folder, (found or [path])[0]) for path, found in pairs]
 
     advice = "Replace the prefix of each path with where the files are now"
     if any(matches):
@@ -206,15 +188,11 @@ def _by_ending(on_disk: list[str], paths: list[str], has_suffix: bool) -> list[l
         by_name[key.rpartition("/")[2]].append((key.split("/")[::-1], name))
 
     def best(path: str) -> list[str]:
-        parts = path.split("/")[::-1]
-        shared = {name: _alike(parts, own) for own, name in by_name.get(parts[0], ())}
+        parts, common = path.split("/")[::-1], os.path.commonprefix  # of lists, here
+        shared = {name: len(common([parts, own])) for own, name in by_name.get(parts[0], ())}
         return [name for name, count in shared.items() if count == max(shared.values())]
 
     return list(map(best, paths))
-
-
-def _alike(one: list[str], other: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def _as_on_disk(folder: Path, path: str) -> str:

@@ -63,13 +63,9 @@ def pack(
             )
         record_sources(writer.folder, source, {str(file): digests.get(file) for file in listed})
         index, meta = numbered(source, reading, seed)
-        changes = {
-            "augment": augment,
-            "white": white,
-            "caveats": reading.caveats,
-            "aligned": _pairing(meta, aligned or {}),
-        }
-        written = writer.finish(index, meta.model_copy(update=changes))
+        meta.augment, meta.white, meta.caveats = augment, white, reading.caveats
+        meta.aligned = _pairing(meta, aligned or {})
+        written = writer.finish(index, meta)
     print(describe_packed(out, index, written, reading))
     return index
 
@@ -136,22 +132,19 @@ def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, M
             index[role] = table[role].map({name: n for n, name in enumerate(found)} | {"": UNKNOWN})
     if len(names["label"]) < 2:
         raise UserError(f"{source} has only the class '{names['label'][0]}'; two are needed.")
-    index["split"] = complete_split(
-        table, index.groupby(list(index)).ngroup().to_numpy(), seed, reading
-    )
+    strata = index.groupby(list(index)).ngroup().to_numpy()
+    index["split"] = complete_split(table, strata, seed, reading)
     index["path"] = [entry.written for entry in reading.entries]
     if "subject" in table:
         index["subject"] = table["subject"]
-    train, test = (set(table["label"][index["split"] == split]) for split in ("train", "test"))
-    if train and test and not train & test:
+    train, test = (sorted({*table["label"][index["split"] == each]}) for each in ("train", "test"))
+    if train and test and set(train).isdisjoint(test):
         raise UserError(
-            f"{source}: no test class has a training image. Training has {first_few(sorted(train))}; "
-            f"the test has {first_few(sorted(test))}. Give each class one name, or write a manifest."
+            f"{source}: no test class has a training image. Training has {first_few(train)}; "
+            f"the test has {first_few(test)}. Give each class one name, or write a manifest."
         )
-    meta = Meta(
-        classes=names["label"], envs=names.get("env", []), attributes=names.get("attribute", [])
-    )
-    return index, meta
+    envs, attributes = names.get("env", []), names.get("attribute", [])
+    return index, Meta(classes=names["label"], envs=envs, attributes=attributes)
 
 
 def describe_packed(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
@@ -160,15 +153,10 @@ def describe_packed(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading
     totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
     lines = [f"{out}: {len(meta.classes)} classes; {totals}"]
     lines.append(counts.rename_axis(index=None, columns=None).to_string(max_rows=30))
-    lines += [
-        f"{word}: {first_few(names, 12)}"
-        for word, names in (("envs", meta.envs), ("attributes", meta.attributes))
-        if names
-    ]
-    if pairs := [
-        f"{name} with {meta.attributes[n]}"
-        for name, n in zip(meta.classes, meta.aligned, strict=False)
-    ]:
+    for word, names in (("envs", meta.envs), ("attributes", meta.attributes)):
+        lines += [f"{word}: {first_few(names, 12)}"] if names else []
+    paired = zip(meta.classes, meta.aligned, strict=False)
+    if pairs := [f"{name} with {meta.attributes[n]}" for name, n in paired]:
         lines.append(f"the shortcut is taken to pair {first_few(pairs, 12)}")
     elif meta.attributes:
         lines.append("note: for ID and OOD sides, add --aligned CLASS=ATTRIBUTE for each class")

@@ -55,12 +55,11 @@ def _from_folder(source: Path, options: Options) -> Reading:
             reading.notes.append("this is no manifest, so column names and the root are not used")
         return reading
     whole = Reading([], tables=[Path(str(table)) for table in tables])
+    columns = set()
     for table in tables:
         folder, part = PurePosixPath(table.name).parent, from_manifest(table, options)
-        if whole.entries and (part.other_columns, set(part.entries[0].cells) | {"split"}) != (
-            whole.other_columns,
-            set(whole.entries[0].cells) | {"split"},
-        ):
+        columns.add((*part.other_columns, *sorted({*part.entries[0].cells, "split"})))
+        if len(columns) > 1:
             raise UserError(f"{table} has other columns than {tables[0]}. Give both the same.")
         for entry in part.entries:
             entry.place = f"{table.name}, {entry.place}"
@@ -99,9 +98,8 @@ def from_tree(source: Path, listed: list[File], options: Options) -> Reading:
                 continue
         placed.append((file, path, folders, cells))
     idle = _idle_levels([folders for _, _, folders, _ in placed])
-    reading.notes += [
-        f"every path has the folder '{name}', so it is no class or domain" for name in idle.values()
-    ]
+    for name in idle.values():
+        reading.notes.append(f"every path has the folder '{name}', so it is no class or domain")
     for file, path, folders, cells in placed:
         folders = [name for depth, name in enumerate(folders) if depth not in idle]
         if options.label_pattern:

@@ -58,27 +58,18 @@ def rename_splits(reading: Reading, given: Mapping[str, str]) -> None:
         own = NUMBERS[name] if numbered else SKIP if extra else split_in(name)
         names[name] = given.get(name, own)
         if names[name] == SKIP:
-            advice = (
-                ""
-                if name in given
-                else f"; to keep them, add {name}={split_in(name)} under --split-map"
-            )
-            reading.notes.append(
-                f"left out the {counts[name]:,} images of the split '{name}'{advice}"
-            )
+            note = f"left out the {counts[name]:,} images of the split '{name}'"
+            advice = f"; to keep them, add {name}={split_in(name)} under --split-map"
+            reading.notes.append(note if name in given else note + advice)
         elif names[name] not in (None, name.lower()):
             reading.notes.append(f"the split '{name}' is {names[name]}")
     if unclear := [name for name, split in names.items() if split is None]:
         first = {entry.cells["split"]: entry.place for entry in reversed(reading.entries)}
         places = [f"{first[name]}: split '{name}' is not train, val or test" for name in unclear]
-        how = (
-            "Add them to --split-map"
-            if given
-            else "Correct them, or say what each is with --split-map"
-        )
+        how = "Add them to" if given else "Correct them, or say what each is with"
         raise UserError(
-            f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {how}, "
-            f"as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(places)}"
+            f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {how} "
+            f"--split-map, as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(places)}"
         )
     for entry in reading.entries if counts else ():
         entry.cells["split"] = str(names[entry.cells["split"]])

@@ -51,118 +51,65 @@ class Source:
         return [*self.enough, *(each for wanted in self.downloads for each in wanted.provides)]
 
 
-def _drive(file_id: str) -> tuple[str, ...]:
-    return (
-        f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t",
-    )
+def _at(url: str, megabytes: int, *provides: str) -> Download:
+    filename = url.rpartition("/")[2]
+    return Download(filename, provides, (url,), megabytes, MD5.get(filename))
 
 
-def _mnist(name: str, megabytes: int, md5: str) -> Download:
+def _on_drive(filename: str, file_id: str, megabytes: int, provides: str) -> Download:
+    url = f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
+    return Download(filename, (provides,), (url,), megabytes, MD5.get(filename))
+
+
+def _mnist(name: str, megabytes: int) -> Download:
     mirrors = ("https://ossci-datasets.s3.amazonaws.com/mnist", "http://yann.lecun.com/exdb/mnist")
     urls = tuple(f"{mirror}/{name}.gz" for mirror in mirrors)
-    return Download(f"{name}.gz", (mnist_file(name),), urls, megabytes, md5)
+    return Download(f"{name}.gz", (mnist_file(name),), urls, megabytes, MD5[name])
 
 
-_COCO = "http://images.cocodataset.org"
-_PLACES = "http://data.csail.mit.edu/places/places365"
-_WATERBIRDS = "waterbird_complete95_forest2water2.tar.gz"
+MD5 = {
+    "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
+    "list_attr_celeba.txt": "75e246fa4810816ffd6ee81facbd244c",
+    "list_eval_partition.txt": "d32c9cbf5e040fd4025c592c306e6668",
+    "img_align_celeba.zip": "00d2c5bc6d35e252742224ab0c1e8fcb",
+    "train_256_places365standard.tar": "53ca1c756c3d1e7809517cc47c5561c5",
+}
+MNIST = (
+    _mnist("train-images-idx3-ubyte", 10),
+    _mnist("train-labels-idx1-ubyte", 0),
+    _mnist("t10k-images-idx3-ubyte", 2),
+    _mnist("t10k-labels-idx1-ubyte", 0),
+)
+PACS = _on_drive("PACS.zip", "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", 200, PACS_IMAGES)
+OFFICE = _on_drive("OfficeHome.zip", "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC", 1200, OFFICE_HOME_IMAGES)
+BIRDS = "https://nlp.stanford.edu/data/dro/waterbird_complete95_forest2water2.tar.gz"
+CELEBA = (
+    _on_drive("list_attr_celeba.txt", "0B7EVK8r0v71pblRyaVFSWGxPY0U", 27, CELEBA_ATTRIBUTES),
+    _on_drive("list_eval_partition.txt", "0B7EVK8r0v71pY0NSMzRuSXJEVkk", 3, CELEBA_PARTITION),
+    _on_drive("img_align_celeba.zip", "0B7EVK8r0v71pZjFTYXZWM3FlRnM", 1400, CELEBA_IMAGES),
+)
+BAR = "https://github.com/alinlab/BAR/archive/refs/heads/master.zip"
+COCO_HOST = "http://images.cocodataset.org"
+COCO = (
+    _at(f"{COCO_HOST}/annotations/annotations_trainval2017.zip", 250, COCO_ANNOTATIONS),
+    _at(f"{COCO_HOST}/zips/train2017.zip", 19000, COCO_IMAGES),
+)
+PLACES = "http://data.csail.mit.edu/places/places365/train_256_places365standard.tar"
 
 SOURCES = {
-    "mnist": Source(
-        ("mnist",),
-        (
-            _mnist("train-images-idx3-ubyte", 10, "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-            _mnist("train-labels-idx1-ubyte", 0, "d53e105ee54ea40749a09fcbcd1e9432"),
-            _mnist("t10k-images-idx3-ubyte", 2, "9fb629c4189551a2d022fa330f9573f3"),
-            _mnist("t10k-labels-idx1-ubyte", 0, "ec29112dd5afa0611ce80d1b7f02629c"),
-        ),
-    ),
-    "pacs": Source(
-        ("pacs", "kfold"),
-        (Download("PACS.zip", (PACS_IMAGES,), _drive("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd"), 200),),
-    ),
-    "office_home": Source(
-        ("officehome",),
-        (
-            Download(
-                "OfficeHome.zip",
-                (OFFICE_HOME_IMAGES,),
-                _drive("1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"),
-                1200,
-            ),
-        ),
-    ),
-    "waterbirds": Source(
-        ("waterbird",),
-        (
-            Download(
-                _WATERBIRDS,
-                (r"metadata\.csv", WATERBIRDS_IMAGES),
-                (f"https://nlp.stanford.edu/data/dro/{_WATERBIRDS}",),
-                500,
-            ),
-        ),
-    ),
-    "celeba": Source(
-        ("celeba", "imgalignceleba"),
-        (
-            Download(
-                "list_attr_celeba.txt",
-                (CELEBA_ATTRIBUTES,),
-                _drive("0B7EVK8r0v71pblRyaVFSWGxPY0U"),
-                27,
-                "75e246fa4810816ffd6ee81facbd244c",
-            ),
-            Download(
-                "list_eval_partition.txt",
-                (CELEBA_PARTITION,),
-                _drive("0B7EVK8r0v71pY0NSMzRuSXJEVkk"),
-                3,
-                "d32c9cbf5e040fd4025c592c306e6668",
-            ),
-            Download(
-                "img_align_celeba.zip",
-                (CELEBA_IMAGES,),
-                _drive("0B7EVK8r0v71pZjFTYXZWM3FlRnM"),
-                1400,
-                "00d2c5bc6d35e252742224ab0c1e8fcb",
-            ),
-        ),
-    ),
-    "bar": Source(
-        ("bar",),
-        (
-            Download(
-                "BAR.zip",
-                (BAR_IMAGES,),
-                ("https://github.com/alinlab/BAR/archive/refs/heads/master.zip",),
-                70,
-            ),
-        ),
-    ),
-    "coco": Source(
-        ("coco", "mscoco", "train2017", "annotationstrainval2017"),
-        (
-            Download(
-                "annotations_trainval2017.zip",
-                (COCO_ANNOTATIONS,),
-                (f"{_COCO}/annotations/annotations_trainval2017.zip",),
-                250,
-            ),
-            Download("train2017.zip", (COCO_IMAGES,), (f"{_COCO}/zips/train2017.zip",), 19000),
-        ),
-    ),
+    "mnist": Source(("mnist",), MNIST),
+    "pacs": Source(("pacs", "kfold"), (PACS,)),
+    "office_home": Source(("officehome",), (OFFICE,)),
+    "waterbirds": Source(("waterbird",), (_at(BIRDS, 500, r"metadata\.csv", WATERBIRDS_IMAGES),)),
+    "celeba": Source(("celeba", "imgalignceleba"), CELEBA),
+    "bar": Source(("bar",), (Download("BAR.zip", (BAR_IMAGES,), (BAR,), 70),)),
+    "coco": Source(("coco", "mscoco", "train2017", "annotationstrainval2017"), COCO),
     "places365": Source(
         ("places", "val256", "train256", "data256", "filelistplaces"),
-        (
-            Download(
-                "train_256_places365standard.tar",
-                tuple(map(scene_images, SCENES)),
-                (f"{_PLACES}/train_256_places365standard.tar",),
-                26_000,
-                "53ca1c756c3d1e7809517cc47c5561c5",
-            ),
-        ),
+        (_at(PLACES, 26_000, *map(scene_images, SCENES)),),
         enough=(PLACES_VAL_IMAGES, PLACES_VAL_LIST, PLACES_CATEGORIES),  # 100 pictures a scene
     ),
 }

@@ -54,7 +54,7 @@ def fetch(
 
 
 def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
-    """The user's take the place of ours: one for each file, or one that ends in / and holds them all."""
+    """The user gives an address for each file, or one that ends in / and holds them all."""
     if name not in SOURCES:
         raise UserError(f"config at sources: {unknown('source', name, SOURCES)}")
     files = [wanted.filename for wanted in SOURCES[name].downloads]
@@ -101,12 +101,6 @@ def has_weights(key: str, data_dir: Path | None, results: Path) -> bool:
     return bool(is_here) or isinstance(cached, str)
 
 
-def is_at_hand(name: str, data_dir: Path | None, results: Path) -> bool:
-    """A quick look, which opens no archive."""
-    known = (results / "raw" / f"{name}.json").exists()
-    return known or bool(data_dir and next(_candidates(data_dir, SOURCES[name]), None))
-
-
 def fetched(name: str, results: Path) -> Listing:
     record = results / "raw" / f"{name}.json"
     containers = [Path(path) for path in read_json(record)["containers"]]
@@ -116,9 +110,7 @@ def fetched(name: str, results: Path) -> Listing:
     return Listing(containers)
 
 
-def fetch_weights(
-    origin: str, target: Path, data_dir: Path | None, may_download: bool = True
-) -> None:
+def fetch_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
     path = Path(origin)
     if is_hub_name(origin):
         path = (data_dir or Path("DATA_DIR")) / f"{origin}.safetensors"

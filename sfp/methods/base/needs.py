@@ -23,10 +23,8 @@ def labels_used(spec: RunSpec, data: Dataset, results: Path) -> str:
         if (groups := getattr(part, "groups", None)) and groups != "label":
             used.append(f"{group_column(data, groups)} ({_fits_on(part)})")
         if isinstance(part, Plugin):
-            words = _words_of(part, results)
-            used += [
-                f"{key} (plug-in)" for key in WORDS if key in data.index and WORDS[key] & words
-            ]
+            words, present = _words_of(part, results), [key for key in WORDS if key in data.index]
+            used += [f"{key} (plug-in)" for key in present if WORDS[key] & words]
     if spec.rule.reads == "groups":
         used += [f"{name} (val)" for name in group_keys(data.index)[1:]]
     return ", ".join(dict.fromkeys(used)) or "none"
@@ -57,9 +55,8 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
     needs_val = selects or _fits_on(spec.structure) == "val"
     for split, least in (("train", 2), ("val", 2 if needs_val else 0), ("test", 1)):
         if len(data.rows(split)) < least:
-            fix = (
-                "Name a domain in holdout, or add" if split == "test" and data.meta.envs else "Add"
-            )
+            can_hold_out = split == "test" and data.meta.envs
+            fix = "Name a domain in holdout, or add" if can_hold_out else "Add"
             raise UserError(
                 f"needs {least} or more {split} images; {data.folder} has "
                 f"{len(data.rows(split))}. {fix} {split} rows."

@@ -1,11 +1,10 @@
 """What a run works with: its spec, data, hardware and parents."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from sfp.data import transforms
 from sfp.data.batching import Loader
 from sfp.data.groups import metric_groups
 from sfp.data.transforms import View, view_of
+from sfp.devices.hardware import Hardware
 from sfp.models.axes import in_axes, store_axes
 from sfp.models.network import Network
 from sfp.specs.run import RunSpec
@@ -26,21 +26,6 @@ from sfp.store.runs import Run
 from sfp.store.weights import read_backbone, weights_file
 
 
-class Device(Protocol):
-    @property
-    def device(self) -> torch.device: ...
-
-    @property
-    def bf16(self) -> bool: ...
-
-    @property
-    def name(self) -> str: ...
-
-    def autocast(self) -> AbstractContextManager[Any]: ...
-
-    def room_for_data(self) -> float: ...
-
-
 @dataclass
 class Task:
     """Of a whole network, which is fed images. `task_for` makes this or a `HeadTask`."""
@@ -49,7 +34,7 @@ class Task:
 
     spec: RunSpec
     data: Dataset
-    hardware: Device
+    hardware: Hardware
     results: Path
     parents: dict[str, Run] = field(default_factory=dict)
 
@@ -194,6 +179,6 @@ class HeadTask(Task):
 
 
 def task_for(
-    spec: RunSpec, data: Dataset, hardware: Device, results: Path, parents: dict[str, Run]
+    spec: RunSpec, data: Dataset, hardware: Hardware, results: Path, parents: dict[str, Run]
 ) -> Task:
     return (HeadTask if spec.model.frozen else Task)(spec, data, hardware, results, parents)

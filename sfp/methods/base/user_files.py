@@ -6,7 +6,7 @@ import tokenize
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sfp.core.errors import UserError, describe, unknown
 from sfp.core.files import digest, file_digest, write_atomic
@@ -108,12 +108,16 @@ def _key_of(code: str | bytes) -> str | None:
         return None
 
 
+def _refuse_repeats(nodes: list[Any], place: str) -> None:
+    for name, count in Counter(node.name for node in nodes).items():
+        if count > 1:
+            raise UserError(f"{place} {name} twice. Rename or remove one.")
+
+
 def _check_names(tree: ast.Module, file: str) -> None:
     """Python lets a second definition replace the first, and never calls a misspelt hook."""
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
-    for name, count in Counter(node.name for node in classes).items():
-        if count > 1:
-            raise UserError(f"{file} defines the class {name} twice. Rename one.")
+    _refuse_repeats(classes, f"{file} defines the class")
     used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     hooks = [name for base in (Structure, Criterion) for name in dir(base) if name[0] != "_"]
     parts = {"Structure", "Objective"}
@@ -122,11 +126,8 @@ def _check_names(tree: ast.Module, file: str) -> None:
             continue
         parts.add(node.name)
         methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
-        for name, count in Counter(
-            each.name for each in methods if not each.decorator_list
-        ).items():
-            if count > 1:
-                raise UserError(f"{file}: {node.name} defines {name} twice. Remove one.")
+        plain = [each for each in methods if not each.decorator_list]
+        _refuse_repeats(plain, f"{file}: {node.name} defines")
         for each in methods:
             is_idle = each.name not in {*hooks, *used} and each.name[0] != "_"
             if is_idle and (near := difflib.get_close_matches(each.name, hooks, 1, 0.8)):

@@ -26,12 +26,9 @@ def bars_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     results = source.results
     table = numbers.at_selected_step(numbers.scores(figure, results))
     rows = estimates(table, [*KEYS, "method"]).to_dict("records")
-    for row in rows:  # the tables' own interval, where they have one
-        if (row["quantity"], row["split"], figure.by) == (
-            "accuracy",
-            "test",
-            "all",
-        ) and not figure.seeds:
+    is_as_in_tables = figure.by == "all" and not figure.seeds
+    for row in rows:
+        if is_as_in_tables and (row["quantity"], row["split"]) == ("accuracy", "test"):
             row |= results[row["experiment"]].estimate(row["method"], figure.metric)._asdict()
     canvas.plotted = pd.DataFrame(rows, columns=[*KEYS, "method", *Estimate._fields])
     scores = {tuple(row.pop(key) for key in [*KEYS, "method"]): Estimate(**row) for row in rows}

@@ -80,14 +80,12 @@ class Canvas:
         self, count: int, height: float = 1.7, columns: int | None = None, wide: bool = False
     ) -> list[Axes]:
         """One panel fills a column of the paper; more fill the page's width."""
-        columns = columns or (
-            count if count <= 4 else 5 if count % 5 == 0 else 3 if count == 6 else 4
-        )
+        fitting = count if count <= 4 else 5 if count % 5 == 0 else 3 if count == 6 else 4
+        columns = columns or fitting
         rows = math.ceil(count / columns)
         width = self.style.page_width if wide or columns > 1 else self.style.column_width
-        self.figure.set_size_inches(
-            self.width or width, rows * height * self.style.font_size / 8 + 0.3
-        )
+        height = rows * height * self.style.font_size / 8 + 0.3
+        self.figure.set_size_inches(self.width or width, height)
         self.columns = columns
         return [self.figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
@@ -187,18 +185,15 @@ def styled(
     }
     if style.font:
         try:
-            font_manager.findfont(
-                font_manager.FontProperties(family=[style.font]), fallback_to_default=False
-            )
+            wanted = font_manager.FontProperties(family=[style.font])
+            font_manager.findfont(wanted, fallback_to_default=False)
         except ValueError:
             known = sorted(set(font_manager.get_font_names()))
             raise UserError(f"style.font: {unknown('font', style.font, known)}") from None
         settings["font.family"] = [style.font, "DejaVu Sans"]
     for method, color in style.colors.items():
         if not is_color_like(color):
-            raise UserError(
-                f"style.colors.{method}: '{color}' is no colour. Write it as '#0072B2'."
-            )
+            raise UserError(f"style.colors.{method}: '{color}' is no colour. Write as '#0072B2'.")
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
         yield Canvas(style, width, methods)

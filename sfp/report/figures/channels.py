@@ -25,7 +25,6 @@ REMOVED: Any = {"marker": "x", "color": "#B2182B", "markeredgewidth": 0.8, "line
 
 
 def channels_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    """One seed of each method: channels do not correspond between seeds."""
     results = source.results
     rows = canvas.plotted = numbers.stacked(figure, results, "channels")
     sides = [side for side in figure.sides if rows[side].notna().any()] or ["all"]
@@ -90,13 +89,11 @@ def sensitivity_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         _scatter(canvas, panels[number], final, f"{title}, trained", count, word)
         if (name, method) in pruning:
             before = own[own["moment"] == "before pruning"]
-            below = panels[len(runs) + number]
-            _scatter(
-                canvas, below, before, f"{title}, as pruning began", removal(before, word), word
-            )
+            below, finding = panels[len(runs) + number], removal(before, word)
+            _scatter(canvas, below, before, f"{title}, as pruning began", finding, word)
         elif pruning:
             panels[len(runs) + number].set_axis_off()
-    canvas.legend({"kept": Line2D([], [], **KEPT), "later removed": Line2D([], [], **REMOVED)})
+    canvas.legend(_marks("later removed"))
 
 
 def _draw_cuts(
@@ -121,12 +118,11 @@ def _draw_cuts(
     axes.set(xlabel="Gated channels removed (%)", ylabel=axis_label(figure, "test", "accuracy"))
     canvas.plotted = pd.concat([canvas.plotted, rows])
     canvas.explain_intervals(results)
-    draw_legend(
-        canvas,
-        methods,
-        rows,
-        {"kept": Line2D([], [], **KEPT), "removed": Line2D([], [], **REMOVED)},
-    )
+    draw_legend(canvas, methods, rows, _marks("removed"))
+
+
+def _marks(removed: str) -> dict[str, Line2D]:
+    return {"kept": Line2D([], [], **KEPT), removed: Line2D([], [], **REMOVED)}
 
 
 def is_spurious(channels: pd.DataFrame) -> pd.Series:

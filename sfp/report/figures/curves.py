@@ -9,14 +9,7 @@ from matplotlib.lines import Line2D
 
 from sfp.report import theory
 from sfp.report.figures import numbers
-from sfp.report.figures.canvas import (
-    COLORS,
-    LINE_STYLES,
-    MARKERS,
-    Canvas,
-    band,
-    mark_missing,
-)
+from sfp.report.figures.canvas import COLORS, LINE_STYLES, MARKERS, Canvas, band, mark_missing
 from sfp.report.figures.numbers import Source
 from sfp.report.figures.samples import draw_grid, sample_grid
 from sfp.report.stats import estimates
@@ -47,13 +40,11 @@ def curves_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     several = len(figure.quantities) * len(figure.splits) > 1
     for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
         experiment, quantity, split, group = cell
-        draw_lines(
-            canvas, axes, rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)], methods
-        )
+        own = rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)]
+        draw_lines(canvas, axes, own, methods)
         title = [figure.experiments[experiment]] if len(experiments) > 1 else []
-        canvas.title(
-            axes, ": ".join([*title, *([canvas.name(group)] if figure.by != "all" else [])])
-        )
+        title += [canvas.name(group)] if figure.by != "all" else []
+        canvas.title(axes, ": ".join(title))
         if several or number % canvas.columns == 0:
             axes.set_ylabel(axis_label(figure, split, quantity))
         if number >= len(cells) - canvas.columns:
@@ -80,9 +71,8 @@ def saliency_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     if not cells:
         mark_missing(panels[0], "missing: no finished run has gates")
     for number, (axes, (name, layer)) in enumerate(zip(panels, cells, strict=False)):
-        draw_lines(
-            canvas, axes, rows[(rows["experiment"] == name) & (rows["layer"] == layer)], methods
-        )
+        own = rows[(rows["experiment"] == name) & (rows["layer"] == layer)]
+        draw_lines(canvas, axes, own, methods)
         prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
         canvas.title(axes, f"{prefix}Layer {layer:.0f}")
         if number % canvas.columns == 0:
@@ -99,10 +89,8 @@ def trend_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         for method in (method for method in methods if method in each.about["methods"]):
             removed = each.by_seed(method, "channels_removed").mean()
             x = removed if figure.x == "sparsity" else figure.x[number]
-            score = each.estimate(method, figure.metric)
-            records.append(
-                {"experiment": name, "method": method, "line": "", "x": x} | score._asdict()
-            )
+            score = each.estimate(method, figure.metric)._asdict()
+            records.append({"experiment": name, "method": method, "line": "", "x": x} | score)
     rows = canvas.plotted = pd.DataFrame(records)
     (axes,) = canvas.panels(1, 2.0)
     draw_lines(canvas, axes, rows.dropna(subset=["x"]), methods)

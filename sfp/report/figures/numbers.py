@@ -35,9 +35,7 @@ def scores(figure: Figure, results: dict[str, Results]) -> pd.DataFrame:
     if figure.metric == "accuracy":
         table = table[table["by"] == figure.by]
     else:
-        table = table[(table["by"] == "metric") & (table["group"] == figure.metric)].assign(
-            group="all"
-        )
+        table = table.query("by == 'metric' and group == @figure.metric").assign(group="all")
     table = table[table["split"].isin(figure.splits)]
     keys = [name for name in table if name not in ("accuracy", "loss")]
     table = table.melt(keys, list(figure.quantities), "quantity", "value").astype({"value": float})

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sfp.data.images import as_rgb
 from sfp.report.figures.canvas import Canvas, in_words, mark_missing
 from sfp.report.figures.numbers import Source
 from sfp.specs.study import Figure
@@ -22,13 +23,6 @@ def samples_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         draw_samples(canvas, datasets, figure.by)
     else:
         mark_missing(canvas.panels(1)[0], "missing: its data are not here")
-
-
-def as_rgb(image: np.ndarray) -> np.ndarray:
-    """C x H x W to H x W x 3. Two channels are red and green."""
-    if len(image) == 2:
-        image = np.concatenate([image, np.zeros_like(image[:1])])
-    return np.broadcast_to(image, (3, *image.shape[1:])).transpose(1, 2, 0)
 
 
 def mosaic(images: np.ndarray, grid: list[list[int | None]]) -> np.ndarray:
@@ -50,10 +44,8 @@ def show(
 ) -> None:
     across = across or len(columns)
     axes.imshow(sheet, extent=(-0.5, across - 0.5, len(rows) - 0.5, -0.5))
-    tilted = sum(map(len, columns)) > 24
-    tilt: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if tilted else {}
-    )
+    tilt: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    tilt = tilt if sum(map(len, columns)) > 24 else {}
     axes.set_xticks(range(len(columns)), [short(name) for name in columns], **tilt)
     axes.set_yticks(range(len(rows)), [short(name) for name in rows])
     axes.tick_params(length=0)

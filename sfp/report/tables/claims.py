@@ -31,10 +31,8 @@ def claims_table(
         columns = {"": ("As published", "Verdict"), "tuned_": ("Equally tuned", "Verdict, tuned")}
     for claim in table.claims:
         paper = "" if claim.paper is None else f"{claim.paper:{'+' if claim.baseline else ''}g}"
-        record, row = (
-            {"claim": claim.text, "paper": claim.paper},
-            {"Claim": claim.text, "Paper": paper},
-        )
+        record = {"claim": claim.text, "paper": claim.paper}
+        row, signed = {"Claim": claim.text, "Paper": paper}, bool(claim.baseline or claim.theory)
         for prefix, (figure, word) in columns.items():
             own = claim.replace(experiments=claim.tuned, theory=None) if prefix else claim
             if not (own.experiments or own.theory):
@@ -43,9 +41,7 @@ def claims_table(
             verdict, note = (verdict, note) if judged else (NOT_RUN, "a rehearsal")
             facts = ours._asdict() | {"verdict": verdict, "note": note}
             record |= {prefix + key: value for key, value in facts.items()}
-            row[figure] = (
-                ours.text(bool(claim.baseline or claim.theory), table.digits) if ours.seeds else ""
-            )
+            row[figure] = ours.text(signed, table.digits) if ours.seeds else ""
             row[word] = f"{verdict}: {note}" if note else verdict
         used = [results[name] for name in claim.sources if name in results]
         setting = {
@@ -56,14 +52,8 @@ def claims_table(
         numbers.append(record | setting)
         row["Seeds"] = str(record.get("seeds") or record.get("tuned_seeds") or "")
         shown.append(row | {key.title(): setting[key] for key in ("search", "selection")})
-    order = [
-        "Claim",
-        "Paper",
-        *(name for pair in columns.values() for name in pair),
-        "Seeds",
-        "Search",
-        "Selection",
-    ]
+    verdicts = [name for pair in columns.values() for name in pair]
+    order = ["Claim", "Paper", *verdicts, "Seeds", "Search", "Selection"]
     frame = without_empty_columns(pd.DataFrame(shown, columns=order).fillna(""))
     notes = [f"Scale: {scale}."] * bool(scale) + [f"Figures have {interval_note(results)}.", RULE]
     return Rendered(pd.DataFrame(numbers), frame, notes)
@@ -113,9 +103,8 @@ def _estimate(claim: Claim, used: list[Results]) -> Estimate:
     spreads = []
     for method in filter(None, (claim.method, claim.baseline)):
         rows = pd.concat(_curve(claim, each, method) for each in used)
-        low, high = wilson(
-            rows["accuracy"].mean() / 100 * rows["images"].mean(), rows["images"].mean()
-        )
+        images = rows["images"].mean()
+        low, high = wilson(rows["accuracy"].mean() / 100 * images, images)
         spreads.append((high - low) / 2)
     return ours.with_images(math.hypot(*spreads), math.hypot(*spreads), -100 * bool(claim.baseline))
 

@@ -13,6 +13,9 @@ from sfp.specs.study import Table
 Names = Mapping[str, str]
 NO_NAMES: Names = {}
 FACTS = ("Seeds", "Removed", "Search", "Selection", "Group labels")
+AVERAGED = (
+    "channels_removed weights_removed split_precision split_recall removed_leaning smallest_group"
+).split()
 SUMMARY = (
     "experiment method selection metric mean ci_low ci_high seeds collapsed caveats total_ci_low "
     "total_ci_high search_points"
@@ -27,20 +30,12 @@ class Rendered(NamedTuple):
 
 
 def summary(results: dict[str, Results]) -> pd.DataFrame:
-    rows = [
-        {
-            "experiment": name,
-            "method": method,
-            "selection": each.about["selection"],
-            "metric": metric,
-        }
-        | each.estimate(method, metric)._asdict()
-        | caveats
-        for name, each in results.items()
-        for method in each.about["methods"]
-        for caveats in [_caveat_columns(each, method)]
-        for metric in METRICS
-    ]
+    rows = []
+    for name, each in results.items():
+        for method in each.about["methods"]:
+            facts = {"experiment": name, "method": method, "selection": each.about["selection"]}
+            facts |= _caveat_columns(each, method)
+            rows += [facts | {"metric": m} | each.estimate(method, m)._asdict() for m in METRICS]
     return pd.DataFrame(rows, columns=SUMMARY)
 
 
@@ -68,10 +63,8 @@ def results_table(table: Table, results: dict[str, Results], names: Names = NO_N
     by_domain = table.kind == "holdout" or len(holdouts) == 1
     for name, each in results.items():
         methods = [m for m in each.about["methods"] if not table.methods or m in table.methods]
-        title, domains = (
-            table.experiments.get(name, name),
-            each.about.get("holdout", ()) * by_domain,
-        )
+        title = table.experiments.get(name, name)
+        domains = each.about.get("holdout", ()) * by_domain
         rows = {m: {"Experiment": title, "Method": names.get(m, m)} for m in methods}
         records = {
             (m, metric): _record(name, each, m, metric, table.baseline)
@@ -99,9 +92,8 @@ def results_table(table: Table, results: dict[str, Results], names: Names = NO_N
     frame = pd.DataFrame(shown).fillna("")
     last = [column for column in FACTS if column in frame]
     frame = without_empty_columns(frame[[*frame.columns.drop(last), *last]])
-    return Rendered(
-        pd.DataFrame(numbers), frame, notes + _group_notes(results, metrics), frozenset(best)
-    )
+    notes += _group_notes(results, metrics)
+    return Rendered(pd.DataFrame(numbers), frame, notes, frozenset(best))
 
 
 def _level_with_best(
@@ -129,21 +121,11 @@ def _record(name: str, results: Results, method: str, metric: str, baseline: str
     record |= results.estimate(method, metric)._asdict()
     record |= {status: results.count(method, status) for status in ("diverged", "missing")}
     for other in dict.fromkeys(("ERM", baseline)):
-        gain, prefix = (
-            _gain(results, method, metric, other),
-            "erm" if other == "ERM" else "baseline",
-        )
+        gain = _gain(results, method, metric, other)
+        prefix = "erm" if other == "ERM" else "baseline"
         record |= {f"vs_{prefix}_{key}": getattr(gain, key, None) for key in Estimate._fields}
     record |= {"selection": results.about["selection"], "group_labels": _labels(results, method)}
-    for column in (
-        "channels_removed",
-        "weights_removed",
-        "split_precision",
-        "split_recall",
-        "removed_leaning",
-        "smallest_group",
-    ):
-        record[column] = results.by_seed(method, column).mean()
+    record |= {column: results.by_seed(method, column).mean() for column in AVERAGED}
     return record | _caveat_columns(results, method)
 
 
@@ -190,9 +172,8 @@ def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAM
     shown: dict[tuple[str, str], dict[str, str]] = {}
     for name, each in results.items():
         searched = each.runs[each.runs["seed"] == each.about.get("search_seed")]
-        for (method, settings), runs in (searched if len(searched) else each.runs).groupby(
-            ["method", "settings"], sort=False
-        ):
+        tried = searched if len(searched) else each.runs
+        for (method, settings), runs in tried.groupby(["method", "settings"], sort=False):
             if table.methods and method not in table.methods:
                 continue
             score = estimate(seed_means(runs, "score"))
@@ -204,9 +185,8 @@ def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAM
             facts = {"selection": each.about["selection"]} | troubles
             numbers.append(keys | score._asdict() | facts)
             readable = settings[1:-1].replace('"', "")
-            row = shown.setdefault(
-                (method, settings), {"Method": names.get(method, method), "Settings": readable}
-            )
+            labels = {"Method": names.get(method, method), "Settings": readable}
+            row = shown.setdefault((method, settings), labels)
             lost = "".join(f" ({count} {word})" for word, count in troubles.items() if count)
             row[table.experiments.get(name, name)] = score.text(digits=table.digits) + lost
     rules = ", ".join(dict.fromkeys(each.about["selection"] for each in results.values()))

@@ -65,16 +65,9 @@ def least_busy_gpu(results: Path, slots: int) -> Iterator[None]:
         return
 
 
-@contextmanager
-def no_gpu() -> Iterator[None]:
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    yield
-
-
 def gpu_was_allotted() -> bool:
-    return any(
-        os.environ.get(f"SLURM_{name}") for name in ("JOB_GPUS", "STEP_GPUS", "GPUS_ON_NODE")
-    )
+    names = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+    return any(map(os.environ.get, names))
 
 
 def was_denied_a_gpu() -> bool:

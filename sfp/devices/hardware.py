@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 
 from sfp.core.errors import UserError
-from sfp.training import cuda
+from sfp.devices import cuda
 
 RESIDENT_ON_CPU = 2**30  # bytes; past this the page cache does better than a private copy
 RESIDENT_SHARE_OF_GPU = 0.1  # of its free memory: a ResNet-50 needs the rest of 16 GiB

@@ -6,7 +6,7 @@ import re
 import torch
 from torch import Tensor
 
-from sfp.training.gpus import ask_driver, gpu_was_allotted, visible_gpus, was_denied_a_gpu
+from sfp.devices.gpus import ask_driver, gpu_was_allotted, visible_gpus, was_denied_a_gpu
 
 DRIVERS = {"12": 525, "13": 580}  # the oldest for each major version of CUDA
 OLDER_BUILD = (

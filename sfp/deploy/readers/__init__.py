@@ -1,1 +1,0 @@
-"""One reader for every model: what it is, how its input is prepared, and its classes."""
