@@ -31,3 +31,4 @@ bench: setup
 
 faults: setup
 	$(BIN)/python -m benchmarks.faults
+	SFP_TEST_EVERY_FILE=1 $(BIN)/pytest -s tests/workflow/test_damage.py

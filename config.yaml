@@ -4,6 +4,7 @@
 
 data_dir: null # your copies of raw data; searched before anything is downloaded, never written
 download: true
+sources: {} # other addresses for raw data, as in {pacs: "https://HOST/PACS.zip"}
 default_study: paper
 
 # The only place where a Slurm site is described. Null leaves a choice to Slurm.
@@ -25,5 +26,6 @@ compute:
   runs_per_job: null # null lets small runs share a job, by their estimated cost
   runs_per_gpu: 2 # at once, on one machine
   checkpoint_seconds: 60
+  deterministic: false # refuse any operation that a GPU does not repeat exactly
 
 style: {font_size: 8, column_width: 3.33, page_width: 7.0, dpi: 200}

@@ -115,7 +115,7 @@ def test_own_method(project, toy):
 
 def test_own_stages_and_network(project, toy):
     for name, code in zip(
-        ("reweighted", "my_network"), blocks("own-method.md", "python")[1:], strict=True
+        ("reweighted", "more", "my_network"), blocks("own-method.md", "python")[1:], strict=True
     ):
         (project.folder / f"{name}.py").write_text(code)
     project.add_study("s", blocks("own-method.md", "yaml")[1])

@@ -55,7 +55,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 def _stated(options: argparse.Namespace) -> "Stated":
     from sfp.deploy.foreign import Stated
 
-    given = {name: tuple(values) for name in ("mean", "std") if (values := getattr(options, name))}
+    given: Any = {name: tuple(own) for name in ("mean", "std") if (own := getattr(options, name))}
     if any(len(values) not in (1, 3) for values in given.values()) or 0 in given.get("std", ()):
         raise UserError("--mean and --std take one number or three, and --std none that is 0.")
     if options.crop is not None and not 0 < options.crop <= 1:

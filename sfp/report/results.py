@@ -179,7 +179,7 @@ def _of_methods(results: Results, methods: list[str]) -> list[str]:
     runs, notes = results.chosen[results.chosen["method"].isin(methods)], []
     noted = runs[runs["caveat"] != ""]
     for (method, caveat), own in noted.groupby(["method", "caveat"], sort=False):
-        total = (runs["method"] == method).sum()
+        total = int((runs["method"] == method).sum())
         notes.append(f"{method} {caveat}" + f" ({len(own)} of {total} runs)" * (len(own) < total))
     return notes
 

@@ -108,3 +108,11 @@ def test_a_cut_download_goes_on_from_where_it_was(server, tmp_path):
     assert download(wanted, tmp_path / "downloads").read_bytes() == server.good
     assert len(server.asked) > module.ATTEMPTS
     assert [path.name for path in (tmp_path / "downloads").iterdir()] == ["PACS.zip"]
+
+
+def test_the_config_gives_another_address(server, tmp_path, monkeypatch):
+    monkeypatch.setitem(sources.SOURCES, "pacs", sources.Source(("pacs",), (server("404"),)))
+    fetch("pacs", None, tmp_path, addresses=server("good").urls[0])
+    assert server.asked == ["/good"]
+    with pytest.raises(UserError, match=r"did you mean 'PACS\.zip'"):
+        fetch("pacs", None, tmp_path, addresses={"pacs.zp": server("good").urls[0]})

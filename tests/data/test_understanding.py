@@ -11,6 +11,7 @@ from PIL import Image
 
 import sfp
 from sfp.report.groupings import group_names
+from tests import miniatures
 from tests.helpers import sfp_says, small_spec
 from tests.miniatures import picture, save
 
@@ -216,3 +217,11 @@ def test_an_edited_dataset_is_refused(pack):
     index.write_text(index.read_text().replace("train,0", "train,1", 1))
     with pytest.raises(sfp.UserError, match="changed since it was written"):
         sfp.load_dataset(data.folder)
+
+
+def test_a_level_with_one_name_is_neither_a_class_nor_a_domain(tmp_path):
+    names = [f"{split}/n0{n % 2}/images/{n}.jpg" for split in ("train", "test") for n in range(8)]
+    miniatures.save({name: miniatures.picture(n) for n, name in enumerate(names)}, tmp_path / "raw")
+    sfp_says("pack", tmp_path / "raw", tmp_path / "out", "--size", 8)
+    meta = sfp.load_dataset(tmp_path / "out").meta
+    assert (meta.classes, meta.envs) == (["n00", "n01"], [])

@@ -21,6 +21,7 @@ from sfp.data.packing.source import read_source
 from sfp.deploy.answers import _of_foreign
 from sfp.deploy.foreign import Stated
 from sfp.report.stats import estimate
+from tests import miniatures
 from tests.helpers import run_command, sfp_says, small_spec
 
 CLASSES = np.array(["cat", "<dog>"])
@@ -219,3 +220,38 @@ def test_a_model_that_is_merely_worse_is_no_evidence(inside, outside, words):
         estimate([value - 0.1, value, value + 0.1]) for value in (inside, outside, inside + outside)
     ]
     assert words in judge(*gains) and f"{inside:+.2f}" in judge(*gains)
+
+
+def test_no_output_replaces_an_input_or_lands_in_a_run(source, toy, results, tmp_path):
+    run = sfp.train_spec(small_spec(), toy, results).folder
+    table = predictions(source, np.zeros(240, int), tmp_path / "p.csv")
+    before = source.read_bytes(), table.read_bytes(), (run / "model.safetensors").read_bytes()
+    for command in (
+        ("predict", run, source.parent, "--out", source),
+        ("predict", run, source.parent, "--out", run / "model.safetensors"),
+        ("predict", run, source.parent, "--out", run / "new.csv"),
+        ("evaluate", table, source, "--out", table),
+        ("evaluate", table, source, "--out", source),
+        ("export", run, "--no-onnx", "--out", run),
+        ("pack", source, source.parent, "--size", 8),
+    ):
+        with pytest.raises(SystemExit, match="--out"):
+            sfp_says(*command)
+    assert before == (
+        source.read_bytes(),
+        table.read_bytes(),
+        (run / "model.safetensors").read_bytes(),
+    )
+
+
+def test_copies_and_a_subjects_images_count_once(tmp_path):
+    rows = ["path,label,predicted,patient"]
+    for n in range(50):  # ten images, of which eight are right, five times each
+        miniatures.save({f"{n}.jpg": miniatures.picture(n % 10)}, tmp_path)
+        rows.append(f"{n}.jpg,{n % 2},{(n + (n % 10 < 2)) % 2},{n % 5}")
+    (table := tmp_path / "all.csv").write_text("\n".join(rows))
+    said = sfp_says("evaluate", table, table)
+    assert "80.0% (49.0 to 94.3)" in said and "40 images are copies" in said
+    assert "80.0% (37.6 to 96.4)" in sfp_says(
+        "evaluate", table, table, "--subject-column", "patient"
+    )

@@ -209,3 +209,9 @@ def test_dfr_changes_the_last_layer_alone_and_is_validated_on_other_rows(toy, re
     structure = trainer_for(small_spec("dfr"), toy, results).structure
     rows = [*np.concatenate(structure.pools()), *structure.validation_rows()]
     assert sorted(rows) == list(range(96, 132))
+
+
+def test_a_head_that_starts_at_zero_has_removed_nothing(toy, results):
+    trainer = trainer_for(small_spec(), toy, results)
+    trainer.structure.network.weighted_layers()[-1].weight.data.zero_()
+    assert trainer.structure.count_removed_weights() == 0

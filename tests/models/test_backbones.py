@@ -1,5 +1,8 @@
 """timm and Hugging Face models, whole and frozen, with tiny random weights."""
 
+import json
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +13,10 @@ from PIL import Image
 
 import sfp
 from sfp.devices.hardware import Hardware
-from sfp.models.backbones import fetch_backbone, prunable_sites
+from sfp.models.backbones import build_backbone, fetch_backbone, prunable_sites
 from sfp.specs.model import backbone_key
 from sfp.store.freshness import features_folder
-from sfp.store.weights import weights_file
+from sfp.store.weights import is_stale, read_backbone, weights_file
 from sfp.training import features
 from tests.helpers import run_command, sfp_says, small_spec
 
@@ -140,3 +143,68 @@ def test_a_network_that_cannot_be_gated_says_so(toy, tmp_path):
 def test_a_misspelt_backbone_is_refused(tmp_path):
     with pytest.raises(sfp.UserError, match="timm has no model 'resnet81'"):
         fetch_backbone("resnet81", tmp_path / "w", None, may_download=False)
+
+
+STAGES = {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]}
+HEADS = {"num_attention_heads": [1, 1, 1, 1]}
+TOKENS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16}
+
+
+def fetched_from(model, folder):
+    model.eval().save_pretrained(folder / "lab/net")
+    transformers.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained(
+        folder / "lab/net"
+    )
+    fetch_backbone("lab/net", path := folder / "net.safetensors", folder, False)
+    return build_backbone(read_backbone(path), path).eval()
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("segformer", STAGES | HEADS),
+        ("poolformer", STAGES),
+        ("pvt_v2", STAGES | HEADS),
+        ("ijepa", TOKENS | {"image_size": 64}),
+    ],
+)
+def test_features_are_what_the_models_own_classifier_reads(tmp_path, kind, sizes):
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    model, images = transformers.AutoModelForImageClassification.from_config(config), []
+    backbone = fetched_from(model, tmp_path)
+    model.classifier.register_forward_pre_hook(lambda _, given: images.append(given[0]))
+    model(pixels := torch.randn(2, 3, 64, 64))
+    if kind == "poolformer":  # its classifier has a norm of its own, which is no part of the trunk
+        images[0] = model.poolformer(pixels).last_hidden_state.mean((2, 3))
+    torch.testing.assert_close(backbone(pixels), images[0], atol=1e-4, rtol=1e-4)
+
+
+def test_a_masked_autoencoder_hides_no_patch(tmp_path):
+    config = transformers.ViTMAEConfig(image_size=64, **TOKENS)
+    backbone, pixels = (
+        fetched_from(transformers.ViTMAEModel(config), tmp_path),
+        torch.rand(2, 3, 64, 64),
+    )
+    torch.testing.assert_close(backbone(pixels), backbone(pixels), atol=1e-4, rtol=1e-4)
+
+
+def test_a_clip_processor_as_transformers_5_saves_it(tmp_path):
+    config = transformers.CLIPVisionConfig(image_size=32, **TOKENS)
+    transformers.CLIPVisionModel(config).save_pretrained(folder := tmp_path / "lab/clip")
+    own = transformers.CLIPImageProcessor(size={"shortest_edge": 40}, crop_size=32).to_dict()
+    stored = {"image_processor": own, "processor_class": "CLIPProcessor"}
+    (folder / "processor_config.json").write_text(json.dumps(stored))
+    fetch_backbone("lab/clip", path := tmp_path / "clip.safetensors", tmp_path, False)
+    assert (read_backbone(path)["size"], read_backbone(path)["crop"]) == (32, 0.8)
+
+
+def test_replaced_weights_are_stale(results, backbones, tmp_path):
+    path, copy = (
+        weights_file("backbone-tiny_vit", results),
+        shutil.copytree(backbones, tmp_path / "d"),
+    )
+    assert not is_stale(path, copy)
+    with (copy / "tiny_vit/model.safetensors").open("r+b") as file:
+        file.seek(-4, 2)
+        file.write(b"1234")
+    assert is_stale(path, copy)

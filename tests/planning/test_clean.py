@@ -4,6 +4,8 @@ import pytest
 from filelock import FileLock
 
 import sfp
+from sfp.planning.project import read_plan
+from sfp.planning.yaml_files import read_yaml
 from tests import miniatures
 from tests.helpers import small_spec
 
@@ -32,3 +34,18 @@ def test_clean_deletes_only_when_told_and_only_what_can_go(project, toy):
         used,
         project.results / "data/source-lost",
     }
+
+
+def test_what_any_one_config_or_a_link_needs_is_kept(project, toy):
+    for name, seed in (("a", 7), ("b", 8)):
+        change = f"studies: {{example: {{experiments: {{first: {{seeds: [{seed}]}}}}}}}}"
+        (project.folder / f"{name}.yaml").write_text(change)
+    plans = [read_plan(project.folder, [read_yaml(project.folder / "a.yaml")]), project.plan]
+    needed = [project.results / "runs" / list(plan.runs("example"))[-1] for plan in plans]
+    linked, outside = project.results / "runs/linked", project.folder.parent / "outside"
+    for folder in (*needed, linked, outside, project.results / "runs/idle"):
+        folder.mkdir(parents=True)
+    (project.folder / "best").symlink_to(linked)
+    (project.results / "runs/link").symlink_to(outside)
+    said = project.sfp("clean", "--delete", "--configfile", "a.yaml", "b.yaml")
+    assert "Deleted 1 folders" in said and all(path.exists() for path in (*needed, linked, outside))

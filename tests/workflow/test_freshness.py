@@ -152,6 +152,18 @@ def test_a_changed_source_shows_in_the_status_and_the_partial_report(again):
     assert "Stale: the dataset's source has changed" in again.snakemake("s.partial")
 
 
+def test_status_agrees_with_a_dry_run_after_the_rule_changes(again):
+    other_size(again)
+    assert again.planned(SUMMARY)[0]["mine"] == 1 and again.sfp("status").startswith("s: 0 done")
+
+
+def test_a_dry_run_leaves_a_dataset_that_is_set_aside(again):
+    folder = next(again.results.glob("data/mine-*"))
+    kept = folder.rename(folder.with_name(f".{folder.name}.kept"))
+    again.planned(SUMMARY)
+    assert kept.exists() and not folder.exists()
+
+
 def test_the_packed_dataset_survives_an_emptied_source_and_a_failed_rebuild(again):
     folder = next(again.results.glob("data/mine-*"))
     before = np.array(sfp.load_dataset(folder).images)

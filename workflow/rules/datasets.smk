@@ -36,4 +36,4 @@ rule:
     resources:
         **cpu_job(4000, 30),
     shell:
-        "{SFP} job sample {FROZEN} {wildcards} 2>&1 | tee {log}"
+        "{SFP} job sample {FROZEN} {wildcards.name} 2>&1 | tee {log}"

@@ -31,5 +31,7 @@ for kind, paths in INPUTS.items():
         threads: 4 if kind == "shortcut" else 1
         resources:
             **(cpu_job(*QUEUED[kind]) if kind in QUEUED else {}),
+        params:
+            names=lambda wildcards: list(wildcards),
         shell:
-            "{SFP} job {rule} {FROZEN} {wildcards} 2>&1 | tee {log}"
+            "{SFP} job {rule} {FROZEN} {params.names} 2>&1 | tee {log}"
