@@ -14,6 +14,7 @@ MEASURES = {
     "steps": steps.steps,
     "compile": steps.compiling,
     "quick": pipeline.quick,
+    "search": pipeline.search,
     "heads": heads.heads,
     "dry-run": pipeline.dry_run,
     "packing": data.packing,

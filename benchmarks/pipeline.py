@@ -47,6 +47,22 @@ def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     )
 
 
+def search(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
+    """Eight points and five seeds of the example's ERM, searched for each seed and once."""
+    seconds = []
+    for once in (False, True):
+        init_project(project := work / f"once-{once}")
+        changes = {"methods": ["ERM"], "seeds": [*range(5)], "search": {"budget": 8, "once": once}}
+        study = {"experiments": {"e": {"extends": "example.first"} | changes}}
+        (project / "studies" / "s.yaml").write_text(yaml.safe_dump(study))
+        snakemake("s.data", cwd=project)
+        began = os.times()
+        snakemake("s.e", cwd=project)
+        seconds.append(sum(os.times()[2:4]) - sum(began[2:4]))
+    each, single = seconds
+    yield f"CPU seconds: {each:.0f} for each seed, {single:.0f} once: {single / each:.2f} of that"
+
+
 def train_alone(results: Path, out: Path, names: list[str]) -> None:
     import torch
 

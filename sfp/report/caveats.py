@@ -70,7 +70,7 @@ def data_caveats(data: Dataset, identical: list[list[int]], selects: bool) -> li
                 f"{int((splits == split).sum()):,} {SPLIT_WORDS[split]} images"
             )
     if repeats := sum(max(int((splits[same] == "test").sum()) - 1, 0) for same in identical):
-        notes.append(f"Repeated test images count once in the intervals: there are {repeats:,}")
+        notes.append(f"Repeated test images ({repeats:,}) count once in the intervals")
     if "attribute" in data.index:
         known = data.has_attribute()
         if unknown := int((~known[splits == "test"]).sum()):

@@ -66,4 +66,4 @@ class StudyFrames:
 
 def load_study(name: str, results: str | Path = "results") -> StudyFrames:
     """A study's `summary`, `runs` and `predictions`."""
-    return StudyFrames(name, Path(results))
+    return StudyFrames(name, Path(results).absolute())

@@ -1,5 +1,6 @@
 """The whole paper DAG, as `paper.rehearsal` on miniatures."""
 
+import contextlib
 import re
 import shutil
 
@@ -8,15 +9,23 @@ import pytest
 import torchvision
 from safetensors.torch import save_file
 
+from sfp.cli.training_jobs import sample_dataset
+from sfp.data.builders.build import build
+from sfp.data.sources.catalog import SOURCES
+from sfp.data.sources.fetch import fetch
+from sfp.planning.outputs import Outputs
+from sfp.planning.rehearsal import source_of_sample
 from sfp.report.figures import canvas
 from sfp.report.study import live_output
+from sfp.training.runner import train_run
 from tests import miniatures
 from tests.helpers import Project, run_command
 
 FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
 FIGURES += ["theory", "bias", "sparsity", "sensitivity"]
 # Runs on other datasets are trained here, which saves a score of jobs that each import torch.
-BY_JOBS = ("sample.waterbirds", "sample.rotated_mnist")
+BY_JOBS = ("sample.waterbirds",)
+KEEP_THEIR_NETWORK = ("colored_ceiling", "waterbirds_free")  # the second lacks its weights
 REHEARSAL = "paper/rehearsal"
 
 
@@ -30,14 +39,30 @@ def paper(tmp_path_factory):
     for name, experiment in config["studies"]["paper"]["experiments"].items():  # to spare CI
         experiment["seeds"] = [0, 1] if name == "mild" else [0]
         experiment["holdout"] = experiment["holdout"][-1:]
-        if experiment["model"].get("name") == "vgg11":
-            experiment["model"]["widths"] = [8] * 8
-        if name.startswith(("celeba", "waterbirds")):  # what keeps ResNet-50 lacks its weights
+        experiment["train"]["image_size"] = 8
+        if "widths" in experiment["model"]:
+            experiment["model"]["widths"] = [8] * len(experiment["model"]["widths"])
+        elif experiment["model"]["name"] != "mlp" and name not in KEEP_THEIR_NETWORK:
+            experiment["model"] = {"name": "convnet", "widths": [8, 8]}
+        if name == "waterbirds":
             experiment["model"] = {"name": "resnet18", "pretrained": "resnet18.tv_in1k"}
     for recipe in config["datasets"].values():
         recipe |= {"size": 16} if "size" in recipe else {}
     project.write(config | {"data_dir": str(raw)})
 
+    with contextlib.chdir(project.folder):
+        plan = project.plan
+        for source in SOURCES:
+            fetch(source, raw, project.results, may_download=False)
+        for sample in set(plan.datasets(REHEARSAL).values()):
+            build(plan.recipes()[source_of_sample(sample)], project.results)
+            sample_dataset(plan, sample)
+            Outputs(plan, project.results).record("sample", sample)
+        for run in plan.runs(
+            REHEARSAL
+        ).values():  # each search has one point, so its winner is known
+            if not run.data.startswith(BY_JOBS):
+                train_run(run, project.results)
     project.log = project.snakemake("paper.rehearsal")
     project.out = project.results / REHEARSAL
     yield project
@@ -71,7 +96,9 @@ def test_every_figure_is_drawn_stamped_and_fits(paper, name, monkeypatch):
 
 def test_every_run_finished_and_none_is_the_real_studys(paper):
     runs = pd.read_csv(paper.out / "runs.csv")
-    assert set(runs["status"]) == {"done"}
+    absent = runs["experiment"] == "waterbirds_free"
+    assert set(runs["status"][~absent]) == {"done"} and set(runs["status"][absent]) == {"missing"}
+    assert "resnet50.tv_in1k not found, and download is false" in paper.log
     assert not set(runs["run"]) & set(paper.plan.runs("paper"))
 
 

@@ -1,4 +1,4 @@
-"""A project exactly as `sfp init` of version 0.1 wrote it, with runs that it trained."""
+"""Projects exactly as `sfp init` of versions 0.1 and 0.2 wrote them, with their runs."""
 
 import shutil
 import zipfile
@@ -28,3 +28,14 @@ def test_it_keeps_running_and_retrains_nothing(tmp_path):
     status = project.run("sfp", "status", "mine", "--configfile", "study.yaml")
     assert status.startswith("mine: 10 done")
     assert project.planned()[0]["train"] == 764
+
+
+def test_one_of_version_0_2_retrains_only_the_corrected_method(tmp_path):
+    zipfile.ZipFile(STORED / "release2.zip").extractall(tmp_path / "old")
+    project = Project(tmp_path / "old")
+    before = {path: path.read_bytes() for path in project.results.glob("runs/*/*")}
+    assert project.planned("mine")[1] == ["lff-erm-s0"]
+    project.snakemake("mine")
+    assert {path: path.read_bytes() for path in before} == before
+    assert len(list(project.results.glob("runs/*"))) == 11
+    assert "Compares runs across releases" in (project.results / "mine/summary.txt").read_text()

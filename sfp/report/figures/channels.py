@@ -101,7 +101,8 @@ def _draw_cuts(
 ) -> None:
     """Which channels each method cut, and below them its accuracy as it cut more."""
     panels = canvas.panels(len(runs) + 1, 2.1, columns=len(runs))
-    panels.pop().remove()
+    below = panels.pop()
+    below.set_subplotspec(below.get_gridspec()[1, :])  # type: ignore[index]
     for axes, ((_, method), own) in zip(panels, runs.items(), strict=True):
         before = own[own["moment"] == "before pruning"]
         before = before[~before.groupby("layer")["kept"].transform("all")]  # the layers it cuts
@@ -113,9 +114,9 @@ def _draw_cuts(
     table = numbers.scores(figure, results).merge(shares, on=keys).assign(line="")
     table = table.drop_duplicates([*keys[:-1], "x"], keep="last")
     rows = estimates(table, ["experiment", "method", "line", "x"])
-    axes, methods = canvas.figure.add_subplot(2, 1, 2), numbers.methods_of(figure, results)
-    draw_lines(canvas, axes, rows, methods)
-    axes.set(xlabel="Gated channels removed (%)", ylabel=axis_label(figure, "test", "accuracy"))
+    methods = numbers.methods_of(figure, results)
+    draw_lines(canvas, below, rows, methods)
+    below.set(xlabel="Gated channels removed (%)", ylabel=axis_label(figure, "test", "accuracy"))
     canvas.plotted = pd.concat([canvas.plotted, rows])
     canvas.explain_intervals(results)
     draw_legend(canvas, methods, rows, _marks("removed"))
