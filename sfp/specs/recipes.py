@@ -143,6 +143,26 @@ class Bar(Recipe):
     seed: Seed = 0
 
 
+class Shortcut(Recipe):
+    builder: Literal["shortcut"] = "shortcut"
+    source: Literal["celeba", "pacs"]
+    pairs: dict[str, str] = Field(min_length=2)  # each class, and the attribute that goes with it
+    counter_share: Annotated[float, Field(gt=0, lt=1)] | Literal["even"] = 0.05
+    label_noise: Share = 0
+    per_class: Count = 1200  # training and validation images, at most
+    test_per_group: Count = 150
+    size: Count = 84
+    seed: Seed = 0
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return len(self.pairs) * (self.per_class + len(self.pairs) * self.test_per_group), self.size
+
+
 Synthetic = FullColoredMnist | ColoredMnist | RotatedMnist | Objects
-Photographs = Domains | Waterbirds | Celeba | CelebaSubset | Bar
+Photographs = Domains | Waterbirds | Celeba | CelebaSubset | Bar | Shortcut
 AnyRecipe = Annotated[Synthetic | Photographs, Field(discriminator="builder")]

@@ -9,7 +9,7 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
-from sfp.core.files import content_digest, file_digest, write_json
+from sfp.core.files import content_digest, file_digest, write_atomic, write_json
 from sfp.data import transforms
 from sfp.data.transforms import View, view_of
 from sfp.devices.hardware import Hardware
@@ -19,6 +19,7 @@ from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
 from sfp.store.freshness import (
     FEATURES_FORMAT,
+    are_features_whole,
     features_folder,
     has_features,
     record_in,
@@ -78,11 +79,17 @@ def _compute(
         progress.unlink(missing_ok=True)
     shape = (len(dataset.images), extract.width)
     features = np.lib.format.open_memmap(path, "r+" if first else "w+", np.float32, shape)
+    maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
+    keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
+    known = _of_other_datasets(folder, set(keys))
     began = last_save = time.monotonic()
     with tqdm(desc="features", total=shape[0], initial=first, unit="image", mininterval=10) as bar:
         for start in range(first, shape[0], extract.batch):
             stop = min(start + extract.batch, shape[0])
-            features[start:stop] = extract(dataset.images[start:stop])
+            if new := [row for row in range(start, stop) if keys[row] not in known]:
+                features[new] = extract(dataset.images[new])
+            for row in set(range(start, stop)) - set(new):
+                features[row] = known[keys[row]]
             bar.update(stop - start)
             if time.monotonic() - last_save >= save_seconds:
                 features.flush()
@@ -90,10 +97,23 @@ def _compute(
                 write_json(progress, done)
                 last_save = time.monotonic()
     features.flush()
+    write_atomic(folder / "images.txt", "\n".join(keys))
     facts = {"format": FEATURES_FORMAT, "inputs": inputs, "digest": file_digest(path)}
     facts |= {"device": hardware.name, "seconds": round(time.monotonic() - began, 1)}
     write_json(folder / "meta.json", facts)
     progress.unlink(missing_ok=True)
+
+
+def _of_other_datasets(folder: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+    """The features of those of these images that another dataset holds too, by their keys."""
+    known: dict[str, np.ndarray] = {}
+    for listed in sorted(folder.parent.glob("*/images.txt")):
+        keys = listed.read_text(errors="replace").split("\n")
+        rows = {key: row for row, key in enumerate(keys) if key in wanted and key not in known}
+        if rows and are_features_whole(listed.parent):
+            theirs = np.load(listed.with_name("features.npy"), "r")
+            known |= {key: theirs[rows[key]] for key in rows} if len(theirs) == len(keys) else {}
+    return known
 
 
 def _digest(features: Path, rows: int) -> str | None:

@@ -11,10 +11,10 @@ from tests.helpers import shared, small_spec
 
 
 def test_celeba_lists_give_the_published_counts():
-    files = Listing([shared("celeba/metadata.zip")])
-    for partition in files.find(r"list_eval_partition\.(?:txt|csv)").values():
-        index = photos.celeba_index(files.one(r"list_attr_celeba\.txt"), partition)
-        assert photos.group_counts(index) == [
+    for unwanted in ("partition.txt", "partition.csv"):
+        files = Listing([shared("celeba/metadata.zip")])
+        files.files = [file for file in files.files if not file.name.endswith(unwanted)]
+        assert photos.group_counts(photos.celeba_index(files)) == [
             [71629, 66874, 22880, 1387],
             [8535, 8276, 2874, 182],
             [9767, 7535, 2480, 180],

@@ -11,7 +11,9 @@ SHORT = {
     "seeds": [0, 1],
     "methods": ["ERM", "MRM", "SFP"],
     "train": {"steps": 20, "batch_size": 32, "evaluations": 2},
-    "settings": {"ERM": {"train": {"lr": 0.1}}, "MRM": {"train": {"lr": 0.1}}},
+    "search": None,  # test_search.py has that
+    "sweep": None,
+    "settings": None,
 }
 
 
@@ -23,6 +25,8 @@ def experiment(**changes):
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("quick") / "my project")
     project.edit(experiment(**SHORT) | {"default_study": "quick"})
+    brief = {"seeds": [0], "train": {"steps": 8}}
+    project.edit({"studies": {"quick": {"experiments": {"saliency": brief}}}})
     project.output = project.snakemake("quick")
     return project
 
@@ -42,9 +46,10 @@ def test_one_command_gives_figures_tables_and_a_summary(finished):
     assert (
         "50% channels" in finished.output and "Figures: results/quick/figures/" in finished.output
     )
-    assert "8 of 8 runs to train" in finished.output and len(finished.output.splitlines()) < 60
+    assert "9 of 9 runs to train" in finished.output and len(finished.output.splitlines()) < 60
     assert len(list(finished.results.glob("jobs/train/*.train"))) == 1
-    assert finished.run("sfp", "status").startswith("quick: 8 done, 0 diverged, 0 running")
+    assert "No tuning in this experiment" in finished.output
+    assert finished.run("sfp", "status").startswith("quick: 9 done, 0 diverged, 0 running")
 
 
 def test_the_summary_and_figures_agree_with_the_stored_predictions(finished):

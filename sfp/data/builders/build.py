@@ -5,6 +5,7 @@ from pathlib import Path
 from sfp.core.files import content_digest, digest
 from sfp.data.builders import digits, photos
 from sfp.data.builders.objects import build_objects
+from sfp.data.builders.shortcuts import build_shortcut
 from sfp.data.sources.fetch import fetched
 from sfp.specs import recipes
 from sfp.store.datasets import load_dataset, write_dataset
@@ -20,6 +21,8 @@ def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
         built = getattr(digits, recipe.builder)(recipe, mnist)
     elif isinstance(recipe, recipes.Objects):
         built = build_objects(recipe, files[0], files[1] if files[1:] else None, workers)
+    elif isinstance(recipe, recipes.Shortcut):
+        built = build_shortcut(recipe, files[0], workers)
     else:
         kind = "domains" if isinstance(recipe, recipes.Domains) else recipe.sources[0]
         built = getattr(photos, f"build_{kind}")(recipe, files[0], workers)

@@ -59,7 +59,7 @@ def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
     else:
         domains = index["env"].to_numpy()
         index["split"] = bias.stratified_split(domains, 0.2, recipe.test_share or 0, rng)
-    return _with_images(index, meta, recipe.size, workers)
+    return with_images(index, meta, recipe.size, workers)
 
 
 def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
@@ -102,15 +102,28 @@ def build_waterbirds(recipe: Waterbirds, files: Listing, workers: int) -> Built:
         augment="crop",
         caveats=count_caveats("Waterbirds", group_counts(index), WATERBIRDS),
     )
-    return _with_images(index, meta, recipe.size, workers)
+    return with_images(index, meta, recipe.size, workers)
 
 
-def celeba_index(attributes: File, partition: File) -> pd.DataFrame:
-    """Joined by file name: the two lists need not be in one order."""
-    facts, parts = _celeba_list(attributes), _celeba_list(partition)
+def celeba_attributes(files: Listing) -> pd.DataFrame:
+    file = files.one(catalog.CELEBA_ATTRIBUTES)
+    facts = _celeba_list(file)
     if not {"Blond_Hair", "Male"} <= set(facts) or not facts["Male"].isin([-1, 0, 1]).all():
-        raise UserError(f"{attributes} is cut short, or lacks Blond_Hair or Male. Get it again.")
-    split = parts.iloc[:, 0].reindex(facts.index)
+        raise UserError(f"{file} is cut short, or lacks Blond_Hair or Male. Get it again.")
+    return facts
+
+
+def celeba_images(files: Listing) -> dict[str, File]:
+    """By their six digits."""
+    aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
+    found = aligned or files.find(catalog.CELEBA_IMAGES)
+    return {path.split("/")[-1][:6]: file for path, file in found.items()}
+
+
+def celeba_index(files: Listing) -> pd.DataFrame:
+    """Joined by file name: the two lists need not be in one order."""
+    facts, partition = celeba_attributes(files), files.one(catalog.CELEBA_PARTITION)
+    split = _celeba_list(partition).iloc[:, 0].reindex(facts.index)
     if not split.isin([0, 1, 2]).all():
         names = listing(list(split.index[~split.isin([0, 1, 2])]))
         raise UserError(f"{partition} gives no split for these images. Get it again:{names}")
@@ -137,10 +150,7 @@ def _celeba_list(file: File) -> pd.DataFrame:
 
 
 def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
-    index = celeba_index(files.one(catalog.CELEBA_ATTRIBUTES), files.one(catalog.CELEBA_PARTITION))
-    aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
-    found = aligned or files.find(catalog.CELEBA_IMAGES)
-    by_number = {path.split("/")[-1][:6]: file for path, file in found.items()}
+    index, by_number = celeba_index(files), celeba_images(files)
     if isinstance(recipe, CelebaSubset):  # split anew: the official test would hold few blond men
         rng = bias.random_state(recipe.seed)
         present = np.flatnonzero(index["name"].str[:6].isin(by_number))
@@ -160,7 +170,7 @@ def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
         augment="crop",
         caveats=caveats,
     )
-    return _with_images(index, meta, recipe.size, workers)
+    return with_images(index, meta, recipe.size, workers)
 
 
 def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
@@ -174,7 +184,7 @@ def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
     split[train] = bias.stratified_split(labels[train], 0.15, 0, bias.random_state(recipe.seed))
     index = pd.DataFrame({"split": split, "label": labels, "file": list(found.values())})
     meta = Meta(classes=list(classes), augment="crop", caveats=caveats)
-    return _with_images(index, meta, recipe.size, workers)
+    return with_images(index, meta, recipe.size, workers)
 
 
 def group_counts(index: pd.DataFrame) -> list[list[int]]:
@@ -188,7 +198,7 @@ def _join(names: pd.Series, found: dict[str, File], dataset: str) -> list[File]:
     return [found[name] for name in names]
 
 
-def _with_images(index: pd.DataFrame, meta: Meta, size: int, workers: int) -> Built:
+def with_images(index: pd.DataFrame, meta: Meta, size: int, workers: int) -> Built:
     load = partial(load_square, size=size, fit=meta.fit)
     index = index.assign(path=[file.name for file in index["file"]])
     return load_all(load, list(index["file"]), workers), index, meta
