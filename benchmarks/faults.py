@@ -107,7 +107,7 @@ def outcome(run: sfp.RunSpec, results: Path) -> tuple[object, ...]:
 
 
 def harass_features(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
-    progress = features_folder(run, work / "killed") / "progress.json"
+    progress = features_folder(run, work / "killed") / "rows.txt"
     for _ in range(3):
         before, process = stamp(progress), start(run, work / "killed", work / "data")
         while process.is_alive() and stamp(progress) == before:

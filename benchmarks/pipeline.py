@@ -16,7 +16,6 @@ import yaml
 import sfp
 from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
 from sfp.core.files import read_json
-from sfp.planning.batches import families
 from sfp.planning.project import init_project, read_plan
 from sfp.store.freshness import run_folder
 
@@ -34,8 +33,8 @@ def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
         return sum(facts[name]["seconds"] for name in names)
 
     shares: list[list[str]] = [[] for _ in range(CORES)]  # as even as can be
-    linked = [[run.name for run in family] for family in families(list(runs))]
-    for family in sorted(linked, key=seconds, reverse=True):
+    linked = [[run.name for run in runs if run.seed == n] for n in {run.seed for run in runs}]
+    for family in sorted(linked, key=seconds, reverse=True):  # stages have their run's seed
         min(shares, key=seconds).extend(family)
     bare_process = partial(python, "-m", "benchmarks.pipeline", results, work / "bare", cwd=ROOT)
     with ThreadPoolExecutor(CORES) as pool:

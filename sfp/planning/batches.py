@@ -13,20 +13,11 @@ T = TypeVar("T")
 
 
 def by_cost(runs: Sequence[RunSpec], seconds: Callable[[RunSpec], float]) -> list[Batch]:
-    """`runs` and the result both have parents first.
-
-    Runs that are linked by their stages stay together, so that one job need not wait for
-    another. A family too large for one job is cut by stage instead.
+    """`runs` and the result both have parents first. Those too many for one job are cut by stage,
+    so that the jobs of a stage wait for none of each other.
     """
-    whole: list[Batch] = []
-    cut: list[Batch] = []
-    for family in families(runs):
-        if sum(map(seconds, family)) <= JOB_SECONDS:
-            whole.append(family)
-        else:
-            for stage in _by_depth(family):
-                cut += filled([[run] for run in stage], seconds)
-    return [*filled(whole, seconds), *cut]
+    stages = [list(runs)] if sum(map(seconds, runs)) <= JOB_SECONDS else _by_depth(runs)
+    return [batch for stage in stages for batch in filled(stage, seconds)]
 
 
 def by_count(runs: Sequence[RunSpec], most: int) -> list[Batch]:
@@ -41,38 +32,15 @@ def by_count(runs: Sequence[RunSpec], most: int) -> list[Batch]:
     return batches
 
 
-def filled(parts: list[list[T]], seconds: Callable[[T], float]) -> Iterator[list[T]]:
-    """Join parts, in their order, into jobs of about `JOB_SECONDS`."""
-    batch: list[T] = []
-    total = 0.0
-    for part in parts:
-        cost = sum(map(seconds, part))
-        if batch and total + cost > JOB_SECONDS:
-            yield batch
-            batch, total = [], 0
-        batch += part
+def filled(runs: Sequence[T], seconds: Callable[[T], float]) -> Iterator[list[T]]:
+    """Join runs, in their order, into jobs of about `JOB_SECONDS`."""
+    start, total = 0, 0.0
+    for number, cost in enumerate(map(seconds, runs)):
+        if number and total + cost > JOB_SECONDS:
+            yield list(runs[start:number])
+            start, total = number, 0
         total += cost
-    if batch:
-        yield batch
-
-
-def families(runs: Sequence[RunSpec]) -> list[Batch]:
-    """Runs that are linked by their stages."""
-    leaders = {run.name: run.name for run in runs}
-
-    def leader(name: str) -> str:
-        while leaders[name] != name:
-            name = leaders[name]
-        return name
-
-    for run in runs:
-        for parent in run.parents.values():
-            if parent.name in leaders:
-                leaders[leader(run.name)] = leader(parent.name)
-    members = defaultdict(list)
-    for run in runs:
-        members[leader(run.name)].append(run)
-    return list(members.values())
+    yield list(runs[start:])
 
 
 def _by_depth(runs: Sequence[RunSpec]) -> list[Batch]:

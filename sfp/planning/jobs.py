@@ -74,13 +74,9 @@ class Jobs:
             return str(self.config.data_path.resolve())
         return str(record_in(RESULTS / "raw" / f"{source}.json").get("data_dir", ""))
 
-    def markers(self, study: str, experiment: str) -> list[str]:
-        """Of the training jobs that an experiment needs, earlier stages included."""
-        return self.training.of(study, [experiment])
-
-    def share_jobs(self, study: str) -> None:
-        """Let runs of different experiments share jobs, when the whole study is asked for."""
-        self.training.of(study)
+    def markers(self, study: str, *experiments: str) -> list[str]:
+        """Of the training jobs that these experiments need, or else the whole study."""
+        return self.training.of(study, experiments or None)
 
     def collect_inputs(self, study: str, name: str) -> list[str]:
         return [f"{RESULTS}/{study}/checks/{name}", *self.markers(study, name)]
@@ -138,6 +134,6 @@ class Jobs:
     def study_targets(self, study: str) -> list[str]:
         names = self.plan.study(study).experiments
         self.plan.check(study)
-        self.share_jobs(study)
+        self.markers(study)  # first, so that runs of different experiments can share a job
         parts = [path for name in names for path in self.experiment_targets(study, name)]
         return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]

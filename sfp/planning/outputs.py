@@ -42,6 +42,12 @@ class Outputs:
         files = [self.results / each.format(study=names[0], name=names[-1]) for each in FILES[kind]]
         return _name(kind, *names), key, files
 
+    def needs(self, study: str, name: str) -> Any:
+        """What an experiment's data are checked against: its runs and its figures."""
+        figures = self.plan.study(study).figures.values()
+        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
+        return runs, [figure.dump() for figure in figures if name in figure.experiments]
+
     def _data(self, folder: str) -> Any:
         return freshness.record_in(self.results / "data" / folder / "meta.json")
 
@@ -58,9 +64,7 @@ class Outputs:
             return self._data(self.plan.data_of(study, experiment))
 
         if kind == "check":
-            figures = [f.dump() for f in body.figures.values() if name in f.experiments]
-            runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
-            return runs, data_of(name), figures
+            return self.needs(study, name), data_of(name)
         if kind == "collect":
             folders = [self.results / "runs" / run for run in self.plan.runs(study, [name])]
             results = [(path.name, freshness.provenance_of(path).get("result")) for path in folders]

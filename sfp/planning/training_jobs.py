@@ -106,7 +106,7 @@ class TrainingJobs:
         most = self.plan.config.compute.runs_per_job
         for new in by_data.values():
             by_count = [new[n : n + most] for n in range(0, len(new), most)] if most else None
-            for batch in by_count or batches.filled([[each] for each in new], self._longest):
+            for batch in by_count or batches.filled(new, self._longest):
                 self._add_awaited(batch)
         return list(dict.fromkeys(self._marker_of[name] for name in awaited))
 
@@ -147,7 +147,7 @@ class TrainingJobs:
         """`possible` has every run that it may train, and `after` those that it waits for."""
         heads = {features_folder(r, self.results): r for r in possible if r.model.family == "head"}
         inputs = [
-            *self._sources(possible),
+            *self.sources(possible),
             *map(self._features_marker, heads.values()),
             *sorted({self._marker_of[name] for name in after}),
         ]
@@ -170,10 +170,10 @@ class TrainingJobs:
     def _features_marker(self, run: RunSpec) -> str:
         name = features_folder(run, self.results).name
         seconds, megabytes = self.costs.feature_seconds(run), costs.FEATURE_MEGABYTES
-        job = TrainingJob([run.dump()], self._sources([run]), 1, seconds, megabytes)
+        job = TrainingJob([run.dump()], self.sources([run]), 1, seconds, megabytes)
         return self._store("features", name, job, has_features(run, self.results))
 
-    def _sources(self, runs: list[RunSpec]) -> list[str]:
+    def sources(self, runs: list[RunSpec]) -> list[str]:
         keys = sorted({run.model.weights for run in runs if run.model.weights})
         weights = [str(weights_file(key, self.results)) for key in keys]
         return [f"{self.results}/data/{runs[0].data}", *weights]

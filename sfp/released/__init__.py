@@ -1,1 +1,3 @@
-"""What keeps earlier releases working: see README.md."""
+"""What keeps earlier releases working. `names.py` keeps their runs' names. The other files serve
+the rules in a project of version 0.1, which import `sfp.jobs` and the like; nothing else may.
+"""

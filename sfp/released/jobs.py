@@ -1,4 +1,4 @@
-"""What the rules of version 0.1 ask for: a marker in each run's folder."""
+"""What the rules of version 0.1 ask for: a job for each run, with a marker in its folder."""
 
 import json
 from functools import cached_property
@@ -14,14 +14,14 @@ from sfp.specs.run import RunSpec
 from sfp.store.freshness import is_finished
 
 __all__ = ["RESULTS", "Jobs", "fingerprint"]
-Bundle = tuple[RunSpec, ...]  # the runs of one training job: they differ only in seed
 
 
 class Jobs(jobs.Jobs):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._bundles: dict[str, Bundle] = {}
-        self._unchecked: list[str] = []
+        self.gpu_request = self.config.cluster.gpu_resources
+        self._runs: dict[str, RunSpec] = {}
+        self._unchecked: list[RunSpec] = []
 
     def view_inputs(self, study: str, view: Any) -> list[str]:  # type: ignore[override]
         return self.inputs_of_view(study, view)
@@ -32,79 +32,39 @@ class Jobs(jobs.Jobs):
 
     def needs_fingerprint(self, study: str, name: str) -> str:
         """Changes when an experiment's runs or figures might need something else of its data."""
-        figures = self.config.studies[study].figures.values()
-        runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
-        needs = [(each.kind, each.by, each.splits) for each in figures if name in each.experiments]
-        return fingerprint(runs, needs)
+        return digest(repr(self.outputs.needs(study, name)))
 
-    def gpu_request(self) -> dict[str, Any]:
-        return self.config.cluster.gpu_resources()
-
-    def share_jobs(self, study: str) -> None:
-        pass
-
-    def markers(self, study: str, experiment: str) -> list[str]:
+    def markers(self, study: str, *experiments: str) -> list[str]:
         """Of earlier stages too, or Snakemake would not miss one that has been deleted."""
-        size = self.config.compute.runs_per_job or 1
-        markers = [
-            self._marker(stage)
-            for trial in self.plan.trials(study, experiment)
-            for start in range(0, len(trial.runs), size)
-            for stage in zip(
-                *(run.lineage() for run in trial.runs[start : start + size]), strict=True
-            )
-        ]
-        return list(dict.fromkeys(markers))
+        runs = self.plan.runs(study, experiments or None)
+        self._unchecked += [run for name, run in runs.items() if name not in self._runs]
+        self._runs |= runs
+        return list(map(_marker, runs.values()))
 
-    def bundle(self, run: str, marker: str) -> Bundle:
-        path = f"{RESULTS}/runs/{run}/{marker}"
-        if path in self._bundles:
-            return self._bundles[path]
-        # A cluster job names its run alone, so experiments are planned until one has it.
-        for name, study in self.config.studies.items():
-            for experiment in study.experiments:
-                self.markers(name, experiment)
-                if path in self._bundles:
-                    return self._bundles[path]
+    def bundle(self, run: str, marker: str) -> list[RunSpec]:
+        # A cluster job names its run alone, so studies are planned until one has it.
+        for study in self.config.studies:
+            if run in self._runs or (self.markers(study) and run in self._runs):
+                return [self._runs[run]]
         raise UserError(f"no study in the config has the run {run}")
 
-    def training_inputs(self, bundle: Bundle) -> list[str]:
-        first = bundle[0]
-        weights = [first.model.weights] if first.model.weights else []
-        return [
-            f"{RESULTS}/data/{first.data}",
-            *(f"{RESULTS}/weights/{key}.safetensors" for key in weights),
-            *self._parent_markers(bundle),
-        ]
+    def training_inputs(self, bundle: list[RunSpec]) -> list[str]:
+        return [*self.training.sources(bundle), *map(_marker, bundle[0].parents.values())]
 
     def orphaned_markers(self) -> list[str]:
         """Those that outlived a run, as when the user deletes one. Each is looked at once."""
-        paths, self._unchecked = self._unchecked, []
-        return [
-            path
-            for path in paths
-            if Path(path).exists()
-            and not all(is_finished(run, RESULTS) for run in self._bundles[path])
-        ]
+        runs, self._unchecked = [run for run in self._unchecked if Path(_marker(run)).exists()], []
+        return [_marker(run) for run in runs if not is_finished(run, RESULTS)]
 
-    def _marker(self, bundle: Bundle) -> str:
-        names = [run.name for run in bundle]
-        path = f"{RESULTS}/runs/{names[0]}/done" + (f"-{digest(names)}" if names[1:] else "")
-        if path not in self._bundles:
-            self._bundles[path] = bundle
-            self._unchecked.append(path)
-        return path
+    def training_minutes(self, bundle: list[RunSpec], attempt: int) -> int:
+        return self.minutes(15 + 2 * self.training.costs.seconds(bundle[0]) / 60, attempt)
 
-    def _parent_markers(self, bundle: Bundle) -> list[str]:
-        roles = bundle[0].parents
-        return [self._marker(tuple(run.parents[role] for run in bundle)) for role in roles]
+    def training_memory(self, bundle: list[RunSpec], attempt: int) -> int:
+        return self.training.costs.megabytes(bundle[0]) * attempt
 
-    def training_minutes(self, bundle: Bundle, attempt: int) -> int:
-        seconds = self.training.costs.seconds(bundle[0])
-        return self.minutes(15 + 2 * len(bundle) * seconds / 60, attempt)
 
-    def training_memory(self, bundle: Bundle, attempt: int) -> int:
-        return self.training.costs.megabytes(bundle[0]) * len(bundle) * attempt
+def _marker(run: RunSpec) -> str:
+    return f"{RESULTS}/runs/{run.name}/done"
 
 
 def fingerprint(*settings: Any) -> str:

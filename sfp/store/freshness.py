@@ -152,12 +152,7 @@ def sources_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[s
 
 def has_features(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
     folder = features_folder(spec, results)
-    is_current = record_in(folder / "meta.json").get("inputs") == sources_of(spec, results, data)
-    return is_current and are_features_whole(folder)
-
-
-def are_features_whole(folder: Path) -> bool:
-    if not record_in(folder / "meta.json"):
+    if record_in(folder / "meta.json").get("inputs") != sources_of(spec, results, data):
         return False
     recorded = read_json(folder / "meta.json", FEATURES_FORMAT)["digest"]
     compute = partial(file_digest, folder / "features.npy")

@@ -1,13 +1,15 @@
 """Compute a frozen backbone's features. Safe to repeat, to kill, and to start twice at once."""
 
+import io
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 from filelock import FileLock
 from torch import Tensor
-from tqdm import tqdm
+from tqdm import trange
 
 from sfp.core.files import content_digest, file_digest, write_atomic, write_json
 from sfp.data import transforms
@@ -17,14 +19,7 @@ from sfp.models.network import Network
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
-from sfp.store.freshness import (
-    FEATURES_FORMAT,
-    are_features_whole,
-    features_folder,
-    has_features,
-    record_in,
-    sources_of,
-)
+from sfp.store.freshness import FEATURES_FORMAT, features_folder, has_features, sources_of
 from sfp.store.weights import read_backbone, weights_file
 
 PIXELS_ON_CPU, PIXELS_ON_GPU = 2**18, 2**22  # in a batch
@@ -53,72 +48,50 @@ class Extractor:
 def compute_features(
     spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, save_seconds: float = 60
 ) -> None:
+    """An image is computed once: any dataset's stored features serve, and so do unfinished ones."""
     folder = features_folder(spec, results)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        if not has_features(spec, results, data):
-            _compute(spec, results, data, hardware, save_seconds)
-
-
-def _compute(
-    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, save_seconds: float
-) -> None:
-    folder, inputs = features_folder(spec, results), sources_of(spec, results, data)
-    dataset = load_dataset(data or results / "data" / spec.data)
-    weights = weights_file(str(spec.model.weights), results)
-    extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
-    path, progress = folder / "features.npy", folder / "progress.json"
-    (folder / "meta.json").unlink(missing_ok=True)
-
-    saved = record_in(progress)
-    is_sound = saved.get("inputs") == inputs and saved.get("digest") == _digest(path, saved["rows"])
-    first = saved["rows"] if is_sound else 0
-    if first:
-        print(f"{folder.name}: resumed at image {first}", flush=True)
-    else:
-        progress.unlink(missing_ok=True)
-    shape = (len(dataset.images), extract.width)
-    features = np.lib.format.open_memmap(path, "r+" if first else "w+", np.float32, shape)
-    maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
-    keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
-    known = _of_other_datasets(folder, set(keys))
-    began = last_save = time.monotonic()
-    with tqdm(desc="features", total=shape[0], initial=first, unit="image", mininterval=10) as bar:
-        for start in range(first, shape[0], extract.batch):
-            stop = min(start + extract.batch, shape[0])
-            if new := [row for row in range(start, stop) if keys[row] not in known]:
-                features[new] = extract(dataset.images[new])
-            for row in set(range(start, stop)) - set(new):
-                features[row] = known[keys[row]]
-            bar.update(stop - start)
+        if has_features(spec, results, data):
+            return
+        (folder / "meta.json").unlink(missing_ok=True)
+        dataset = load_dataset(data or results / "data" / spec.data)
+        inputs = sources_of(spec, results, data)
+        weights = weights_file(str(spec.model.weights), results)
+        extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
+        maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
+        keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
+        known = _stored(folder.parent, set(keys))
+        missing = [row for row, key in enumerate(keys) if key not in known]
+        began = last_save = time.monotonic()
+        for start in trange(0, len(missing), extract.batch, desc="features", mininterval=10):
+            rows = missing[start : start + extract.batch]
+            known.update(zip([keys[n] for n in rows], extract(dataset.images[rows]), strict=True))
             if time.monotonic() - last_save >= save_seconds:
-                features.flush()
-                done = {"inputs": inputs, "rows": stop, "digest": _digest(path, stop)}
-                write_json(progress, done)
+                _save(folder, list(known), known)
                 last_save = time.monotonic()
-    features.flush()
-    write_atomic(folder / "images.txt", "\n".join(keys))
-    facts = {"format": FEATURES_FORMAT, "inputs": inputs, "digest": file_digest(path)}
-    facts |= {"device": hardware.name, "seconds": round(time.monotonic() - began, 1)}
-    write_json(folder / "meta.json", facts)
-    progress.unlink(missing_ok=True)
+        _save(folder, keys, known)
+        facts = {"format": FEATURES_FORMAT, "inputs": inputs, "device": hardware.name}
+        facts["digest"] = file_digest(folder / "features.npy")
+        write_json(folder / "meta.json", facts | {"seconds": round(time.monotonic() - began, 1)})
 
 
-def _of_other_datasets(folder: Path, wanted: set[str]) -> dict[str, np.ndarray]:
-    """The features of those of these images that another dataset holds too, by their keys."""
-    known: dict[str, np.ndarray] = {}
-    for listed in sorted(folder.parent.glob("*/images.txt")):
-        keys = listed.read_text(errors="replace").split("\n")
-        rows = {key: row for row, key in enumerate(keys) if key in wanted and key not in known}
-        if rows and are_features_whole(listed.parent):
-            theirs = np.load(listed.with_name("features.npy"), "r")
-            known |= {key: theirs[rows[key]] for key in rows} if len(theirs) == len(keys) else {}
+def _save(folder: Path, keys: list[str], known: dict[str, np.ndarray]) -> None:
+    """rows.txt has a line for each row: the key of its image, and its own digest."""
+    np.save(buffer := io.BytesIO(), np.stack([known[key] for key in keys]))
+    write_atomic(folder / "features.npy", buffer.getvalue())
+    lines = (f"{key} {content_digest(known[key].tobytes())}" for key in keys)
+    write_atomic(folder / "rows.txt", "\n".join(lines))
+
+
+def _stored(folders: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+    """By key, the undamaged rows of these images."""
+    known = {}
+    for listed in sorted(folders.glob("*/rows.txt")):
+        with suppress(OSError, ValueError, EOFError):
+            rows = np.load(listed.with_name("features.npy"), "r")
+            for line, row in zip(listed.read_text().splitlines(), rows, strict=False):
+                key, _, recorded = line.partition(" ")
+                if key in wanted and content_digest(row.tobytes()) == recorded:
+                    known[key] = np.array(row)
     return known
-
-
-def _digest(features: Path, rows: int) -> str | None:
-    """Of the rows that are done."""
-    try:
-        return content_digest(np.load(features, "r")[:rows].tobytes())
-    except (OSError, ValueError, EOFError):
-        return None

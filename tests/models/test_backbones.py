@@ -18,7 +18,7 @@ from sfp.specs.model import backbone_key
 from sfp.store.freshness import features_folder
 from sfp.store.weights import is_stale, read_backbone, weights_file
 from sfp.training import features
-from tests.helpers import run_command, sfp_says, small_spec
+from tests.helpers import run_command, sfp_says, small_spec, write_toy
 
 NAMES = ["tiny_vit", "lab/dino"]
 
@@ -106,12 +106,24 @@ def test_features_are_shared_and_resume_exactly(toy, results, monkeypatch, capsy
     monkeypatch.setattr(features.Extractor, "__call__", stop_once)
     monkeypatch.setattr(features, "PIXELS_ON_CPU", 1)
     whole = np.load(folder / "features.npy")
-    (folder / "meta.json").unlink()
+    for path in [folder / "meta.json", *folder.parent.glob("*/rows.txt")]:
+        path.unlink()
     with pytest.raises(KeyboardInterrupt):
         features.compute_features(runs[0].spec, results, toy, Hardware.cpu("fp32"), 0)
     features.compute_features(runs[0].spec, results, toy, Hardware.cpu("fp32"), 0)
-    assert "resumed at image 16" in capsys.readouterr().out and sum(calls) == 168 + 8
+    assert sum(calls) == 168 + 8  # only the batch that was cut short is repeated
     np.testing.assert_allclose(np.load(folder / "features.npy"), whole, atol=1e-5)
+
+    # Another dataset with some of these images computes only its new one, and a damaged row.
+    whole, images = np.load(folder / "features.npy"), np.array(sfp.load_dataset(toy).images)
+    np.load(folder / "features.npy", "r+")[5] = 0
+    images[0] += 1
+    other = write_toy(results / "data" / "other", images=images[::-1])
+    spec, calls[:] = runs[0].spec.replace(data="other"), []
+    features.compute_features(spec, results, other, Hardware.cpu("fp32"))
+    found = np.load(features_folder(spec, results) / "features.npy")[::-1]
+    assert calls == [2] and (found[6:] == whole[6:]).all()
+    np.testing.assert_allclose(found[5], whole[5], atol=1e-5)
 
 
 @pytest.mark.parametrize(

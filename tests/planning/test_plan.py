@@ -171,8 +171,8 @@ def test_resources_suit_the_dataset_and_grow_on_retry(tmp_path, monkeypatch):
     assert jobs.job_minutes(large, 9) == 2880
 
 
-@pytest.mark.parametrize(("seconds", "sizes"), [(1, [12]), (200, [6, 6]), (500, [1] * 12)])
-def test_small_runs_share_a_job_and_keep_their_stages_with_them(seconds, sizes):
+@pytest.mark.parametrize(("seconds", "sizes"), [(1, [12]), (200, [4, 4, 4]), (500, [2] * 6)])
+def test_small_runs_share_a_job_and_larger_ones_are_cut_by_stage(seconds, sizes):
     runs = [run for seed in range(4) for run in RunSpec(**small_spec("mrm", seed=seed)).lineage()]
     found = batches.by_cost(runs, lambda run: seconds)
     assert list(map(len, found)) == sizes
