@@ -34,6 +34,7 @@ experiments:
       XRM: {structure.step_size: {low: 1e-3, high: 0.1, log: true}}
       SFP: {structure.cancel: {low: 0.8, high: 1}}
       SFP-C: {structure.weight: {low: 0.3, high: 3, log: true}}
+  robust: {extends: frozen, methods: [ERM, WLA], search: {budget: 8, once: true}}
   celeba: {extends: frozen, dataset: celeba_subset_84px}
   bar: {extends: frozen, dataset: bar_224px}
   pacs: {extends: frozen, dataset: pacs_mixed_84px} # every style in every split: no shortcut

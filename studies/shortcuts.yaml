@@ -26,3 +26,31 @@ datasets:
   final_control_wavy: {builder: shortcut, source: celeba, pairs: {Wavy_Hair: not Male, not Wavy_Hair: Male}, counter_share: even}
   final_control_noisy: {builder: shortcut, source: celeba, pairs: {Smiling: Wearing_Lipstick, not Smiling: not Wearing_Lipstick}, counter_share: even, label_noise: 0.1}
   final_control_things: {builder: shortcut, source: pacs, pairs: {dog: cartoon, giraffe: art_painting, guitar: sketch, person: photo}, counter_share: even}
+
+experiments:
+  dev_young:
+    extends: real.robust
+    dataset: dev_young
+    methods: [ERM, JTT, XRM, SFP-C, WLA, Balanced] # the last has the true groups, as a ceiling
+    seeds: [0, 1, 2]
+  dev_bangs: {extends: dev_young, dataset: dev_bangs}
+  dev_black_hair: {extends: dev_young, dataset: dev_black_hair}
+  dev_mouth: {extends: dev_young, dataset: dev_mouth}
+  dev_man_glasses: {extends: dev_young, dataset: dev_man_glasses}
+  dev_man_smiling: {extends: dev_young, dataset: dev_man_smiling}
+  dev_animals: {extends: dev_young, dataset: dev_animals}
+  dev_styles: {extends: dev_young, dataset: dev_styles}
+  dev_control_young: {extends: dev_young, dataset: dev_control_young}
+  dev_control_noisy: {extends: dev_young, dataset: dev_control_noisy}
+  dev_control_animals: {extends: dev_young, dataset: dev_control_animals}
+  final_glasses: {extends: dev_young, dataset: final_glasses}
+  final_hat: {extends: dev_young, dataset: final_hat}
+  final_smiling: {extends: dev_young, dataset: final_smiling}
+  final_brown_hair: {extends: dev_young, dataset: final_brown_hair}
+  final_wavy_hair: {extends: dev_young, dataset: final_wavy_hair}
+  final_makeup: {extends: dev_young, dataset: final_makeup}
+  final_things: {extends: dev_young, dataset: final_things}
+  final_animals: {extends: dev_young, dataset: final_animals}
+  final_control_wavy: {extends: dev_young, dataset: final_control_wavy}
+  final_control_noisy: {extends: dev_young, dataset: final_control_noisy}
+  final_control_things: {extends: dev_young, dataset: final_control_things}

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -14,6 +15,7 @@ from sfp.core.files import digest, write_atomic
 from sfp.data.images import as_rgb
 from sfp.data.packing.entries import Reading
 from sfp.data.packing.pack import decoded, white_level
+from sfp.data.packing.source import Labelled
 from sfp.specs.model import backbone_key
 from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, weights_file
 
@@ -44,14 +46,9 @@ def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarr
 
 
 def views_of(
-    source: Path,
-    reading: Reading,
-    backbone: str,
-    data_dir: Path | None,
-    skip_bad: bool,
-    workers: int,
+    source: Labelled, reading: Reading, backbone: str, data_dir: Path | None
 ) -> tuple[dict[str, np.ndarray], int | None]:
-    """With the white level of 16-bit files. Bad images are dropped from the reading, or refused."""
+    """With the white level of 16-bit files."""
     cache, name = user_cache_path("sfp"), backbone_key(backbone)
     origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
     weights = weights_file(name, cache / "local" / digest(origin) if origin else cache)
@@ -59,45 +56,30 @@ def views_of(
         from sfp.models.backbones import fetch_backbone
 
         fetch_backbone(backbone, weights, data_dir, may_download=True)
-    listed = reading.entries
-    contents = [entry.file.digest() for entry in listed]
-    key = digest([FORMAT, read_backbone(weights)["digest"], SIDE, skip_bad, contents], 16)
+    contents = [entry.file.digest() for entry in reading.entries]
+    key = digest([FORMAT, read_backbone(weights)["digest"], SIDE, False, contents], 16)
     path = cache / "audits" / f"{key}.npz"
-    if stored := _cached(path):
-        reading.entries = [listed[row] for row in stored["kept"]]
-        if dropped := len(listed) - len(reading.entries):
-            reading.caveats.append(f"{dropped:,} unusable images were left out")
-    else:
-        stored = _computed(source, reading, weights, None, skip_bad, workers)
+    try:
+        stored = dict(np.load(path))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent, or fails its checksums
+        stored = _computed(source, reading, weights, None)
         if white := white_level(int(stored["peak"])):
-            stored = _computed(source, reading, weights, white, skip_bad, workers)
-        kept = set(map(id, reading.entries))
-        stored["kept"] = np.flatnonzero([id(entry) in kept for entry in listed])
+            stored = _computed(source, reading, weights, white)
         np.savez(buffer := io.BytesIO(), allow_pickle=False, **stored)
         write_atomic(path, buffer.getvalue())
     views = {name: stored[name] for name in ("content", "surface", "layout")}
     return views, white_level(int(stored["peak"]))
 
 
-def _cached(path: Path) -> dict[str, np.ndarray]:
-    """Empty if it is absent, or fails its zip's checksums."""
-    try:
-        return dict(np.load(path))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        return {}
-
-
-def _computed(
-    source: Path, reading: Reading, weights: Path, white: int | None, skip_bad: bool, workers: int
-) -> dict[str, np.ndarray]:
+def _computed(source: Labelled, reading: Reading, weights: Path, white: int | None) -> Any:
     from sfp.data.transforms import View
     from sfp.devices.hardware import Hardware
     from sfp.training.features import Extractor
 
     about = read_backbone(weights)
     side = about["size"] if about["fixed_size"] else SIDE
-    extract = Extractor(weights, View(side), Hardware.for_job("auto", workers, allow_cpu=True))
-    images = (image for _, image in decoded(source, reading, side, "squash", white, skip_bad, 1))
+    extract = Extractor(weights, View(side), Hardware.for_job("auto", source.workers))
+    images = (image for _, image in decoded(source._replace(workers=1), reading, side, white))
     parts, peak = [], 0
     while batch := list(islice(images, extract.batch)):
         pixels = np.stack([image.pixels for image in batch])

@@ -49,8 +49,8 @@ def halves(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
     return searched.to_numpy(), (~first_half & ~images["unit"].duplicated()).to_numpy()
 
 
-def examine(subject: Subject) -> tuple[dict[str, Any], np.ndarray]:
-    """The facts; and each image's slice, where 1 is the worst and 0 is none."""
+def slices_of(subject: Subject) -> tuple[list[Slice], list[Slice]]:
+    """Those that were confirmed, the worst first; and all that were tried."""
     images, (searched, tested) = subject.images, halves(subject)
     labels, wrong = pd.factorize(images["label"], sort=True)[0], ~images["correct"].to_numpy()
     tried = find_slices(subject.views, labels, wrong, searched, tested)
@@ -58,13 +58,18 @@ def examine(subject: Subject) -> tuple[dict[str, Any], np.ndarray]:
     def least_gap(found: Slice) -> Any:
         return 100 * (1 - found.expected) - accuracy(images[found.members & tested])["ci_high"]
 
-    slices = sorted((each for each in tried if each.confirmed), key=least_gap, reverse=True)
+    return sorted((each for each in tried if each.confirmed), key=least_gap, reverse=True), tried
+
+
+def examine(subject: Subject) -> tuple[dict[str, Any], np.ndarray]:
+    """The facts; and each image's slice, where 1 is the worst and 0 is none."""
+    images, (slices, tried), tested = subject.images, slices_of(subject), halves(subject)[1]
     numbers = np.zeros(len(images), int)
     for number, each in enumerate(slices, 1):
         numbers[each.members] = number
     unsure = images["unit"].nunique() < FEWEST_IMAGES or is_near_chance(images)
     unsure |= any(each.p_value < 0.03 for each in tried)
-    confusions = images[wrong].groupby(["label", "predicted"]).size().nlargest(5)
+    confusions = images[~images["correct"]].groupby(["label", "predicted"]).size().nlargest(5)
     facts = {
         "format": FORMAT,
         "verdict": "found" if slices else "undecided" if unsure else "none",
@@ -206,32 +211,28 @@ def slice_text(found: dict[str, Any]) -> str:
     return text
 
 
-def write_audit(
-    subject: Subject, out: Path, about: dict[str, Any], **extras: Any
-) -> dict[str, Any]:
-    """`about` goes into audit.json. `extras` are a `comparison` or a `next_study`, for the page."""
+def write_audit(subject: Subject, out: Path, about: dict[str, Any], comparison: Any = None) -> Any:
+    """`about` goes into audit.json. A study's page also has a `comparison` of its methods."""
     facts, numbers = examine(subject)
     facts |= about
     images = subject.images.assign(slice=[str(number or "") for number in numbers])
-    values = {
-        "facts": facts,
-        "images": images.to_dict("records"),
-        "picture": lambda row: embedded(subject.picture(row)),
-        "slice_text": slice_text,
-        "score_text": score_text,
-        "comparison": None,
-        "next_study": None,
-    } | extras
-    section = template("audit_section.html.j2").render(values)
-    page = template("audit.html.j2").render(section=section, facts=facts)
-    write_atomic(out / "report.html", page)
+    section = template("audit_section.html.j2").render(
+        facts=facts,
+        images=images.to_dict("records"),
+        picture=lambda row: embedded(subject.picture(row)),
+        slice_text=slice_text,
+        score_text=score_text,
+        comparison=comparison,
+    )
+    title = f"Where does {facts['model']} fail, on {facts['source']}?"
+    write_atomic(out / "report.html", template("page.html.j2").render(title=title, section=section))
     first = ["path", "label", "predicted", "slice"]
     write_atomic(out / "images.csv", as_csv(images[[*first, *images.columns.drop(first)]]))
     write_json(out / "audit.json", facts)
     return facts | {"section": section}
 
 
-def embedded(pixels: np.ndarray) -> str:
+def embedded(pixels: Any) -> str:
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     filter = Image.Resampling.NEAREST if image.width < SIDE / 3 else Image.Resampling.BICUBIC
     image.resize((SIDE, SIDE), filter).save(buffer, "JPEG", quality=85)

@@ -1,93 +1,59 @@
-"""`sfp audit MODEL SOURCE`."""
+"""`sfp audit` and `sfp compare`, from the user's models and images."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from sfp.audit.compare import write_comparison
 from sfp.audit.features import default_backbone, views_of
 from sfp.audit.findings import SIDE, Subject, write_audit
 from sfp.core.errors import UserError
 from sfp.data.images import load_square
-from sfp.data.packing.entries import Options
-from sfp.data.packing.source import read_source
-from sfp.deploy.answers import open_model
-from sfp.deploy.foreign import Stated
+from sfp.data.packing.source import Labelled
 from sfp.deploy.outputs import check_report_folder
-from sfp.deploy.scores import Labelled, answered, dependence, doubts, with_units
+from sfp.deploy.readers.settings import Settings
+from sfp.deploy.scores import answered, read_usable, warnings_of, with_units
 
 MOST_IMAGES = 200_000
 
 
-def audit(
-    model: Path,
-    stated: Stated,
+def examine_models(
+    models: list[tuple[Path, Settings]],
     source: Labelled,
     out: Path,
-    backbone: str | None = None,
-    data_dir: Path | None = None,
+    backbone: str | None,
+    data_dir: Path | None,
 ) -> dict[str, Any]:
-    path, options, skip_bad, workers = source
-    answer, reading = open_model(model, stated), read_source(path, options)
-    if len(reading.entries) > MOST_IMAGES:
-        raise UserError(f"{path} has over {MOST_IMAGES:,} images. Audit a sample of them.")
-    check_report_folder(out, [model, path, *reading.tables])
+    """Audit one model, or compare two."""
+    reading, paths = read_usable(source), [path for path, _ in models]
+    if len(entries := reading.entries) > MOST_IMAGES:
+        raise UserError(f"{source.path} has over {MOST_IMAGES:,} images. Take a sample of them.")
+    own = "compare.json" if models[1:] else "audit.json"
+    check_report_folder(out, [*paths, source.path, *reading.tables], own)
     # A model that does not fit should fail before the features' minutes are spent.
-    early = None if skip_bad else answer(reading.entries, workers)
+    answers = [answered(*model, reading) for model in models]
     backbone = backbone or default_backbone()
-    views, white = views_of(path, reading, backbone, data_dir, skip_bad, workers)
-    entries = reading.entries
-    answers = early or answer(entries, workers)
-    # By their pixels, so that a copy counts as one in another file format too.
-    pixels = views["layout"] + views["surface"].sum(1, keepdims=True)
-    images = with_units(answered(reading, answers), [row.tobytes() for row in pixels])
+    views, white = views_of(source, reading, backbone, data_dir)
     columns = pd.DataFrame([entry.others for entry in entries], columns=reading.other_columns)
     columns = columns.loc[:, ~columns.columns.duplicated()]
-    known = columns.assign(**images.filter(["split", "env", "attribute"]))
+    known = columns.assign(**answers[0].filter(["split", "env", "attribute"]))
+    # By their pixels, so that a copy counts as one in another file format too.
+    contents = [row.tobytes() for row in views["layout"] + views["surface"].sum(1, keepdims=True)]
+
+    def subject(number: int) -> Subject:
+        images = with_units(answers[number], contents)
+        return Subject(
+            images, known, views, picture, warnings_of(images, models[number][1], reading)
+        )
 
     def picture(row: int) -> Any:
         return load_square(entries[row].file, SIDE, white=white).transpose(1, 2, 0)
 
-    caveats = [f"{caveat}." for caveat in reading.caveats]
-    warnings = [*doubts(images, answers), *dependence(images), *caveats]
-    notes = [
-        note.replace("columns ignored", "columns that only describe slices")
-        for note in reading.notes
-    ]
-    return write_audit(
-        Subject(images, known, views, picture, warnings),
-        out,
-        {"model": str(model), "source": str(path), "notes": notes, "backbone": backbone},
-        next_study=next_study(source, "train" in reading.values("split")),
-    )
-
-
-def next_study(sources: Labelled, has_training_split: bool) -> str:
-    """Shell commands that train a robust head. Images that only test must never be trained on."""
-    options, path = sources.options, str(sources.path.resolve())
-    if not has_training_split:
-        options = Options(options.columns, label_pattern=options.label_pattern)
-        path = "YOUR/TRAINING/IMAGES"
-    flags = [f"--{role}-column={name}" for role, name in options.columns.items()]
-    flags += [f"--root={options.root.resolve()}"] if options.root else []
-    flags += [f"--split-map={old}={new}" for old, new in options.split_map.items()]
-    flags += [f"--labels-from-names={options.label_pattern}"] if options.label_pattern else []
-    flags += ["--skip-bad-images"] * sources.skip_bad
-
-    def literal(text: str) -> str:
-        return text.replace("{", "{{").replace("}", "}}")
-
-    command = f"{{SFP}} pack {{input:q}} {{output}} --size 168 {literal(shlex.join(flags))}".strip()
-    advice = "# Name your training images below. Leave the audited ones out, for testing.\n"
-    return advice * (not has_training_split) + (
-        "sfp init robust && cd robust\n"
-        "cat >> Snakefile <<'END'\n"
-        f"rule my_images:\n    input: {literal(path)!r}\n"
-        f'    output: dataset("mine")\n    shell: {command!r}\n'
-        "END\n"
-        "cat > studies/robust.yaml <<'END'\n"
-        "experiments:\n  frozen: {extends: real.frozen, dataset: mine, methods: [ERM, SFP-C]}\n"
-        "END\n"
-        "snakemake robust --cores all"
-    )
+    used = [f"{path}: {line}" for path, settings in models for line in settings.describe()]
+    about: dict[str, Any] = {"source": str(source.path), "backbone": backbone, "settings": used}
+    if models[1:]:
+        about |= {"old": str(paths[0]), "new": str(paths[1])}
+        return write_comparison(subject(0), subject(1), out, about)
+    notes = [note.replace("columns ignored", "other columns") for note in reading.notes]
+    return write_audit(subject(0), out, about | {"model": str(paths[0]), "notes": notes})

@@ -1,5 +1,6 @@
 """A study's shortcut report: the audit of its ERM, with SFP-C beside it."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from sfp.audit import sheets
 from sfp.audit.features import plain_views
 from sfp.audit.findings import Subject, write_audit
-from sfp.audit.sheets import draw_sheets
 from sfp.core.files import new_folder, write_json
 from sfp.data.images import as_rgb
 from sfp.deploy.predict import classifier_of
@@ -18,6 +19,7 @@ from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import task_for
 from sfp.planning.plan import Plan
 from sfp.report.caveats import identical_rows, units_of
+from sfp.report.frames import named_predictions
 from sfp.report.results import Results, warnings_for
 from sfp.report.stats import Estimate, estimate
 from sfp.specs.scoring import ID, OOD
@@ -45,14 +47,15 @@ def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
             first, erm = pairs[0], pairs[0]["ERM"]
             data = load_dataset(results / "data" / erm.spec.data).holding_out(erm.spec.holdout)
             models = {method: classifier_of(run) for method, run in first.items()}
-            sheets = draw_sheets(plan.config.style, data, split_of(first), models)
+            split = split_of(first)
+            strips = sheets.sides(data, split) | sheets.maps(data, split["side"], models)
             warnings = [f"{note}." for note in warnings_for({experiment: collected}, METHODS)]
             about = {"model": erm.folder.name, "source": f"the held-out images of {experiment}"}
             found = write_audit(
                 _subject(erm, data, results, warnings),
                 scratch,
-                about | {"backbone": "that model", "notes": []},
-                comparison=compare(pairs) | {"sheets": sheets},
+                about | {"backbone": "that model", "notes": [], "settings": []},
+                comparison=compare(pairs) | {"sheets": strips},
             )
             facts = {"verdict": found["summary"][0], "section": found["section"]}
         write_json(scratch / "facts.json", facts | {"format": FORMAT})
@@ -64,21 +67,11 @@ def split_of(pair: Pair) -> dict[str, np.ndarray]:
 
 def _subject(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Subject:
     """Its own last layer's inputs serve as features, so that a compute node downloads nothing."""
-    table = run.table("predictions")
+    table = named_predictions(run, data).fillna("")
     table = table.sample(min(len(table), MOST_IMAGES), random_state=0).sort_values("row")
-    rows, classes = table["row"].to_numpy(copy=True), np.array(data.meta.classes, dtype=object)
-    images = pd.DataFrame(
-        {
-            "path": table["path"] if "path" in table else table["row"].map("row {}".format),
-            "label": classes[table["label"]],
-            "predicted": classes[table["predicted"]],
-            "split": table["split"],
-            "correct": table["label"] == table["predicted"],
-        }
-    ).reset_index(drop=True)
-    for role, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
-        if role in data.index:
-            images[role] = np.array([*names, ""], dtype=object)[data.column(role)[rows]]
+    rows = table["row"].to_numpy(copy=True)
+    table["path"] = table.get("path", table["row"].map("row {}".format))
+    images = table.drop(columns=["row", "loss"]).reset_index(drop=True)
     images = with_units(images, units_of(data, identical_rows(data, results))[rows])
     task = task_for(run.spec, data, Hardware.cpu("fp32"), results, {})
     with torch.random.fork_rng(devices=[]):
@@ -93,17 +86,13 @@ def _subject(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Sub
 def compare(pairs: list[Pair]) -> dict[str, Any]:
     """Both methods on both sides of SFP-C's split, and on each held-out split, over the seeds."""
     records = []
-    for pair in pairs:
-        sides = split_of(pair)["side"]
-        for method, run in pair.items():
-            rows = run.table("predictions")
-            correct = 100.0 * (rows["label"] == rows["predicted"])
-            parts = {"ID side": sides[rows["row"]] == ID, "OOD side": sides[rows["row"]] == OOD}
-            parts |= {name: rows["split"] == name for name in ("val", "test")}
-            records += [
-                (name, method, run.spec.seed, correct[part].mean(), part.sum())
-                for name, part in parts.items()
-            ]
+    for pair, method in itertools.product(pairs, METHODS):
+        rows, seed = pair[method].table("predictions"), pair[method].spec.seed
+        sides = split_of(pair)["side"][rows["row"]]
+        parts = {"ID side": sides == ID, "OOD side": sides == OOD}
+        parts |= {name: rows["split"] == name for name in ("val", "test")}
+        correct = 100.0 * (rows["label"] == rows["predicted"])
+        records += [(name, method, seed, correct[x].mean(), x.sum()) for name, x in parts.items()]
     table = pd.DataFrame(records, columns=["part", "method", "seed", "accuracy", "images"])
     by_seed = table.groupby(["part", "method", "seed"])["accuracy"].mean()
     gains = {name: by_seed[name]["SFP-C"] - by_seed[name]["ERM"] for name in parts}

@@ -1,108 +1,66 @@
 """The pictures that only a study has: the two sides of the split, and activation maps."""
 
-import base64
-import io
-
 import matplotlib
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
+from sfp.audit.findings import SHOWN, embedded
 from sfp.data.images import as_rgb
 from sfp.deploy.predict import Classifier
-from sfp.report.figures.canvas import Canvas, styled
-from sfp.report.figures.samples import mosaic, short, show
-from sfp.specs.config import Style
 from sfp.specs.scoring import ID, OOD
 from sfp.store.datasets import Dataset
 
-ACROSS, MOST_CLASSES = 6, 12
-SPLIT = (
-    "For each class, the training images that the split was surest were ID, beside those it was "
-    "surest were OOD. What only the ID images share is the shortcut."
-)
-MAPS = (
-    "Held-out images, from the OOD side if there is one, and the regions that raise each model's "
-    "predicted class (class-activation maps). Predictions stand above the maps."
-)
+MOST_CLASSES = 12
+Strips = dict[str, list[tuple[str, str]]]  # by heading, each picture and its caption
 
 
-def draw_sheets(
-    style: Style, data: Dataset, split: dict[str, np.ndarray], models: dict[str, Classifier]
-) -> dict[str, str]:
-    """Embedded images, by caption."""
-    sheets = {}
-    for caption in (SPLIT, MAPS) if (split["side"] == OOD).any() else (MAPS,):
-        with styled(style) as canvas:
-            if caption == SPLIT:
-                _draw_split(canvas, data, split)
-            else:
-                _draw_maps(canvas, data, split["side"], models)
-            canvas.figure.savefig(buffer := io.BytesIO(), format="png", dpi=style.dpi)
-        sheets[caption] = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-    return sheets
-
-
-def _draw_split(canvas: Canvas, data: Dataset, split: dict[str, np.ndarray]) -> None:
-    train, labels = data.rows("train"), data.column("label")
+def sides(data: Dataset, split: dict[str, np.ndarray]) -> Strips:
+    """For the classes with most OOD images, those that the split was surest of on each side."""
+    train, labels, strips = data.rows("train"), data.column("label"), {}
     train = train[split["loss"][train].argsort(kind="stable")]
-    outside = train[split["side"][train] == OOD]
-    counts = np.bincount(labels[outside], minlength=len(data.meta.classes))
-    classes = sorted((-counts).argsort(kind="stable")[:MOST_CLASSES])
-    panels = canvas.panels(2, 0.52 * len(classes), columns=2)
-    for axes, name, side, order in zip(panels, ("ID", "OOD"), (ID, OOD), (1, -1), strict=True):
-        rows = train[split["side"][train] == side][::order]
-        grid = [[*rows[labels[rows] == label], *[None] * ACROSS][:ACROSS] for label in classes]
-        names = [data.meta.classes[label] for label in classes]
-        show(axes, mosaic(data.images, grid), names, [], ACROSS)
-        axes.set_title(f"Taken for {name}: {len(rows):,} images")
+    counts = np.bincount(labels[train[split["side"][train] == OOD]])
+    for label in sorted((-counts).argsort(kind="stable")[:MOST_CLASSES]):
+        for name, side, order in (("ID", ID, 1), ("OOD", OOD, -1)):
+            rows = train[(labels[train] == label) & (split["side"][train] == side)][::order]
+            heading = f"{data.meta.classes[label]}, taken for {name}: {len(rows):,} training images"
+            strips[heading] = [(embedded(as_rgb(data.images[row])), "") for row in rows[:SHOWN]]
+    return strips
 
 
-def _features(model: Classifier, images: np.ndarray) -> tuple[Tensor, list[Tensor]]:
-    """Logits; and the input, followed by the feature maps wherever channels can be gated."""
-    maps = [model.prepare(torch.tensor(images)).requires_grad_(torch.is_grad_enabled())]
-    layers = [model.network.body.get_submodule(site.consumer) for site in model.network.sites]
-    if model.network.spec.frozen:  # its one site is past the last map
-        layers = [layer for layer in model.network.modules() if isinstance(layer, torch.nn.Conv2d)]
-    hooks = [
-        layer.register_forward_pre_hook(lambda _, given: maps.append(given[0])) for layer in layers
-    ]
-    logits = model.network(maps[0])
-    for hook in hooks:
-        hook.remove()
-    return logits, maps
+def maps(data: Dataset, side: np.ndarray, models: dict[str, Classifier]) -> Strips:
+    """Of held-out images, from the OOD side if there is one."""
+    held_out = np.random.RandomState(0).permutation([*data.rows("val"), *data.rows("test")])
+    rows = held_out[(side[held_out] != OOD).argsort(kind="stable")][:SHOWN]
+    images, classes = models["ERM"].prepare(torch.tensor(data.images[rows])), data.meta.classes
+    seen = np.stack([as_rgb(image) for image in images.clamp(0, 1).numpy()])
+    lines = {"Held-out images, and their labels": (data.column("label")[rows], seen)}
+    for method, model in models.items():
+        predicted, heat = activation_maps(model, images.clone())
+        glow = matplotlib.colormaps["inferno"](heat)[..., :3]
+        heading = f"{method}'s answers, and the regions that raise them (class-activation maps)"
+        lines[heading] = predicted, 0.35 * seen.mean(3, keepdims=True) + 0.65 * glow
+    return {
+        heading: [
+            (embedded(np.uint8(255 * each)), classes[n]) for n, each in zip(*line, strict=True)
+        ]
+        for heading, line in lines.items()
+    }
 
 
-def activation_maps(model: Classifier, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def activation_maps(model: Classifier, images: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Predictions, and gradient x activation at the last map of 4 x 4 or more (HiResCAM)."""
-    logits, maps = _features(model, images)
-    squares = [each for each in maps if each.dim() == 4 and each.shape[-1] == each.shape[-2] >= 4]
-    layer = (squares or maps[:1])[-1]
+    network, found = model.network, [images.requires_grad_()]
+    layers = [network.body.get_submodule(site.consumer) for site in network.sites]
+    if network.spec.frozen:  # its one site is past the last map
+        layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
+    for each in layers:
+        each.register_forward_pre_hook(lambda _, given: found.append(given[0]))
+    logits = network(images)
+    squares = [each for each in found if each.dim() == 4 and each.shape[-1] == each.shape[-2] >= 4]
+    layer = (squares or [images])[-1]
     (gradient,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), layer)
     heat = (gradient * layer.detach()).sum(1, keepdim=True).relu()
     coarse = F.adaptive_avg_pool2d(heat, min(heat.shape[-1], 14))
-    heat = F.interpolate(coarse, maps[0].shape[-1], mode="bilinear")[:, 0]
+    heat = F.interpolate(coarse, images.shape[-1], mode="bilinear")[:, 0]
     return logits.argmax(1).numpy(), (heat / (heat.amax((1, 2), keepdim=True) + 1e-12)).numpy()
-
-
-def _draw_maps(
-    canvas: Canvas, data: Dataset, sides: np.ndarray, models: dict[str, Classifier]
-) -> None:
-    held_out = np.random.RandomState(0).permutation([*data.rows("val"), *data.rows("test")])
-    rows = held_out[(sides[held_out] != OOD).argsort(kind="stable")][:8]
-    images, classes = np.asarray(data.images[rows]), data.meta.classes
-    seen = list(map(as_rgb, models["ERM"].prepare(torch.tensor(images)).clamp(0, 1).numpy()))
-    lines = {"True": (data.column("label")[rows], None)}
-    lines |= {method: activation_maps(model, images) for method, model in models.items()}  # type: ignore[misc]
-    panels = iter(canvas.panels(len(lines) * len(rows), 0.95, columns=len(rows)))
-    for name, (labels, heat) in lines.items():
-        for number, pixels in enumerate(seen):
-            if heat is not None:
-                glow = matplotlib.colormaps["inferno"](heat[number])[..., :3]
-                pixels = 0.35 * pixels.mean(2, keepdims=True) + 0.65 * glow
-            axes = next(panels)
-            axes.imshow(pixels)
-            axes.set(xticks=[], yticks=[], title=short(classes[labels[number]], 11))
-            axes.set_ylabel("" if number else name)
-            axes.spines[:].set_visible(False)

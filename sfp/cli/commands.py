@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import sfp
 from sfp.cli.models import add_model_commands
-from sfp.cli.sources import add_source_options, count, reading_options, workers
+from sfp.cli.sources import add_source_options, count, source_of
 from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
 
 if TYPE_CHECKING:
@@ -85,17 +85,8 @@ def _pack(options: argparse.Namespace) -> None:
     from sfp.deploy.outputs import check_output
 
     check_output(options.out, [options.source])
-    pack(
-        options.source,
-        options.out,
-        options.size,
-        reading_options(options),
-        seed=options.seed % 2**32,
-        augment=options.augment,
-        skip_bad=options.skip_bad_images,
-        workers=workers(options),
-        aligned=dict(pair.partition("=")[::2] for pair in options.aligned),
-    )
+    aligned, seed = dict(pair.partition("=")[::2] for pair in options.aligned), options.seed % 2**32
+    pack(source_of(options), options.out, options.size, seed, options.augment, aligned)
 
 
 def _plan_and_study(options: argparse.Namespace) -> tuple["Plan", str]:

@@ -12,13 +12,9 @@ from sfp.specs.config import Cluster
 
 # Each takes the plan, then its rule's arguments as text. Only the one that runs is imported.
 JOBS = {
-    "fetch": "cli.training_jobs:fetch_source",
-    "weights": "cli.training_jobs:fetch_weights",
-    "build": "cli.training_jobs:build_dataset",
-    "sample": "cli.training_jobs:sample_dataset",
+    **{name: f"cli.training_jobs:{name}" for name in "fetch weights build sample train".split()},
     "train.features": "cli.training_jobs:features",
     "train.heads": "cli.training_jobs:train",
-    "train": "cli.training_jobs:train",
     "card": "report.card:write_card",
     "check": "report.card:check_experiment",
     "collect": "report.collect:collect_experiment",

@@ -1,15 +1,18 @@
-"""The commands that take a model: export, predict, evaluate and audit."""
+"""The commands that take a model: export, predict, evaluate, audit and compare."""
 
 import argparse
+import json
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sfp.cli.sources import add_source_options, count, reading_options, workers
+from sfp.cli.sources import add_source_options, count, source_of
 from sfp.core.errors import UserError
+from sfp.core.files import decode
 
-if TYPE_CHECKING:
-    from sfp.deploy.foreign import Stated
-    from sfp.deploy.scores import Labelled
+MISSED = 3  # an exit status that no error uses
+MODEL = "a run, an export, a timm or transformers folder or hub name, ONNX, or safetensors"
+COLUMNS = {"prediction-path": "path", "prediction": "prediction", "confidence": "confidence"}
 
 
 def add_model_commands(commands: Any) -> None:
@@ -22,71 +25,109 @@ def add_model_commands(commands: Any) -> None:
     export.set_defaults(command=_export)
 
     predict = commands.add_parser("predict", help="classify images, and write a CSV")
-    predict.add_argument("model", type=Path, help="an export or a run")
+    predict.add_argument("model", type=Path, help=MODEL)
     predict.add_argument("images", type=Path, nargs="+", help="files or folders")
     predict.add_argument("--out", type=Path, help="default: standard output")
+    _add_model_options(predict)
     predict.set_defaults(command=_predict)
 
     evaluate = commands.add_parser("evaluate", help="score a model on labelled images")
     audit = commands.add_parser("audit", help="show where a model fails, and why")
-    for each, command in ((evaluate, _evaluate), (audit, _audit)):
-        each.add_argument("model", type=Path, help="a run, an export, ONNX, weights or predictions")
+    compare = commands.add_parser("compare", help="show where a new model is worse, or better")
+    for each in (evaluate, audit, compare):
+        for name in ("old", "new") if each is compare else ("model",):
+            each.add_argument(name, type=Path, help=f"{MODEL}; or a table of predictions")
         each.add_argument("source", type=Path, help="anything that sfp pack reads")
         _add_model_options(each)
+        for flag, role in COLUMNS.items():
+            own = {"dest": f"{role} column", "help": "in a table of predictions"}
+            each.add_argument(f"--{flag}-column", metavar="NAME", **own)
         add_source_options(each)
-        each.set_defaults(command=command)
-    evaluate.add_argument("--out", type=Path, help="a CSV with a row for each image")
-    audit.add_argument("--out", type=Path, required=True, metavar="DIR")
-    audit.add_argument("--backbone", help="whose features are searched; default: DINOv2-small")
-    audit.add_argument("--data-dir", type=Path, help="holds the backbone's folder, for use offline")
+        each.set_defaults(command=_evaluate if each is evaluate else _examine)
+    evaluate.add_argument("--out", type=Path, help="a CSV of each image, or NAME.json of figures")
+    for flag in ("--min-accuracy", "--min-worst-group"):
+        evaluate.add_argument(flag, type=_percent, metavar="P", help="below it, exit with 3")
+    compare.add_argument("--fail-if-worse", action="store_true", help="anywhere: exit with 3")
+    for each in (audit, compare):
+        each.add_argument("--out", type=Path, required=True, metavar="DIR")
+        each.add_argument("--backbone", help="whose features are searched; default: DINOv2-small")
+        each.add_argument("--data-dir", type=Path, help="holds the backbone's folder, for offline")
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("for a model that sfp did not train").add_argument
+    add = parser.add_argument_group("for a model that sfp did not train; these win").add_argument
     add("--architecture", "--arch", help="of safetensors weights, in timm or torchvision")
-    add("--classes", nargs="+", default=[], help="in its outputs' order; default: alphabetical")
-    add("--input-size", "--size", type=count, metavar="N", help="default: the model's own, or 224")
-    add("--crop", type=float, help="the central share to keep, such as 0.875; default: squash")
+    add("--classes", nargs="+", help="in its outputs' order; or a file with one on each line")
+    add("--input-size", "--size", dest="size", type=_shape, help="a side, or HEIGHTxWIDTH")
+    add("--crop", type=_crop, help="the central share to keep, such as 0.875; or squash")
     for name in ("mean", "std"):
-        add(f"--{name}", type=float, nargs="+", help="of pixels in [0, 1]; default: ImageNet's")
-    add("--bgr", action="store_true", help="it takes blue first")
+        add(f"--{name}", type=float, nargs="+", help="of pixels in [0, 1]")
+    add("--bgr", action="store_true", default=None, help="it takes blue first")
 
 
-def _stated(options: argparse.Namespace) -> "Stated":
-    from sfp.deploy.foreign import Stated
+def _shape(text: str) -> list[int]:
+    return [count(side) for side in (text.lower().split("x", 1) * 2)[:2]]
 
-    given: Any = {name: tuple(own) for name in ("mean", "std") if (own := getattr(options, name))}
-    if any(len(values) not in (1, 3) for values in given.values()) or 0 in given.get("std", ()):
+
+def _crop(text: str) -> float | str:
+    if text != "squash" and not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError("is a share of the side, above 0 and at most 1; or squash")
+    return text if text == "squash" else float(text)
+
+
+def _percent(text: str) -> float:
+    if not (float(text) == 0 or 1 <= float(text) <= 100):
+        raise argparse.ArgumentTypeError(f"is in percent, such as 90, and cannot be {text}")
+    return float(text)
+
+
+def _model(path: Path, options: argparse.Namespace) -> Any:
+    """Its path, and the settings that the flags give it."""
+    from sfp.deploy.readers.settings import Settings, in_order
+    from sfp.store.runs import find_run
+
+    keys = ["architecture", "size", "crop", "mean", "std", "bgr"]
+    flags = {
+        key: vars(options).get(key) for key in keys + [f"{x} column" for x in COLUMNS.values()]
+    }
+    if any(len(flags[key] or [0]) not in (1, 3) for key in ("mean", "std")) or 0 in (
+        options.std or ()
+    ):
         raise UserError("--mean and --std take one number or three, and --std none that is 0.")
-    if options.crop is not None and not 0 < options.crop <= 1:
-        raise UserError("--crop is a share of the side: above 0, and at most 1.")
-    classes = options.classes[0].split(",") if len(options.classes) == 1 else options.classes
-    if len(set(classes)) < len(classes):
+    classes = options.classes
+    if classes and not classes[1:] and "," in classes[0]:
+        classes = classes[0].split(",")
+    elif classes and not classes[1:]:
+        text = (decode(Path(classes[0]).read_bytes()) or "").strip()
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        classes = in_order(json.loads(text)) if text.startswith(("[", "{")) else lines
+    if classes and len(set(classes)) < len(classes):
         raise UserError("--classes names a class twice.")
-    network = options.architecture, tuple(classes)
-    return Stated(*network, options.input_size, options.crop, bgr=options.bgr, **given)
-
-
-def _source(options: argparse.Namespace) -> "Labelled":
-    from sfp.deploy.scores import Labelled
-
-    reading = reading_options(options)
-    return Labelled(options.source, reading, options.skip_bad_images, workers(options))
+    return find_run(path), Settings(flags | {"classes": classes})
 
 
 def _evaluate(options: argparse.Namespace) -> None:
     from sfp.deploy.scores import evaluate
 
-    print(evaluate(options.model, _stated(options), _source(options), options.out))
+    least = {"accuracy": options.min_accuracy or 0, "worst_group": options.min_worst_group or 0}
+    model, settings = _model(options.model, options)
+    if evaluate(model, settings, source_of(options), options.out, least)["missed"]:
+        sys.exit(MISSED)
 
 
-def _audit(options: argparse.Namespace) -> None:
-    from sfp.audit.of_source import audit
+def _examine(options: argparse.Namespace) -> None:
+    from sfp.audit.of_source import examine_models
 
-    subject = options.model, _stated(options), _source(options)
-    facts = audit(*subject, options.out, options.backbone, options.data_dir)
-    print(*facts["summary"], *(f"warning: {note}" for note in facts["warnings"]), sep="\n")
+    paths = [options.model] if "model" in options else [options.old, options.new]
+    models = [_model(path, options) for path in paths]
+    facts = examine_models(
+        models, source_of(options), options.out, options.backbone, options.data_dir
+    )
+    warnings = [f"warning: {note}" for note in facts["warnings"]]
+    print(*facts["summary"], *facts["settings"], *warnings, sep="\n")
     print(f"Report: {options.out / 'report.html'}")
+    if facts["verdict"] in ("worse", "mixed") and options.fail_if_worse:
+        sys.exit(MISSED)
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -106,6 +147,6 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from sfp.deploy.predict import predict_files
+    from sfp.deploy.readers.model import Model, predict_files
 
-    predict_files(options.model, options.images, options.out)
+    predict_files(Model(*_model(options.model, options)), options.images, options.out)

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from sfp.data.packing.entries import ROLES, Options
 
@@ -42,14 +43,14 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--workers", type=count, help="default: the rule's threads, or all cores")
 
 
-def reading_options(options: argparse.Namespace) -> Options:
+def source_of(options: argparse.Namespace) -> Any:
+    from sfp.data.packing.source import Labelled
+
     columns = {role: name for role in ROLES if (name := getattr(options, f"{role}_column"))}
-    return Options(columns, options.root, dict(options.split_map), options.labels_from_names)
-
-
-def workers(options: argparse.Namespace) -> int:
+    reading = Options(columns, options.root, dict(options.split_map), options.labels_from_names)
     threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
-    return int(options.workers or (threads if threads.isdigit() else os.cpu_count()) or 1)
+    workers = int(options.workers or (threads if threads.isdigit() else os.cpu_count()) or 1)
+    return Labelled(options.source, reading, options.skip_bad_images, workers)
 
 
 def count(text: str) -> int:

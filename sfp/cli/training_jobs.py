@@ -10,7 +10,7 @@ from typing import Any
 
 from sfp.core.errors import UserError
 from sfp.core.files import read_json
-from sfp.data.sources.fetch import fetch
+from sfp.data.sources import fetch as sources
 from sfp.devices import gpus
 from sfp.planning import rehearsal
 from sfp.planning.plan import Plan
@@ -21,24 +21,24 @@ from sfp.training.runner import get_weights, import_training, train_run
 from sfp.training.together import train_together
 
 
-def fetch_source(plan: Plan, source: str, data_dir: str = "") -> None:
+def fetch(plan: Plan, source: str, data_dir: str = "") -> None:
     if data_dir and not Path(data_dir).exists():
         raise UserError(f"data_dir {data_dir} does not exist. Correct it, or leave it out.")
-    place = Path(data_dir) if data_dir else None
-    fetch(source, place, plan.results, plan.config.download, plan.config.sources.get(source))
+    place, config = Path(data_dir) if data_dir else None, plan.config
+    sources.fetch(source, place, plan.results, config.download, config.sources.get(source))
 
 
-def fetch_weights(plan: Plan, key: str, target: str) -> None:
+def weights(plan: Plan, key: str, target: str) -> None:
     get_weights(plan.files.origin(key), Path(target), plan.config.data_path, plan.config.download)
 
 
-def build_dataset(plan: Plan, folder: str, threads: str) -> None:
-    from sfp.data.builders.build import build
+def build(plan: Plan, folder: str, threads: str) -> None:
+    from sfp.data.builders import build as builders
 
-    build(plan.recipes()[Path(folder).name], plan.results, int(threads))
+    builders.build(plan.recipes()[Path(folder).name], plan.results, int(threads))
 
 
-def sample_dataset(plan: Plan, folder: str) -> None:
+def sample(plan: Plan, folder: str) -> None:
     from sfp.data.builders.build import write_sample
 
     out = plan.results / "data" / folder

@@ -1,1 +1,0 @@
-"""Errors, atomic files and text. Nothing here knows the product."""

@@ -47,8 +47,3 @@ def group_pools(data: "Dataset", groups: str, rows: np.ndarray) -> list[np.ndarr
     """`rows` by group. Empty groups are left out."""
     ids = group_ids(data, groups)[rows]
     return [rows[ids == group] for group in np.unique(ids[ids >= 0])]
-
-
-def need_two_groups(data: "Dataset", groups: str) -> None:
-    if len(group_pools(data, groups, data.rows("train"))) < 2:
-        raise UserError(f"needs two or more training groups; {data.folder} has one.")

@@ -5,7 +5,7 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sfp.core.errors import UserError, listing
@@ -13,7 +13,6 @@ from sfp.core.files import decode
 from sfp.data.images import is_image
 from sfp.data.listing import File
 
-Row = dict[str, str]
 Lines = list[tuple[int, list[str]]]
 Fits = Callable[[list[str]], bool]  # whether these headings are the header
 
@@ -68,16 +67,6 @@ def read_table(file: File, fits: Fits, bare: Sequence[str] = ()) -> Table | None
         raise UserError(f"{file} has a header but no rows.")
     padding = [""] * len(header)
     return Table(file, written, [(line, (cells + padding)[: len(header)]) for line, cells in lines])
-
-
-def read_rows(file: File, columns: Mapping[str, str]) -> list[Row]:
-    """Rows keyed by role, plus "line". `columns` maps each role to its heading."""
-    table = read_table(file, lambda found: set(map(heading, columns.values())) <= set(found))
-    if table is None:
-        raise UserError(f"{file} has no header with the columns {', '.join(columns.values())}.")
-    cells = {role: table.column(name) for role, name in columns.items()}
-    cells["line"] = [str(line) for line, _ in table.lines]
-    return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
 
 
 def _delimited(file: File, text: str, fits: Fits) -> tuple[list[str], Lines] | None:

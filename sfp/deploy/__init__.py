@@ -1,1 +1,0 @@
-"""Export, predict and evaluate."""

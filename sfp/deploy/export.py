@@ -69,7 +69,7 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         if code := run.spec.model.file:  # sfp.load_model builds the user's network from it
             copy_of_code = Path("plugins") / f"{code}.py"
             write_atomic(scratch / copy_of_code, (run.results / copy_of_code).read_bytes())
-        logits = {"safetensors": small(inputs)} | _write_programs(small, inputs, scratch, onnx)
+        logits = _write_programs(small, inputs, scratch, onnx, json.dumps(about))
         wanted = trained.network(inputs)
         # Rounding can swap which of two channels the authors' gate keeps, for an image or two.
         quantile = 0.75 if keeps_by_sample(about) else 1.0
@@ -106,23 +106,25 @@ def _check_inputs(run: Run, model: Classifier) -> Tensor:
     return model.prepare(images).contiguous()
 
 
-def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool) -> dict[str, Tensor]:
-    """Returns what each saved program gives on `inputs`. Both take a batch of any size."""
+def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool, about: str) -> Any:
+    """Returns what each format gives on `inputs`. Each carries `about`, and takes any batch."""
+    logits = {"safetensors": model(inputs)}
     model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds paths of this machine
-    torch.export.save(program, folder / "model.pt2")
-    logits = {"pt2": torch.export.load(folder / "model.pt2").module()(inputs)}
+    torch.export.save(program, folder / "model.pt2", extra_files={"sfp.json": about})
+    logits["pt2"] = torch.export.load(folder / "model.pt2").module()(inputs)
     if onnx:
         import onnxruntime
 
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             names: Any = {"input_names": ["images"], "output_names": ["logits"]}
-            path = str(folder / "model.onnx")
-            torch.onnx.export(program, f=path, verbose=False, external_data=False, **names)
+            converted: Any = torch.onnx.export(program, verbose=False, **names)
+            converted.model.metadata_props["sfp"] = about
+            converted.save(path := str(folder / "model.onnx"), external_data=False)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         logits["onnx"] = torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
     return logits

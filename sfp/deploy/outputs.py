@@ -36,11 +36,11 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
             )
 
 
-def check_report_folder(out: Path, inputs: list[Path]) -> None:
-    """An audit's files may exist only beside audit.json, which shows that an audit wrote them."""
-    files = ("report.html", "images.csv", "audit.json")
+def check_report_folder(out: Path, inputs: list[Path], own: str) -> None:
+    """A report may exist only beside `own`, which shows that the same command wrote it."""
+    files = ("report.html", "images.csv", own)
     taken = [name for name in files if (out / name).exists()]
-    if out.is_file() or (taken and "audit.json" not in taken):
+    if out.is_file() or (taken and own not in taken):
         raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
     for name in files:
         check_output(out / name, inputs, [b""])

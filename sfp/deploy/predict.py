@@ -1,7 +1,6 @@
 """Load a run's or an export's model, and classify image files with it."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,16 +16,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from sfp.core.errors import UserError
-from sfp.core.files import check_format, write_atomic
+from sfp.core.files import check_format
 from sfp.data import transforms
-from sfp.data.images import SUFFIXES, is_image, load_all, load_square
-from sfp.data.listing import File, list_files
+from sfp.data.images import load_all, load_square
+from sfp.data.listing import File
 from sfp.data.transforms import View
-from sfp.deploy.outputs import check_output
-from sfp.devices.hardware import Hardware
+from sfp.deploy.readers.settings import Outputs, Prepare
 from sfp.models.cut import cut
 from sfp.models.network import Network
-from sfp.report.tables.formats import to_csv
 from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, find_run, load_run
 from sfp.store.weights import is_whole, read_backbone, weights_file
@@ -44,51 +41,50 @@ class Classifier:
 
     def prepare(self, images: Tensor) -> Tensor:
         """From uint8 images as a dataset stores them."""
-        view = {key: value for key, value in self.preprocessing.items() if key in View._fields}
-        return transforms.plain(images, **view)
-
-    def on_best_device(self) -> "Classifier":
-        self.network.to(Hardware.for_job("fp32").device)
-        return self
+        return _viewed(self.preprocessing, images)
 
     @torch.no_grad()
-    def probabilities(self, files: Sequence[File], workers: int = 1) -> np.ndarray:
-        """Files x classes."""
-        own, channels = self.preprocessing, self.preprocessing["channels"]
-        load = partial(load_square, size=own["stored_size"], fit=own["fit"], white=own.get("white"))
-        loaded = load_all(load, files, workers)
-        parts = [torch.empty(0, len(self.classes))]
-        while batch := list(islice(loaded, 16)):
-            images = torch.from_numpy(np.stack(batch)).to(self.network.mean.device)
-            if channels == 1:
-                images = images.float().mean(1, keepdim=True).round().byte()
-            parts.append(self.network(self.prepare(images[:, :channels])).softmax(1).cpu())
-        return torch.cat(parts).numpy()
-
     def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
         """A row for each image file: its path, predicted class and each class's probability."""
         files = [File(Path(path).parent, Path(path).name) for path in paths]
-        found = self.probabilities(files)
-        table = pd.DataFrame(found, columns=[f"p({name})" for name in self.classes])
-        table.insert(0, "predicted", np.array(self.classes, dtype=object)[found.argmax(1)])
-        table.insert(0, "path", [str(file) for file in files])
-        return table
+
+        def outputs(images: np.ndarray) -> Any:
+            return self.network(torch.tensor(images).to(self.network.mean.device)).softmax(1).cpu()
+
+        found = in_batches(outputs, partial(prepared_file, self.preprocessing), files)
+        return prediction_table(files, self.classes, found.reshape(len(files), len(self.classes)))
 
 
-def predict_files(model: Path, sources: Sequence[Path], out: Path | None) -> None:
-    paths = []
-    for source in sources:
-        files = list_files(source) if source.is_dir() else []
-        found = [str(file) for file in files if is_image(file.name)]
-        if source.is_dir() and not found:
-            raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
-        paths += found or [str(source)]
-    check_output(out, [model, *sources], [b"path,predicted,p("])
-    text = to_csv(load_model(model).on_best_device().predict(paths))
-    if out:
-        write_atomic(out, text)
-    else:
-        sys.stdout.write(text)
+def _viewed(settings: dict[str, Any], images: Tensor) -> Tensor:
+    view = {key: value for key, value in settings.items() if key in View._fields}
+    return transforms.plain(images, **view)
+
+
+def prepared_file(settings: dict[str, Any], file: File) -> np.ndarray:
+    """As packing stores it, and then as evaluation sees it."""
+    stored = load_square(file, settings["stored_size"], settings["fit"], settings.get("white"))
+    image, channels = torch.tensor(stored)[None], settings["channels"]
+    image = image.float().mean(1, keepdim=True).round() if channels == 1 else image[:, :channels]
+    return _viewed(settings, image)[0].numpy()
+
+
+def in_batches(outputs: Outputs, prepare: Prepare, files: Sequence[File]) -> np.ndarray:
+    images, parts = load_all(prepare, files, 1), []
+    while batch := list(islice(images, 32)):
+        parts.append(outputs(np.stack(batch)))
+    return np.concatenate(parts or [[]])
+
+
+def prediction_table(files: list[File], classes: list[str], found: np.ndarray) -> pd.DataFrame:
+    named = {"path": list(map(str, files)), "predicted": [classes[n] for n in found.argmax(1)]}
+    return pd.DataFrame(named).join(pd.DataFrame(found, columns=[f"p({name})" for name in classes]))
+
+
+def is_ours(file: Path) -> bool:
+    if not file.is_file() or file.suffix != ".safetensors":
+        return False
+    with file.open("rb") as stored:
+        return b'"sfp"' in stored.read(64) or file.with_name("provenance.json").exists()
 
 
 def load_model(path: str | Path) -> Classifier:
@@ -107,9 +103,7 @@ def load_model(path: str | Path) -> Classifier:
             "its folder or its model.safetensors."
         ) from None
     check_format(file, about.get("format"), FORMAT)
-    return _built(
-        ModelSpec(**about["model"]), about, load_file(file), file.parent, about["gated_channels"]
-    )
+    return _built(ModelSpec(**about["model"]), about, load_file(file), file.parent)
 
 
 def classifier_of(run: Run) -> Classifier:
@@ -130,24 +124,11 @@ def classifier_of(run: Run) -> Classifier:
     return _built(run.spec.model, run.provenance, weights, run.results)
 
 
-def _built(
-    spec: ModelSpec,
-    about: dict[str, Any],
-    weights: dict[str, Tensor],
-    results: Path,
-    widths: Sequence[int] = (),
-) -> Classifier:
+def _built(spec: ModelSpec, about: Any, weights: dict[str, Tensor], results: Path) -> Classifier:
     settings = about["preprocessing"]
+    shape = settings["channels"], settings["size"], len(about["classes"])
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
-        network = Network(
-            spec,
-            settings["channels"],
-            settings["size"],
-            len(about["classes"]),
-            None,
-            results,
-            about.get("backbone"),
-        )
-    cut(network, [torch.arange(width) for width in widths])
+        network = Network(spec, *shape, None, results, about.get("backbone"))
+    cut(network, [torch.arange(width) for width in about.get("gated_channels", ())])
     network.load_state_dict(weights)
     return Classifier(network.in_fastest_layout().eval(), about["classes"], settings)

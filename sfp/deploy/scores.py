@@ -1,40 +1,71 @@
-"""`sfp evaluate`: a model's accuracy on labelled images."""
+"""Any model's answers to labelled images, and their accuracy: `sfp evaluate`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sfp.core.errors import first_few
-from sfp.core.files import write_atomic
-from sfp.data.packing.entries import Options, Reading
+from sfp.core.errors import UserError, first_few
+from sfp.core.files import write_atomic, write_json
+from sfp.data.packing.entries import Reading, loosely
 from sfp.data.packing.pack import decoded, naturally
-from sfp.data.packing.source import read_source
-from sfp.deploy.answers import Answers, open_model
-from sfp.deploy.foreign import Stated
+from sfp.data.packing.source import Labelled, read_source
 from sfp.deploy.outputs import check_output
+from sfp.deploy.readers.prediction_files import read_predictions
+from sfp.deploy.readers.settings import Settings
 from sfp.report.caveats import joined
 from sfp.report.stats import wilson
 from sfp.report.tables.formats import to_csv
 
-
-class Labelled(NamedTuple):
-    """Labelled images, and how to read them."""
-
-    path: Path
-    options: Options = Options()
-    skip_bad: bool = False
-    workers: int = 1
+FORMAT = 1
+PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".pt2", ".joblib", ".h5", ".keras")
 
 
-def answered(reading: Reading, answers: Answers) -> pd.DataFrame:
+def read_usable(source: Labelled) -> Reading:
+    reading = read_source(source.path, source.options)
+    for _ in decoded(source, reading, 1, None) if source.skip_bad else ():
+        pass
+    return reading
+
+
+def answered(model: Path, settings: Settings, reading: Reading) -> pd.DataFrame:
     """A row for each image. Copies share a `content`; they and a subject's images, a `unit`."""
     images = pd.DataFrame([entry.cells for entry in reading.entries])
     images["path"] = [entry.written for entry in reading.entries]
-    images = images.assign(predicted=answers.predicted, confidence=answers.confidence)
-    contents = [entry.file.digest() or str(entry.file) for entry in reading.entries]
+    files, labels = [entry.file for entry in reading.entries], images["label"].to_numpy()
+    if model.suffix.lower() in PICKLED:
+        raise UserError(
+            f"{model} is not loaded, since such a file can run code. Save its state_dict with "
+            "safetensors.torch.save_file, export it to ONNX, or give a CSV of its predictions."
+        )
+    if model.is_file() and model.suffix.lower() not in (".onnx", ".safetensors"):
+        images = images.join(read_predictions(model, settings, reading.entries))
+        images["predicted"] = _as_labelled(list(images["predicted"]), labels)
+    else:
+        from sfp.deploy.readers.model import Model
+
+        network = Model(model, settings)
+        settings["classes"] = classes = _as_labelled(network.classes(files[0], [*labels]), labels)
+        found = network.probabilities(files)
+        network.doubt(files, labels, found.argmax(1))
+        images = images.assign(
+            predicted=np.array(classes)[found.argmax(1)], confidence=found.max(1)
+        )
+    contents = [file.digest() or str(file) for file in files]
     return with_units(images.assign(correct=images["label"] == images["predicted"]), contents)
+
+
+def _as_labelled(names: list[str], labels: np.ndarray) -> list[str]:
+    """A model's names for classes as the source spells them."""
+    spelt = {loosely(name): name for name in set(labels)}
+    if spelt.keys().isdisjoint(map(loosely, names)):
+        raise UserError(
+            f"the model answers {first_few(sorted(set(names)))}, and the labels are "
+            f"{first_few(sorted(spelt.values()))}. Name its outputs in order with --classes."
+        )
+    return [spelt.get(loosely(name), name) for name in names]
 
 
 def with_units(images: pd.DataFrame, contents: Any) -> pd.DataFrame:
@@ -54,28 +85,24 @@ def accuracy(images: pd.DataFrame) -> dict[str, Any]:
     return {"images": len(images), "accuracy": 100 * share, "ci_low": low, "ci_high": high}
 
 
-def breakdown(images: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
-    """Accuracy by split, class and group. Splits are never pooled into a class or a group."""
+def breakdown(images: pd.DataFrame, score: Any = accuracy) -> dict[str, list[dict[str, Any]]]:
+    """A score by split, class and group. Splits are never pooled into a class or a group."""
     splits = ["split"] if "split" in images and images["split"].nunique() > 1 else []
     second = [name for name in ("attribute", "env") if name in images and images[name].any()][:1]
-    keys = {
-        "split": splits,
-        "class": [*splits, "label"],
-        "group": second and [*splits, "label", *second],
-    }
+    keys = {"split": splits, "class": [*splits, "label"]}
+    keys["group"] = second and [*splits, "label", *second]
     order = {"train": 0, "val": 1, "test": 2}
-    return {
-        title: sorted(
-            (
-                dict(zip(by, names, strict=True)) | accuracy(rows)
-                for names, rows in images.groupby(by)
-                if all(names)
-            ),
-            key=lambda row: (order.get(row.get("split", ""), 0), naturally(row.get("label", ""))),
-        )
-        for title, by in keys.items()
-        if by
-    }
+
+    def rows(by: list[str]) -> list[dict[str, Any]]:
+        parts = [(dict(zip(by, names, strict=True)), part) for names, part in images.groupby(by)]
+        parts.sort(key=lambda p: (order.get(p[0].get("split")), naturally(p[0].get("label", ""))))
+        return [names | score(part) for names, part in parts if all(names.values())]
+
+    return {title: rows(by) for title, by in keys.items() if by}
+
+
+def name_of(row: dict[str, Any]) -> str:
+    return ", ".join(row[key] for key in ("split", "label", "attribute", "env") if key in row)
 
 
 def score_text(row: dict[str, Any]) -> str:
@@ -88,52 +115,54 @@ def is_near_chance(images: pd.DataFrame) -> bool:
     return bool(len(by_class) > 1 and by_class.mean() <= chance + 0.15 * (1 - chance))
 
 
-def doubts(images: pd.DataFrame, answers: Answers) -> list[str]:
-    notes = []
+def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> list[str]:
+    notes = list(settings.doubts)
     if is_near_chance(images):
-        assumed = f" Assumed: {'; '.join(answers.assumed)}." if answers.assumed else ""
-        notes.append(
-            "The score is near chance or below it, so the preprocessing or the class order "
-            f"may be wrong.{assumed}"
-        )
+        notes.append("The score is near chance or below it. Check the model's settings.")
     if never := sorted(set(images["label"]) - set(images["predicted"])):
         notes.append(f"The model never answers {first_few(never)}. Does it know each by that name?")
     if strange := sorted(set(images["predicted"]) - set(images["label"])):
         notes.append(f"No image is labelled {first_few(strange)}, so those answers count as wrong.")
-    return notes
-
-
-def dependence(images: pd.DataFrame) -> list[str]:
-    """Says how many images count once in tests and intervals."""
-    copies, notes = len(images) - images["content"].nunique(), []
-    if copies:
-        notes.append(
-            f"{copies:,} images are copies of others. Tests and intervals count each once."
-        )
+    once = "Tests and intervals count each once."
+    if copies := len(images) - images["content"].nunique():
+        notes.append(f"{copies:,} images are copies of others. {once}")
     if "subject" in images and (count := images["subject"].nunique()) < len(images):
-        notes.append(f"The images are of {count:,} subjects. Tests and intervals count each once.")
-    return notes
+        notes.append(f"The images are of {count:,} subjects. {once}")
+    return notes + [f"{caveat}." for caveat in reading.caveats]
 
 
-def evaluate(model: Path, stated: Stated, source: Labelled, out: Path | None) -> str:
-    answer, reading = open_model(model, stated), read_source(source.path, source.options)
-    target = out if not out or out.suffix else out / "images.csv"
-    check_output(target, [model, source.path, *reading.tables], [b"confidence,correct"])
-    if source.skip_bad:
-        list(decoded(source.path, reading, 1, "squash", None, True, source.workers))
-    answers = answer(reading.entries, source.workers)
-    images = answered(reading, answers)
+def evaluate(
+    model: Path, settings: Settings, source: Labelled, out: Path | None, least: Mapping[str, float]
+) -> dict[str, Any]:
+    """`least` has any thresholds on `accuracy` and `worst_group`."""
+    reading, target = read_usable(source), out if not out or out.suffix else out / "images.csv"
+    marks = [b"confidence,correct", b'"worst_group"']
+    check_output(target, [model, source.path, *reading.tables], marks)
+    images = answered(model, settings, reading)
+    by, overall = breakdown(images), accuracy(images)
+    worst = min(by.get("group") or by["class"], key=lambda row: row["accuracy"])
     lines = [
-        f"Accuracy {score_text(accuracy(images))} on {len(images):,} images. Intervals are 95%."
+        f"Accuracy {score_text(overall)} on {len(images):,} images. Intervals are 95%.",
+        f"Worst group: {name_of(worst)}, {score_text(worst)} on {worst['images']:,} images.",
     ]
-    for title, rows in breakdown(images).items():
+    for title, rows in by.items():
         table = pd.DataFrame(rows).drop(columns=["ci_low", "ci_high"])
         table["accuracy"] = list(map(score_text, rows))
         lines += [f"\nBy {title}", table.to_string(index=False, max_rows=80)]
-    lines += [f"note: {note}" for note in reading.notes]
-    warnings = [*reading.caveats, *dependence(images), *doubts(images, answers)]
-    lines += [f"warning: {note}" for note in warnings]
-    if target:
+    facts = {"format": FORMAT, **overall, "worst_group": worst["accuracy"]}
+    facts["missed"] = [key for key in least if facts[key] < least[key] - 1e-9]
+    facts |= {"by": by, "settings": settings.describe()}
+    facts["warnings"] = warnings_of(images, settings, reading)
+    lines += ["", *facts["settings"], *(f"note: {note}" for note in reading.notes)]
+    lines += [f"warning: {note}" for note in facts["warnings"]]
+    lines += [
+        f"MISSED: {key} is {facts[key]:.2f}, below {least[key]:g}." for key in facts["missed"]
+    ]
+    if target and target.suffix.lower() == ".json":
+        write_json(target, facts)
+    elif target:
         write_atomic(target, as_csv(images))
-    hint = "For a CSV with each image, add --out FILE.csv"
-    return "\n".join([*lines, f"Each image is in {target}" if target else hint])
+    print(
+        *lines, f"Written to {target}" if target else "To keep this, add --out FILE.csv", sep="\n"
+    )
+    return facts

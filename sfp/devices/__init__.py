@@ -1,1 +1,0 @@
-"""The device that a process computes on, and sharing a GPU."""

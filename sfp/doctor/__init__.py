@@ -1,1 +1,0 @@
-"""`sfp doctor`: find what would fail, before any GPU-days are spent."""

@@ -1,16 +1,11 @@
 """Group DRO (Sagawa et al. 2020)."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.data.groups import need_two_groups
 from sfp.methods.base.structure import Criterion, group_means
 from sfp.specs.base import NonNegative
-from sfp.specs.run import Groups, PartSpec, RunSpec
-
-if TYPE_CHECKING:
-    from sfp.store.datasets import Dataset
+from sfp.specs.run import Groups, PartSpec
 
 
 class Dro(Criterion["Dro.Settings"]):
@@ -22,10 +17,6 @@ class Dro(Criterion["Dro.Settings"]):
         groups: Groups = "auto"
         step_size: NonNegative = 0.01
         adjustment: NonNegative = 0
-
-    @staticmethod
-    def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
-        need_two_groups(data, settings.groups)
 
     log_weights: Tensor
     adjustments: Tensor

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from sfp.core.errors import UserError
 from sfp.core.lazy import F, Tensor
-from sfp.data.groups import group_pools, need_two_groups
+from sfp.data.groups import group_pools
 from sfp.methods.base.heads import one_hot
 from sfp.methods.base.structure import Criterion, group_means, masked_mean
 from sfp.specs.base import NonNegative
@@ -38,7 +38,6 @@ class Annealed(Criterion[A]):
                 f"would end at step {steps}, before its weight takes effect at "
                 f"{settings.start_step}. Lower objective.start_step, or train for longer."
             )
-        need_two_groups(data, settings.groups)
 
     def weight(self, step: int) -> float:
         final = self.settings.weight

@@ -1,12 +1,11 @@
 """The split of samples into ID and OOD, by probes or linear heads that read labels alone."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base import heads
-from sfp.methods.base.heads import balanced_weights, fit_head, look_effects
+from sfp.methods.base.heads import Folds, look_effects, solved_stage
 from sfp.methods.base.structure import Batch, Criterion, Structure
 from sfp.specs.base import Share
 from sfp.specs.run import PartSpec, RunSpec
@@ -18,8 +17,6 @@ from sfp.specs.train import SplitSpec, TrainSpec
 NOISY_SHARE = 2 / 3
 # L2 on features of unit length: of a head that learns only the easiest cue; of ERM; of SFP-C.
 BIASED, PLAIN, ROBUST = 0.1, 1e-5, 1e-3
-FOLDS = 4
-MOST_ROWS = 10_000  # that a head is fitted on
 
 
 class Probe(Structure["Probe.Settings"]):
@@ -37,7 +34,7 @@ class Probe(Structure["Probe.Settings"]):
     def stage_for(run: RunSpec, split: SplitSpec) -> RunSpec:
         """The run whose outputs hold each row's `side`."""
         if run.model.frozen if split.linear == "auto" else split.linear:
-            return LinearSplit.stage_for(run)
+            return solved_stage(run, LinearSplit)
         options: dict[str, Any] = {"q": split.q, "cross_fit": split.cross_fit}
         if split.vet_steps:
             options |= {"q": 0, "vets": split.replace(vet_steps=0)}
@@ -134,84 +131,46 @@ def otsu(values: np.ndarray) -> float:
     return float(ordered[separation.argmax()])
 
 
-class Evidence(NamedTuple):
-    """Any data have hard samples, so having an OOD side shows no shortcut."""
-
-    share: float  # of training samples that are OOD
-    depth: float  # their median margin towards the wrong class, over the ID samples' to the right
-    gain: float  # in `cell_mean` on held-out folds, of a robust head over ERM's
-
-    @classmethod
-    def of(cls, margins: np.ndarray, gain: float) -> "Evidence":
-        wrong, right = -margins[margins < 0], margins[margins > 0]
-        depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
-        return cls(len(wrong) / len(margins), float(depth), gain)
-
-    @property
-    def suffices(self) -> bool:
-        """A shortcut explains most samples, and its exceptions look wholly like another class,
-        where hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
-        """
-        return self.gain >= 3 or (self.share <= 0.2 and self.depth >= 1 / 3 and self.gain >= -2)
-
-
 class LinearSplit(Structure["LinearSplit.Settings"]):
     evaluated, solved = False, True
 
     class Settings(PartSpec):
         name: str = "linear_split"
 
-    @staticmethod
-    def stage_for(run: RunSpec) -> RunSpec:
-        return heads.solved_stage(run, LinearSplit)
-
     def outputs(self) -> dict[str, np.ndarray]:
-        """Where the evidence of a shortcut is thin, every row is ID."""
-        task, labels = self.task, self.task.data.column("label")
-        features = task.last_layer_inputs(self.network, np.arange(len(labels)))
-        features = heads.standardised(features, task.train_rows) / features.shape[1] ** 0.5
-        classes = len(task.data.meta.classes)
-        return split_by_heads(features, labels, task.train_rows, classes, task.spec.seed)
+        """Any data have hard samples, so without more evidence of a shortcut every row is ID."""
+        folds, train = Folds(self), self.task.train_rows
+        labels, logits = folds.labels, folds.held_out_logits(BIASED)
+        looks, own = logits.argmax(1).numpy(), logits.numpy()[np.arange(len(labels)), labels]
+        sides = np.where(looks != labels, OOD, ID).astype(np.int8)
+        rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
+        margins, gain = (own - rival)[train], _robust_gain(folds, looks, sides, train)
+        wrong, right = -margins[margins < 0], margins[margins > 0]
+        share = len(wrong) / len(margins)
+        depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
+        # A shortcut explains most samples, and its exceptions look wholly like another class,
+        # where hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
+        suffices = gain >= 3 or (share <= 0.2 and depth >= 1 / 3 and gain >= -2)
+        return {
+            "side": sides if suffices else np.full_like(sides, ID),
+            "loss": logits.logsumexp(1).numpy() - own,
+            "predicted": looks,
+            "evidence": np.array([share, depth, gain]),
+        }
 
 
-def split_by_heads(
-    features: Tensor, labels: np.ndarray, train: np.ndarray, classes: int, seed: int
-) -> dict[str, np.ndarray]:
-    rng = np.random.RandomState(seed)
-    dealt = rng.permutation(train)
-    dealt = dealt[labels[dealt].argsort(kind="stable")]  # each class is dealt evenly
-    held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
-    fitted = [rng.permutation(np.setdiff1d(train, rows))[:MOST_ROWS] for rows in held]
-
-    def fitted_on(rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Any = None) -> Any:
-        weights = balanced_weights(cells[rows])
-        return fit_head(features[rows], labels[rows], weights, classes, l2, blind_to)
-
-    biased = [fitted_on(rows, labels, BIASED) for rows in fitted]
-    logits = torch.stack([head(features) for head in biased]).mean(0)
-    for head, rows in zip(biased, held, strict=True):  # by the head that did not train on them
-        logits[rows] = head(features[rows])
-    looks = logits.argmax(1).numpy()
-    sides = np.where(looks != labels, OOD, ID).astype(np.int8)
-
-    own = logits.numpy()[np.arange(len(labels)), labels]
-    rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
-
-    right = np.zeros((2, len(labels)), bool)
-    for rows, others in zip(fitted, held, strict=True):
-        seen, known = features[rows], labels[rows]
-        effects = look_effects(seen, torch.tensor(known), torch.tensor(looks[rows]), classes)
-        plain = fit_head(seen, known, np.ones(len(rows)), classes, PLAIN)
-        robust = fitted_on(rows, 2 * labels + sides, ROBUST, effects)
-        for number, head in enumerate((plain, robust)):
-            right[number, others] = head(features[others]).argmax(1).numpy() == labels[others]
+def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray, train: np.ndarray) -> float:
+    """In `cell_mean` on held-out folds, of a rebalanced and contrasted head over a plain one."""
+    labels, right = folds.labels, np.zeros((2, len(looks)), bool)
+    for rows, others in zip(folds.fitted, folds.held, strict=True):
+        known = torch.tensor(labels[rows]), torch.tensor(looks[rows])
+        effects = look_effects(folds.features[rows], *known, folds.classes)
+        plain = folds.logits(rows, 0 * labels, PLAIN)
+        robust = folds.logits(rows, 2 * labels + sides, ROBUST, effects)
+        right[:, others] = [
+            each[others].argmax(1).numpy() == labels[others] for each in (plain, robust)
+        ]
     scores = [
         cell_mean(Counts(each, np.ones(len(each)), labels, sides).where(train)) for each in right
     ]
-    evidence = Evidence.of((own - rival)[train], scores[1] - scores[0])
-    return {
-        "side": sides if evidence.suffices else np.full_like(sides, ID),
-        "loss": logits.logsumexp(1).numpy() - own,
-        "predicted": looks,
-        "evidence": np.array(evidence),
-    }
+    return scores[1] - scores[0]

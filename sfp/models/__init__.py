@@ -1,1 +1,0 @@
-"""Networks, and the gates that make their channels prunable."""

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError
+from sfp.data.sources.fetch import PROCESSOR_FILES, from_hub
 from sfp.models.masks import plain_weights, weights_digest
 from sfp.released.names import was_pooled_wrongly
 from sfp.specs.model import backbone_key
 from sfp.store.weights import FORMAT, origin_of, write_sealed
 
 About = dict[str, Any]
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # How a transformers model's own classifier pools, where the model has no pooler of its own.
 POOLINGS = {
     "first": ("vit", "deit", "pvt", "vit_hybrid", "vit_msn", "vit_mae", "yolos"),
@@ -60,7 +60,7 @@ def build_backbone(about: About, weights: Path | None = None) -> Backbone:
     if about["library"] == "timm":
         model = _timm(about["config"]["architecture"], **about["config"]["arguments"])
     else:
-        transformers = _transformers()
+        transformers = import_transformers()
         config = transformers.AutoConfig.for_model(**about["config"])
         model = _vision_part(transformers.AutoModel.from_config(config))
     backbone = Backbone(about["library"], model.float(), about.get("pooling", "first"))
@@ -138,21 +138,6 @@ def _timm_repository(tag: str) -> str:
     return str(getattr(default, "hf_hub_id", None) or f"timm/{tag}")
 
 
-def from_hub(name: str, may_download: bool, advice: str) -> Path:
-    """The folder of OWNER/NAME or OWNER/NAME@COMMIT, with no code and no pickle in it."""
-    from huggingface_hub import snapshot_download
-
-    repository, _, revision = name.partition("@")
-    wanted = ["config.json", *PROCESSOR_FILES, "model*.safetensors*"]
-    try:
-        options: Any = {"allow_patterns": wanted, "local_files_only": not may_download}
-        return Path(snapshot_download(repository, revision=revision or None, **options))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise UserError(
-            f"could not get {name} from huggingface.co ({type(error).__name__}). {advice}"
-        ) from None
-
-
 def _timm(name: str, **options: Any) -> Any:
     import timm
 
@@ -184,24 +169,34 @@ def _load_timm(folder: Path) -> tuple[nn.Module, About]:
 
 
 def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
-    transformers, safely = _transformers(), {"trust_remote_code": False}
-    if not any((folder / name).is_file() for name in PROCESSOR_FILES):
+    if not (found := processor_in(folder)):
         raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
-    whole = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **safely)
+    loader = import_transformers().AutoModel
+    whole = loader.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
     if hasattr(whole.config, "mask_ratio"):  # ViT-MAE would hide patches at random
         whole.config.mask_ratio = 0.0
-    own = transformers.AutoImageProcessor.from_pretrained(folder, **safely).to_dict()
+    about = found[1] | {"config": json.loads(whole.config.to_json_string()), "fixed_size": False}
+    return _vision_part(whole), about
+
+
+def processor_in(folder: Path) -> tuple[Any, About] | None:
+    """transformers' own image processor, if the folder has one; and what it does."""
+    if not any((folder / name).is_file() for name in PROCESSOR_FILES):
+        return None
+    loader = import_transformers().AutoImageProcessor
+    own = (processor := loader.from_pretrained(folder, trust_remote_code=False)).to_dict()
 
     def side(key: str) -> int:
         return int(own[key].get("shortest_edge") or own[key]["height"])
 
     size = side("crop_size" if own.get("do_center_crop") else "size")
     normalises = own.get("do_normalize", True)
-    return _vision_part(whole), {
-        "config": json.loads(whole.config.to_json_string()),
+    return processor, {
         "size": size,
-        "fixed_size": False,
         "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
+        "fit": "center"
+        if own.get("do_center_crop") or own["size"].get("shortest_edge")
+        else "squash",
         "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
         "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
         "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],
@@ -216,7 +211,7 @@ def _vision_part(model: Any) -> nn.Module:
     return part
 
 
-def _transformers() -> Any:
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:

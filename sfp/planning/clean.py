@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -18,13 +17,8 @@ from sfp.specs.run import RunSpec
 from sfp.store.freshness import features_folder, has_whole_source
 
 
-class Unused(NamedTuple):
-    folder: Path
-    megabytes: float
-    kept_because: str
-
-
-def unused(plans: Sequence[Plan], results: Path) -> list[Unused]:
+def unused(plans: Sequence[Plan], results: Path) -> dict[Path, str]:
+    """Each folder, with any reason to keep it all the same."""
     studies = [(plan, name) for plan in plans for name in plan.config.studies.keys() - plan.broken]
     runs = [run for plan, study in studies for run in plan.runs(study).values()]
     for folder in filter(is_locked, results.glob("runs/*")):  # such as one of train_spec's
@@ -37,11 +31,8 @@ def unused(plans: Sequence[Plan], results: Path) -> list[Unused]:
     found = [path for kind in kinds for path in sorted(results.glob(kind))]
     recipes = {folder: each for plan in plans for folder, each in plan.recipes().items()}
     linked = {each for target in _link_targets(results) for each in (target, *target.parents)}
-    return [
-        Unused(path, _megabytes(path), _reason_to_keep(path, recipes, linked, results))
-        for path in found
-        if path.is_dir() and path not in used
-    ]
+    folders = [path for path in found if path.is_dir() and path not in used]
+    return {path: _reason_to_keep(path, recipes, linked, results) for path in folders}
 
 
 def _link_targets(results: Path) -> Iterator[Path]:
@@ -50,10 +41,6 @@ def _link_targets(results: Path) -> Iterator[Path]:
         paths = (Path(folder, name) for name in [*folders, *files])
         yield from [path.resolve() for path in paths if path.is_symlink()]
         folders[:] = [name for name in folders if not name.startswith(".")]
-
-
-def _megabytes(folder: Path) -> float:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
 
 def _reason_to_keep(
@@ -85,23 +72,19 @@ def clean(plans: Sequence[Plan], results: Path, delete: bool) -> str:
             "Snakemake is running here, so nothing is deleted. "
             "If it was killed, run: snakemake --unlock"
         )
-    found = unused(plans, results)
-    lines = [
-        f"{each.megabytes:10.1f} MB  {each.folder}"
-        + (f"  kept: {each.kept_because}" if each.kept_because else "")
-        for each in found
-    ]
-    free = [each for each in found if not each.kept_because]
-    if delete:
-        free = [each for each in free if _remove(each.folder)]
-    total = f"{len(free)} folders, {sum(each.megabytes for each in free):.1f} MB"
+    lines, freed = [], []
+    for folder, reason in unused(plans, results).items():
+        megabytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+        lines.append(f"{megabytes:10.1f} MB  {folder}" + (reason and f"  kept: {reason}"))
+        if not reason and (not delete or _remove(folder)):
+            freed.append(megabytes)
+    total = f"{len(freed)} folders, {sum(freed):.1f} MB"
     advice = (
         f"No study uses {total}. To delete them: sfp clean --delete\nStudies in other config files "
         "count only if you name those with --configfile."
     )
-    return "\n".join(
-        [*lines, f"Deleted {total}." if delete else advice if free else "Nothing to delete."]
-    )
+    ending = f"Deleted {total}." if delete else advice if freed else "Nothing to delete."
+    return "\n".join([*lines, ending])
 
 
 def _remove(folder: Path) -> bool:

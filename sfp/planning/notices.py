@@ -68,18 +68,14 @@ def _stamps(paths: tuple[Path, ...]) -> set[str]:
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._stopped = threading.Event()
-        self._thread: threading.Thread | None = None
-
     def start(self, work: Work) -> None:
-        if work:
-            self._thread = threading.Thread(target=self._show, args=(work,), daemon=True)
-            self._thread.start()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._show, args=(work,), daemon=True)
+        self._thread.start()
 
     def stop(self) -> None:
-        self._stopped.set()
-        if self._thread:
+        if hasattr(self, "_thread"):  # a launch can fail before it starts
+            self._stopped.set()
             self._thread.join()
 
     def _show(self, work: Work) -> None:

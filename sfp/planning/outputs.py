@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import sfp
-from sfp.core.files import digest, file_digest
+from sfp.core.files import digest, file_digest, write_atomic
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import source_of_sample
 from sfp.store import freshness
@@ -32,15 +32,22 @@ class Outputs:
         self.plan, self.results = plan, results
 
     def record(self, kind: str, *names: str) -> None:
-        freshness.record_output(self.results, *self._described(kind, *names))
+        write_atomic(self._record(kind, *names), self._state(kind, *names))
 
     def is_current(self, kind: str, *names: str) -> bool:
-        return freshness.is_current_output(self.results, *self._described(kind, *names))
+        return self._recorded(kind, *names) == self._state(kind, *names)
 
-    def _described(self, kind: str, *names: str) -> tuple[str, str, list[Path]]:
+    def _record(self, *parts: str) -> Path:
+        return self.results / "jobs" / "made" / ".".join(parts).replace("/", ".")
+
+    def _recorded(self, *parts: str) -> str | None:
+        path = self._record(*parts)
+        return path.read_text(errors="replace") if path.exists() else None
+
+    def _state(self, kind: str, *names: str) -> str:
         key = digest([sfp.__version__, repr(self._sources(kind, *names))], 16)
         files = [self.results / each.format(study=names[0], name=names[-1]) for each in FILES[kind]]
-        return _name(kind, *names), key, files
+        return freshness.output_state(key, files)
 
     def needs(self, study: str, name: str) -> Any:
         """What an experiment's data are checked against: its runs and its figures."""
@@ -57,8 +64,7 @@ class Outputs:
         body, style = self.plan.study(study), self.plan.config.style.dump()
 
         def collected(experiments: Any) -> list[Any]:
-            made = (_name("collect", study, each) for each in experiments)
-            return [(each, freshness.recorded_output(self.results, each)) for each in made]
+            return [(each, self._recorded("collect", study, each)) for each in experiments]
 
         def data_of(experiment: str) -> Any:
             return self._data(self.plan.data_of(study, experiment))
@@ -83,10 +89,6 @@ class Outputs:
             return style, collected([name]), _code("audit/*.py")
         page = [body.dump(), style, _code("report/templates/*")] if kind == "report" else None
         return collected(body.experiments), page, code
-
-
-def _name(*parts: str) -> str:
-    return ".".join(parts).replace("/", ".")
 
 
 @cache

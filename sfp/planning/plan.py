@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,15 +38,8 @@ class Trial:
 class Plan:
     """`broken` has the message of each study that is invalid, which blocks that study alone."""
 
-    def __init__(
-        self,
-        config: Config,
-        files: UserFiles | None = None,
-        results: Path = Path("results"),
-        broken: dict[str, str] | None = None,
-    ) -> None:
-        self.config, self.results, self.broken = config, results, broken or {}
-        self.files = files or UserFiles()
+    def __init__(self, config: Config, broken: dict[str, str], results: Path = Path("results")):
+        self.config, self.results, self.broken, self.files = config, results, broken, UserFiles()
         recipes = [r for each in config.datasets.values() for r in (each, each.rehearsed())]
         recipes += [
             recipe
@@ -86,8 +79,9 @@ class Plan:
     @classmethod
     def thaw(cls, path: Path) -> "Plan":
         frozen, results = read_json(path), path.parent.parent
-        files = UserFiles(frozen["files"], results)
-        return cls(Config(**frozen["config"]), files, results, frozen.get("broken"))
+        plan = cls(Config(**frozen["config"]), frozen.get("broken", {}), results)
+        plan.files = UserFiles(frozen["files"], results)
+        return plan
 
     def experiment(self, study: str, name: str) -> Experiment:
         return self.study(study).experiments[name]
@@ -154,25 +148,23 @@ class Plan:
                 rivals.setdefault((trial.method, trial.search_run.holdout), []).append(trial)
         return list(rivals.values())
 
-    def winner(self, rivals: list[Trial]) -> Trial | None:
-        best = search.winner([each.search_run for each in rivals if each.search_run], self.results)
-        return None if best is None else rivals[best]
+    def listed(self, study: str, name: str) -> Iterator[tuple[Trial, RunSpec, str]]:
+        """Each run: `known`, or a search's `winner`, or a `stand-in` until that search ends."""
+        for trial in self.trials(study, name):
+            for run in [trial.search_run] if trial.search_run else trial.runs:
+                yield trial, run, "known"
+        for rivals in self.searches(study, name):
+            best = search.winner([t.search_run for t in rivals if t.search_run], self.results)
+            for run in rivals[best or 0].runs:
+                yield rivals[best or 0], run, "stand-in" if best is None else "winner"
 
-    def known_runs(self, study: str, experiments: Iterable[str] | None) -> dict[str, RunSpec]:
-        """The runs that wait for no search's winner, by name, after their earlier stages."""
-        return _with_stages(
-            run
-            for name in self.trained(study, experiments)
-            for trial in self.trials(study, name)
-            for run in ([trial.search_run] if trial.search_run else trial.runs)
-        )
-
-    def runs(self, study: str, experiments: Iterable[str] | None = None) -> dict[str, RunSpec]:
-        """Every run. Until a search has its winner, its first point stands in for that."""
-        names = self.trained(study, experiments)
-        searches = [rivals for name in names for rivals in self.searches(study, name)]
-        final = (run for rivals in searches for run in (self.winner(rivals) or rivals[0]).runs)
-        return self.known_runs(study, names) | _with_stages(final)
+    def runs(
+        self, study: str, experiments: Iterable[str] | None = None, only: str = ""
+    ) -> dict[str, RunSpec]:
+        """By name, each after its earlier stages."""
+        listed = (x for name in self.trained(study, experiments) for x in self.listed(study, name))
+        runs = (run for _, run, kind in listed if only in ("", kind))
+        return {stage.name: stage for run in runs for stage in run.lineage()}
 
     def trained(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
         names = self.study(study).experiments if experiments is None else experiments
@@ -296,10 +288,6 @@ class Plan:
         if experiment.split and structure and "split" in structure.Settings.model_fields:
             values = merged({"structure": {"split": experiment.split.dump()}}, values)
         return values
-
-
-def _with_stages(runs: Iterable[RunSpec]) -> dict[str, RunSpec]:
-    return {stage.name: stage for run in runs for stage in run.lineage()}
 
 
 def _check_views(name: str, study: Study) -> None:

@@ -32,7 +32,7 @@ def read_plan(
     values = _layered(values, read_yaml(folder / "config.yaml"))
     for override in overrides:
         values = overlaid(values, override)
-    plan = Plan(parse_config(values, ours, broken), None, (folder / "results").absolute(), broken)
+    plan = Plan(parse_config(values, ours, broken), broken, (folder / "results").absolute())
     for name in plan.config.studies:
         if values["studies"].get(name) != ours["studies"].get(name):
             with _blocking(name, plan.broken):

@@ -6,18 +6,19 @@ job is done, and its marker is made to agree.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sfp.core.errors import UserError
 from sfp.core.files import digest, read_json, write_json
-from sfp.planning import batches, costs, search
-from sfp.planning.plan import Plan, Trial
+from sfp.planning import costs, search
+from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import features_folder, has_features, is_finished, record_in, run_folder
 from sfp.store.weights import weights_file
 
+JOB_SECONDS = 1200  # of estimated work: long enough to be worth a place in a queue
 SIDE_BY_SIDE = 4  # small networks on one GPU
 Work = dict[tuple[Path, ...], float]  # a run's last file, or those it may turn out to be; its cost
 
@@ -45,16 +46,16 @@ class TrainingJob(NamedTuple):
         return list(stages.values())
 
 
-class Awaited(NamedTuple):
-    """One seed's run at a search's winner, which is not known until the search has finished."""
+class Item(NamedTuple):
+    """A run; or one seed's run at a search's winner, which is unknown until the search ends."""
 
-    search: list[RunSpec]
-    options: list[RunSpec]  # one for each point
-    winner: RunSpec | None
+    name: str
+    options: list[list[RunSpec]]  # the stages to train, for each point that may win
+    search: list[RunSpec] = []
 
     @property
-    def name(self) -> str:
-        return digest([run.name for run in (*self.search, *self.options)])
+    def run(self) -> RunSpec:
+        return self.options[0][-1]
 
 
 class TrainingJobs:
@@ -73,99 +74,72 @@ class TrainingJobs:
 
     def of(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
         """The markers of all the jobs that these experiments need."""
-        names = self.plan.trained(study, experiments)
-        known = self.markers(self.plan.known_runs(study, names).values())
-        searches = [rivals for name in names for rivals in self.plan.searches(study, name)]
-        return known + self._markers_after(searches)
-
-    def markers(self, runs: Iterable[RunSpec]) -> list[str]:
-        """Of the jobs that train these runs, which come after their parents."""
-        runs = list(runs)
-        by_data = defaultdict(list)
-        for run in runs:
-            if run.name not in self._marker_of:
-                by_data[run.data, run.model.family == "head"].append(run)
-        most = self.plan.config.compute.runs_per_job
-        for new in by_data.values():
-            counted = batches.by_count(new, most) if most else None
-            for batch in counted or batches.by_cost(new, self.costs.seconds):
+        names, final = self.plan.trained(study, experiments), {}
+        known = [Item(name, [[run]]) for name, run in self.plan.runs(study, names, "known").items()]
+        for rivals in (each for name in names for each in self.plan.searches(study, name)):
+            tried = [trial.search_run for trial in rivals if trial.search_run]
+            for runs in zip(*(trial.runs for trial in rivals), strict=True):
+                name = digest([run.name for run in (*tried, *runs)])
+                final[name] = Item(name, [run.lineage() for run in runs], tried)
+        for items in (known, list(final.values())):
+            for batch in self._batches([t for t in items if t.name not in self._marker_of]):
                 self._add(batch)
-        return list(dict.fromkeys(self._marker_of[run.name] for run in runs))
+        return list(dict.fromkeys(self._marker_of[item.name] for item in (*known, *final.values())))
 
-    def _markers_after(self, searches: list[list[Trial]]) -> list[str]:
-        """Of the jobs that train the winners. A job is the same before and after they are known."""
-        awaited, by_data = {}, defaultdict(list)
-        for rivals in searches:
-            tried, won = [t.search_run for t in rivals if t.search_run], self.plan.winner(rivals)
-            for n, options in enumerate(zip(*(trial.runs for trial in rivals), strict=True)):
-                each = Awaited(tried, list(options), won.runs[n] if won else None)
-                awaited[each.name] = each
-        for name, each in awaited.items():
-            if name not in self._marker_of:
-                by_data[each.options[0].data, each.options[0].model.family == "head"].append(each)
-        most = self.plan.config.compute.runs_per_job
-        for new in by_data.values():
-            by_count = [new[n : n + most] for n in range(0, len(new), most)] if most else None
-            for batch in by_count or batches.filled(new, self._longest):
-                self._add_awaited(batch)
-        return list(dict.fromkeys(self._marker_of[name] for name in awaited))
+    def _seconds(self, item: Item) -> float:
+        return max(sum(map(self.costs.seconds, stages)) for stages in item.options)
 
-    def _longest(self, awaited: Awaited) -> float:
-        return max(sum(map(self.costs.seconds, run.lineage())) for run in awaited.options)
+    def _batches(self, items: list[Item]) -> Iterator[list[Item]]:
+        """Starting torch takes longer than a small run does, so those on one dataset share a job.
+        Where that takes several jobs they are cut by stage, so that few wait for each other.
+        """
+        most, by_data = self.plan.config.compute.runs_per_job, defaultdict(list)
+        for item in items:
+            by_data[item.run.data, item.run.model.family == "head"].append(item)
+        for alike in by_data.values():
+            is_cut, batches = (
+                most or sum(map(self._seconds, alike)) > JOB_SECONDS,
+                defaultdict(list),
+            )
+            for item in alike:
+                batches[is_cut and not item.search and len(item.run.lineage())].append(item)
+            for _, stage in sorted(batches.items()):
+                costs = [JOB_SECONDS / most if most else self._seconds(item) for item in stage]
+                yield from filled(stage, costs)
 
     def work_in(self, outputs: Iterable[Path]) -> Work:
         """The unfinished runs of the jobs with these markers."""
         return {k: v for marker in outputs for k, v in self._work.get(str(marker), {}).items()}
 
-    def _add(self, runs: list[RunSpec]) -> None:
-        own = {run.name for run in runs}
-        parents = {parent.name for run in runs for parent in run.parents.values()} - own
-        job = self._job(runs, runs, parents, sum(map(self.costs.seconds, runs)))
-        left = [(run,) for run in runs if not is_finished(run, self.results)]
-        self._enter([run.name for run in runs], runs[0], job, left)
-
-    def _add_awaited(self, batch: list[Awaited]) -> None:
-        stand_ins = [each.options[0] for each in batch]
-        possible = [stage for each in batch for run in each.options for stage in run.lineage()]
-        searched = {run.name for each in batch for run in each.search}
-        job = self._job(stand_ins, possible, searched, sum(map(self._longest, batch)))
-        dumps = [
-            {"search": [r.dump() for r in each.search], "options": [r.dump() for r in each.options]}
-            for each in batch
-        ]
-        left: list[tuple[RunSpec, ...]] = []
-        for each in batch:
-            if each.winner:
-                left += [(r,) for r in each.winner.lineage() if not is_finished(r, self.results)]
-            else:
-                left += zip(*(run.lineage() for run in each.options), strict=False)
-        self._enter([each.name for each in batch], stand_ins[0], job._replace(awaited=dumps), left)
-
-    def _job(
-        self, runs: list[RunSpec], possible: list[RunSpec], after: set[str], seconds: float
-    ) -> TrainingJob:
-        """`possible` has every run that it may train, and `after` those that it waits for."""
+    def _add(self, items: list[Item]) -> None:
+        """A job is the same before and after its winners are known."""
+        names, first = [item.name for item in items], items[0].run
+        possible = [run for item in items for stages in item.options for run in stages]
+        after = {run.name for item in items for run in item.search or item.run.parents.values()}
         heads = {features_folder(r, self.results): r for r in possible if r.model.family == "head"}
-        inputs = [
-            *self.sources(possible),
-            *map(self._features_marker, heads.values()),
-            *sorted({self._marker_of[name] for name in after}),
-        ]
+        inputs = [*self.sources(possible), *map(self._features_marker, heads.values())]
+        inputs += sorted({self._marker_of[name] for name in after - set(names)})
         at_once = SIDE_BY_SIDE if all(map(costs.is_small, possible)) else 1
-        workers = min(len(runs), self.plan.config.compute.runs_per_job or at_once)
-        megabytes = max(map(self.costs.megabytes, possible))
-        return TrainingJob([run.dump() for run in runs], inputs, workers, seconds, megabytes)
-
-    def _enter(
-        self, names: list[str], first: RunSpec, job: TrainingJob, left: Sequence[Sequence[RunSpec]]
-    ) -> None:
-        name = f"{first.name}-{len(names)}-{digest([names, job.inputs, job.workers], 6)}"
-        rule = "heads" if first.model.family == "head" else "train"
-        marker = self._store(rule, name, job, not left)
-        lasts = [[run_folder(r, self.results) / "provenance.json" for r in runs] for runs in left]
-        seconds = [self.costs.seconds(runs[0]) for runs in left]
-        self._work[marker] = dict(zip(map(tuple, lasts), seconds, strict=True))
+        workers = min(len(items), self.plan.config.compute.runs_per_job or at_once)
+        awaited = [
+            {"search": [r.dump() for r in t.search], "options": [o[-1].dump() for o in t.options]}
+            for t in items
+            if t.search
+        ]
+        needs = workers, sum(map(self._seconds, items)), max(map(self.costs.megabytes, possible))
+        job = TrainingJob([item.run.dump() for item in items], inputs, *needs, awaited)
+        name = f"{first.name}-{len(names)}-{digest([names, inputs, workers], 6)}"
+        work = {key: cost for item in items for key, cost in self._left_of(item)}
+        marker = self._store("heads" if heads else "train", name, job, not work)
+        self._work[marker] = work
         self._marker_of |= dict.fromkeys(names, marker)
+
+    def _left_of(self, item: Item) -> Iterator[tuple[tuple[Path, ...], float]]:
+        best = search.winner(item.search, self.results) if item.search else 0
+        for runs in zip(*(item.options if best is None else [item.options[best]]), strict=False):
+            if best is None or not is_finished(runs[0], self.results):
+                lasts = (run_folder(run, self.results) / "provenance.json" for run in runs)
+                yield tuple(lasts), self.costs.seconds(runs[0])
 
     def _features_marker(self, run: RunSpec) -> str:
         name = features_folder(run, self.results).name
@@ -188,3 +162,14 @@ class TrainingJobs:
         elif finished and not marker.exists():
             marker.touch()
         return str(marker)
+
+
+def filled(items: list[Item], seconds: list[float]) -> Iterator[list[Item]]:
+    """Join items, in their order, into jobs of about `JOB_SECONDS`."""
+    start, total = 0, 0.0
+    for number, cost in enumerate(seconds):
+        if number and total + cost > JOB_SECONDS + 1e-6:
+            yield items[start:number]
+            start, total = number, 0
+        total += cost
+    yield items[start:]

@@ -14,7 +14,7 @@ class Plan(plan.Plan):
             for experiment in study["experiments"].values():
                 (experiment.get("search") or {}).pop("once", None)
         broken: dict[str, str] = {}
-        made = cls(parse_config(values | {"methods": methods}, ours, broken), broken=broken)
+        made = cls(parse_config(values | {"methods": methods}, ours, broken), broken)
         for study in made.config.studies:
             made.check(study)
         return made

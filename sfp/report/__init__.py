@@ -1,1 +1,0 @@
-"""Statistics, figures, tables and the HTML report. No torch."""

@@ -14,7 +14,6 @@ from sfp.report import caveats
 from sfp.report.groupings import expected_groups
 from sfp.report.results import COLUMNS, FORMAT
 from sfp.report.selected import Selected, write_answers
-from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.freshness import all_stages_finished, run_folder, source_state
 from sfp.store.runs import load_run
@@ -38,12 +37,12 @@ def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
         return load_dataset(path).holding_out(holdout) if path.exists() else None
 
     records, finished = [], {}
-    for trial, spec, counts in _listed(plan, study, name):
+    for trial, spec, kind in plan.listed(study, name):
         record = {"method": trial.method, "seed": spec.seed, "holdout": spec.holdout or ""}
         record |= {"settings": json.dumps(trial.point) if trial.point else "", "selection": rule}
         record |= {"run": spec.name, "status": "missing"}
         data = view(spec.data, spec.holdout)
-        if counts and data and all_stages_finished(spec, results):
+        if kind != "stand-in" and data and all_stages_finished(spec, results):
             finished[spec.name] = Selected(load_run(run_folder(spec, results)), data, rule)
             labels = labels_used(spec.replace(selection=rule), data, results)
             record |= finished[spec.name].facts() | {"group_labels": labels}
@@ -78,18 +77,6 @@ def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
     write_answers({row["run"]: finished[row["run"]] for row in chosen}, results, out)
 
 
-def _listed(plan: Plan, study: str, name: str) -> list[tuple[Trial, RunSpec, bool]]:
-    """Each run, and whether it counts. One that stands in for a search's winner does not."""
-    trials = plan.trials(study, name)
-    listed = [
-        (t, run, True) for t in trials for run in ([t.search_run] if t.search_run else t.runs)
-    ]
-    for rivals in plan.searches(study, name):
-        winner = plan.winner(rivals)
-        listed += [(winner or rivals[0], run, bool(winner)) for run in (winner or rivals[0]).runs]
-    return listed
-
-
 def _write_tables(chosen: list[tuple[dict[str, Any], Selected]], out: Path) -> None:
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
     shown: set[str] = set()
@@ -103,10 +90,8 @@ def _write_tables(chosen: list[tuple[dict[str, Any], Selected]], out: Path) -> N
             parts[part].append(table.assign(**keys))
     for part, found in parts.items():
         table = pd.concat(found or [pd.DataFrame()]).reindex(columns=COLUMNS[part])
-        compression = {"method": "gzip", "mtime": 0}
-        table.to_csv(
-            out / f"{part}.csv.gz", index=False, float_format="%.6g", compression=compression
-        )
+        gzip = {"method": "gzip", "mtime": 0}
+        table.to_csv(out / f"{part}.csv.gz", index=False, float_format="%.6g", compression=gzip)
 
 
 def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Path) -> list[str]:

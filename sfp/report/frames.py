@@ -9,8 +9,8 @@ import pandas as pd
 from sfp.core.errors import UserError, unknown
 from sfp.report.results import Results
 from sfp.report.tables.results import summary
-from sfp.store.datasets import load_dataset
-from sfp.store.runs import load_run
+from sfp.store.datasets import Dataset, load_dataset
+from sfp.store.runs import Run, load_run
 
 
 class StudyFrames:
@@ -39,18 +39,11 @@ class StudyFrames:
 
     def _of(self, name: str) -> pd.DataFrame:
         run = load_run(self._results / "runs" / name)
-        table, data = run.table("predictions"), load_dataset(run.results / "data" / run.spec.data)
+        data = load_dataset(run.results / "data" / run.spec.data)
         if data.meta.digest != run.provenance["inputs"]["data"]:
             raise UserError(f"{data.folder} has changed since {name} ran. Run its study again.")
-        classes, stored = data.meta.classes, run.probabilities()
-        for column, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
-            if column in data.index:
-                table[column] = np.array([*names, None])[data.column(column)[table["row"]]]
-        table["correct"] = table["label"] == table["predicted"]
-        for column in ("label", "predicted"):
-            table[column] = np.array(classes)[table[column]]
-        columns = [f"p({each})" for each in classes]
-        return table.join(pd.DataFrame(stored, table.index, columns, dtype=float))
+        table, columns = named_predictions(run, data), [f"p({each})" for each in data.meta.classes]
+        return table.join(pd.DataFrame(run.probabilities(), table.index, columns, dtype=float))
 
     def run_of(self, experiment: str, method: str, seed: int | None = None) -> str:
         """The chosen run. Without a seed it is the first's: never the one that tests best."""
@@ -62,6 +55,15 @@ class StudyFrames:
         if len(runs) > 1:
             raise UserError(f"name the run of one held-out domain: {', '.join(runs['run'])}")
         return str(runs["run"].iloc[0])
+
+
+def named_predictions(run: Run, data: Dataset) -> pd.DataFrame:
+    table = run.table("predictions")
+    for column, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
+        if column in data.index:
+            table[column] = np.array([*names, None])[data.column(column)[table["row"]]]
+    named = {key: np.array(data.meta.classes)[table[key]] for key in ("label", "predicted")}
+    return table.assign(correct=table["label"] == table["predicted"], **named)
 
 
 def load_study(name: str, results: str | Path = "results") -> StudyFrames:

@@ -32,39 +32,21 @@ def report_page(output: "StudyOutput") -> str:
     reported = [name for name, each in study.experiments.items() if each.shortcut_report]
     shortcuts = {name: output.source / "shortcuts" / name for name in reported}
     return template("report.html.j2").render(
-        name=output.name,
-        scale=study.scale,
+        output=output,
         warnings=warnings_for(results),
         intervals=interval_note(results),
-        figures=[
-            (name, figure.caption, output.out / "figures" / f"{name}.png")
-            for name, figure in study.figures.items()
-        ],
-        tables=[
-            (name, caption, table.shown.to_dict("records"), table.notes, table.best)
-            for name, caption, table in tables
-        ],
+        results=results,
+        tables=tables,
         shortcuts=_stored(shortcuts, "facts.json"),
-        settings={
-            name: [
-                {"Method": method, "Settings": "; ".join(f"{k}: {v}" for k, v in own.items())}
-                for method, own in each.about.get("settings", {}).items()
-                if own
-            ]
-            for name, each in results.items()
-        },
         cards=_stored(output.cards, "card.json"),
-        provenance=_provenance([each.runs for each in results.values()]),
+        provenance=_provenance([each.runs for each in results.values()]) if results else [],
         embedded=_embedded,
     )
 
 
 def _stored(folders: dict[str, Path], file: str) -> list[tuple[str, Path, dict[str, Any]]]:
-    return [
-        (name, path, read_json(path / file))
-        for name, path in folders.items()
-        if (path / file).exists()
-    ]
+    present = {name: path for name, path in folders.items() if (path / file).exists()}
+    return [(name, path, read_json(path / file)) for name, path in present.items()]
 
 
 def _embedded(path: Path) -> str:
@@ -72,8 +54,6 @@ def _embedded(path: Path) -> str:
 
 
 def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:
-    if not tables:
-        return []
     runs = pd.concat(tables).drop_duplicates("run")
     return [
         dict(zip(PROVENANCE, key, strict=True))

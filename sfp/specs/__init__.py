@@ -1,1 +1,0 @@
-"""Validated, frozen settings. No torch."""

@@ -1,1 +1,0 @@
-"""What is on disk: datasets, runs, their names and digests."""

@@ -214,20 +214,7 @@ def all_stages_finished(spec: RunSpec, results: Path) -> bool:
 # Whatever is drawn from runs
 
 
-def _state(key: str, outputs: list[Path]) -> str:
+def output_state(key: str, outputs: list[Path]) -> str:
+    """Of these files or folders, and of `key`: a digest of all that they were made from."""
     files = [file for path in outputs for file in (path, *sorted(path.rglob("[!.]*")))]
     return digest([key, [file_digest(file) for file in files if file.is_file()]], 16)
-
-
-def record_output(results: Path, name: str, key: str, outputs: list[Path]) -> None:
-    """`key` is a digest of all that these files or folders were made from."""
-    disk.write_atomic(results / "jobs" / "made" / name, _state(key, outputs))
-
-
-def recorded_output(results: Path, name: str) -> str | None:
-    path = results / "jobs" / "made" / name
-    return path.read_text(errors="replace") if path.exists() else None
-
-
-def is_current_output(results: Path, name: str, key: str, outputs: list[Path]) -> bool:
-    return recorded_output(results, name) == _state(key, outputs)

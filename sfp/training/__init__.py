@@ -1,1 +1,0 @@
-"""The one loop, evaluation and checkpoints."""

@@ -46,13 +46,20 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     counts = samples.groupby(cell)[["count", "correct", "loss"]].sum().reset_index()
     counts.insert(0, "step", steps_done)
 
-    trace = _sparsity(structure, channels) + _layer_saliency(channels)
-    for name, value in structure.logged_scalars().items():
-        trace.append({"quantity": re.sub(r'[\s,"]+', "_", name), "value": float(value)})
-    taken = structure.taken_for_ood(train, losses[: len(train)])
-    if taken and "attribute" in data.index:
+    weights = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
+    scalars = {
+        "channels_removed": 100 * (1 - float(channels["kept"].mean())) if len(channels) else 0,
+        "weights_removed": 100 * structure.count_removed_weights() / weights,
+        **{
+            re.sub(r'[\s,"]+', "_", name): each for name, each in structure.logged_scalars().items()
+        },
+    }
+    if (taken := structure.taken_for_ood(train, losses[: len(train)])) and data.has_side().any():
         known = data.has_side()[taken[0]]
-        trace += _split_quality(taken[1][known], data.is_ood()[taken[0]][known])
+        found, truth = taken[1][known], data.is_ood()[taken[0]][known]
+        totals = {"split_precision": found.sum(), "split_recall": truth.sum()}
+        scalars |= {name: 100 * (found & truth).sum() / n for name, n in totals.items() if n}
+    trace = [{"quantity": name, "value": float(value)} for name, value in scalars.items()]
     held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
     score, rule = structure.held_out_score, task.spec.rule
     if score is None:
@@ -60,7 +67,7 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         score = task.score(rule, judged["row"].to_numpy(), judged["correct"].to_numpy())
     return Evaluation(
         counts,
-        [{"step": steps_done} | entry for entry in trace],
+        [{"step": steps_done} | entry for entry in trace + _layer_saliency(channels)],
         held_out[["row", "split", "label", "predicted", "loss"]],
         logits[len(train) :].softmax(1),
         channels,
@@ -114,24 +121,6 @@ def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
         for layer, row in means.iterrows()
         for side in SIDES
         if pd.notna(row[side])
-    ]
-
-
-@torch.no_grad()
-def _sparsity(structure: Structure, channels: pd.DataFrame) -> list[dict[str, Any]]:
-    total = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
-    removed = 1 - float(channels["kept"].mean()) if len(channels) else 0.0
-    return [
-        {"quantity": "channels_removed", "value": 100 * removed},
-        {"quantity": "weights_removed", "value": 100 * structure.count_removed_weights() / total},
-    ]
-
-
-def _split_quality(taken: np.ndarray, truth: np.ndarray) -> list[dict[str, Any]]:
-    hits = int((taken & truth).sum())
-    totals = {"split_precision": int(taken.sum()), "split_recall": int(truth.sum())}
-    return [
-        {"quantity": name, "value": 100 * hits / total} for name, total in totals.items() if total
     ]
 
 

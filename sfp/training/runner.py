@@ -13,12 +13,12 @@ from filelock import FileLock, Timeout
 
 from sfp.core.errors import PermanentError, describe
 from sfp.core.files import read_json, write_atomic
-from sfp.data.sources.fetch import fetch_weights
+from sfp.data.sources.fetch import from_hub
 from sfp.specs.base import validated
 from sfp.specs.model import is_hub_name
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import is_finished, run_folder
-from sfp.store.weights import backbone_name, is_whole, weights_file
+from sfp.store.weights import backbone_name, is_whole, origin_of, weights_file, write_sealed
 
 if TYPE_CHECKING:
     from sfp.devices.hardware import Hardware
@@ -115,14 +115,16 @@ def log_to(folder: Path, message: str) -> None:
 
 def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
     """`origin` is a backbone's key, a timm tag or a file."""
-    if not origin.startswith("backbone-"):
-        fetch_weights(origin, target, data_dir, may_download)
-        if not is_hub_name(origin):
-            print(
-                f"note: any head in {origin} is dropped, and a new one is trained. To "
-                "examine that model as it is, use sfp audit."
-            )
-        return
-    from sfp.models.backbones import fetch_backbone
+    if origin.startswith("backbone-"):
+        from sfp.models.backbones import fetch_backbone
 
-    fetch_backbone(backbone_name(origin), target, data_dir, may_download)
+        fetch_backbone(backbone_name(origin), target, data_dir, may_download)
+        return
+    path = (data_dir or Path("DATA_DIR")) / f"{origin}.safetensors"
+    if not is_hub_name(origin):
+        print(f"note: any head in {origin} is dropped. To examine that model, use sfp audit.")
+        path = Path(origin)
+    elif not path.is_file():
+        advice = f"Save its model.safetensors as {path}, and pass --config data_dir={path.parent}"
+        path = from_hub(f"timm/{origin}", may_download, advice) / "model.safetensors"
+    write_sealed(target, path.read_bytes(), origin_of(origin, data_dir))

@@ -18,7 +18,7 @@ def test_every_method_is_tried_and_estimates_use_what_was_measured(project):
     run = next(iter(project.plan.runs("example").values()))
     costs = Costs(project.plan, project.results)
     per_image = costs.measured[costs.model_key(run)]["seconds_per_image"]
-    assert costs.seconds(run) == pytest.approx(per_image * (300 * 128 + 5000))
+    assert costs.seconds(run) == pytest.approx(per_image * (300 * 128 + 500))  # a search's run
 
 
 def test_it_can_fail(project, monkeypatch, capsys):

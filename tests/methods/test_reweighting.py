@@ -15,7 +15,7 @@ from sfp.methods.base.structure import Batch
 from sfp.methods.probe import split_by_heads
 from sfp.methods.xrm import train_twins
 from sfp.specs.scoring import ID, OOD, Counts, cell_mean
-from tests.helpers import small_spec, toy_index, trainer_for, write_toy
+from tests.helpers import small_spec, toy_images, toy_index, trainer_for, write_toy
 
 
 def batch_of(trainer, count):
@@ -167,11 +167,19 @@ def test_xrms_loss_is_summed_over_classes():
     assert heads[0, -1, :, 0].sum() == pytest.approx(1e-3 / 2)
 
 
-def test_afr_caps_its_gradient_and_keeps_its_best_iterate(toy, results):
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    """A third of the images show another class, so no head is perfect."""
+    index = toy_index(held_out=90)
+    shown = (index["label"] + (np.random.RandomState(1).rand(len(index)) < 0.33)) % 3
+    folder = tmp_path_factory.mktemp("data") / "noisy"
+    return write_toy(folder, index, toy_images(index.assign(label=shown)))
+
+
+def test_afr_caps_its_gradient_and_keeps_its_best_iterate(noisy, results):
     def trained(selection, **settings):
-        return sfp.train_spec(
-            small_spec("afr", structure=settings, selection=selection), toy, results
-        )
+        spec = small_spec("afr", structure=settings, selection=selection, train={"steps": 60})
+        return sfp.train_spec(spec, noisy, results)
 
     one = trained("last", steps=1, lr=50)
     first, keys = (
@@ -179,12 +187,14 @@ def test_afr_caps_its_gradient_and_keeps_its_best_iterate(toy, results):
         [f"body.head.layer.1.{k}" for k in ("weight", "bias")],
     )
     assert torch.cat([(one.weights()[k] - first[k]).flatten() for k in keys]).norm() <= 50.001
-    scores = [trained("last", steps=n, lr=50).provenance["score"] for n in (5, 10, 15, 20)]
+    scores = [trained("last", steps=n, lr=1).provenance["score"] for n in (5, 10, 15, 20)]
     assert len(set(scores)) > 1
-    assert trained("val_accuracy", lr=50).provenance["score"] == max(scores)
+    assert trained("val_accuracy", lr=1).provenance["score"] == max(scores)
 
 
-def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_nothing(toy, results):
+def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_nothing(
+    noisy, results
+):
     def spec(selection="last", **settings):
         structure = {"name": "dfr", "published": True, **settings}
         return sfp.RunSpec(
@@ -193,7 +203,7 @@ def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_no
         )
 
     mean, worst = (
-        sfp.train_spec(spec(rule), toy, results).provenance["score"]
+        sfp.train_spec(spec(rule), noisy, results).provenance["score"]
         for rule in ("val_group_mean", "val_worst_group")
     )
     assert worst < mean and mean > 20

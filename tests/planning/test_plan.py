@@ -156,7 +156,7 @@ def test_a_config_saved_another_way_reads_the_same(tmp_path, encoding):
     ],
 )
 def test_gpu_requests(cluster, wanted):
-    assert Jobs(plan_with({"cluster": cluster})).gpu_request() == wanted
+    assert plan_with({"cluster": cluster}).config.cluster.gpu_resources() == wanted
 
 
 def test_resources_suit_the_dataset_and_grow_on_retry(tmp_path, monkeypatch):

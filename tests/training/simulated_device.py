@@ -117,3 +117,5 @@ FACTORIES += "arange.start arange.start_step linspace.default randperm.default"
 for packet, overload in (name.split(".") for name in FACTORIES.split()):
     factory = getattr(getattr(aten, packet), overload)
     KERNELS.impl(factory, _made_on_host(factory), "PrivateUse1")
+# As on CUDA, a parameter stays the same object when its module moves, so an optimiser keeps it.
+torch.__future__.set_swap_module_params_on_conversion(True)

@@ -16,29 +16,17 @@ for title, wanted in TARGETS.items():
             target(*wanted),
 
 
-for study in CONFIG.studies:
+# These declare no output, so that Snakemake never deletes committed results.
+for study, kind in itertools.product(CONFIG.studies, ("partial", "reference")):
 
-    # Draws whatever has finished, and trains nothing.
     rule:
         name:
-            f"{study}.partial"
-        localrule: True
-        params:
-            study=study,
-        shell:
-            "{SFP} job partial {FROZEN} {params.study}"
-
-    # It declares no output, so that Snakemake never deletes committed results.
-    rule:
-        name:
-            f"{study}.reference"
+            f"{study}.{kind}"
         input:
-            target(JOBS.study_targets, study),
+            target(JOBS.study_targets, study) if kind == "reference" else [],
         localrule: True
-        params:
-            study=study,
         shell:
-            "{SFP} job reference {FROZEN} {params.study}"
+            f"{{SFP}} job {kind} {{FROZEN}} {study}"
 
 
 rule redraw:

@@ -13,7 +13,7 @@ from sfp.data.builders.digits import Built
 from sfp.data.images import load_all, load_square
 from sfp.data.listing import File, Listing
 from sfp.data.sources import catalog
-from sfp.data.tables import read_rows
+from sfp.data.tables import read_table
 from sfp.specs.recipes import Bar, Celeba, CelebaSubset, Domains, Waterbirds
 from sfp.store.datasets import SPLITS, Meta, count_caveats
 
@@ -80,13 +80,14 @@ def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
 
 def waterbirds_index(metadata: File) -> pd.DataFrame:
     columns = {"name": "img_filename", "label": "y", "attribute": "place", "split": "split"}
-    rows = read_rows(metadata, columns)
-    allowed = {"label": "01", "attribute": "01", "split": "012"}
-    bad = [row for row in rows if any(row[key] not in list(allowed[key]) for key in allowed)]
-    if bad:
-        lines = listing([f"line {row['line']}" for row in bad])
+    if not (table := read_table(metadata, lambda found: set(columns.values()) <= set(found))):
+        raise UserError(f"{metadata} has no header with the columns {', '.join(columns.values())}.")
+    index = pd.DataFrame({role: table.column(name) for role, name in columns.items()})
+    allowed = {"label": ["0", "1"], "attribute": ["0", "1"], "split": ["0", "1", "2"]}
+    if len(bad := np.flatnonzero(~index[list(allowed)].isin(allowed).all(axis=1))):
+        lines = listing([f"line {table.lines[row][0]}" for row in bad])
         raise UserError(f"{metadata}: y and place must be 0 or 1, and split 0, 1 or 2:{lines}")
-    index = pd.DataFrame(rows).astype(dict.fromkeys(allowed, int))
+    index = index.astype(dict.fromkeys(allowed, int))
     return index.assign(split=np.array(SPLITS)[index["split"]])
 
 

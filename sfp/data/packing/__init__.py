@@ -1,1 +1,0 @@
-"""`sfp pack`: the user's images to a dataset."""

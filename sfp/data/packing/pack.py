@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ import pandas as pd
 from sfp.core.errors import UserError, first_few, listing, unknown
 from sfp.data.images import BadImage, open_rgb, squared, try_all
 from sfp.data.listing import File
-from sfp.data.packing.entries import NAMED, Entry, Options, Reading
-from sfp.data.packing.source import read_source
+from sfp.data.packing.entries import NAMED, Reading
+from sfp.data.packing.source import Labelled, read_source
 from sfp.data.packing.splits import complete_split
 from sfp.store.datasets import SPLITS, UNKNOWN, Meta, dataset_writer
 from sfp.store.freshness import record_sources
@@ -28,27 +28,21 @@ class Decoded(NamedTuple):
 
 
 def pack(
-    source: Path,
+    source: Labelled,
     out: Path,
     size: int,
-    options: Options | None = None,
     seed: int = 0,
-    augment: Literal["none", "crop", "domainbed"] = "none",
-    skip_bad: bool = False,
-    workers: int = 1,
-    aligned: Mapping[str, str] | None = None,
+    augment: Any = "none",
+    aligned: Any = None,
 ) -> pd.DataFrame:
-    """Write the dataset, say what was understood, and return its index.
-
-    Any fault gives one message, and no output.
-    """
-    reading = read_source(source, options or Options())
+    """Write the dataset, describe it, and return its index. A fault leaves no output."""
+    reading = read_source(source.path, source.options)
     listed = [entry.file for entry in reading.entries]
     with dataset_writer(out) as writer:
         white, digests, brightest = None, {}, 0
         while True:  # twice, if 16-bit files turn out to use fewer bits
             peak = 0
-            for entry, image in decoded(source, reading, size, "squash", white, skip_bad, workers):
+            for entry, image in decoded(source, reading, size, white):
                 writer.add(image.pixels)
                 digests[entry.file], peak = image.digest, max(peak, image.peak or 0)
                 if brightest <= NEARLY_BLACK:
@@ -61,8 +55,10 @@ def pack(
             reading.caveats.append(
                 f"The images are nearly black: no pixel is above {brightest} of 255"
             )
-        record_sources(writer.folder, source, {str(file): digests.get(file) for file in listed})
-        index, meta = numbered(source, reading, seed)
+        record_sources(
+            writer.folder, source.path, {str(file): digests.get(file) for file in listed}
+        )
+        index, meta = numbered(source.path, reading, seed)
         meta.augment, meta.white, meta.caveats = augment, white, reading.caveats
         meta.aligned = _pairing(meta, aligned or {})
         written = writer.finish(index, meta)
@@ -84,37 +80,27 @@ def white_level(peak: int) -> int | None:
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < peak < 2**bits), None)
 
 
-def _decode(file: File, size: int, fit: str, white: int | None) -> Decoded:
+def _decode(file: File, size: int, white: int | None) -> Decoded:
     image = open_rgb(file, white=white)
-    pixels = np.ascontiguousarray(squared(image, size, fit))
+    pixels = np.ascontiguousarray(squared(image, size))
     return Decoded(pixels, image.info["digest"], image.info["peak"])
 
 
-def decoded(
-    source: Path,
-    reading: Reading,
-    size: int,
-    fit: str,
-    white: int | None,
-    skip_bad: bool,
-    workers: int,
-) -> Iterator[tuple[Entry, Decoded]]:
-    """Bad images end it with one error or, with `skip_bad`, are dropped from the reading."""
-    load, kept, problems = partial(_decode, size=size, fit=fit, white=white), [], []
-    images = try_all(load, [entry.file for entry in reading.entries], workers)
+def decoded(source: Labelled, reading: Reading, size: int, white: int | None) -> Iterator[Any]:
+    """Entries and their images. Bad ones end it with one error, or are dropped from the reading."""
+    load, kept, problems = partial(_decode, size=size, white=white), [], []
+    images = try_all(load, [entry.file for entry in reading.entries], source.workers)
     for entry, image in zip(reading.entries, images, strict=True):
         if isinstance(image, BadImage):
-            problems.append(
-                str(image) if entry.place == entry.file.name else f"{entry.place}: {image}"
-            )
+            problems.append(f"{entry.place}: " * (entry.place != entry.file.name) + str(image))
         else:
             kept.append(entry)
             yield entry, image
     if not kept:
-        raise UserError(f"{source} has no usable image. Replace them:{listing(problems)}")
-    if problems and not skip_bad:
+        raise UserError(f"{source.path} has no usable image. Replace them:{listing(problems)}")
+    if problems and not source.skip_bad:
         raise UserError(
-            f"{source} has unusable images. Replace them, or leave them out with "
+            f"{source.path} has unusable images. Replace them, or leave them out with "
             f"--skip-bad-images:{listing(problems)}"
         )
     if problems:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from sfp.core.errors import UserError, listing
 from sfp.data.images import SUFFIXES, is_image
@@ -18,6 +19,15 @@ FROM_NAMES = (
     "If the file names hold the labels, as in diving_12.jpg, add --labels-from-names. Otherwise "
     "write a manifest: a CSV with the columns path and label."
 )
+
+
+class Labelled(NamedTuple):
+    """The user's images, and how to read them."""
+
+    path: Path
+    options: Options = Options()
+    skip_bad: bool = False
+    workers: int = 1
 
 
 def read_source(source: Path, options: Options) -> Reading:

@@ -1,1 +1,0 @@
-"""Where raw data and weights come from."""

@@ -4,7 +4,6 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 
 import requests
@@ -25,42 +24,29 @@ def download(wanted: Download, folder: Path, pause: float = 2.0) -> Path:
         return target
     folder.mkdir(parents=True, exist_ok=True)
     problems: dict[str, str] = {}
-    attempt = 0
+    partials = {url: folder / f".{wanted.filename}.{digest(url)}.partial" for url in wanted.urls}
+    attempt = furthest = 0
     while attempt < ATTEMPTS:
         time.sleep(pause * attempt)
-        before = _bytes_kept(folder, wanted)
-        for url in wanted.urls:
+        for url, partial in partials.items():
             print(f"downloading {url}", flush=True)
-            partial = folder / f".{wanted.filename}.{digest(url)}.partial"
-            problem = _transfer(url, partial)
-            if not problem and not (problem := _fault(partial, wanted)):
+            problems[url] = _transfer(url, partial) or _fault(partial, wanted)
+            if not problems[url]:
                 partial.replace(target)
-                _discard(folder.glob(f".{wanted.filename}.*"))
+                for path in list(folder.glob(f".{wanted.filename}.*")):
+                    path.unlink()
                 return target
-            if problem != CUT and not problem.startswith("no connection"):
-                _discard([partial, _version_file(partial)])
-            problems[url] = problem
-        attempt += _bytes_kept(folder, wanted) <= before  # one that got further is not counted
+            if not problems[url].startswith((CUT, "no connection")):
+                partial.unlink(missing_ok=True)
+        kept = sum(partial.stat().st_size for partial in partials.values() if partial.exists())
+        attempt, furthest = attempt + (kept <= furthest), kept  # one that got further is free
     reasons = listing([f"{url}: {problem}" for url, problem in problems.items()])
     raise UserError(f"could not download {wanted.filename}:{reasons}")
 
 
-def _bytes_kept(folder: Path, wanted: Download) -> int:
-    return sum(path.stat().st_size for path in folder.glob(f".{wanted.filename}.*.partial"))
-
-
-def _version_file(partial: Path) -> Path:
-    return partial.with_suffix(".version")
-
-
-def _discard(paths: Iterable[Path]) -> None:
-    for path in list(paths):
-        path.unlink(missing_ok=True)
-
-
 def _transfer(url: str, path: Path) -> str | None:
     """Go on from the bytes already here, if the server allows and its file is still the same."""
-    headers, version = {"Accept-Encoding": "identity"}, _version_file(path)
+    headers, version = {"Accept-Encoding": "identity"}, path.with_suffix(".version")
     if have := path.stat().st_size if path.exists() else 0:
         headers["Range"] = f"bytes={have}-"
         headers |= {"If-Range": version.read_text()} if version.exists() else {}
@@ -86,7 +72,7 @@ def _transfer(url: str, path: Path) -> str | None:
     return None
 
 
-def _fault(path: Path, wanted: Download) -> str | None:
+def _fault(path: Path, wanted: Download) -> str:
     with path.open("rb") as file:
         start = file.read(512)
     if not start:
@@ -94,7 +80,7 @@ def _fault(path: Path, wanted: Download) -> str | None:
     if start.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         return "the reply was a web page (a quota or an error), not the file"
     if wanted.md5:
-        return None if file_digest(path, "md5") == wanted.md5 else "wrong checksum"
+        return "" if file_digest(path, "md5") == wanted.md5 else "wrong checksum"
     try:
         if wanted.filename.endswith(TAR_SUFFIXES):
             with tarfile.open(path) as tar:
@@ -103,4 +89,4 @@ def _fault(path: Path, wanted: Download) -> str | None:
             zipfile.ZipFile(path).close()
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error):
         return "the archive is incomplete"
-    return None
+    return ""

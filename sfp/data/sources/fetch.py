@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, is_stray, read_json, write_json
 from sfp.data.listing import TAR_SUFFIXES, Listing, unpack_tar
 from sfp.data.sources.catalog import SOURCES, Download, Source
-from sfp.specs.model import is_hub_name
-from sfp.store.weights import backbone_name, local_files, origin_of, weights_file, write_sealed
+from sfp.store.weights import backbone_name, local_files, weights_file
+
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def fetch(
@@ -110,25 +112,18 @@ def fetched(name: str, results: Path) -> Listing:
     return Listing(containers)
 
 
-def fetch_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
-    path = Path(origin)
-    if is_hub_name(origin):
-        path = (data_dir or Path("DATA_DIR")) / f"{origin}.safetensors"
-        if not path.is_file():
-            path = _from_hub(origin, path, may_download)
-    write_sealed(target, path.read_bytes(), origin_of(origin, data_dir))
+def from_hub(name: str, may_download: bool, advice: str) -> Path:
+    """The folder of OWNER/NAME or OWNER/NAME@COMMIT, with no code and no pickle in it."""
+    from huggingface_hub import snapshot_download
 
-
-def _from_hub(tag: str, place: Path, may_download: bool) -> Path:
-    from huggingface_hub import hf_hub_download
-
+    repository, _, revision = name.partition("@")
+    wanted = ["config.json", *PROCESSOR_FILES, "model*.safetensors*"]
     try:
-        offline = not may_download
-        return Path(hf_hub_download(f"timm/{tag}", "model.safetensors", local_files_only=offline))
+        options: Any = {"allow_patterns": wanted, "local_files_only": not may_download}
+        return Path(snapshot_download(repository, revision=revision or None, **options))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise UserError(
-            f"could not get timm/{tag} from huggingface.co ({type(error).__name__}). "
-            f"Save its model.safetensors as {place}, and pass --config data_dir={place.parent}"
+            f"could not get {name} from huggingface.co ({type(error).__name__}). {advice}"
         ) from None
 
 

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
+from sfp.methods.base.structure import Structure
 from sfp.specs.run import RunSpec
 from sfp.specs.train import TrainSpec
 
+FOLDS, MOST_ROWS = 4, 10_000  # the rows are those that one head is fitted on
 LOOK_RIDGE = 1.0  # in samples: a look that no sample of another class has gets no effect
 
 
@@ -26,13 +28,6 @@ def one_step(train: TrainSpec) -> TrainSpec:
 def refuse_an_objective(method: str, run: RunSpec) -> None:
     if run.objective.name != "erm":
         raise ValueError(f"{method} fits by a loss of its own, and pairs with no objective")
-
-
-def standardised(features: Tensor, train_rows: np.ndarray) -> Tensor:
-    """To a mean of 0 and a variance of 1, by the training rows."""
-    train = features[train_rows]
-    spread = train.std(0)
-    return (features - train.mean(0)) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
 
 
 def balanced_weights(cells: np.ndarray) -> np.ndarray:
@@ -64,33 +59,53 @@ def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) ->
     return effects
 
 
-def fit_head(
-    features: Tensor,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    classes: int,
-    l2: float,
-    blind_to: Tensor | None = None,
-) -> Any:
-    """Logistic regression, as a function from features to logits.
+class Folds:
+    """The untrained network's features, at unit length, and the training rows in folds."""
 
-    `blind_to` has directions whose mean squared logit is penalised.
-    """
-    matrix = torch.zeros(features.shape[1], classes, requires_grad=True)
-    bias = torch.zeros(classes, requires_grad=True)
-    shares, targets = torch.tensor(weights / weights.sum()).float(), torch.tensor(labels)
-    search = torch.optim.LBFGS(
-        [matrix, bias], max_iter=40, history_size=10, line_search_fn="strong_wolfe"
-    )
+    def __init__(self, structure: Structure) -> None:
+        task, rng = structure.task, np.random.RandomState(structure.task.spec.seed)
+        self.labels, train = task.data.column("label"), task.train_rows
+        raw = task.last_layer_inputs(structure.network, np.arange(len(self.labels)))
+        mean, spread = raw[train].mean(0), raw[train].std(0)
+        scaled = (raw - mean) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
+        self.features, self.classes = scaled / raw.shape[1] ** 0.5, len(task.data.meta.classes)
+        dealt = rng.permutation(train)
+        dealt = dealt[self.labels[dealt].argsort(kind="stable")]  # each class is dealt evenly
+        self.held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
+        self.fitted = [rng.permutation(np.setdiff1d(train, rows))[:MOST_ROWS] for rows in self.held]
 
-    def loss() -> Any:
-        search.zero_grad()
-        value = F.cross_entropy(features @ matrix + bias, targets, reduction="none") @ shares
-        value = value + l2 / 2 * matrix.square().sum()
-        if blind_to is not None:
-            value = value + (blind_to @ matrix).square().mean()
-        value.backward()
-        return value
+    def held_out_logits(self, l2: float) -> Tensor:
+        """Of heads with even classes. A training row is scored by the head that did not see it."""
+        each = [self.logits(rows, self.labels, l2) for rows in self.fitted]
+        logits = torch.stack(each).mean(0)
+        for own, rows in zip(each, self.held, strict=True):
+            logits[rows] = own[rows]
+        return logits
 
-    search.step(loss)
-    return lambda others: (others @ matrix + bias).detach()
+    def logits(
+        self, rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Any = None
+    ) -> Tensor:
+        """For every row, of a logistic regression on these rows, in which `cells` count evenly.
+
+        `blind_to` has directions whose mean squared logit is penalised.
+        """
+        features, weights = self.features[rows], balanced_weights(cells[rows])
+        matrix = torch.zeros(features.shape[1], self.classes, requires_grad=True)
+        bias = torch.zeros(self.classes, requires_grad=True)
+        shares = torch.tensor(weights / weights.sum()).float()
+        targets = torch.tensor(self.labels[rows])
+        search = torch.optim.LBFGS(
+            [matrix, bias], max_iter=40, history_size=10, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> Any:
+            search.zero_grad()
+            value = F.cross_entropy(features @ matrix + bias, targets, reduction="none") @ shares
+            value = value + l2 / 2 * matrix.square().sum()
+            if blind_to is not None:
+                value = value + (blind_to @ matrix).square().mean()
+            value.backward()
+            return value
+
+        search.step(loss)
+        return (self.features @ matrix + bias).detach()

@@ -4,7 +4,7 @@ import ast
 from pathlib import Path
 
 from sfp.core.errors import UserError
-from sfp.data.groups import group_column, group_keys
+from sfp.data.groups import group_column, group_keys, group_pools
 from sfp.specs.run import PartSpec, Plugin, RunSpec, kind_of
 from sfp.store.datasets import Dataset
 from sfp.store.plugins import stored_code, texts_in
@@ -61,13 +61,13 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
                 f"needs {least} or more {split} images; {data.folder} has "
                 f"{len(data.rows(split))}. {fix} {split} rows."
             )
-    _check_attributes(spec, data)
+    _check_groups(spec, data)
     for part in (spec.objective, spec.structure):
         if not isinstance(part, Plugin):
             kind_of(part).check_data(part, spec, data)
 
 
-def _check_attributes(spec: RunSpec, data: Dataset) -> None:
+def _check_groups(spec: RunSpec, data: Dataset) -> None:
     known = data.has_attribute()
     for part in (spec.objective, spec.structure):
         groups, rows = getattr(part, "groups", None), data.rows(_fits_on(part))
@@ -77,6 +77,9 @@ def _check_attributes(spec: RunSpec, data: Dataset) -> None:
                 f"{(~known[rows]).sum():,} of {len(rows):,}. Fill them in, or use a method that "
                 "needs no group labels, such as SFP-C."
             )
+        compares = groups and getattr(kind_of(part), "averages_by_group", False)
+        if compares and len(group_pools(data, str(groups), rows)) < 2:
+            raise UserError(f"needs two or more training groups; {data.folder} has one.")
     by_groups = spec.rule.reads == "groups"
     if by_groups and "attribute" in data.index and not known[data.rows("val")].any():
         raise UserError(

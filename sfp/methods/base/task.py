@@ -105,20 +105,16 @@ class Task:
 
     def score(self, rule: Rule, rows: np.ndarray, correct: np.ndarray) -> float:
         """Of answers to these rows, under a selection rule. NaN if they cannot decide."""
-        labels = self.data.column("label")
-        parts = labels
-        if rule.reads != "labels":
-            parts = self._groups if rule.reads == "groups" else self._sides
-        counts = Counts(correct, np.ones(len(rows)), labels[rows], parts[rows])
+        labels = self._parts["labels"]
+        counts = Counts(correct, np.ones(len(rows)), labels[rows], self._parts[rule.reads][rows])
         return rule.of(counts, labels[self.train_rows])
 
     @cached_property
-    def _groups(self) -> np.ndarray:
-        return metric_groups(self.data.index)
-
-    @cached_property
-    def _sides(self) -> np.ndarray:
-        return self.parents["selection"].outputs()["side"]
+    def _parts(self) -> dict[str, Any]:
+        """What a rule may read of each row."""
+        sides = self.parents["selection"].outputs()["side"] if "selection" in self.parents else None
+        groups = metric_groups(self.data.index)
+        return {"labels": self.data.column("label"), "groups": groups, "sides": sides}
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Rows and logits of unaugmented images, a batch at a time, in evaluation mode."""

@@ -59,7 +59,7 @@ def bars_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
             for number, method in enumerate(trained):
                 x = slot + (number - (len(trained) - 1) / 2) * width
                 key = (*place, method)
-                _bar(axes, x, width, seeds.get(key), scores.get(key), fills[method])
+                _bar(axes, x, width, seeds.get(key), scores.get(key), fills[method], key[0])
         _label_places(canvas, axes, figure, places)
         if figure.by != "all" and len(results) > 1:
             canvas.title(axes, figure.experiments[places[0][1]])
@@ -82,14 +82,15 @@ def _fill(canvas: Canvas, method: str, number: int) -> dict[str, Any]:
 
 
 def _bar(
-    axes: Axes, x: float, width: float, seeds: Any, score: Estimate | None, fill: dict[str, Any]
+    axes: Axes, x: float, width: float, seeds: Any, score: Estimate | None, fill: Any, quantity: str
 ) -> None:
     if not score or not score.seeds:
         place = axes.get_xaxis_transform()
         axes.text(x, 0.03, "missing", rotation=90, ha="center", size="x-small", transform=place)
         return
     axes.bar(x, score.mean, width * 0.94, **fill)
-    axes.vlines(x, *score.interval, color="black", linewidth=0.8, zorder=4)
+    ends = np.clip(score.interval, 0, 100 if quantity == "accuracy" else None)
+    axes.vlines(x, ends[0], ends[1], color="black", linewidth=0.8, zorder=4)
     across = x + width * 0.6 * ((np.arange(len(seeds)) + 0.5) / len(seeds) - 0.5)
     axes.scatter(
         across, seeds, 4, "white", edgecolors="black", linewidths=0.4, zorder=3, clip_on=False

@@ -41,6 +41,7 @@ COLORS = {
     "LfF": "#994455",
     "SFP-authors": "#004488",
     "MOD": "#EE7733",
+    "WLA": "#CC3311",
     "LISA": "#EE99AA",
 }
 OTHER_COLORS = ("#AA4499", "#DDCC77", "#117733", "#CC6677", "#88CCEE", "#661100", "#000000")
@@ -195,19 +196,7 @@ def styled(
         if not is_color_like(color):
             raise UserError(f"style.colors.{method}: '{color}' is no colour. Write as '#0072B2'.")
     with matplotlib.rc_context(settings), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph")
         yield Canvas(style, width, methods)
-    _report(caught)
-
-
-def _report(caught: list[warnings.WarningMessage]) -> None:
-    """matplotlib warns of a missing glyph each time that it measures it."""
-    glyphs = [re.match(r"Glyph (\d+)", str(each.message)) for each in caught]
-    if missing := "".join(dict.fromkeys(chr(int(glyph[1])) for glyph in glyphs if glyph)):
-        print(
-            f"warning: the font lacks {missing[:12]}, which figures show as boxes. Set style.font "
-            "to a font that has them, or give other names under style.names."
-        )
-    for each, glyph in zip(caught, glyphs, strict=True):
-        if not glyph:
-            warnings.warn(each.message, stacklevel=1)
+    glyphs = re.findall(r"Glyph (\d+)", " ".join(str(each.message) for each in caught))
+    if missing := "".join(dict.fromkeys(chr(int(glyph)) for glyph in glyphs)):
+        print(f"warning: the font lacks {missing[:12]}. Set style.font, or rename in style.names.")

@@ -85,7 +85,9 @@ def sensitivity_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
         title = prefix + canvas.name(method)
         final = own[(own["moment"] == "selected") & own["kept"]]
-        count = f"{is_spurious(final).sum()} of {len(final)} channels follow the {word}"
+        count = (
+            f"{len(final.query('attribute > label'))} of {len(final)} channels follow the {word}"
+        )
         _scatter(canvas, panels[number], final, f"{title}, trained", count, word)
         if (name, method) in pruning:
             before = own[own["moment"] == "before pruning"]
@@ -124,10 +126,6 @@ def _draw_cuts(
 
 def _marks(removed: str) -> dict[str, Line2D]:
     return {"kept": Line2D([], [], **KEPT), removed: Line2D([], [], **REMOVED)}
-
-
-def is_spurious(channels: pd.DataFrame) -> pd.Series:
-    return channels["attribute"] > channels["label"]
 
 
 def removal(channels: pd.DataFrame, word: str) -> str:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -23,33 +22,6 @@ def samples_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         draw_samples(canvas, datasets, figure.by)
     else:
         mark_missing(canvas.panels(1)[0], "missing: its data are not here")
-
-
-def mosaic(images: np.ndarray, grid: list[list[int | None]]) -> np.ndarray:
-    """The images at these rows, on white. Each cell is one unit of `show`'s axes."""
-    side = images.shape[-1]
-    gap = max(1, side // 28)
-    cell = side + 2 * gap
-    sheet = np.full((len(grid) * cell, max(map(len, grid)) * cell, 3), 255, np.uint8)
-    for down, rows in enumerate(grid):
-        for across, row in enumerate(rows):
-            if row is not None:
-                top, left = down * cell + gap, across * cell + gap
-                sheet[top : top + side, left : left + side] = as_rgb(images[row])
-    return sheet
-
-
-def show(
-    axes: Axes, sheet: np.ndarray, rows: list[str], columns: list[str], across: int = 0
-) -> None:
-    across = across or len(columns)
-    axes.imshow(sheet, extent=(-0.5, across - 0.5, len(rows) - 0.5, -0.5))
-    tilt: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    tilt = tilt if sum(map(len, columns)) > 24 else {}
-    axes.set_xticks(range(len(columns)), [short(name) for name in columns], **tilt)
-    axes.set_yticks(range(len(rows)), [short(name) for name in rows])
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
 
 
 def short(name: str, most: int = 24) -> str:
@@ -78,10 +50,17 @@ def sample_grid(data: Dataset, by: str) -> pd.DataFrame:
 
 
 def draw_grid(axes: Axes, data: Dataset, grid: pd.DataFrame) -> None:
-    lines = [line for _, line in grid.groupby("line", sort=False)]
-    rows = [[None if pd.isna(row) else int(row) for row in line["row"]] for line in lines]
-    names = [in_words(line["set"].iloc[0]) for line in lines]
-    show(axes, mosaic(data.images, rows), names, list(lines[0]["class"]))
+    lines, classes = grid.groupby("line", sort=False), list(grid["class"].unique())
+    for down, (_, line) in enumerate(lines):
+        for across, row in line["row"].reset_index(drop=True).dropna().items():
+            extent = (across - 0.47, across + 0.47, down + 0.47, down - 0.47)
+            axes.imshow(as_rgb(data.images[row]), extent=extent)
+    tilt: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    tilt = tilt if sum(map(len, classes)) > 24 else {}
+    axes.set_xticks(range(len(classes)), list(map(short, classes)), **tilt)
+    axes.set_yticks(range(len(lines)), [short(in_words(name)) for name in lines["set"].first()])
+    axes.set(xlim=(-0.5, len(classes) - 0.5), ylim=(len(lines) - 0.5, -0.5), frame_on=False)
+    axes.tick_params(length=0)
 
 
 def draw_samples(canvas: Canvas, datasets: dict[str, Dataset], by: str) -> None:

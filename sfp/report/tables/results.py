@@ -43,8 +43,7 @@ def summary_text(results: dict[str, Results]) -> str:
     rows = [
         {"experiment": name, "method": method, "selection": each.about["selection"]}
         | {metric: each.estimate(method, metric).text(digits=1) for metric in METRICS}
-        | {"seeds": _seeds(each, method), "search": search_of(each, method)}
-        | {"removed": _removed(each, method)}
+        | {fact.lower(): _facts(each, method)[fact] for fact in ("Seeds", "Search", "Removed")}
         for name, each in results.items()
         for method in each.about["methods"]
     ]
@@ -124,7 +123,8 @@ def _record(name: str, results: Results, method: str, metric: str, baseline: str
         gain = _gain(results, method, metric, other)
         prefix = "erm" if other == "ERM" else "baseline"
         record |= {f"vs_{prefix}_{key}": getattr(gain, key, None) for key in Estimate._fields}
-    record |= {"selection": results.about["selection"], "group_labels": _labels(results, method)}
+    record["selection"] = results.about["selection"]
+    record["group_labels"] = _facts(results, method)["Group labels"]
     record |= {column: results.by_seed(method, column).mean() for column in AVERAGED}
     return record | _caveat_columns(results, method)
 
@@ -145,25 +145,22 @@ def _gain(results: Results, method: str, metric: str, baseline: str) -> Estimate
 
 
 def _facts(results: Results, method: str) -> dict[str, str]:
-    facts = (
-        _seeds(results, method),
-        _removed(results, method),
-        search_of(results, method),
-        results.about["selection"],
-        _labels(results, method),
-    )
-    return dict(zip(FACTS, facts, strict=True))
-
-
-def _seeds(results: Results, method: str) -> str:
     counts = {status: results.count(method, status) for status in TROUBLES}
-    troubles = "".join(f" ({count} {status})" for status, count in counts.items() if count)
-    return f"{results.by_seed(method, 'accuracy').count()}{troubles}"
+    cut = {
+        kind: results.by_seed(method, f"{kind}_removed").mean() for kind in ("channels", "weights")
+    }
+    labels = results.chosen["group_labels"][results.chosen["method"] == method]
+    return {
+        "Seeds": f"{results.by_seed(method, 'accuracy').count()}{_in_brackets(counts)}",
+        "Removed": ", ".join(f"{share:.0f}% {kind}" for kind, share in cut.items() if share >= 0.5),
+        "Search": search_of(results, method),
+        "Selection": results.about["selection"],
+        "Group labels": ", ".join(dict.fromkeys(filter(None, labels))),
+    }
 
 
-def _labels(results: Results, method: str) -> str:
-    runs = results.chosen[results.chosen["method"] == method]
-    return ", ".join(dict.fromkeys(filter(None, runs["group_labels"])))
+def _in_brackets(counts: dict[str, int]) -> str:
+    return "".join(f" ({count} {word})" for word, count in counts.items() if count)
 
 
 def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAMES) -> Rendered:
@@ -187,18 +184,11 @@ def sweep_table(table: Table, results: dict[str, Results], names: Names = NO_NAM
             readable = settings[1:-1].replace('"', "")
             labels = {"Method": names.get(method, method), "Settings": readable}
             row = shown.setdefault((method, settings), labels)
-            lost = "".join(f" ({count} {word})" for word, count in troubles.items() if count)
-            row[table.experiments.get(name, name)] = score.text(digits=table.digits) + lost
+            cell = score.text(digits=table.digits) + _in_brackets(troubles)
+            row[table.experiments.get(name, name)] = cell
     rules = ", ".join(dict.fromkeys(each.about["selection"] for each in results.values()))
     notes = [f"Scores under the selection rule ({rules}); under 'last', validation accuracy."]
     return Rendered(pd.DataFrame(numbers), pd.DataFrame(list(shown.values())).fillna(""), notes)
-
-
-def _removed(results: Results, method: str) -> str:
-    shares = {
-        kind: results.by_seed(method, f"{kind}_removed").mean() for kind in ("channels", "weights")
-    }
-    return ", ".join(f"{share:.0f}% {kind}" for kind, share in shares.items() if share >= 0.5)
 
 
 def _group_notes(results: dict[str, Results], metrics: tuple[str, ...]) -> list[str]:

@@ -1,0 +1,168 @@
+"""Open any model that takes images, and get its answers."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.special import bdtr, softmax
+from timm.data import ImageNetInfo, create_transform
+
+from sfp.core.errors import UserError, describe, first_few
+from sfp.core.files import write_atomic
+from sfp.data.images import SUFFIXES, is_image, open_rgb
+from sfp.data.listing import File, list_files
+from sfp.data.packing.pack import naturally
+from sfp.data.sources.fetch import from_hub
+from sfp.deploy.outputs import check_output
+from sfp.deploy.predict import in_batches, is_ours, load_model, prediction_table, prepared_file
+from sfp.deploy.readers import libraries
+from sfp.deploy.readers.onnx_files import open_onnx
+from sfp.deploy.readers.settings import ASSUMED, SCALES, Outputs, Prepare, Settings, in_words
+from sfp.report.tables.formats import to_csv
+
+HUB_NAME = r"[\w-]+/[\w.-]+(@\w+)?|\w+\.\w*in\d+k\w*"
+USUAL = {"size": 224, "crop": "squash", "filter": "bilinear"} | SCALES["ImageNet's statistics"]
+SAMPLE = 96  # images on which other usual settings are tried
+
+
+class Model:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path, self.settings = path, settings
+        with self._explained():
+            self._outputs = _opened(path if path.exists() else _from_hub(path), settings)
+        if not settings.prepare:
+            settings.add(ASSUMED, **USUAL)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # each library has errors of its own for a model that is amiss
+            raise UserError(
+                f"{self.path} cannot be used ({describe(error).strip()[:300]}). Check the file and "
+                "--input-size, or give a CSV of its predictions."
+            ) from None
+
+    def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
+        with self._explained():
+            prepare = self.settings.prepare or _preparation(self.settings | changes)
+            scores = in_batches(self._outputs, prepare, files)
+        if not np.isfinite(scores).all():
+            raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
+        are_shares = ((scores >= 0) & (scores <= 1)).all()
+        if scores.shape[1] == 1:  # the second class's logit or probability
+            scores = np.hstack([1 - scores if are_shares else 0 * scores, scores])
+        is_softmax = are_shares and np.allclose(scores.sum(1), 1, atol=1e-2)
+        return scores if is_softmax else np.asarray(softmax(scores, 1))
+
+    def classes(self, file: File, labels: Sequence[str] = ()) -> list[str]:
+        """The name of each output. One image shows early whether the model fits."""
+        count, names = self.probabilities([file]).shape[1], sorted(set(labels))
+        if count == 1000 and names and all(re.fullmatch(r"n\d{8}", name) for name in names):
+            self.settings.add(f"{ASSUMED}, ImageNet's order", classes=ImageNetInfo().label_names())
+        self.settings.add(ASSUMED, classes=names or list(map(str, range(count))))
+        if len(classes := self.settings["classes"]) != count:
+            raise UserError(
+                f"{self.path} has {count} outputs, for the {len(classes)} classes "
+                f"{first_few(classes)}. Name every output, in order, with --classes."
+            )
+        return list(classes)
+
+    def doubt(self, files: list[File], labels: np.ndarray, picked: np.ndarray) -> None:
+        """Warn if another usual choice for what was assumed scores clearly better on a sample."""
+        rows, settings = np.random.RandomState(0).permutation(len(files))[:SAMPLE], self.settings
+        orders, inputs = {"": np.array(settings["classes"])}, {"": picked[rows]}
+        right = orders[""][picked[rows]] == labels[rows]
+        if settings.is_assumed("classes"):
+            numeric = sorted(settings["classes"], key=naturally)
+            orders[f"numeric class order (--classes {' '.join(numeric[:20])})"] = np.array(numeric)
+        for name, scale in SCALES.items() if settings.is_assumed("std") and any(~right) else ():
+            flags = " ".join(f"--{key} {in_words(scale[key]).replace(',', '')}" for key in scale)
+            found = self.probabilities([files[row] for row in rows], **scale)
+            inputs[f"{name} ({flags})"] = found.argmax(1)
+        tried = {(a, b): orders[b][inputs[a]] == labels[rows] for a in inputs for b in orders}
+        choice, best = max(tried.items(), key=lambda item: item[1].sum())
+        if any(choice) and bdtr((right & ~best).sum(), (right != best).sum(), 0.5) < 0.02:
+            settings.doubts.append(
+                f"With {' and '.join(filter(None, choice))}, a sample of {len(rows)} images scores "
+                f"{best.mean():.1%}, against {right.mean():.1%}. Nothing was switched."
+            )
+
+
+def predict_files(model: Model, sources: Sequence[Path], out: Path | None) -> None:
+    files = []
+    for source in sources:
+        found = [file for file in list_files(source) if is_image(file.name) or source.is_file()]
+        if not found:
+            raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
+        files += found
+    check_output(out, [model.path, *sources], [b"path,predicted,p("])
+    text = to_csv(prediction_table(files, model.classes(files[0]), model.probabilities(files)))
+    print(*model.settings.describe(), sep="\n", file=sys.stderr)
+    write_atomic(out, text) if out else sys.stdout.write(text)
+
+
+def _preparation(values: dict[str, Any]) -> Prepare:
+    """timm's own transform for evaluation, which is torchvision's too."""
+    squashes, is_grey = values["crop"] == "squash", values.get("channels") == 1
+    transform = create_transform(
+        (3, *np.broadcast_to(values["size"], 2).tolist()),
+        interpolation=values["filter"],
+        mean=np.ravel(values["mean"]).tolist(),
+        std=np.ravel(values["std"]).tolist(),
+        crop_pct=1.0 if squashes else values["crop"],
+        crop_mode="squash" if squashes else values.get("fit", "center"),
+    )
+
+    def prepare(file: File) -> np.ndarray:
+        image = open_rgb(file).convert("L" if is_grey else "RGB").convert("RGB")
+        image = Image.merge("RGB", image.split()[::-1]) if values.get("bgr") else image
+        return np.asarray(transform(image).mean(0, True) if is_grey else transform(image))
+
+    return prepare
+
+
+def _opened(path: Path, settings: Settings) -> Outputs:
+    files = [path] if path.is_file() else [*path.glob("*.safetensors"), *path.glob("*.onnx")]
+    file = next((each for each in files if each.stem == "model"), next(iter(files), path))
+    ours = file.with_name("model.safetensors") if file.name == "model.onnx" else file
+    is_transformers = "model_type" in libraries.config_in(file.parent)
+    if is_ours(ours):
+        model = load_model(ours)
+        outputs, about = libraries.on_device(model.network), vars(model)
+    elif file.suffix.lower() == ".onnx":
+        outputs, about = open_onnx(file, settings)
+        libraries.add_stated(settings, file.parent)
+    elif is_transformers and file.name.startswith("model") and "architecture" not in settings:
+        return libraries.open_transformers(file.parent, settings)
+    elif file.is_file() and (file.stem == "model" or len(files) == 1):
+        return libraries.open_weights(file, settings)
+    else:
+        raise UserError(
+            f"{path} is not a model: it has no one file of safetensors or ONNX. A pickle is never "
+            "loaded, since it can run code."
+        )
+    if about:  # it was trained on this preparation, and normalises it itself
+        settings.clear()
+        stated = {key: about["preprocessing"][key] for key in ("size", "crop")}
+        settings.add("the model's own record", classes=about["classes"], **stated)
+        settings.prepare = partial(prepared_file, about["preprocessing"])
+    return outputs
+
+
+def _from_hub(path: Path) -> Path:
+    is_file = path.suffix in (".onnx", ".safetensors", ".csv") or Path(path.parts[0]).is_dir()
+    if is_file or not re.fullmatch(HUB_NAME, str(path)):
+        raise UserError(
+            f"{path} does not exist. Give a model's folder, file or hub name, or a CSV."
+        )
+    repository = str(path) if path.parts[1:] else f"timm/{path}"
+    return from_hub(repository, True, f"There is no folder {path} either. Check the name.")
