@@ -18,7 +18,7 @@ from sfp.data.sources.fetch import fetch
 from sfp.data.transforms import View
 from sfp.deploy.scores import with_units
 from sfp.devices.hardware import Hardware
-from sfp.methods.base.heads import fit_head, standardised
+from sfp.methods.base.heads import Folds
 from sfp.models.backbones import fetch_backbone
 from sfp.specs import recipes
 from sfp.specs.model import backbone_key
@@ -100,12 +100,9 @@ class Lab:
 
     def trained(self, train: np.ndarray, labels: np.ndarray, audited: np.ndarray) -> np.ndarray:
         rows = np.sort(self.rng.permutation(len(train))[: round(0.9 * len(train))])
-        both = (
-            standardised(torch.tensor(np.concatenate([train, audited])), rows)
-            / train.shape[1] ** 0.5
-        )
-        head = fit_head(both[rows], labels[rows], np.ones(len(rows)), labels.max() + 1, 1e-3)
-        return np.asarray(head(both[len(train) :]).argmax(1))
+        both = torch.tensor(np.concatenate([train, audited]))
+        logits = Folds(both, labels, rows, labels.max() + 1, 0).logits(rows, 0 * labels, 1e-3)
+        return np.asarray(logits[len(train) :].argmax(1))
 
 
 def cases(lab: Lab) -> Iterator[Case]:

@@ -26,5 +26,5 @@ class _ProductsInFp32(TorchDispatchMode):
 
 @contextmanager
 def bf16_rounding() -> Iterator[None]:
-    with mock.patch("sfp.devices.hardware._cpu_has_bf16", return_value=True), _ProductsInFp32():
+    with mock.patch("sfp.devices.hardware._cpu_info", return_value="amx_bf16"), _ProductsInFp32():
         yield

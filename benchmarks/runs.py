@@ -18,13 +18,15 @@ from benchmarks.common import ADAM, DOMAINBED, ROOT, python, ratios, spread
 from benchmarks.rounding import bf16_rounding
 from sfp.data.builders.build import build
 from sfp.data.packing.pack import pack
+from sfp.data.packing.reading import Labelled
 from sfp.data.sources import catalog as sources
-from sfp.data.sources.fetch import fetch, fetch_weights, fetched
+from sfp.data.sources.fetch import fetch, fetched
 from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import Task
 from sfp.report.groupings import metrics
 from sfp.report.stats import estimate
 from sfp.specs import recipes
+from sfp.training.runner import get_weights
 
 WEIGHTS = "resnet18.a1_in1k"
 MNIST_RUN = {"model": DOMAINBED | {"gates": False}, "train": ADAM | {"steps": 100, "lr": 1e-3}}
@@ -66,11 +68,11 @@ def _scores(runs: pd.DataFrame, signed: bool = False) -> str:
 def _part_of_pacs(work: Path, data_dir: Path) -> Path:
     """A fifth, so that evaluating all of it does not outweigh this short run."""
     fetch("pacs", data_dir, work, may_download=False)
-    fetch_weights(WEIGHTS, work / "weights" / f"{WEIGHTS}.safetensors", data_dir, True)
+    get_weights(WEIGHTS, work / "weights" / f"{WEIGHTS}.safetensors", data_dir, True)
     for name, file in sorted(fetched("pacs", work).find(sources.PACS_IMAGES).items())[::5]:
         (work / "pictures" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "pictures" / name).write_bytes(file.read())
-    pack(work / "pictures", work / "data" / "pacs", 128, augment="domainbed")
+    pack(Labelled(work / "pictures"), work / "data" / "pacs", 128, augment="domainbed")
     return work / "data" / "pacs"
 
 

@@ -1,5 +1,5 @@
 # Real photographs, with no group labels in training or selection.
-# The recipe for your own is {extends: real.frozen, dataset: mine}.
+# The recipe for your own is {extends: real.robust, dataset: mine}.
 scale: linear heads on DINOv2-small's frozen features
 
 datasets: # sizes are multiples of the backbone's 14-pixel patch
@@ -34,7 +34,14 @@ experiments:
       XRM: {structure.step_size: {low: 1e-3, high: 0.1, log: true}}
       SFP: {structure.cancel: {low: 0.8, high: 1}}
       SFP-C: {structure.weight: {low: 0.3, high: 3, log: true}}
-  robust: {extends: frozen, methods: [ERM, WLA], search: {budget: 8, once: true}}
+  robust: # designed on the development half of the study `shortcuts`
+    extends: frozen
+    methods: [ERM, WLA]
+    search: {budget: 8, once: true}
+    sweep:
+      all: # more decay shrinks WLA's own logits, so that it over-corrects
+        train.lr: {low: 0.04, high: 0.2, log: true}
+        train.weight_decay: {low: 1e-6, high: 1e-4, log: true}
   celeba: {extends: frozen, dataset: celeba_subset_84px}
   bar: {extends: frozen, dataset: bar_224px}
   pacs: {extends: frozen, dataset: pacs_mixed_84px} # every style in every split: no shortcut

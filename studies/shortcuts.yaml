@@ -33,6 +33,8 @@ experiments:
     dataset: dev_young
     methods: [ERM, JTT, XRM, SFP-C, WLA, Balanced] # the last has the true groups, as a ceiling
     seeds: [0, 1, 2]
+    sweep: # where the ceiling is highest on the development half
+      Balanced: {train.weight_decay: {low: 1e-3, high: 2e-2, log: true}}
   dev_bangs: {extends: dev_young, dataset: dev_bangs}
   dev_black_hair: {extends: dev_young, dataset: dev_black_hair}
   dev_mouth: {extends: dev_young, dataset: dev_mouth}
@@ -54,3 +56,41 @@ experiments:
   final_control_wavy: {extends: dev_young, dataset: final_control_wavy}
   final_control_noisy: {extends: dev_young, dataset: final_control_noisy}
   final_control_things: {extends: dev_young, dataset: final_control_things}
+  # The datasets that SFP-C was designed on.
+  skew: {extends: dev_young, dataset: pacs_skew_126px, methods: [ERM, SFP-C, WLA], seeds: [0, 1, 2, 3, 4]}
+  celeba: {extends: skew, dataset: celeba_subset_84px}
+  bar: {extends: skew, dataset: bar_224px}
+
+figures:
+  final:
+    kind: bars
+    experiments: &final
+      final_glasses: Glasses, age
+      final_hat: Hat, sex
+      final_smiling: Smile, lipstick
+      final_brown_hair: Brown hair, bangs
+      final_wavy_hair: Wavy hair, sex
+      final_makeup: Make-up, smile
+      final_things: Four things, style
+      final_animals: Two animals, style
+    metric: worst_group
+    baseline: ERM
+    caption: The final half, by label and shortcut. Balanced has the true groups, and is the ceiling.
+  development:
+    kind: bars
+    metric: worst_group
+    baseline: ERM
+    experiments: [dev_young, dev_bangs, dev_black_hair, dev_mouth, dev_man_glasses, dev_man_smiling, dev_animals, dev_styles]
+    caption: The development half, on which WLA was designed.
+
+tables:
+  final: {experiments: *final, metrics: [worst_group, group_mean], digits: 1}
+  controls:
+    experiments: [final_control_wavy, final_control_noisy, final_control_things, dev_control_young, dev_control_noisy, dev_control_animals]
+    digits: 1
+    caption: Tasks with no shortcut.
+  against_sfp_c:
+    experiments: {skew: PACS-skew, celeba: CelebA subset, bar: BAR}
+    metrics: [accuracy, group_mean, worst_group]
+    baseline: SFP-C
+    digits: 1

@@ -47,6 +47,7 @@ STRUCTURES = {
     "mod": {"eta": 0.5},
     "cut": {"steps": 12},
     "lisa": {},
+    "wla": {},
 }
 OBJECTIVES = {
     "erm": {},

@@ -70,6 +70,7 @@ def look_text(look: dict[str, Any]) -> str:
 
 
 def write_comparison(old: Subject, new: Subject, out: Path, about: dict[str, Any]) -> Any:
+    """`out` is the JSON file. `about` goes into it, and any sentences that it has `lead`."""
     slices, sought = {}, old.images["unit"].isin(old.images["unit"][halves(old)[0]])
     for name, subject in (("old", old), ("new", new)):
         for number, each in enumerate(slices_of(subject)[0], 1):
@@ -77,17 +78,16 @@ def write_comparison(old: Subject, new: Subject, out: Path, about: dict[str, Any
             # Where a slice was sought, its own model's errors chose its members.
             slices[f"slice {number} of the {name} model, mostly {label}"] = each.members & ~sought
     images = old.images.assign(old=old.images["correct"], new=new.images["correct"])
-    facts = {"format": FORMAT} | judge(images, slices) | about
-    facts["warnings"] = [
-        note if note in other.warnings else f"The {name} model: {note}"
-        for name, own, other in (("old", old, new), ("new", new, old))
-        for note in own.warnings
-        if own is old or note not in old.warnings
-    ]
+    facts: dict[str, Any] = {"format": FORMAT} | judge(images, slices) | about
+    facts["summary"] = [*facts.pop("lead", ()), *facts["summary"]]
+    facts["warnings"] = [note for note in old.warnings if note in new.warnings]
+    for name, own in (("old", old), ("new", new)):
+        alone = [note for note in own.warnings if note not in facts["warnings"]]
+        facts["warnings"] += [f"The {name} model: {note}" for note in alone]
     shown = {"old": old.images.to_dict("records"), "new": new.images.to_dict("records")}
     page = template("compare.html.j2").render(
         facts=facts, picture=lambda row: embedded(old.picture(row)), look_text=look_text, **shown
     )
-    write_atomic(out / "report.html", page)
-    write_json(out / "compare.json", facts)
+    write_atomic(out.with_name("report.html"), page)
+    write_json(out, facts)
     return facts

@@ -4,6 +4,7 @@ import importlib.util
 import io
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,15 @@ from platformdirs import user_cache_path
 
 from sfp.core.files import digest, write_atomic
 from sfp.data.images import as_rgb
-from sfp.data.packing.entries import Reading
 from sfp.data.packing.pack import decoded, white_level
-from sfp.data.packing.source import Labelled
+from sfp.data.packing.reading import Labelled, Reading
 from sfp.specs.model import backbone_key
 from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, weights_file
 
-FORMAT = 1
+FORMAT = 2  # of the cache
 SIDE = 140  # pixels
 GRID = 8
+LAYOUT = 5 * GRID**2  # features
 # The first features, with the words for a slice that has less and more of each.
 TRAITS = (
     ("darker", "brighter"),
@@ -46,9 +47,9 @@ def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarr
 
 
 def views_of(
-    source: Labelled, reading: Reading, backbone: str, data_dir: Path | None
+    source: Labelled, images: Any, backbone: str, data_dir: Path | None, side: int
 ) -> tuple[dict[str, np.ndarray], int | None]:
-    """With the white level of 16-bit files."""
+    """With the white level of 16-bit files. Each file's are computed once, for any command."""
     cache, name = user_cache_path("sfp"), backbone_key(backbone)
     origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
     weights = weights_file(name, cache / "local" / digest(origin) if origin else cache)
@@ -56,37 +57,42 @@ def views_of(
         from sfp.models.backbones import fetch_backbone
 
         fetch_backbone(backbone, weights, data_dir, may_download=True)
-    contents = [entry.file.digest() for entry in reading.entries]
-    key = digest([FORMAT, read_backbone(weights)["digest"], SIDE, False, contents], 16)
-    path = cache / "audits" / f"{key}.npz"
-    try:
-        stored = dict(np.load(path))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # absent, or fails its checksums
-        stored = _computed(source, reading, weights, None)
-        if white := white_level(int(stored["peak"])):
-            stored = _computed(source, reading, weights, white)
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **stored)
-        write_atomic(path, buffer.getvalue())
-    views = {name: stored[name] for name in ("content", "surface", "layout")}
-    return views, white_level(int(stored["peak"]))
+    about, keys = read_backbone(weights), [str(file.digest()) for file in images["file"]]
+    side = about["size"] if about["fixed_size"] else side
+
+    def rows(white: int | None) -> np.ndarray:
+        folder = cache / "audits" / digest([FORMAT, about["digest"], side, white])
+        known: dict[str, np.ndarray] = {}
+        for path in folder.glob("*.npz"):
+            with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):  # it has checksums
+                if not set(keys).isdisjoint((stored := np.load(path))["keys"]):
+                    known.update(zip(stored["keys"], stored["rows"], strict=True))
+        if missing := {key: row for row, key in enumerate(keys) if key not in known}:
+            found = _computed(source, images.iloc[[*missing.values()]], weights, side, white)
+            np.savez(buffer := io.BytesIO(), keys=list(missing), rows=found)
+            write_atomic(folder / f"{digest(list(missing))}.npz", buffer.getvalue())
+            known.update(zip(missing, found, strict=True))
+        return np.stack([known[key] for key in keys])
+
+    found = rows(None)
+    if white := white_level(int(found[:, 0].max())):
+        found = rows(white)
+    parts = np.split(found[:, 1:], [about["width"], -LAYOUT], 1)
+    return dict(zip(("content", "surface", "layout"), parts, strict=True)), white
 
 
-def _computed(source: Labelled, reading: Reading, weights: Path, white: int | None) -> Any:
+def _computed(source: Labelled, images: Any, weights: Path, side: int, white: Any) -> Any:
+    """A row for each image: its 16-bit peak, then its views."""
     from sfp.data.transforms import View
     from sfp.devices.hardware import Hardware
     from sfp.training.features import Extractor
 
-    about = read_backbone(weights)
-    side = about["size"] if about["fixed_size"] else SIDE
-    extract = Extractor(weights, View(side), Hardware.for_job("auto", source.workers))
-    images = (image for _, image in decoded(source._replace(workers=1), reading, side, white))
-    parts, peak = [], 0
+    extract, parts = Extractor(weights, View(side), Hardware.detect("auto", source.workers)), []
+    images = decoded(source._replace(workers=1), Reading(images), side, white)
     while batch := list(islice(images, extract.batch)):
-        pixels = np.stack([image.pixels for image in batch])
-        parts.append({"content": extract(pixels)} | plain_views(pixels))
-        peak = max(peak, *(image.peak or 0 for image in batch))
-    views = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return views | {"peak": np.array(peak)}
+        pixels, peaks = np.stack([x.pixels for x in batch]), [[x.peak or 0] for x in batch]
+        parts.append(np.hstack([peaks, extract(pixels), *plain_views(pixels).values()]))
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def surface_features(image: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from sfp.report.page import template
 FORMAT = 1
 FEWEST_IMAGES = 100  # below which finding nothing means nothing
 SHOWN = 8
-SIDE = 168
+PICTURE = 168  # pixels
 
 
 @dataclass
@@ -234,6 +234,6 @@ def write_audit(subject: Subject, out: Path, about: dict[str, Any], comparison: 
 
 def embedded(pixels: Any) -> str:
     image, buffer = Image.fromarray(pixels), io.BytesIO()
-    filter = Image.Resampling.NEAREST if image.width < SIDE / 3 else Image.Resampling.BICUBIC
-    image.resize((SIDE, SIDE), filter).save(buffer, "JPEG", quality=85)
+    filter = Image.Resampling.NEAREST if image.width < PICTURE / 3 else Image.Resampling.BICUBIC
+    image.resize((PICTURE, PICTURE), filter).save(buffer, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

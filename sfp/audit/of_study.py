@@ -4,7 +4,6 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -47,7 +46,7 @@ def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
             first, erm = pairs[0], pairs[0]["ERM"]
             data = load_dataset(results / "data" / erm.spec.data).holding_out(erm.spec.holdout)
             models = {method: classifier_of(run) for method, run in first.items()}
-            split = split_of(first)
+            split = first["SFP-C"].parent("split").outputs()
             strips = sheets.sides(data, split) | sheets.maps(data, split["side"], models)
             warnings = [f"{note}." for note in warnings_for({experiment: collected}, METHODS)]
             about = {"model": erm.folder.name, "source": f"the held-out images of {experiment}"}
@@ -59,10 +58,6 @@ def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
             )
             facts = {"verdict": found["summary"][0], "section": found["section"]}
         write_json(scratch / "facts.json", facts | {"format": FORMAT})
-
-
-def split_of(pair: Pair) -> dict[str, np.ndarray]:
-    return pair["SFP-C"].parent("split").outputs()
 
 
 def _subject(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Subject:
@@ -88,7 +83,7 @@ def compare(pairs: list[Pair]) -> dict[str, Any]:
     records = []
     for pair, method in itertools.product(pairs, METHODS):
         rows, seed = pair[method].table("predictions"), pair[method].spec.seed
-        sides = split_of(pair)["side"][rows["row"]]
+        sides = pair["SFP-C"].parent("split").outputs()["side"][rows["row"]]
         parts = {"ID side": sides == ID, "OOD side": sides == OOD}
         parts |= {name: rows["split"] == name for name in ("val", "test")}
         correct = 100.0 * (rows["label"] == rows["predicted"])
@@ -103,10 +98,8 @@ def compare(pairs: list[Pair]) -> dict[str, Any]:
         for name, gain in gains.items()
     ]
     inside, outside = gains["ID side"], gains["OOD side"]
-    return {
-        "rows": shown,
-        "words": judge(estimate(inside), estimate(outside), estimate(inside + outside)),
-    }
+    words = judge(estimate(inside), estimate(outside), estimate(inside + outside))
+    return {"rows": shown, "words": words}
 
 
 def judge(inside: Estimate, outside: Estimate, both: Estimate) -> str:

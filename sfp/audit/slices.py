@@ -4,8 +4,7 @@ A slice must fail more often than its own classes do, so a weak class is no find
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -18,49 +17,36 @@ MOST_CLASSES = 30  # searched one by one; the rest are searched together only
 LEAST_EVIDENCE = 3.0  # log likelihood ratio in the searched half, for a slice to be tested
 FIRST_LEVEL, OTHERS_LEVEL = 0.015, 0.01  # the chance of a false finding is at most their sum
 LEAST_GAP = 0.1  # in error rate
+Views = Mapping[str, np.ndarray]
 
 
-@dataclass
-class Slice:
-    members: np.ndarray  # for every image
-    scores: np.ndarray  # how typical of it each is
+class Slice(NamedTuple):
+    evidence: float  # in the searched half
+    scores: np.ndarray  # how typical of it each image is
+    members: np.ndarray
     view: str
     p_value: float = 1.0
     expected: float = 0.0  # the error rate of its classes' other images, in the tested half
     confirmed: bool = False
 
 
-class Candidate(NamedTuple):
-    evidence: float
-    scores: np.ndarray
-    threshold: float
-    view: str
-
-
 def find_slices(
-    views: Mapping[str, np.ndarray],
-    labels: np.ndarray,
-    wrong: np.ndarray,
-    searched: np.ndarray,
-    tested: np.ndarray,
+    views: Views, labels: np.ndarray, wrong: np.ndarray, searched: np.ndarray, tested: np.ndarray
 ) -> list[Slice]:
     """No error of the `tested` half is read until every slice is fixed."""
-    found = _search(views, labels, wrong & searched, searched)
-    free = tested
+    found, free = _search(views, labels, wrong & searched, searched), tested
     for number, each in enumerate(found):
         inside = each.members & free
-        each.p_value, each.expected = _test(inside[free], labels[free], wrong[free])
+        p_value, expected = _test(inside[free], labels[free], wrong[free])
         level = OTHERS_LEVEL / (len(found) - 1) if number else FIRST_LEVEL
-        is_clear = each.p_value <= level
-        each.confirmed = bool(is_clear and wrong[inside].mean() - each.expected >= LEAST_GAP)
-        if each.confirmed:  # the next is compared with the images that no slice explains
+        confirmed = bool(p_value <= level and wrong[inside].mean() - expected >= LEAST_GAP)
+        found[number] = each._replace(p_value=p_value, expected=expected, confirmed=confirmed)
+        if confirmed:  # the next is compared with the images that no slice explains
             free = free & ~inside
     return found
 
 
-def _search(
-    views: Mapping[str, np.ndarray], labels: np.ndarray, wrong: np.ndarray, searched: np.ndarray
-) -> list[Slice]:
+def _search(views: Views, labels: np.ndarray, wrong: np.ndarray, half: np.ndarray) -> list[Slice]:
     spaces = {name: _space(values, labels) for name, values in views.items()}
     free, found = np.ones(len(labels), bool), list[Slice]()
     while len(found) < MOST_SLICES:
@@ -68,17 +54,12 @@ def _search(
         worst = (-errors).argsort(kind="stable")[:MOST_CLASSES]
         weakest = worst[errors[worst] >= SMALLEST]
         scopes = [free, *(free & (labels == label) for label in weakest if len(errors) > 1)]
-        candidates = (
-            candidate
-            for scope in scopes
-            for name, space in spaces.items()
-            for candidate in _candidates(name, *space, labels, wrong, scope, searched)
-        )
-        best = max(candidates, key=lambda candidate: candidate.evidence, default=None)
+        tried = (each for scope in scopes for each in _tried(spaces, labels, wrong, scope, half))
+        best = max(tried, key=lambda each: each.evidence, default=None)
         if not best or best.evidence < LEAST_EVIDENCE:
             break
-        found.append(Slice(best.scores > best.threshold, best.scores, best.view))
-        free &= ~found[-1].members
+        found.append(best)
+        free &= ~best.members
     return found
 
 
@@ -91,56 +72,47 @@ def _space(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return plain, (centred @ axes).astype(float)
 
 
-def _candidates(
-    view: str,
-    plain: np.ndarray,
-    axes: np.ndarray,
-    labels: np.ndarray,
-    wrong: np.ndarray,
-    scope: np.ndarray,
-    searched: np.ndarray,
-) -> Iterator[Candidate]:
-    rows = np.flatnonzero(scope & searched)
+def _tried(
+    spaces: dict[str, Any], labels: np.ndarray, wrong: np.ndarray, scope: np.ndarray, half: Any
+) -> Iterator[Slice]:
+    """Slices of the images in `scope`, found in those of them that are in the searched `half`."""
+    rows = np.flatnonzero(scope & half)
     if len(rows) < 2 * SMALLEST or wrong[rows].sum() < SMALLEST - 2:
         return
     own = labels[rows]
     rates = (np.bincount(own, wrong[rows]) / np.bincount(own).clip(1))[own]
+    excess = wrong[rows] - rates
 
-    def best(scores: np.ndarray, choices: int) -> Candidate:
-        evidence, threshold = _best_threshold(scores[rows], wrong[rows], rates)
-        in_scope = np.where(scope, scores, -np.inf)
-        return Candidate(evidence - np.log(choices), in_scope, threshold, view)
+    def best(view: str, scores: np.ndarray, choices: int) -> Slice:
+        evidence, threshold = _best_cut(scores[rows], wrong[rows], rates)
+        return Slice(evidence - np.log(choices), scores, scope & (scores > threshold), view)
 
-    # The direction in which errors rise. A searched image is scored as if it had been left out.
-    centred = axes - axes[rows].mean(0)
-    left, values, right = np.linalg.svd(centred[rows], full_matrices=False)
-    for ridge in RIDGES:
-        shrunk = values**2 / (values**2 + ridge * len(rows) * axes.var(0).mean() + 1e-12)
-        excess, leverage = wrong[rows] - rates, left**2 @ shrunk
-        scores = centred @ (right.T @ (shrunk / values.clip(1e-9) * (left.T @ excess)))
-        scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
-        yield best(scores, len(RIDGES))
+    for view, (plain, axes) in spaces.items():
+        # The direction in which errors rise. A searched image is scored as if it had been left out.
+        centred = axes - axes[rows].mean(0)
+        left, values, right = np.linalg.svd(centred[rows], full_matrices=False)
+        for ridge in RIDGES:
+            shrunk = values**2 / (values**2 + ridge * len(rows) * axes.var(0).mean() + 1e-12)
+            leverage = left**2 @ shrunk
+            scores = centred @ (right.T @ (shrunk / values.clip(1e-9) * (left.T @ excess)))
+            scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
+            yield best(view, scores, len(RIDGES))
 
-    # One trait or one place alone, which a regression would dilute with hundreds of others.
-    if view != "content":
-        rise = (wrong[rows] - rates) @ plain[rows]
-        for column in (-np.abs(rise)).argsort()[:6]:
-            yield best(plain[:, column] * np.sign(rise[column]), 2 * plain.shape[1])
+        # One trait or one place alone, which a regression would dilute with hundreds of others.
+        rise = excess @ plain[rows]
+        for column in (-np.abs(rise)).argsort()[:6] if view != "content" else ():
+            yield best(view, plain[:, column] * np.sign(rise[column]), 2 * plain.shape[1])
 
 
-def _best_threshold(
-    scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray
-) -> tuple[float, float]:
+def _best_cut(scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
     """Where the images above differ most from those below, by a likelihood ratio."""
     order = (-scores).argsort(kind="stable")
     ranked, sizes = scores[order], np.arange(1, len(order))
     errors, expected = wrong[order].cumsum()[:-1], rates[order].cumsum()[:-1]
 
-    def surprise(found: np.ndarray, usual: np.ndarray, count: np.ndarray) -> np.ndarray:
-        rest = count - found
-        return np.asarray(
-            xlogy(found, found / usual.clip(1e-9)) + xlogy(rest, rest / (count - usual).clip(1e-9))
-        )
+    def surprise(found: np.ndarray, usual: np.ndarray, count: np.ndarray) -> Any:
+        sides = ((found, usual), (count - found, count - usual))
+        return sum(xlogy(seen, seen / mean.clip(1e-9)) for seen, mean in sides)
 
     evidence = surprise(errors, expected, sizes)
     evidence += surprise(wrong.sum() - errors, rates.sum() - expected, len(order) - sizes)

@@ -5,15 +5,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import sfp
 from sfp.cli.models import add_model_commands
 from sfp.cli.sources import add_source_options, count, source_of
 from sfp.core.errors import UserError, describe, tolerate_any_locale, unknown
-
-if TYPE_CHECKING:
-    from sfp.planning.plan import Plan
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -49,13 +46,8 @@ def _parser() -> argparse.ArgumentParser:
     add_source_options(pack)
     pack.add_argument("--seed", type=int, default=0, help="of the split, where none is given")
     pack.add_argument("--augment", choices=("none", "crop", "domainbed"), default="none")
-    pack.add_argument(
-        "--aligned",
-        nargs="+",
-        default=[],
-        metavar="CLASS=ATTRIBUTE",
-        help="the shortcut, where training images have no attributes to show it",
-    )
+    shortcut = "the shortcut, where training images have no attributes to show it"
+    pack.add_argument("--aligned", nargs="+", default=[], metavar="CLASS=ATTRIBUTE", help=shortcut)
     pack.set_defaults(command=_pack)
 
     status = commands.add_parser("status", help="show a study's runs and what it still needs")
@@ -89,7 +81,7 @@ def _pack(options: argparse.Namespace) -> None:
     pack(source_of(options), options.out, options.size, seed, options.augment, aligned)
 
 
-def _plan_and_study(options: argparse.Namespace) -> tuple["Plan", str]:
+def _plan_and_study(options: argparse.Namespace) -> tuple[Any, str]:
     from sfp.planning.project import read_plan
     from sfp.planning.yaml_files import read_yaml
 

@@ -1,4 +1,4 @@
-"""The commands that take a model: export, predict, evaluate, audit and compare."""
+"""The commands that take a model: export, predict, evaluate, audit, compare and repair."""
 
 import argparse
 import json
@@ -34,7 +34,8 @@ def add_model_commands(commands: Any) -> None:
     evaluate = commands.add_parser("evaluate", help="score a model on labelled images")
     audit = commands.add_parser("audit", help="show where a model fails, and why")
     compare = commands.add_parser("compare", help="show where a new model is worse, or better")
-    for each in (evaluate, audit, compare):
+    repair = commands.add_parser("repair", help="train a model further, against its shortcut")
+    for each in (evaluate, audit, compare, repair):
         for name in ("old", "new") if each is compare else ("model",):
             each.add_argument(name, type=Path, help=f"{MODEL}; or a table of predictions")
         each.add_argument("source", type=Path, help="anything that sfp pack reads")
@@ -48,7 +49,9 @@ def add_model_commands(commands: Any) -> None:
     for flag in ("--min-accuracy", "--min-worst-group"):
         evaluate.add_argument(flag, type=_percent, metavar="P", help="below it, exit with 3")
     compare.add_argument("--fail-if-worse", action="store_true", help="anywhere: exit with 3")
-    for each in (audit, compare):
+    repair.add_argument("--shrink", type=_share, default=0, metavar="SHARE", help="of channels")
+    repair.add_argument("--seed", type=int, default=0)
+    for each in (audit, compare, repair):
         each.add_argument("--out", type=Path, required=True, metavar="DIR")
         each.add_argument("--backbone", help="whose features are searched; default: DINOv2-small")
         each.add_argument("--data-dir", type=Path, help="holds the backbone's folder, for offline")
@@ -70,9 +73,13 @@ def _shape(text: str) -> list[int]:
 
 
 def _crop(text: str) -> float | str:
-    if text != "squash" and not 0 < float(text) <= 1:
-        raise argparse.ArgumentTypeError("is a share of the side, above 0 and at most 1; or squash")
-    return text if text == "squash" else float(text)
+    return text if text == "squash" else _share(text)
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"is a share, above 0 and at most 1, and not {text}")
+    return float(text)
 
 
 def _percent(text: str) -> float:
@@ -86,21 +93,19 @@ def _model(path: Path, options: argparse.Namespace) -> Any:
     from sfp.deploy.readers.settings import Settings, in_order
     from sfp.store.runs import find_run
 
-    keys = ["architecture", "size", "crop", "mean", "std", "bgr"]
-    flags = {
-        key: vars(options).get(key) for key in keys + [f"{x} column" for x in COLUMNS.values()]
-    }
-    if any(len(flags[key] or [0]) not in (1, 3) for key in ("mean", "std")) or 0 in (
-        options.std or ()
-    ):
+    keys = "architecture size crop mean std bgr".split() + [f"{x} column" for x in COLUMNS.values()]
+    flags, classes = {key: vars(options).get(key) for key in keys}, options.classes
+    if {len(options.mean or [0]), len(options.std or [0])} - {1, 3} or 0 in (options.std or ()):
         raise UserError("--mean and --std take one number or three, and --std none that is 0.")
-    classes = options.classes
     if classes and not classes[1:] and "," in classes[0]:
         classes = classes[0].split(",")
     elif classes and not classes[1:]:
         text = (decode(Path(classes[0]).read_bytes()) or "").strip()
         lines = [line.strip() for line in text.splitlines() if line.strip()]
-        classes = in_order(json.loads(text)) if text.startswith(("[", "{")) else lines
+        try:
+            classes = in_order(json.loads(text)) if text.startswith(("[", "{")) else lines
+        except ValueError:
+            raise UserError(f"{classes[0]} is no JSON list of classes. Put one a line.") from None
     if classes and len(set(classes)) < len(classes):
         raise UserError("--classes names a class twice.")
     return find_run(path), Settings(flags | {"classes": classes})
@@ -116,13 +121,17 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 
 def _examine(options: argparse.Namespace) -> None:
-    from sfp.audit.of_source import examine_models
+    from sfp.audit.of_source import Examiner
 
     paths = [options.model] if "model" in options else [options.old, options.new]
-    models = [_model(path, options) for path in paths]
-    facts = examine_models(
-        models, source_of(options), options.out, options.backbone, options.data_dir
-    )
+    models, out = [_model(path, options) for path in paths], options.out
+    examiner = Examiner(source_of(options), options.backbone, options.data_dir)
+    if "shrink" in options:
+        from sfp.audit.repair import repair
+
+        facts = repair(models[0][0], models[0][1], examiner, out, options.shrink, options.seed)
+    else:
+        facts = examiner.report(models, out, "compare.json" if models[1:] else "audit.json", {})
     warnings = [f"warning: {note}" for note in facts["warnings"]]
     print(*facts["summary"], *facts["settings"], *warnings, sep="\n")
     print(f"Report: {options.out / 'report.html'}")

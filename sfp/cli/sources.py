@@ -6,51 +6,33 @@ import re
 from pathlib import Path
 from typing import Any
 
-from sfp.data.packing.entries import ROLES, Options
+from sfp.data.packing import ROLES
 
 BEFORE_THE_NUMBER = r"(.+?)[\s_.-]*\(?\d+\)?$"
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading the source")
+    add = parser.add_argument_group("reading the source").add_argument
     for role in ROLES[:-1]:
-        group.add_argument(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
-    group.add_argument(
-        "--subject-column",
-        "--group-column",
-        metavar="NAME",
-        help="images with one value, such as a patient's, stay in one split",
-    )
-    group.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's paths start")
-    group.add_argument(
-        "--split-map",
-        nargs="+",
-        action="extend",
-        type=_renaming,
-        default=[],
-        metavar="NAME=SPLIT",
-        help="SPLIT is train, val, test or skip",
-    )
-    group.add_argument(
-        "--labels-from-names",
-        nargs="?",
-        const=BEFORE_THE_NUMBER,
-        type=_pattern,
-        metavar="REGEX",
-        help="the label is the file's name before its number, or else REGEX's first group",
-    )
-    group.add_argument("--skip-bad-images", action="store_true", help="leave them out, and warn")
-    group.add_argument("--workers", type=count, help="default: the rule's threads, or all cores")
+        add(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
+    add("--subject-column", "--group-column", metavar="NAME", help="a patient, say: kept together")
+    add("--root", type=Path, metavar="DIR", help="where a manifest's paths start")
+    pairs: Any = {"nargs": "+", "action": "extend", "type": _renaming, "metavar": "NAME=SPLIT"}
+    add("--split-map", default=[], help="SPLIT is train, val, test or skip", **pairs)
+    pattern: Any = {"nargs": "?", "const": BEFORE_THE_NUMBER, "type": _pattern, "metavar": "REGEX"}
+    add("--labels-from-names", help="its first group; default: up to a number", **pattern)
+    add("--skip-bad-images", action="store_true", help="leave them out, and warn")
+    add("--workers", type=count, help="default: the rule's threads, or all cores")
 
 
 def source_of(options: argparse.Namespace) -> Any:
-    from sfp.data.packing.source import Labelled
+    from sfp.data.packing.reading import Labelled
 
     columns = {role: name for role in ROLES if (name := getattr(options, f"{role}_column"))}
-    reading = Options(columns, options.root, dict(options.split_map), options.labels_from_names)
+    reading = columns, options.root, dict(options.split_map), options.labels_from_names
     threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
     workers = int(options.workers or (threads if threads.isdigit() else os.cpu_count()) or 1)
-    return Labelled(options.source, reading, options.skip_bad_images, workers)
+    return Labelled(options.source, *reading, options.skip_bad_images, workers)
 
 
 def count(text: str) -> int:

@@ -35,7 +35,7 @@ def weights(plan: Plan, key: str, target: str) -> None:
 def build(plan: Plan, folder: str, threads: str) -> None:
     from sfp.data.builders import build as builders
 
-    builders.build(plan.recipes()[Path(folder).name], plan.results, int(threads))
+    builders.build(plan.recipes[Path(folder).name], plan.results, int(threads))
 
 
 def sample(plan: Plan, folder: str) -> None:
@@ -90,5 +90,5 @@ def _on_hardware(plan: Plan, threads: int, uses_gpu: bool) -> Iterator[Any]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with gpus.least_busy_gpu(plan.results, compute.runs_per_gpu):
         torch.use_deterministic_algorithms(compute.deterministic)
-        yield partial(Hardware.for_job, threads=threads, allow_cpu=plan.config.cluster.allow_cpu)
+        yield partial(Hardware.detect, threads=threads, allow_cpu=plan.config.cluster.allow_cpu)
         cuda.free_cache()

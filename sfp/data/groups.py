@@ -31,7 +31,7 @@ def group_column(data: "Dataset", groups: str) -> str:
             return name
     raise UserError(
         f"needs the column {' or '.join(map(repr, wanted))}, which {data.folder} lacks. "
-        "Add it to the manifest, or use a method that needs no group labels, such as SFP-C."
+        "Add it to the manifest, or use a method that needs no group labels, such as WLA."
     )
 
 

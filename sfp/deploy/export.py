@@ -4,25 +4,24 @@ import copy
 import importlib.util
 import json
 import logging
-import statistics
-import time
+import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
-from sfp.deploy.outputs import check_output
-from sfp.deploy.predict import FORMAT, Classifier, classifier_of
+from sfp.deploy.outputs import check_folder
+from sfp.deploy.predict import Classifier, classifier_of, save_model
 from sfp.devices.hardware import cpu_name
 from sfp.models.cut import cut, kept_channels
-from sfp.models.masks import plain_weights
 from sfp.models.network import Network
 from sfp.report.groupings import metrics
 from sfp.report.results import Results
@@ -44,31 +43,16 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
     """Write the export, only if every format gives the trained model's logits."""
     if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise UserError("ONNX needs: pip install onnx onnxscript onnxruntime. Or pass --no-onnx.")
-    check_output(out, [run.folder])
-    names = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    if out.is_file() or names - FILES or (names and "model.json" not in names):
-        raise UserError(f"{out} exists and is not just an export. Choose another with --out.")
+    check_folder(out, [run.folder], "model.json", FILES)
 
     trained = classifier_of(run)
-    kept, small = kept_channels(trained.network), copy.deepcopy(trained.network)
-    cut(small, kept)
+    small = copy.deepcopy(trained.network)
+    cut(small, kept_channels(small))
     inputs = _check_inputs(run, trained)
-    about = {
-        "format": FORMAT,
-        "run": run.folder.resolve().name,
-        "model": run.spec.model.dump(),
-        "gated_channels": [len(channels) for channels in kept],
-        "channels_cut": sum(int((gate.mask == 0).sum()) for gate in trained.network.gates),
-        "backbone": trained.network.backbone,
-        "classes": trained.classes,
-        "preprocessing": trained.preprocessing,
-    }
+    masked = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
     with new_folder(out) as scratch, torch.no_grad():
-        weights = safetensors.torch.save(plain_weights(small), {"sfp": json.dumps(about)})
-        write_atomic(scratch / "model.safetensors", weights)
-        if code := run.spec.model.file:  # sfp.load_model builds the user's network from it
-            copy_of_code = Path("plugins") / f"{code}.py"
-            write_atomic(scratch / copy_of_code, (run.results / copy_of_code).read_bytes())
+        model = Classifier(small, trained.classes, trained.preprocessing)
+        about = save_model(model, scratch, run=run.folder.resolve().name, channels_cut=masked)
         logits = _write_programs(small, inputs, scratch, onnx, json.dumps(about))
         wanted = trained.network(inputs)
         # Rounding can swap which of two channels the authors' gate keeps, for an image or two.
@@ -141,28 +125,17 @@ def _dense(model: Classifier) -> Network:
 @torch.no_grad()
 def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 7) -> dict[str, dict[str, float]]:
     """Timed in turns, so that a busy machine slows all alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in models}
-    for model in models.values():
-        model.in_fastest_layout()(inputs)
-    for _ in range(rounds):
-        for name, model in models.items():
-            start = time.perf_counter()
-            model(inputs)
-            seconds[name].append(time.perf_counter() - start)
-    return {
-        name: {
-            "parameters": sum(parameter.numel() for parameter in model.parameters()),
-            "flops": _flops(model, inputs[:1]),
-            "milliseconds": round(1000 * statistics.median(seconds[name]), 3),
-        }
-        for name, model in models.items()
-    }
-
-
-def _flops(model: nn.Module, inputs: Tensor) -> int:
-    with FlopCounterMode(display=False) as counter:
-        model(inputs)
-    return int(counter.get_total_flops())
+    found: dict[str, dict[str, float]] = {}
+    for name, model in models.items():
+        with FlopCounterMode(display=False) as counter:
+            model.in_fastest_layout()(inputs[:1])
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        found[name] = {"parameters": parameters, "flops": counter.get_total_flops()}
+    timers = [timeit.Timer(partial(model, inputs)) for model in models.values()]
+    seconds = np.median([[timer.timeit(1) for timer in timers] for _ in range(rounds)], 0)
+    for name, each in zip(models, seconds.tolist(), strict=True):
+        found[name]["milliseconds"] = round(1000 * each, 3)
+    return found
 
 
 def describe_export(about: dict[str, Any]) -> str:

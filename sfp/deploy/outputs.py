@@ -36,6 +36,14 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
             )
 
 
+def check_folder(out: Path, inputs: list[Path], own: str, others: set[str]) -> None:
+    """One that is replaced whole may hold just this command's files, with `own` among them."""
+    check_output(out, inputs)
+    names = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    if out.is_file() or names - {own, *others} or (names and own not in names):
+        raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
+
+
 def check_report_folder(out: Path, inputs: list[Path], own: str) -> None:
     """A report may exist only beside `own`, which shows that the same command wrote it."""
     files = ("report.html", "images.csv", own)

@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from sfp.core.errors import UserError
-from sfp.core.files import check_format
+from sfp.core.files import check_format, write_atomic
 from sfp.data import transforms
 from sfp.data.images import load_all, load_square
 from sfp.data.listing import File
 from sfp.data.transforms import View
 from sfp.deploy.readers.settings import Outputs, Prepare
 from sfp.models.cut import cut
+from sfp.models.masks import plain_weights
 from sfp.models.network import Network
 from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, find_run, load_run
@@ -72,7 +73,7 @@ def in_batches(outputs: Outputs, prepare: Prepare, files: Sequence[File]) -> np.
     images, parts = load_all(prepare, files, 1), []
     while batch := list(islice(images, 32)):
         parts.append(outputs(np.stack(batch)))
-    return np.concatenate(parts or [[]])
+    return np.concatenate(parts or [np.zeros(0)])
 
 
 def prediction_table(files: list[File], classes: list[str], found: np.ndarray) -> pd.DataFrame:
@@ -104,6 +105,20 @@ def load_model(path: str | Path) -> Classifier:
         ) from None
     check_format(file, about.get("format"), FORMAT)
     return _built(ModelSpec(**about["model"]), about, load_file(file), file.parent)
+
+
+def save_model(model: Classifier, folder: Path, **facts: Any) -> dict[str, Any]:
+    """As `load_model` reads it. Returns what the file says of itself."""
+    network = model.network
+    about = {"format": FORMAT, **facts, "model": network.spec.dump(), "backbone": network.backbone}
+    about["gated_channels"] = [len(gate.mask) for gate in network.gates]
+    about |= {"classes": model.classes, "preprocessing": model.preprocessing}
+    weights = save(plain_weights(network), {"sfp": json.dumps(about)})
+    write_atomic(folder / "model.safetensors", weights)
+    if network.spec.file:  # the user's own network is built from it
+        code = f"plugins/{network.spec.file}.py"
+        write_atomic(folder / code, (network.results / code).read_bytes())
+    return about
 
 
 def classifier_of(run: Run) -> Classifier:

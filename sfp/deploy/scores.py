@@ -9,9 +9,10 @@ import pandas as pd
 
 from sfp.core.errors import UserError, first_few
 from sfp.core.files import write_atomic, write_json
-from sfp.data.packing.entries import Reading, loosely
+from sfp.data.packing import ROLES
 from sfp.data.packing.pack import decoded, naturally
-from sfp.data.packing.source import Labelled, read_source
+from sfp.data.packing.reading import Labelled, Reading, loosely
+from sfp.data.packing.source import read_source
 from sfp.deploy.outputs import check_output
 from sfp.deploy.readers.prediction_files import read_predictions
 from sfp.deploy.readers.settings import Settings
@@ -24,40 +25,37 @@ PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".pt2", ".joblib",
 
 
 def read_usable(source: Labelled) -> Reading:
-    reading = read_source(source.path, source.options)
+    reading = read_source(source)
     for _ in decoded(source, reading, 1, None) if source.skip_bad else ():
         pass
     return reading
 
 
-def answered(model: Path, settings: Settings, reading: Reading) -> pd.DataFrame:
+def answered(model: Path, settings: Settings, listed: pd.DataFrame) -> pd.DataFrame:
     """A row for each image. Copies share a `content`; they and a subject's images, a `unit`."""
-    images = pd.DataFrame([entry.cells for entry in reading.entries])
-    images["path"] = [entry.written for entry in reading.entries]
-    files, labels = [entry.file for entry in reading.entries], images["label"].to_numpy()
+    images = listed.filter(ROLES).assign(path=listed["written"]).reset_index(drop=True)
+    files, labels = list(listed["file"]), images["label"].to_numpy()
     if model.suffix.lower() in PICKLED:
         raise UserError(
             f"{model} is not loaded, since such a file can run code. Save its state_dict with "
             "safetensors.torch.save_file, export it to ONNX, or give a CSV of its predictions."
         )
     if model.is_file() and model.suffix.lower() not in (".onnx", ".safetensors"):
-        images = images.join(read_predictions(model, settings, reading.entries))
-        images["predicted"] = _as_labelled(list(images["predicted"]), labels)
+        images = images.join(read_predictions(model, settings, listed))
+        images["predicted"] = as_labelled(list(images["predicted"]), labels)
     else:
         from sfp.deploy.readers.model import Model
 
         network = Model(model, settings)
-        settings["classes"] = classes = _as_labelled(network.classes(files[0], [*labels]), labels)
+        settings["classes"] = classes = as_labelled(network.classes(files[0], [*labels]), labels)
         found = network.probabilities(files)
         network.doubt(files, labels, found.argmax(1))
-        images = images.assign(
-            predicted=np.array(classes)[found.argmax(1)], confidence=found.max(1)
-        )
+        images["predicted"], images["confidence"] = np.array(classes)[found.argmax(1)], found.max(1)
     contents = [file.digest() or str(file) for file in files]
     return with_units(images.assign(correct=images["label"] == images["predicted"]), contents)
 
 
-def _as_labelled(names: list[str], labels: np.ndarray) -> list[str]:
+def as_labelled(names: list[str], labels: np.ndarray) -> list[str]:
     """A model's names for classes as the source spells them."""
     spelt = {loosely(name): name for name in set(labels)}
     if spelt.keys().isdisjoint(map(loosely, names)):
@@ -95,7 +93,9 @@ def breakdown(images: pd.DataFrame, score: Any = accuracy) -> dict[str, list[dic
 
     def rows(by: list[str]) -> list[dict[str, Any]]:
         parts = [(dict(zip(by, names, strict=True)), part) for names, part in images.groupby(by)]
-        parts.sort(key=lambda p: (order.get(p[0].get("split")), naturally(p[0].get("label", ""))))
+        parts.sort(
+            key=lambda p: (order.get(p[0].get("split", "")), naturally(p[0].get("label", "")))
+        )
         return [names | score(part) for names, part in parts if all(names.values())]
 
     return {title: rows(by) for title, by in keys.items() if by}
@@ -138,7 +138,7 @@ def evaluate(
     reading, target = read_usable(source), out if not out or out.suffix else out / "images.csv"
     marks = [b"confidence,correct", b'"worst_group"']
     check_output(target, [model, source.path, *reading.tables], marks)
-    images = answered(model, settings, reading)
+    images = answered(model, settings, reading.images)
     by, overall = breakdown(images), accuracy(images)
     worst = min(by.get("group") or by["class"], key=lambda row: row["accuracy"])
     lines = [
@@ -155,14 +155,11 @@ def evaluate(
     facts["warnings"] = warnings_of(images, settings, reading)
     lines += ["", *facts["settings"], *(f"note: {note}" for note in reading.notes)]
     lines += [f"warning: {note}" for note in facts["warnings"]]
-    lines += [
-        f"MISSED: {key} is {facts[key]:.2f}, below {least[key]:g}." for key in facts["missed"]
-    ]
+    for key in facts["missed"]:
+        lines.append(f"MISSED: {key} is {facts[key]:.2f}, below {least[key]:g}.")
     if target and target.suffix.lower() == ".json":
         write_json(target, facts)
     elif target:
         write_atomic(target, as_csv(images))
-    print(
-        *lines, f"Written to {target}" if target else "To keep this, add --out FILE.csv", sep="\n"
-    )
+    print(*lines, f"Written to {target}" if target else "To keep this, add --out FILE", sep="\n")
     return facts

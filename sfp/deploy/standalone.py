@@ -28,9 +28,8 @@ def prepare(path: str, settings: dict[str, Any]) -> np.ndarray:
     # Pillow antialiases as it shrinks. A resize that does not will change predictions.
     square = ImageOps.fit if settings["fit"] == "crop" else Image.Image.resize
     side, size = settings["stored_size"], settings["size"]
-    pixels = np.asarray(
-        square(image.convert("RGB"), (side, side), Image.Resampling.BILINEAR), np.float32
-    )
+    image = square(image.convert("RGB"), (side, side), Image.Resampling.BILINEAR)
+    pixels = np.asarray(image, np.float32)
     if settings["channels"] == 1:
         pixels = pixels.mean(2, keepdims=True).round()
     margin = round(side * (1 - settings["crop"]) / 2)
@@ -64,11 +63,6 @@ if __name__ == "__main__":
         inside = sorted(path for path in Path(given).rglob("[!.]*") if path.suffix.lower() in known)
         for path in map(str, inside or [Path(given)]):
             logits = model(prepare(path, about["preprocessing"])[None])[0]
-            probabilities = np.exp(logits - logits.max())
-            out.writerow(
-                [
-                    path,
-                    about["classes"][logits.argmax()],
-                    *(f"{p:.6g}" for p in probabilities / probabilities.sum()),
-                ]
-            )
+            odds = np.exp(logits - logits.max())
+            probabilities = [f"{p:.6g}" for p in odds / odds.sum()]
+            out.writerow([path, about["classes"][logits.argmax()], *probabilities])

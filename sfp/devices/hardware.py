@@ -24,27 +24,23 @@ class Hardware:
     bf16: bool
 
     @classmethod
-    def detect(cls, precision: str = "auto") -> Self:
-        if not cuda.is_usable():
+    def detect(cls, precision: str = "auto", threads: int = 0, allow_cpu: bool = True) -> Self:
+        """A GPU that is there but cannot be used is a warning, or without `allow_cpu` an error."""
+        if threads:
+            torch.set_num_threads(threads)
+        if (problem := cuda.gpu_problem()) and not allow_cpu:
+            raise UserError(f"{problem} Or set cluster.allow_cpu to true, to train on the CPU.")
+        if problem:
+            print(f"warning: {problem} Using the CPU.", file=sys.stderr)
+        if problem or not cuda.is_usable():
             return cls.cpu(precision)
         return cls(torch.device("cuda", 0), cuda.prepare(precision))
 
     @classmethod
-    def for_job(cls, precision: str, threads: int | None = None, allow_cpu: bool = True) -> Self:
-        """A GPU that is there but cannot be used is a warning, or without `allow_cpu` an error."""
-        if threads:
-            torch.set_num_threads(threads)
-        problem = cuda.gpu_problem()
-        if not problem:
-            return cls.detect(precision)
-        if not allow_cpu:
-            raise UserError(f"{problem} Or set cluster.allow_cpu to true, to train on the CPU.")
-        print(f"warning: {problem} Using the CPU.", file=sys.stderr)
-        return cls.cpu(precision)
-
-    @classmethod
     def cpu(cls, precision: str) -> Self:
-        return cls(torch.device("cpu"), precision == "auto" and _cpu_has_bf16())
+        """Emulated bf16 is several times slower than fp32, so only native support counts."""
+        has_bf16 = re.search(r"\b(avx512_bf16|amx_bf16)\b", _cpu_info()) is not None
+        return cls(torch.device("cpu"), precision == "auto" and has_bf16)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()
@@ -62,11 +58,6 @@ class Hardware:
 def cpu_name() -> str:
     found = re.search(r"model name\s*: (.+)", _cpu_info())
     return found[1] if found else platform.processor() or platform.machine()
-
-
-def _cpu_has_bf16() -> bool:
-    """Emulated bf16 is several times slower than fp32, so only native support counts."""
-    return re.search(r"\b(avx512_bf16|amx_bf16)\b", _cpu_info()) is not None
 
 
 @cache

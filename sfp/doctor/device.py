@@ -146,7 +146,7 @@ def _measure(
             yield Finding("note", f"{name}: not timed until `snakemake {study}.data` fetches it")
             continue
         data = load_dataset(_invented_data(scratch / key, costs.side(run)))
-        batch = run.train.batch(costs.extent(run).images)
+        batch = run.train.batch(costs.extent(run.data).images)
         if hardware.device.type != "cuda":
             batch = min(batch, max(4, 2**17 // costs.side(run) ** 2))
         plain = run.stage(built_in()["dense"], steps=10**6, batch_size=batch)

@@ -26,9 +26,6 @@ class Finding(NamedTuple):
     level: str  # ok, note or FAIL
     text: str
 
-    def __str__(self) -> str:
-        return f"{self.level:5} {self.text}"
-
 
 def check_site(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
     results.mkdir(exist_ok=True)
@@ -113,7 +110,7 @@ def show(findings: Iterable[Finding]) -> int:
     """Returns the number of failures."""
     failures = 0
     for finding in findings:
-        print(finding, flush=True)
+        print(f"{finding.level:5} {finding.text}", flush=True)
         failures += finding.level == "FAIL"
     return failures
 

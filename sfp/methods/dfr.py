@@ -1,6 +1,6 @@
 """DFR (Kirichenko et al. 2023): refit the ERM run's last layer on even groups."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -13,9 +13,6 @@ from sfp.specs.base import Count, NonNegative, Positive
 from sfp.specs.run import Groups, PartSpec, RunSpec
 from sfp.specs.scoring import RULES
 from sfp.specs.train import TrainSpec
-
-if TYPE_CHECKING:
-    from sfp.store.runs import Run
 
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # C, the inverse weight of the L1 penalty
 FITS = 20
@@ -54,7 +51,7 @@ class Dfr(Structure["Dfr.Settings"]):
             refuse_an_objective("DFR as published", run)
 
     @staticmethod
-    def caveat(run: "Run") -> str:
+    def caveat(run: Any) -> str:
         by_adam = "refits by Adam, which is not its published form (structure.published)"
         return "" if run.spec.structure.dump().get("published") else by_adam
 
@@ -86,7 +83,7 @@ class Dfr(Structure["Dfr.Settings"]):
 
         def fit(pools: list[np.ndarray], strength: float) -> np.ndarray:
             rows = np.concatenate([rng.permutation(pool)[: min(map(len, pools))] for pool in pools])
-            return sparse_head(features[rows], labels[rows], classes, strength)
+            return l1_head(features[rows], labels[rows], classes, strength)
 
         held = np.concatenate([pool[1::2] for pool in groups])
 
@@ -118,9 +115,7 @@ class Dfr(Structure["Dfr.Settings"]):
         self.model.eval()  # BatchNorm's statistics are part of the frozen features
 
 
-def sparse_head(
-    features: np.ndarray, labels: np.ndarray, classes: int, strength: float
-) -> np.ndarray:
+def l1_head(features: np.ndarray, labels: np.ndarray, classes: int, strength: float) -> np.ndarray:
     """L1 logistic regression of each class against the rest: its weights, then its bias."""
     from sklearn.linear_model import LogisticRegression
 

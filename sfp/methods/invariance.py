@@ -1,6 +1,6 @@
 """IRM (Arjovsky et al. 2019) and VREx (Krueger et al. 2021): the mean risk, and a penalty."""
 
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -11,9 +11,6 @@ from sfp.methods.base.heads import one_hot
 from sfp.methods.base.structure import Criterion, group_means, masked_mean
 from sfp.specs.base import NonNegative
 from sfp.specs.run import Groups, PartSpec, RunSpec
-
-if TYPE_CHECKING:
-    from sfp.store.datasets import Dataset
 
 
 class Annealing(PartSpec):
@@ -32,7 +29,7 @@ class Annealed(Criterion[A]):
     averages_by_group = True
 
     @staticmethod
-    def check_data(settings: A, run: RunSpec, data: "Dataset") -> None:
+    def check_data(settings: A, run: RunSpec, data: Any) -> None:
         if settings.start_step >= (steps := run.length(len(data.rows("train")))):
             raise UserError(
                 f"would end at step {steps}, before its weight takes effect at "
@@ -63,7 +60,7 @@ class Irm(Annealed["Irm.Settings"]):
         estimator: Literal["split_batch", "squared"] = "split_batch"
 
     @staticmethod
-    def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
+    def check_data(settings: Settings, run: RunSpec, data: Any) -> None:
         train = data.rows("train")
         least = 2 * len(group_pools(data, settings.groups, train))
         if settings.estimator == "split_batch" and run.train.batch(len(train)) < least:

@@ -138,39 +138,38 @@ class LinearSplit(Structure["LinearSplit.Settings"]):
         name: str = "linear_split"
 
     def outputs(self) -> dict[str, np.ndarray]:
-        """Any data have hard samples, so without more evidence of a shortcut every row is ID."""
-        folds, train = Folds(self), self.task.train_rows
-        labels, logits = folds.labels, folds.held_out_logits(BIASED)
-        looks, own = logits.argmax(1).numpy(), logits.numpy()[np.arange(len(labels)), labels]
-        sides = np.where(looks != labels, OOD, ID).astype(np.int8)
-        rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
-        margins, gain = (own - rival)[train], _robust_gain(folds, looks, sides, train)
-        wrong, right = -margins[margins < 0], margins[margins > 0]
-        share = len(wrong) / len(margins)
-        depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
-        # A shortcut explains most samples, and its exceptions look wholly like another class,
-        # where hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
-        suffices = gain >= 3 or (share <= 0.2 and depth >= 1 / 3 and gain >= -2)
-        return {
-            "side": sides if suffices else np.full_like(sides, ID),
-            "loss": logits.logsumexp(1).numpy() - own,
-            "predicted": looks,
-            "evidence": np.array([share, depth, gain]),
-        }
+        return split_by_heads(Folds.of(self))
 
 
-def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray, train: np.ndarray) -> float:
+def split_by_heads(folds: Folds) -> dict[str, np.ndarray]:
+    """Any data have hard samples, so without more evidence of a shortcut every row is ID."""
+    labels, logits = folds.labels, folds.held_out_logits(BIASED)
+    looks, own = logits.argmax(1).numpy(), logits.numpy()[np.arange(len(labels)), labels]
+    sides = np.where(looks != labels, OOD, ID).astype(np.int8)
+    rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
+    margins, gain = (own - rival)[folds.train], _robust_gain(folds, looks, sides)
+    wrong, right = -margins[margins < 0], margins[margins > 0]
+    share = len(wrong) / len(margins)
+    depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
+    # A shortcut explains most samples, and its exceptions look wholly like another class, where
+    # hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
+    suffices = gain >= 3 or (share <= 0.2 and depth >= 1 / 3 and gain >= -2)
+    return {
+        "side": sides if suffices else np.full_like(sides, ID),
+        "loss": logits.logsumexp(1).numpy() - own,
+        "predicted": looks,
+        "evidence": np.array([share, depth, gain]),
+    }
+
+
+def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray) -> float:
     """In `cell_mean` on held-out folds, of a rebalanced and contrasted head over a plain one."""
-    labels, right = folds.labels, np.zeros((2, len(looks)), bool)
+    labels, train, right = folds.labels, folds.train, np.zeros((2, len(looks)), bool)
     for rows, others in zip(folds.fitted, folds.held, strict=True):
         known = torch.tensor(labels[rows]), torch.tensor(looks[rows])
         effects = look_effects(folds.features[rows], *known, folds.classes)
         plain = folds.logits(rows, 0 * labels, PLAIN)
         robust = folds.logits(rows, 2 * labels + sides, ROBUST, effects)
-        right[:, others] = [
-            each[others].argmax(1).numpy() == labels[others] for each in (plain, robust)
-        ]
-    scores = [
-        cell_mean(Counts(each, np.ones(len(each)), labels, sides).where(train)) for each in right
-    ]
-    return scores[1] - scores[0]
+        right[:, others] = (torch.stack([plain, robust]).argmax(2).numpy() == labels)[:, others]
+    before, after = (Counts(each, np.ones(len(each)), labels, sides).where(train) for each in right)
+    return cell_mean(after) - cell_mean(before)

@@ -1,7 +1,7 @@
 """SFP-C, our extension: penalise what differs between a class's ID and OOD samples."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from sfp.specs.train import SplitSpec
 
 if TYPE_CHECKING:
     from sfp.models.gate import Gate
-    from sfp.store.runs import Run
 
 VARIANCE_FLOOR = 1e-4  # without it, a layer that falls silent makes the penalty explode
 
@@ -39,7 +38,7 @@ class SfpC(Pruned["SfpC.Settings"]):
         return {"split": Probe.stage_for(run, settings.split)}
 
     @staticmethod
-    def caveat(run: "Run") -> str:
+    def caveat(run: Any) -> str:
         has_ood = (run.parent("split").outputs()["side"] == OOD).any()
         return "" if has_ood else "found no shortcut, and fell back to ERM with pruning"
 

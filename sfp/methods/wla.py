@@ -1,6 +1,6 @@
 """WLA, weak-logit adjustment: ours, and kin to uLA (Tsirigotis et al. 2023).
 
-In training a weak head's logits are added to the model's, so the model need not learn what they say.
+Training adds a weak head's logits to the model's, so the model need not learn what they say.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from sfp.specs.base import NonNegative
 from sfp.specs.run import PartSpec, RunSpec
 
 WEAK, PLAIN = 1.0, 1e-4  # L2, on features of unit length
+FAINT = 0.25  # evidence below which it is nearly ERM
 
 
 class WeakHead(Structure["WeakHead.Settings"]):
@@ -23,12 +24,16 @@ class WeakHead(Structure["WeakHead.Settings"]):
         name: str = "weak_head"
 
     def outputs(self) -> dict[str, np.ndarray]:
-        folds, train = heads.Folds(self), self.task.train_rows
-        both = (folds.held_out_logits(l2).double().numpy() for l2 in (WEAK, PLAIN))
-        weak, plain = (logits - logits.mean(1, keepdims=True) for logits in both)
-        weak *= np.vdot(plain[train], weak[train]) / (np.square(weak[train]).sum() + 1e-12)
-        evidence = shortcut_evidence(weak[train], plain[train], folds.labels[train])
-        return {"logits": weak.astype(np.float32), "evidence": np.array([evidence])}
+        return weak_head(heads.Folds.of(self))
+
+
+def weak_head(folds: heads.Folds) -> dict[str, np.ndarray]:
+    """Its `logits`, on the scale of a plain head's; and the `evidence` that they are a shortcut."""
+    both, train = (folds.held_out_logits(l2).double().numpy() for l2 in (WEAK, PLAIN)), folds.train
+    weak, plain = (logits - logits.mean(1, keepdims=True) for logits in both)
+    weak *= np.vdot(plain[train], weak[train]) / (np.square(weak[train]).sum() + 1e-12)
+    evidence = shortcut_evidence(weak[train], plain[train], folds.labels[train])
+    return {"logits": weak.astype(np.float32), "evidence": np.array([evidence])}
 
 
 def shortcut_evidence(weak: np.ndarray, plain: np.ndarray, labels: np.ndarray) -> float:
@@ -60,7 +65,7 @@ class Wla(Structure["Wla.Settings"]):
 
     @staticmethod
     def caveat(run: Any) -> str:
-        is_idle = run.parent("weak").outputs()["evidence"] < 0.25
+        is_idle = run.parent("weak").outputs()["evidence"] < FAINT
         return "found little sign of a shortcut, and fell back to nearly ERM" if is_idle else ""
 
     def attach(self) -> None:

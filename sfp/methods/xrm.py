@@ -29,18 +29,16 @@ class XrmTwins(Structure["XrmTwins.Settings"]):
         task, labels = self.task, self.task.data.column("label")
         features = F.pad(task.raw_features(self.network), (0, 1), value=1)  # the bias
         train, classes = task.train_rows, len(task.data.meta.classes)
-        heads, flips = train_twins(
-            features[train], torch.tensor(labels[train]), classes, self.settings.twin_steps
-        )
+        known = features[train], torch.tensor(labels[train])
+        heads, flips = train_twins(*known, classes, self.settings.twin_steps)
 
         def missed(setting: int) -> np.ndarray:
             logits = torch.einsum("nd,dtk->ntk", features, heads[:, setting])
             return np.asarray((logits.argmax(2).numpy() != labels[:, None]).any(1))
 
         # Of the settings that leave fewest groups empty, the one that flips the most labels.
-        best = max(
-            range(len(RATES)), key=lambda n: (len(cell_pools(train, labels, missed(n))), flips[n])
-        )
+        merits = [(len(cell_pools(train, labels, missed(n))), flips[n]) for n in range(len(RATES))]
+        best = merits.index(max(merits))
         return {"side": np.where(missed(best), OOD, ID).astype(np.int8)}
 
 

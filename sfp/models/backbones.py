@@ -104,14 +104,14 @@ def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download:
 
 
 def prunable_sites(backbone: nn.Module) -> Iterator[tuple[str, str | None, str]]:
-    """The units of plain MLPs, and the channels inside timm's residual blocks."""
+    """The units of plain MLPs, and the channels inside timm's and torchvision's residual blocks."""
     for name, block in backbone.named_modules():
         layers: dict[str, Any] = dict(block.named_modules())
         for first, second in MLPS:
             if first in layers and second in layers and _is_plain(block, first, second):
                 yield f"{name}.{first}", None, f"{name}.{second}"
-        has_no_blur = isinstance(getattr(block, "aa", None), nn.Identity)
-        if type(block).__module__ == "timm.models.resnet" and has_no_blur:
+        has_no_blur = isinstance(getattr(block, "aa", nn.Identity()), nn.Identity)
+        if type(block).__module__.endswith(".models.resnet") and has_no_blur:
             for n in (1, 2):
                 pair = [layers.get(f"conv{n}"), layers.get(f"conv{n + 1}")]
                 plain = all(getattr(layer, "groups", 0) == 1 for layer in pair)
@@ -191,12 +191,11 @@ def processor_in(folder: Path) -> tuple[Any, About] | None:
 
     size = side("crop_size" if own.get("do_center_crop") else "size")
     normalises = own.get("do_normalize", True)
+    keeps_shape = own.get("do_center_crop") or own["size"].get("shortest_edge")
     return processor, {
         "size": size,
         "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
-        "fit": "center"
-        if own.get("do_center_crop") or own["size"].get("shortest_edge")
-        else "squash",
+        "fit": "center" if keeps_shape else "squash",
         "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
         "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
         "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],

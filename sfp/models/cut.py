@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sfp.models.axes import Standardise
-from sfp.models.gate import Gate, gates_of
+from sfp.models.gate import gates_of
 from sfp.models.network import Network
 
 
@@ -35,7 +35,9 @@ def cut(model: Network, kept: Sequence[Tensor]) -> None:
         if len(channels) == len(gate.mask):
             continue
         _keep_inputs(_weighted(gated), channels, len(gate.mask))
-        _cut_gate(gate, channels)
+        _keep_inputs(gate.squeeze, channels, len(gate.mask))
+        _keep_outputs(gate.excite, channels)
+        gate.mask = torch.ones(len(channels))
         norm = model.body.get_submodule(site.norm) if site.norm else None
         if site.norm and isinstance(norm, nn.GroupNorm | Standardise):
             model.body.set_submodule(site.norm, nn.Sequential(norm, Select(channels)))
@@ -48,12 +50,6 @@ def cut(model: Network, kept: Sequence[Tensor]) -> None:
 def _weighted(module: nn.Module) -> nn.Module:
     """The convolution or linear layer itself, behind any gate and pooling."""
     return [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)][-1]
-
-
-def _cut_gate(gate: Gate, channels: Tensor) -> None:
-    _keep_inputs(gate.squeeze, channels, len(gate.mask))
-    _keep_outputs(gate.excite, channels)
-    gate.mask = torch.ones(len(channels))
 
 
 def _keep_outputs(layer: nn.Module, channels: Tensor) -> None:

@@ -131,11 +131,9 @@ def _drop_idle_strides(body: nn.Module, image: Tensor) -> None:
         if isinstance(layer, nn.Conv2d) and inputs[0].shape[-1] == 1:
             layer.stride = (1, 1)
 
-    hooks = [layer.register_forward_pre_hook(drop) for layer in body.modules()]
-    body.eval()(image)
+    with nn.modules.module.register_module_forward_pre_hook(drop):
+        body.eval()(image)
     body.train()
-    for hook in hooks:
-        hook.remove()
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

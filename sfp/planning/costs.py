@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,29 +68,25 @@ def is_small(run: RunSpec) -> bool:
 
 class Costs:
     def __init__(self, plan: Plan, results: Path) -> None:
-        self.plan, self.results = plan, results
-        self._extents: dict[str, Extent] = {}
+        self.plan, self.results, self.extent = plan, results, cache(self._extent)
         path = results / MEASURED
         self.measured: dict[str, Any] = read_json(path, FORMAT)["models"] if path.exists() else {}
 
-    def extent(self, run: RunSpec) -> Extent:
-        """Of its dataset: read from the file, else from the recipe, else a guess."""
-        if run.data not in self._extents:
-            recipe = self.plan.recipes().get(run.data)
-            guess = Extent(500, SIDE) if run.data.startswith(SAMPLE) else Extent(10_000, 64)
-            found = Extent(*recipe.extent) if recipe else guess
-            with suppress(OSError, ValueError, EOFError):
-                shape = np.load(self.results / "data" / run.data / "images.npy", "r").shape
-                found = Extent(shape[0], shape[-1])
-            self._extents[run.data] = found
-        return self._extents[run.data]
+    def _extent(self, folder: str) -> Extent:
+        """Of a dataset: read from the file, else from the recipe, else a guess."""
+        with suppress(OSError, ValueError, EOFError):
+            shape = np.load(self.results / "data" / folder / "images.npy", "r").shape
+            return Extent(shape[0], shape[-1])
+        if recipe := self.plan.recipes.get(folder):
+            return Extent(*recipe.extent)
+        return Extent(500, SIDE) if folder.startswith(SAMPLE) else Extent(10_000, 64)
 
     def side(self, run: RunSpec) -> int:
         """Of the images that its network sees."""
-        stored, size = self.extent(run).side, run.train.image_size
+        stored, size = self.extent(run.data).side, run.train.image_size
         if size is not None:
             return stored if size == "stored" else size
-        recipe = self.plan.recipes().get(run.data)
+        recipe = self.plan.recipes.get(run.data)
         stored = min(stored, SIDE) if run.data.startswith(SAMPLE) else stored
         return 224 if run.model.backbone else recipe.input_size if recipe else stored
 
@@ -98,7 +95,7 @@ class Costs:
         return f"{run.model.name}-{digest([run.model.dump(), self.side(run)])}"
 
     def seconds(self, run: RunSpec) -> float:
-        images = self.extent(run).images
+        images = self.extent(run.data).images
         if run.model.family == "head":
             return 0.1 + run.length(images) * HEAD_STEP_SECONDS
         per_image = self._pixels(run) / 1e6 * FAMILIES[run.model.name].seconds
@@ -109,11 +106,11 @@ class Costs:
         return run.length(images) * step + run.fitting.evaluations * images * per_image / 10
 
     def feature_seconds(self, run: RunSpec) -> float:
-        return self.extent(run).images * self._pixels(run) / 1e6 * FAMILIES["backbone"].seconds
+        return self.extent(run.data).images * self._pixels(run) / 1e6 * FAMILIES["backbone"].seconds
 
     def megabytes(self, run: RunSpec) -> int:
         """torch and CUDA, the weights' copies in a checkpoint, and a page cache for the data."""
-        data = self.extent(run)
+        data = self.extent(run.data)
         if run.model.family == "head":
             return 1500 + data.images // 50
         process = 4000 + 20 * stored_megabytes(run)
@@ -123,12 +120,14 @@ class Costs:
 
     def gpu_gigabytes(self, run: RunSpec) -> float:
         """Activations, with a sixth more for gradients in passing; the optimiser; CUDA itself."""
-        if getattr(kind_of(run.structure), "solved", False):
+        if kind_of(run.structure).solved:
             return 1
         per_image = 1.15 * self._pixels(run) * FAMILIES[run.model.family].bytes_per_pixel
         if self.measured and (found := self.measured.get(self.model_key(run))):
             per_image = found["gpu_bytes_per_image"] or per_image
-        batch: int = run.fitting.batch(self.extent(run).images) * kind_of(run.structure).networks
+        batch: int = (
+            run.fitting.batch(self.extent(run.data).images) * kind_of(run.structure).networks
+        )
         return 0.8 + (batch * per_image + 4e6 * stored_megabytes(run)) / 2**30
 
     def _pixels(self, run: RunSpec) -> int:
@@ -157,7 +156,7 @@ def outlook(plan: Plan, study: str, results: Path) -> Outlook:
     runs = plan.runs(study).values()
     unfinished = [run for run in runs if not is_finished(run, results)]
     unbuilt = {run.data for run in runs if not (results / "data" / run.data).exists()}
-    recipes = [recipe for folder, recipe in plan.recipes().items() if folder in unbuilt]
+    recipes = [recipe for folder, recipe in plan.recipes.items() if folder in unbuilt]
     downloads = {
         source: sum(file.megabytes for file in SOURCES[source].downloads)
         for recipe in recipes
@@ -184,7 +183,7 @@ def search_costs(plan: Plan, study: str, results: Path) -> list[str]:
             final = {s.name: s for trial in firsts for run in trial.runs for s in run.lineage()}
             runs = plan.runs(study, [name]).values()
             factor = sum(map(costs.seconds, runs)) / sum(map(costs.seconds, final.values()))
-            how = "once" if experiment.search_seed is not None else "for each seed"
+            how = "once" if experiment.search_seed else "for each seed"
             lines.append(
                 f"{name}: searches {how}; {len(runs)} runs with their stages, about {factor:.1f} "
                 "times the cost of no search"

@@ -78,9 +78,6 @@ class Jobs:
         """Of the training jobs that these experiments need, or else the whole study."""
         return self.training.of(study, experiments or None)
 
-    def collect_inputs(self, study: str, name: str) -> list[str]:
-        return [f"{RESULTS}/{study}/checks/{name}", *self.markers(study, name)]
-
     # Resources
 
     def minutes(self, first_attempt: float, attempt: int) -> int:

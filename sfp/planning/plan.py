@@ -47,7 +47,7 @@ class Plan:
             for experiment in study.experiments.values()
             for recipe in self._drawn_by_seed(experiment).values()
         ]
-        self._recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
+        self.recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
         self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
         self._absent: dict[tuple[str, str], list[str]] = {}
@@ -109,9 +109,6 @@ class Plan:
         """The keys of the pretrained weights that a study uses."""
         trials = [trial for name in self.trained(study) for trial in self.trials(study, name)]
         return sorted({trial.runs[0].model.weights or "" for trial in trials} - {""})
-
-    def recipes(self) -> dict[str, Recipe]:
-        return self._recipes
 
     def _drawn_by_seed(self, experiment: Experiment) -> dict[int, Recipe]:
         recipe = self.config.datasets.get(experiment.dataset)
@@ -181,9 +178,7 @@ class Plan:
                 if spelling := listed.get(frozenset(self._components(method, f"{place}.{key}"))):
                     raise UserError(f"{place}.{key}: spell '{method}' as in methods: '{spelling}'")
         if experiment.data_per_seed and not self._drawn_by_seed(experiment):
-            raise UserError(
-                f"{place}.data_per_seed: only a built-in dataset with a seed can be drawn anew"
-            )
+            raise UserError(f"{place}.data_per_seed: it needs a built-in dataset that has a seed")
         spaces = {method: self.space(study, name, method) for method in experiment.methods}
         count = sum(search.count_points(space, experiment.search) for space in spaces.values())
         count *= len(experiment.seeds) * len(experiment.holdout or [None])
@@ -194,12 +189,10 @@ class Plan:
             )
         trials = []
         for method, space in spaces.items():
-            components = self._components(method, place)
-            values = self._compose(experiment, components, _keys(method, components))
+            values = self._compose(experiment, method, self._components(method, place))
             values = sweep_as_meant(values | {"data": self.data_of(study, name)}, space)
             points = search.points(space, experiment.search)
-            if rehearsal.is_rehearsal(study):
-                points = points[:1]
+            points = points[:1] if rehearsal.is_rehearsal(study) else points
             for point, holdout in itertools.product(points, experiment.holdout or [None]):
                 settings = merged(values, *map(_nested, point.items()), {"holdout": holdout})
                 spec = validated(RunSpec, settings, f"{place}, method {method},")
@@ -209,10 +202,8 @@ class Plan:
 
     def _trial(self, method: str, point: dict[str, Any], spec: RunSpec, of: Experiment) -> Trial:
         drawn = {} if spec.data.startswith(rehearsal.SAMPLE) else self._drawn_by_seed(of)
-        seeded = (
-            spec.replace(seed=n, data=drawn[n].folder if drawn else spec.data) for n in of.seeds
-        )
-        runs = tuple(map(self.files.with_stages, seeded))
+        folders = {n: drawn[n].folder if drawn else spec.data for n in of.seeds}
+        runs = tuple(self.files.with_stages(spec.replace(seed=n, data=folders[n])) for n in folders)
         if of.search_seed is None:
             return Trial(method, point, runs)
         if not spec.rule.chooses_a_step:  # nobody reads a search's curves
@@ -266,19 +257,13 @@ class Plan:
         replaced = key in components[:-1] and self.config.methods[components[-1]].objective
         return not (part == "objective" and replaced)
 
-    def _compose(
-        self, experiment: Experiment, components: list[str], keys: list[str]
-    ) -> dict[str, Any]:
+    def _compose(self, experiment: Experiment, method: str, components: list[str]) -> Any:
         def parts(key: str, method: Method) -> dict[str, Any]:
             given = {part: getattr(method, part) for part in PARTS if getattr(method, part)}
             return {part: given[part] for part in given if self._applies(part, key, components)}
 
-        values: dict[str, Any] = {
-            "model": experiment.model,
-            "train": experiment.train,
-            "selection": experiment.selection,
-        }
-        for key in keys:
+        values = experiment.model_dump(include={"model", "train", "selection"})
+        for key in _keys(method, components):
             if key in components:
                 values = merged(values, parts(key, self.config.methods[key]))
             values = merged(values, parts(key, experiment.settings.get(key, Method())))
@@ -304,7 +289,8 @@ def _check_views(name: str, study: Study) -> None:
     views: dict[str, View] = {f"figures.{key}": view for key, view in study.figures.items()}
     views |= {f"tables.{key}": view for key, view in study.tables.items()}
     for place, view in views.items():
-        check(place, view.experiments or study.experiments, view.methods)
+        baseline = {getattr(view, "baseline", None)} - {None, "ERM"}
+        check(place, view.experiments or study.experiments, [*view.methods, *map(str, baseline)])
         own = {study.experiments[each].selection for each in study.sources(view)}
         needs_split = view.selection in RULES and RULES[view.selection].reads == "sides"
         if needs_split and own - {view.selection}:
@@ -313,8 +299,6 @@ def _check_views(name: str, study: Study) -> None:
                 "stored counts lack. Make it the selection of the experiment itself."
             )
     for key, table in study.tables.items():
-        if table.baseline != "ERM":
-            check(f"tables.{key}.baseline", study.sources(table), [table.baseline])
         for claim in filter(study.tests, table.claims):
             methods = [method for method in (claim.method, claim.baseline) if method]
             for experiments in filter(None, (claim.experiments, claim.tuned)):

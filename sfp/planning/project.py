@@ -61,9 +61,7 @@ def shipped() -> Values:
     return overlaid({"methods": presets}, _study_files(ROOT / "studies", {}))
 
 
-def parse_config(
-    values: Mapping[str, Any], library: Mapping[str, Any], broken: dict[str, str]
-) -> Config:
+def parse_config(values: Values, library: Values, broken: dict[str, str]) -> Config:
     """`library` has the studies that `extends` falls back on. A broken study is left empty."""
     written = values.get("studies")
     if not isinstance(written, Mapping):
@@ -72,13 +70,8 @@ def parse_config(
     for name in written.keys() - broken.keys():
         with _blocking(name, broken):
             body = _with_extends_resolved(name, written, library.get("studies", {}))
-            studies[name] = _validated_section("studies", {name: body})[name]
+            studies[name] = validated(Library, {"studies": {name: body}}, "config").studies[name]
     return validated(Config, {**values, "studies": studies}, "config")
-
-
-def _validated_section(section: str, entries: Mapping[str, Any]) -> Values:
-    config = validated(Library, {section: entries}, "config")
-    return dict(getattr(config, section))
 
 
 def _study_files(folder: Path, broken: dict[str, str]) -> Values:
@@ -108,8 +101,7 @@ def _sections_of(path: Path) -> Values:
     # An entry that adjusts one of ours is checked once it is merged.
     datasets = sections["datasets"].items()
     whole = {name: each for name, each in datasets if _stands_alone("datasets", each)}
-    _validated_section("datasets", whole)
-    _validated_section("methods", sections["methods"])
+    validated(Library, sections | {"datasets": whole}, "config")
     return sections | {"studies": {path.stem: study}}
 
 
@@ -141,9 +133,7 @@ def _stands_alone(section: str, entry: Any) -> bool:
     )
 
 
-def _with_extends_resolved(
-    name: str, studies: Mapping[str, Any], library: Mapping[str, Any]
-) -> Any:
+def _with_extends_resolved(name: str, studies: Mapping[str, Any], library: Values) -> Any:
     """A study with each `extends: NAME` and `extends: STUDY.NAME` expanded."""
     body = studies[name]
     for section in EXTENDABLE:

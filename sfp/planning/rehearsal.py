@@ -22,10 +22,8 @@ def source_of_sample(folder: str) -> str:
 
 
 def shrunk_study(study: Study) -> Study:
-    experiments = {
-        name: each.replace(seeds=each.seeds[:SEEDS]) for name, each in study.experiments.items()
-    }
-    return study.replace(scale="a rehearsal", experiments=experiments)
+    few = {name: each.replace(seeds=each.seeds[:SEEDS]) for name, each in study.experiments.items()}
+    return study.replace(scale="a rehearsal", experiments=few)
 
 
 def shrunk_run(run: RunSpec) -> RunSpec:
@@ -52,6 +50,4 @@ def absent(config: Config, sources: tuple[str, ...], weights: set[str], results:
     if config.download:
         return []
     lacking = [name for name in sources if not is_complete(name, config.data_path, results)]
-    return lacking + sorted(
-        key for key in weights if not has_weights(key, config.data_path, results)
-    )
+    return lacking + [k for k in sorted(weights) if not has_weights(k, config.data_path, results)]

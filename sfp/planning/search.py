@@ -27,11 +27,8 @@ def points(space: Space, search: Search | None) -> list[dict[str, Any]]:
         grid = itertools.product(*space.values())
         return [dict(zip(space, choice, strict=True)) for choice in grid]
     drawn = [
-        {
-            path: _value(values, _position(search.seed, path, number))
-            for path, values in space.items()
-        }
-        for number in range(search.budget)
+        {path: _value(values, _position(search.seed, path, n)) for path, values in space.items()}
+        for n in range(search.budget)
     ]
     return list({repr(point): point for point in drawn}.values())
 
@@ -41,9 +38,8 @@ def winner(runs: Sequence[RunSpec], results: Path) -> int | None:
     if not all(all_stages_finished(run, results) for run in runs):
         return None
     facts = [provenance_of(run_folder(run, results)) for run in runs]
-    return max(
-        range(len(runs)), key=lambda n: (facts[n]["status"] == "done", facts[n]["score"] or 0)
-    )
+    merits = [(each["status"] == "done", each["score"] or 0) for each in facts]
+    return merits.index(max(merits))
 
 
 def edge_of(value: Any, values: list[Any] | Range) -> str | None:

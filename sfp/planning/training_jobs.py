@@ -97,10 +97,8 @@ class TrainingJobs:
         for item in items:
             by_data[item.run.data, item.run.model.family == "head"].append(item)
         for alike in by_data.values():
-            is_cut, batches = (
-                most or sum(map(self._seconds, alike)) > JOB_SECONDS,
-                defaultdict(list),
-            )
+            is_cut = most or sum(map(self._seconds, alike)) > JOB_SECONDS
+            batches = defaultdict(list)
             for item in alike:
                 batches[is_cut and not item.search and len(item.run.lineage())].append(item)
             for _, stage in sorted(batches.items()):

@@ -1,3 +1,3 @@
-"""What keeps earlier releases working. `names.py` keeps their runs' names. The other files serve
-the rules in a project of version 0.1, which import `sfp.jobs` and the like; nothing else may.
+"""What keeps releases working. `names.py` and `start_from.py` keep their runs' names. The others
+serve the rules of a version 0.1 project, which import `sfp.jobs` and the like; nothing else may.
 """

@@ -114,8 +114,3 @@ def search_caveats(runs: pd.DataFrame, spaces: Mapping[str, Space]) -> list[str]
     if edges:
         notes.append(f"A winner lies at the edge of its range, so widen that: {first_few(edges)}")
     return notes
-
-
-def of_another_rule(own: str, search_seed: int | None) -> str:
-    search = f"; the search's winner stays that of {own}" if search_seed is not None else ""
-    return f"Trained under {own}: at other steps, differences are paired by seed alone{search}"

@@ -56,8 +56,10 @@ def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
     spaces = {method: plan.space(study, name, method) for method in experiment.methods}
     notes = [*plan.notes(study, name), *_warnings(runs, views, results)]
     notes += caveats.search_caveats(runs, spaces)
-    if rule != experiment.selection:
-        notes.append(caveats.of_another_rule(experiment.selection, experiment.search_seed))
+    if rule != (own := experiment.selection):
+        note = f"Trained under {own}: at other steps, differences are paired by seed alone"
+        search = f"; the search's winner stays that of {own}" if experiment.search_seed else ""
+        notes.append(note + search)
     about = {
         "format": FORMAT,
         "dataset": experiment.dataset,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sfp.core.errors import UserError, unknown
 from sfp.report.results import Results
-from sfp.report.tables.results import summary
+from sfp.report.tables.results import all_runs, summary
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.runs import Run, load_run
 
@@ -22,8 +22,7 @@ class StudyFrames:
             collected = sorted({path.parent.name for path in results.glob("*/experiments")})
             raise UserError(f"{results}: {unknown('study', name, collected)} Run it first.")
         self._results, self._experiments = results, {each.name: Results(each) for each in folders}
-        runs = [each.runs.assign(experiment=key) for key, each in self._experiments.items()]
-        self.runs = pd.concat(runs, ignore_index=True).set_index("experiment").reset_index()
+        self.runs = all_runs(self._experiments)
 
     @cached_property
     def summary(self) -> pd.DataFrame:

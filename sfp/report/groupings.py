@@ -28,10 +28,8 @@ def group_names(cells: pd.DataFrame, data: Dataset, by: str) -> pd.Series | None
         is_ood = pd.Series(data.ood_cells()[cells["label"], cells["attribute"]], cells.index)
         names = is_ood.map({True: "OOD", False: "ID"}) if by == "side" else classes.where(is_ood)
         return names.where(cells["attribute"] >= 0)
-    if by == "group" and "attribute" in cells:
-        return classes + ", " + named("attribute", meta.attributes)
-    if by == "group" and "env" in cells:
-        return classes + ", " + named("env", meta.envs)
+    if by == "group" and (second := group_keys(cells)[-1]) != "label":
+        return classes + ", " + named(second, meta.envs if second == "env" else meta.attributes)
     if by == "env":
         return named("env", meta.envs)
     return pd.Series("all", cells.index) if by == "all" else classes
@@ -63,12 +61,15 @@ def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndar
     return np.asarray(shares if np.isclose(shares.sum(), 1) else shares * np.nan)
 
 
-def scored(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> pd.DataFrame:
-    """For the counts of one split at one step: each metric's `value`, and as how many `images`
-    it is as noisy. Groups without images, and images without a group, are left out.
-    """
+def by_group(counts: pd.DataFrame) -> pd.DataFrame:
+    """Groups without images, and images without a group, are left out."""
     keys = group_keys(counts)
-    sums = counts[counts[keys[-1]] >= 0].groupby(keys)[["correct", "count"]].sum()
+    return counts[counts[keys[-1]] >= 0].groupby(keys)[["correct", "count"]].sum()
+
+
+def scored(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Of one split at one step: each metric's `value`, and as how many `images` it is as noisy."""
+    sums = by_group(counts)
     overall = np.array(100 * counts["correct"].sum() / max(counts["count"].sum(), 1))
     if sums.empty:
         alone = {"accuracy": (overall, counts["count"].sum())} if len(counts) else {}

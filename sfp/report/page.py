@@ -2,7 +2,7 @@
 
 import base64
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -11,9 +11,6 @@ from sfp.core.files import read_json
 from sfp.report.results import interval_note, warnings_for
 from sfp.report.tables.results import results_table
 from sfp.specs.study import Table
-
-if TYPE_CHECKING:
-    from sfp.report.study import StudyOutput
 
 PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
 
@@ -24,7 +21,7 @@ def template(name: str) -> jinja2.Template:
     return jinja2.Environment(**settings).get_template(name)
 
 
-def report_page(output: "StudyOutput") -> str:
+def report_page(output: Any) -> str:
     study, results = output.study, output.results(output.study.experiments)
     tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
     if results and all(table.kind == "claims" for table in study.tables.values()):
@@ -55,12 +52,7 @@ def _embedded(path: Path) -> str:
 
 def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:
     runs = pd.concat(tables).drop_duplicates("run")
-    return [
-        dict(zip(PROVENANCE, key, strict=True))
-        | {
-            "runs": len(rows),
-            "minutes": f"{rows['seconds'].sum() / 60:.1f}",
-            "peak memory (MB)": f"{rows['peak_memory_mb'].max():.0f}",
-        }
-        for key, rows in runs[runs["status"] != "missing"].groupby(PROVENANCE)
-    ]
+    groups = runs[runs["status"] != "missing"].groupby(PROVENANCE)
+    table = pd.DataFrame({"runs": groups.size(), "minutes": groups["seconds"].sum() / 60})
+    table["peak memory (MB)"] = groups["peak_memory_mb"].max().astype(int)
+    return list(table.round(1).reset_index().to_dict("records"))

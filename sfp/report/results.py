@@ -47,14 +47,10 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about: dict[str, Any] = read_json(folder / "about.json", FORMAT)
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        return self._read("runs", "runs.csv")
-
-    @cached_property
-    def chosen(self) -> pd.DataFrame:
-        return self.runs[self.runs["chosen"]]
+        self.methods: list[str] = self.about["methods"]
+        self.runs = self._read("runs", "runs.csv")
+        self.chosen = self.runs[self.runs["chosen"]]
+        self.covers_images = (folder / "answers.npz").exists()  # version 0.2 did not keep them
 
     def table(self, name: str) -> pd.DataFrame:
         """Curves, trace or channels, of the seeds whose every held-out domain finished."""
@@ -63,8 +59,9 @@ class Results:
         unfinished = pd.MultiIndex.from_frame(self.chosen[self.chosen["status"] != "done"][keys])
         return table[~pd.MultiIndex.from_frame(table[keys]).isin(unfinished)]
 
-    def by_seed(self, method: str, column: str) -> pd.Series:
-        return seed_means(self.chosen[self.chosen["method"] == method], column)
+    def by_seed(self, method: str, column: str, baseline: str | None = None) -> pd.Series:
+        own = seed_means(self.chosen[self.chosen["method"] == method], column)
+        return own - self.by_seed(baseline, column) if baseline else own
 
     def estimate(
         self, method: str, metric: str, baseline: str | None = None, holdout: str | None = None
@@ -80,11 +77,6 @@ class Results:
         draws = [self._draws(side[side["seed"].isin(values.index)], metric) for side in sides]
         moved = draws[0] - draws[1] if baseline else draws[0]
         return result.with_images(*margins(result.mean, moved, metric), -100 if baseline else 0)
-
-    @property
-    def covers_images(self) -> bool:
-        """Version 0.2 did not keep the answers."""
-        return (self.folder / "answers.npz").exists()
 
     def _draws(self, runs: pd.DataFrame, metric: str) -> np.ndarray:
         """Of the mean of these runs, which are one method's."""
@@ -139,20 +131,19 @@ def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> 
     """What a reader must know before trusting anything drawn from these experiments."""
     notes = [caveat for each in results.values() for caveat in each.about["caveats"]]
     where: dict[str, list[str]] = {}
+    troubles = {status: Counter[str]() for status in TROUBLES}
     for name, each in results.items():
-        shown = [name for name in each.about["methods"] if not methods or name in methods]
+        shown = [method for method in each.methods if not methods or method in methods]
+        for status, counts in troubles.items():
+            counts += Counter({method: each.count(method, status) for method in shown})
         own = [*each.about.get("warnings", []), *_of_comparing(each), *_of_methods(each, shown)]
         for note in own:
             where.setdefault(note, []).append(name)
     for note, names in where.items():  # said once, and with no names if it is true of all
         notes.append(note if len(names) == len(results) else f"{first_few(names)}: {note}")
-    for status, words in TROUBLES.items():
-        counts = Counter[str]()
-        for each in results.values():
-            shown = [name for name in each.about["methods"] if not methods or name in methods]
-            counts += Counter({method: each.count(method, status) for method in shown})
-        if counts:
-            notes.append(f"Runs {words}: " + ", ".join(f"{m} {n}" for m, n in counts.items()))
+    for status in filter(troubles.get, TROUBLES):
+        listed = ", ".join(f"{method} {count}" for method, count in troubles[status].items())
+        notes.append(f"Runs {TROUBLES[status]}: {listed}")
     if any(each.about["selection"] == "oracle" for each in results.values()):
         notes.append("Oracle selection: chosen on test data")
     return list(dict.fromkeys(notes))
@@ -160,7 +151,7 @@ def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> 
 
 def _of_comparing(results: Results) -> list[str]:
     """What makes a difference between its methods unfair."""
-    budgets = {method: results.budget(method) for method in results.about["methods"]}
+    budgets = {method: results.budget(method) for method in results.methods}
     done, notes = results.chosen[results.chosen["status"] == "done"], list[str]()
     if len(budgets) < 2:
         return notes

@@ -28,8 +28,7 @@ class Selected:
         self.kind, self.train = kind_of(run.spec.structure), data.index.iloc[data.rows("train")]
         self.step, self.score = run.provenance["selected_step"], run.provenance["score"]
         # A method that fits on validation data has counts there that would flatter it.
-        fits_on_val = getattr(self.kind, "fits_on", "") == "val"
-        if rule != run.spec.selection and not run.diverged and not fits_on_val:
+        if rule != run.spec.selection and not run.diverged and self.kind.fits_on != "val":
             self.step, self.score = self._selected_anew()
 
     @cached_property
@@ -75,7 +74,9 @@ class Selected:
             return record
         test, trace = self.counts("test"), self.trace
         trace = trace[(trace["step"] == self.step) & trace["layer"].isna()]
-        sizes = _group_sizes(test)
+        val, sizes = self.counts("val"), groupings.by_group(test)["count"]
+        by_group = self.rule.reads == "groups" and len(val)
+        deciding = groupings.by_group(val)["count"].min() if by_group else val["count"].sum()
         traced = dict(zip(trace["quantity"], trace["value"], strict=True))
         return {
             **traced,
@@ -84,24 +85,15 @@ class Selected:
             "collapsed": collapse_of(self.run.folder, stored),
             "empty_groups": self._possible_groups(test) - len(sizes),
             "smallest_group": sizes.min(),
-            "selected_on": self._selected_on(),
+            "selected_on": float(deciding),  # the fewest images that can decide the score
             "removed_leaning": self._removed_leaning(),
-            "caveat": self.kind.caveat(self.run) if hasattr(self.kind, "caveat") else "",
+            "caveat": self.kind.caveat(self.run),
         }
-
-    def _selected_on(self) -> float:
-        """The fewest validation images that can decide the score."""
-        val = self.counts("val")
-        by_group = self.rule.reads == "groups" and len(val)
-        return float(_group_sizes(val).min() if by_group else val["count"].sum())
 
     def _possible_groups(self, test: pd.DataFrame) -> int:
-        sizes = {
-            "label": len(self.data.meta.classes),
-            "attribute": len(self.data.meta.attributes),
-            "env": test["env"].nunique() if "env" in test else 1,
-        }
-        return int(np.prod([sizes[key] for key in group_keys(test)]))
+        meta, envs = self.data.meta, set(test.get("env", ()))
+        names = {"label": meta.classes, "attribute": meta.attributes, "env": envs}
+        return int(np.prod([len(names[key]) for key in group_keys(test)]))
 
     def _removed_leaning(self) -> float:
         """The percentage of its removed channels that leant to the attribute."""
@@ -149,15 +141,9 @@ class Selected:
             return np.asarray(table["label"] == table["predicted"])
         test, counts = self.data.index.iloc[self.data.rows("test")], self.counts("test")
         cell = [name for name in ("env", "label", "attribute") if name in test]
-        turn = (
-            test.sample(frac=1, random_state=zlib.crc32(method.encode())).groupby(cell).cumcount()
-        )
+        shuffled = test.sample(frac=1, random_state=zlib.crc32(method.encode()))
+        turn = shuffled.groupby(cell).cumcount()
         return np.asarray(turn[test.index].to_numpy() < test.merge(counts, "left", cell)["correct"])
-
-
-def _group_sizes(counts: pd.DataFrame) -> pd.Series:
-    keys = group_keys(counts)
-    return counts[counts[keys[-1]] >= 0].groupby(keys)["count"].sum()
 
 
 def leans_to_attribute(channels: pd.DataFrame) -> pd.Series:

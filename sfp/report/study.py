@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-import pandas as pd
-
 from sfp.core.errors import UserError
 from sfp.core.files import new_folder, read_json, write_atomic, write_json
 from sfp.planning.plan import Plan
@@ -46,10 +44,7 @@ class StudyOutput:
 
     def summary(self) -> None:
         results = self.results(self.study.experiments)
-        runs = [each.runs.assign(experiment=name) for name, each in results.items()]
-        table = pd.concat(runs) if runs else pd.DataFrame(columns=["experiment"])
-        table.insert(0, "experiment", table.pop("experiment"))
-        write_atomic(self.out / "runs.csv", formats.to_csv(table))
+        write_atomic(self.out / "runs.csv", formats.to_csv(tables.all_runs(results)))
         write_atomic(self.out / "summary.csv", formats.to_csv(tables.summary(results)))
         write_atomic(self.out / "summary.txt", tables.summary_text(results))
 
@@ -62,7 +57,7 @@ class StudyOutput:
         methods = [method for each in self.study.experiments.values() for method in each.methods]
         draw = resolve_name(f"sfp.report.figures.{FIGURES[figure.kind]}:{figure.kind}_figure")
         with styled(self.style, figure.width, methods) as canvas:
-            draw(canvas, figure, Source(results, self.dataset))
+            draw(canvas, Source(figure, results, self.dataset))
             canvas.stamp([*self._stamp, *warnings_for(results, figure.methods)])
             canvas.save(self.out / "figures" / name)
 

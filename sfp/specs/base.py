@@ -129,7 +129,8 @@ def _written_path(values: Any, location: tuple[int | str, ...], missing: bool) -
 
 
 def implied_name(part: Mapping[str, Any]) -> str | None:
-    return "plugin" if part.get("file") else "backbone" if part.get("backbone") else None
+    is_plugin = part.get("file") or part.get("start_from")
+    return "plugin" if is_plugin else "backbone" if part.get("backbone") else None
 
 
 def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Which network a run trains."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,6 +9,7 @@ from pydantic import Field, model_validator
 from sfp.specs.base import Count, Options, Spec, implied_name, one_of
 
 BACKBONE = r"\w[\w.-]*(/\w[\w.-]*)?(@[0-9a-f]{7,40})?"  # perhaps pinned to a commit on the hub
+START_FROM = str(Path(__file__).parent.parent / "released" / "start_from.py")
 # The keys that only some networks take, with their defaults.
 FAMILY_KEYS: dict[str, dict[str, Any]] = {
     "mlp": {"widths": (390, 390), "single_logit": None},
@@ -62,6 +64,9 @@ class ModelSpec(Spec):
         if not isinstance(name, str) or name not in FAMILY_KEYS:
             return values
         given = {key: value for key, value in values.items() if value is not None}
+        if path := given.pop("start_from", None):  # a plug-in of ours, whose options are its flags
+            options = given.get("options", {}) | {"path": path}
+            given |= {"file": START_FROM, "cls": "StartFrom", "options": options}
         for key in given:
             if key not in FAMILY_KEYS[name] and any(key in keys for keys in FAMILY_KEYS.values()):
                 raise ValueError(f"'{key}' does not apply to {name}; remove it")

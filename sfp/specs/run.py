@@ -55,20 +55,6 @@ def built_in() -> dict[str, Any]:
     return kinds
 
 
-def parse_part(role: Role, value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "file" in value or value.get("name") == "plugin":
-        return Plugin.model_validate(value)
-    if "name" not in value:
-        raise ValueError("the key 'name' is missing")
-    kind = built_in().get(str(value["name"]))
-    if kind is None or kind.role != role:
-        names = [name for name, each in built_in().items() if each.role == role]
-        raise ValueError(unknown("name", value["name"], names))
-    return kind.Settings.model_validate(as_meant(value))
-
-
 class RunSpec(Spec):
     """Everything that decides a run's result: no labels, paths, devices or resources."""
 
@@ -85,7 +71,16 @@ class RunSpec(Spec):
     @field_validator("objective", "structure", mode="before")
     @classmethod
     def _parse(cls, value: Any, info: Any) -> Any:
-        return parse_part(info.field_name, value)
+        if not isinstance(value, dict):
+            return value
+        if "file" in value or value.get("name") == "plugin":
+            return Plugin.model_validate(value)
+        if "name" not in value:
+            raise ValueError("the key 'name' is missing")
+        kinds = {name: kind for name, kind in built_in().items() if kind.role == info.field_name}
+        if str(value["name"]) not in kinds:
+            raise ValueError(unknown("name", value["name"], kinds))
+        return kinds[value["name"]].Settings.model_validate(as_meant(value))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -135,8 +130,7 @@ class RunSpec(Spec):
     @property
     def takes_groups_whole(self) -> bool:
         """An even draw from unequal groups would repeat some rows and omit others."""
-        by_group = getattr(kind_of(self.objective), "averages_by_group", False)
-        return by_group and self.train.batch_size == "full"
+        return kind_of(self.objective).averages_by_group and self.train.batch_size == "full"
 
     def length(self, samples: int) -> int:
         """The number of steps, given the number of training samples."""
@@ -180,13 +174,16 @@ S = TypeVar("S")  # a method's settings
 
 
 class Part(Generic[S]):
-    """What planning asks of an objective's or a structure's class."""
+    """What objectives and structures share, and all that planning asks of their classes."""
 
     Settings: ClassVar[type[PartSpec]]
     role: ClassVar[Role]
     revision = 1  # raise it when numerics change by more than rounding: that retrains its runs
     networks = 1  # that each sample passes through, which memory grows with
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # the names that experiments list it by
+    fits_on = "train"  # the split whose group labels it reads, if its settings name `groups`
+    averages_by_group = False  # then its loss is the same whatever share of a batch each group has
+    solved = False  # True if a structure's `attach` does all the fitting, so no step is taken
 
     @staticmethod
     def parent_stages(settings: S, run: RunSpec) -> dict[str, RunSpec]:
@@ -206,6 +203,19 @@ class Part(Generic[S]):
     @staticmethod
     def check_spec(settings: S, run: RunSpec) -> None:
         """Raise ValueError if the rest of the spec does not suit it."""
+
+    @staticmethod
+    def check_data(settings: S, run: RunSpec, data: Any) -> None:
+        """Raise UserError if the dataset does not suit it."""
+
+    @staticmethod
+    def caveat(run: Any) -> str:
+        """What must be printed with the numbers of this finished run."""
+        return ""
+
+    def is_ready(self, steps_done: int) -> bool:
+        """Whether the model may be selected yet."""
+        return True
 
 
 def kind_of(settings: PartSpec) -> Any:

@@ -46,6 +46,7 @@ class Figure(View):
     splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
     quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
     seeds: tuple[Seed, ...] = ()
+    baseline: str | None = None  # bars then show each method's gain over it
     each_seed: bool = False
     pool: bool = False
     with_samples: bool = False
@@ -64,6 +65,9 @@ class Figure(View):
             raise ValueError("give one x for each experiment")
         if self.metric != "accuracy" and (self.by != "all" or "loss" in self.quantities):
             raise ValueError(f"{self.metric} is over all groups, so it takes neither by nor loss")
+        parts = (self.kind, self.by, *self.splits, *self.quantities, *self.seeds)
+        if self.baseline and parts != ("bars", "all", "test", "accuracy"):
+            raise ValueError("baseline is for bars of whole test sets, over all seeds")
         return self
 
     @property

@@ -73,10 +73,8 @@ def has_whole_source(dataset: Path) -> bool:
 def keep_as_newest(dataset: Path) -> None:
     """Emptying a folder makes it newer than its dataset, which Snakemake would then rebuild."""
     record = read_json(dataset / RECORD)
-    source, made = (
-        Path(record.get("source") or next(iter(record))),
-        dataset / ".snakemake_timestamp",
-    )
+    source = Path(record.get("source") or next(iter(record)))
+    made = dataset / ".snakemake_timestamp"
     if source.exists() and made.exists() and source.stat().st_mtime > made.stat().st_mtime:
         print(f"note: the images of {source} are gone, so {dataset} is kept as it is")
         made.touch()

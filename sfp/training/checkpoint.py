@@ -45,8 +45,3 @@ def load(
             log(f"warning: {path} came from other data or parents, so it is not used")
         path.unlink()
     return None
-
-
-def remove(folder: Path) -> None:
-    for name in NAMES:
-        (folder / name).unlink(missing_ok=True)

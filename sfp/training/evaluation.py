@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.nn.utils import parametrize
 
 from sfp.methods.base.structure import Structure
@@ -24,7 +25,7 @@ class Evaluation:
     counts: pd.DataFrame  # a row for each cell of split x env x label x attribute
     trace: list[dict[str, Any]]
     predictions: pd.DataFrame
-    probabilities: torch.Tensor  # for each row of `predictions`, and each class
+    probabilities: Tensor  # for each row of `predictions`, and each class
     channels: pd.DataFrame
     score: float  # under the run's selection rule
     finite: bool
@@ -50,9 +51,7 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     scalars = {
         "channels_removed": 100 * (1 - float(channels["kept"].mean())) if len(channels) else 0,
         "weights_removed": 100 * structure.count_removed_weights() / weights,
-        **{
-            re.sub(r'[\s,"]+', "_", name): each for name, each in structure.logged_scalars().items()
-        },
+        **{re.sub(r'[\s,"]+', "_", k): value for k, value in structure.logged_scalars().items()},
     }
     if (taken := structure.taken_for_ood(train, losses[: len(train)])) and data.has_side().any():
         known = data.has_side()[taken[0]]
@@ -80,9 +79,7 @@ def training_sample(task: Task) -> np.ndarray:
     return np.sort(np.random.RandomState(0).permutation(task.train_rows)[:TRAIN_SAMPLE])
 
 
-def _logits_and_saliency(
-    structure: Structure, rows: np.ndarray
-) -> tuple[torch.Tensor, pd.DataFrame]:
+def _logits_and_saliency(structure: Structure, rows: np.ndarray) -> tuple[Tensor, pd.DataFrame]:
     """Saliency is averaged over the training and validation samples, for each side."""
     task, data, gates = structure.task, structure.task.data, structure.network.gates
     seen = np.ones(len(data.index), bool)
@@ -99,16 +96,15 @@ def _logits_and_saliency(
             for total, gate in zip(sums, gates, strict=True):
                 total += on_device[:, batch] @ gate.saliency
     sizes = torch.from_numpy(members[:, rows].sum(1, keepdims=True))
-    layers = [
-        pd.DataFrame((total.cpu() / sizes).T.double().numpy(), columns=SIDES)
-        .assign(layer=layer, kept=gate.mask.detach().cpu().numpy() > 0)
-        .rename_axis("channel")
-        .reset_index()
-        for layer, (total, gate) in enumerate(zip(sums, gates, strict=True), 1)
-    ]
-    columns = ["layer", "channel", "kept", *SIDES]
-    channels = pd.concat(layers)[columns] if gates else pd.DataFrame(columns=columns)
-    return torch.cat(parts).cpu(), channels
+    means = torch.cat([torch.zeros(len(SIDES), 0), *(total.cpu() / sizes for total in sums)], 1)
+    channels = _channels_of(gates)
+    channels["kept"] = [each > 0 for gate in gates for each in gate.mask.tolist()]
+    return torch.cat(parts).cpu(), channels.join(pd.DataFrame(means.T.numpy(), columns=SIDES))
+
+
+def _channels_of(gates: list[Any]) -> pd.DataFrame:
+    places = [(n, channel) for n, gate in enumerate(gates, 1) for channel in range(len(gate.mask))]
+    return pd.DataFrame(places, columns=["layer", "channel"])
 
 
 def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
@@ -116,41 +112,29 @@ def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
     if channels.empty:
         return []
     means = channels[channels["kept"].astype(bool)].groupby("layer")[list(SIDES)].mean()
-    return [
-        {"quantity": "saliency", "layer": layer, "side": side, "value": float(row[side])}
-        for layer, row in means.iterrows()
-        for side in SIDES
-        if pd.notna(row[side])
-    ]
+    values = means.stack().dropna().rename_axis(["layer", "side"]).reset_index(name="value")
+    return list(values.assign(quantity="saliency").to_dict("records"))
 
 
 def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
     """Taken before each gate's mask. None without gates or attributes."""
     data, gates = task.data, network.gates
-    if not gates or "attribute" not in data.index:
+    rows = data.rows("test")[data.has_attribute()[data.rows("test")]]
+    if not gates or not len(rows):
         return None
-    rows = data.rows("test")
-    rows = rows[data.column("attribute")[rows] >= 0]
     rows = np.sort(np.random.RandomState(0).permutation(rows)[:SAMPLE])
-    if not len(rows):
-        return None
     parts = [torch.cat([gate.pooled for gate in gates], 1) for _ in task.passes(network, rows)]
     labels, attributes = data.column("label")[rows], data.column("attribute")[rows]
     found = shares(torch.cat(parts).cpu().numpy(), labels, attributes)
-    places = [(n, channel) for n, gate in enumerate(gates, 1) for channel in range(len(gate.mask))]
-    table = pd.DataFrame(places, columns=["layer", "channel"])
-    return table.assign(attribute=found[0], label=found[1])
+    return _channels_of(gates).assign(attribute=found[0], label=found[1])
 
 
-def shares(
-    responses: np.ndarray, labels: np.ndarray, attributes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def shares(responses: np.ndarray, labels: np.ndarray, attributes: np.ndarray) -> list[np.ndarray]:
     """Percent of each channel's variance that the attribute explains within a class, and that
     the class explains within an attribute. Every cell of class x attribute weighs the same.
     """
-    cells, cell_of, sizes = np.unique(
-        np.stack([labels, attributes], 1), axis=0, return_inverse=True, return_counts=True
-    )
+    pairs = np.stack([labels, attributes], 1)
+    cells, cell_of, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
     means = np.zeros((len(cells), responses.shape[1]))
     np.add.at(means, cell_of, responses / sizes[cell_of, None])
     scatter = np.square(responses - means[cell_of]).sum(0) / max(len(labels) - len(cells), 1)
@@ -165,5 +149,4 @@ def shares(
         return np.asarray(np.mean(spreads, 0).clip(0))
 
     total = explained(np.zeros(len(cells))) + scatter + 1e-12
-    attribute, label = (100 * (explained(fixed) / total).clip(max=1) for fixed in cells.T)
-    return attribute, label
+    return [100 * (explained(fixed) / total).clip(max=1) for fixed in cells.T]

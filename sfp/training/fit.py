@@ -11,12 +11,13 @@ from typing import Any
 
 import safetensors.numpy
 import torch
+from tqdm import tqdm
 
 from sfp.core.errors import UserError
 from sfp.core.files import file_digest, stamp, write_atomic, write_json
 from sfp.devices.hardware import Hardware
 from sfp.methods.base.needs import check_fit
-from sfp.methods.base.task import Task, task_for
+from sfp.methods.base.task import HeadTask, Task, task_for
 from sfp.models.masks import plain_weights
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import Plugin, RunSpec
@@ -60,7 +61,7 @@ def prepared(
     if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
         compute_features(spec, results, data, hardware)
     task = task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
-    return Fit(task, folder, inputs_of(spec, results, data), log)
+    return Fit(task, inputs_of(spec, results, data), log)
 
 
 @lru_cache(1)
@@ -70,11 +71,9 @@ def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> Dataset:
 
 
 class Fit:
-    def __init__(
-        self, task: Task, folder: Path, inputs: dict[str, Any], log: Callable[[str], None]
-    ) -> None:
-        self.task, self.folder, self.inputs, self.log = task, folder, inputs, log
-        self.record = Record()
+    def __init__(self, task: Task, inputs: dict[str, Any], log: Callable[[str], None]) -> None:
+        self.task, self.inputs, self.log = task, inputs, log
+        self.folder, self.record = run_folder(task.spec, task.results), Record()
         self.started = time.monotonic()
         self.loss_sum = torch.zeros((), device=task.hardware.device)  # since the last evaluation
 
@@ -103,7 +102,8 @@ class Fit:
         reported = -math.inf
         if first == 0 and count > 1 and not self._evaluate(trainer, None):  # where curves start
             return False
-        for loss in trainer.steps():
+        # The bar shows on a terminal alone, and so never in a job's log.
+        for loss in tqdm(trainer.steps(), total=steps, initial=first, leave=False, disable=None):
             done = trainer.steps_done
             self.loss_sum += loss
             if (done in spans or done % CHECK_EVERY == 0) and not self.loss_sum.isfinite():
@@ -136,8 +136,8 @@ class Fit:
         ready = is_last or (done and structure.is_ready(done) and trainer.objective.is_ready(done))
         if ready and self.record.first_selectable_step is None:
             self.record.first_selectable_step = done
-        is_best = self.record.is_beaten_by(result.score) if spec.rule.chooses_a_step else is_last
-        if ready and is_best:
+        is_best = self.record.score is None or not result.score < self.record.score  # or ties
+        if ready and (is_best if spec.rule.chooses_a_step else is_last):
             self.record.select(result, done, plain_weights(structure.network))
             self._measure_channels(trainer, "selected")
         self.record.evaluation_seconds += time.monotonic() - began
@@ -211,13 +211,13 @@ class Fit:
             },
             "weights": self._loaded_weights(),
             "backbone": self.task.backbone,
-            "axes": self.task.axes and self.task.axes.stem,
+            "axes": self.task.axes.stem if isinstance(self.task, HeadTask) else None,
             "seconds": round(time.monotonic() - self.started, 2),
             "evaluation_seconds": round(self.record.evaluation_seconds, 2),
         }
         write_json(self.folder / "provenance.json", facts | environment(self.task.hardware))
-        checkpoint.remove(self.folder)
-        (self.folder / "progress.json").unlink(missing_ok=True)
+        for name in (*checkpoint.NAMES, "progress.json"):
+            (self.folder / name).unlink(missing_ok=True)
         self.log(f"{status} in {facts['seconds']:.0f} s")
 
     def _loaded_weights(self) -> dict[str, str] | None:

@@ -49,7 +49,8 @@ class Trainer:
         network.to(device)
         self.structure: Structure = kind(settings, network, task)
         self.model = self.structure.model
-        self.helpers, self.own_optimizers = helpers_of(self.structure)
+        self.helpers, own_optimizers = helpers_of(self.structure)
+        self._attached = {*self.helpers, *own_optimizers}
         for module in self.helpers.values():
             module.to(device)
         modules = [each for part in (self.model, *self.helpers.values()) for each in part.modules()]
@@ -73,6 +74,8 @@ class Trainer:
         self.optimizer = self._new_optimizer()
         self._base = [(group["lr"], group["weight_decay"]) for group in self.optimizer.param_groups]
         self.parameters = _parameters_of(self.optimizer)
+        self._optimizers = {f"optimizer.{name}": each for name, each in own_optimizers.items()}
+        self._optimizers["optimizer"] = self.optimizer
 
     def steps(self) -> Iterator[Tensor]:
         """Train on from `steps_done`, yielding each step's loss. No value is read back."""
@@ -95,8 +98,9 @@ class Trainer:
                 loss = loss * scale
             self.optimizer.zero_grad()
             loss.backward()
-            if self.settings.l2:
-                self._add_l2_gradient(2 * self.settings.l2 * scale)
+            for parameter in self.parameters if self.settings.l2 else ():
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach(), alpha=2 * self.settings.l2 * scale)
             if self.settings.clip:
                 nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
             self.optimizer.step()
@@ -104,12 +108,6 @@ class Trainer:
                 self.structure.after_step(step)
             self.steps_done += 1
             yield loss.detach()
-
-    @torch.no_grad()
-    def _add_l2_gradient(self, factor: float) -> None:
-        for parameter in self.parameters:
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter, alpha=factor)
 
     def _schedule(self, step: int) -> None:
         factor = self.settings.rate_factor(step, self.task.steps)
@@ -145,7 +143,7 @@ class Trainer:
         """Everything that the remaining steps depend on."""
         parts = self._live_state()
         parts["random"] = {"cpu": torch.get_rng_state()} | cuda.random_state()
-        for name, optimizer in self._optimizers().items():
+        for name, optimizer in self._optimizers.items():
             parts[name] = {
                 f"{number}/{key}": torch.as_tensor(value)
                 for number, parameter in enumerate(_parameters_of(optimizer))
@@ -156,7 +154,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
-        self.steps_done, live, optimizers = steps_done, self._live_state(), self._optimizers()
+        self.steps_done, live, optimizers = steps_done, self._live_state(), self._optimizers
         for path, value in state.items():
             part, key = path.split("/", 1)
             if part in live and key in live[part]:
@@ -178,13 +176,8 @@ class Trainer:
 
     def check_helpers(self) -> None:
         """One that is made during training would be missing when a checkpoint is restored."""
-        known = {*self.helpers, *self.own_optimizers}
-        for name in set().union(*helpers_of(self.structure)) - known:
+        for name in set().union(*helpers_of(self.structure)) - self._attached:
             print(f"warning: make self.{name} in attach(), or a resumed run starts it afresh")
-
-    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        own = {f"optimizer.{name}": each for name, each in self.own_optimizers.items()}
-        return {"optimizer": self.optimizer} | own
 
 
 def helpers_of(structure: Structure) -> tuple[dict[str, nn.Module], dict[str, Any]]:

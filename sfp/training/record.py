@@ -46,10 +46,6 @@ class Record:
         for name, table in (("history", evaluation.counts), ("trace", trace)):
             self.tables[name] = self.tables.get(name, "") + _csv(table, name not in self.tables)
 
-    def is_beaten_by(self, score: float) -> bool:
-        """A tie goes to the later step, which has trained longer."""
-        return self.score is None or not score < self.score
-
     def select(self, evaluation: Evaluation, step: int, weights: dict[str, Tensor]) -> None:
         self.selected_step, self.weights = step, weights
         self.probabilities = evaluation.probabilities
@@ -88,16 +84,7 @@ class Record:
 
 
 def _csv(table: pd.DataFrame, header: bool = True) -> str:
-    """pandas takes longer over this than a head does to train. No name holds a comma."""
-    columns = []
-    for name in table:
-        values = table[name].tolist()
-        if table[name].dtype.kind == "f":
-            columns.append(["" if value != value else f"{value:.7g}" for value in values])
-        else:
-            columns.append(["" if value is None else str(value) for value in values])
-    lines = [list(table)] * header + list(zip(*columns, strict=True))
-    return "".join([",".join(line) + "\n" for line in lines])
+    return str(table.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\n"))
 
 
 def environment(hardware: Hardware) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def train_run(
             from sfp.devices.hardware import Hardware
             from sfp.training.fit import prepared
 
-            hardware = (find_hardware or Hardware.for_job)(spec.train.precision)
+            hardware = (find_hardware or Hardware.detect)(spec.train.precision)
             prepared(spec, results, data, hardware, partial(log_to, folder)).run(checkpoint_seconds)
     except Exception as error:
         explained = _explained(error, spec)

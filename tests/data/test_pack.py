@@ -11,6 +11,7 @@ from sfp.cli.commands import main
 from sfp.data import images
 from sfp.data.listing import File
 from sfp.data.packing.pack import pack
+from sfp.data.packing.reading import Labelled
 from tests.miniatures import picture, save
 
 ROWS = [
@@ -27,7 +28,7 @@ def folder(tmp_path):
 
 def packed(folder, manifest, **options):
     (folder / "m.csv").write_bytes(manifest.encode() if isinstance(manifest, str) else manifest)
-    pack(folder / "m.csv", folder.parent / "out", 8, **options)
+    pack(Labelled(folder / "m.csv", **options), folder.parent / "out", 8)
     return load_dataset(folder.parent / "out")
 
 
@@ -120,8 +121,10 @@ def test_other_column_names_by_option(folder, tmp_path):
 def test_folders_get_a_seeded_stratified_split(tmp_path):
     files = {f"top/{d}/{c}/{n}.jpg": picture(n) for d in "xy" for c in "ab" for n in range(20)}
     tree = save(files | {"top/x/a/.DS_Store": b"", "top/x/notes.txt": b""}, tmp_path / "tree")
-    first, again, other = (pack(tree, tmp_path / "out", 8, seed=seed) for seed in (0, 0, 1))
-    assert load_dataset(tmp_path / "out").meta.envs == ["x", "y"]
+    for name, seed in zip("abc", (0, 0, 1), strict=True):
+        pack(Labelled(tree), tmp_path / name, 8, seed)
+    first, again, other = (load_dataset(tmp_path / name).index for name in "abc")
+    assert load_dataset(tmp_path / "a").meta.envs == ["x", "y"]
     assert first.groupby(["env", "label", "split"]).size().tolist() == [3, 14, 3] * 4
     assert first.equals(again) and not first.equals(other)
 
@@ -129,14 +132,14 @@ def test_folders_get_a_seeded_stratified_split(tmp_path):
 def test_workers_change_nothing(tmp_path):
     tree = save({f"{n % 2}/{n}.jpg": picture(n) for n in range(260)}, tmp_path / "tree")
     for workers in (1, 2):
-        pack(tree, tmp_path / str(workers), 8, workers=workers)
+        pack(Labelled(tree, workers=workers), tmp_path / str(workers), 8)
     assert load_dataset(tmp_path / "1").meta == load_dataset(tmp_path / "2").meta
 
 
 def test_a_folder_of_the_users_is_never_replaced(folder):
     (folder / "m.csv").write_text(CLEAN)
     with pytest.raises(UserError, match="Choose another folder"):
-        pack(folder / "m.csv", folder, 8)
+        pack(Labelled(folder / "m.csv"), folder, 8)
     assert (folder / ROWS[0][0]).exists()
 
 

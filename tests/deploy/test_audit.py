@@ -16,10 +16,6 @@ import sfp
 from sfp.audit import features
 from sfp.audit.of_study import judge
 from sfp.audit.slices import find_slices
-from sfp.data.packing.entries import Options
-from sfp.data.packing.source import read_source
-from sfp.deploy.answers import _of_foreign
-from sfp.deploy.foreign import Stated
 from sfp.report.stats import estimate
 from tests import miniatures
 from tests.helpers import run_command, sfp_says, small_spec
@@ -81,7 +77,7 @@ def test_a_planted_failure_is_found_and_explained_and_a_second_model_reuses_the_
     assert "camera is old in 100%" in facts["summary"][-1]
     html = (tmp_path / "a/report.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', html))
-    assert "<dog>" not in html and "wrong labels" in html and "real.frozen" in html
+    assert "<dog>" not in html and "wrong labels" in html and "real.robust" in html
 
     monkeypatch.setattr(features, "_computed", None)
     scattered = np.random.RandomState(0).rand(240) < 0.2
@@ -133,18 +129,6 @@ def test_foreign_models_give_their_own_answers_and_a_wrong_order_is_doubted(sour
         found = pd.read_csv(tmp_path / "e.csv").set_index("path").loc[pd.read_csv(source)["path"]]
         assert list(found["predicted"]) == list(wanted)
     assert "near chance" in sfp_says(*command)  # alphabetical, which is the other order
-
-
-def test_a_single_logit_is_read_alike_in_every_batch(source):
-    """The last batch alone would pass for probabilities, of the first class."""
-    entries = read_source(source, Options()).entries[:33]
-
-    def logits(images):
-        return np.full((len(images), 1), 0.2 if len(images) == 1 else 3.0)
-
-    assert set(_of_foreign(logits, 8, Stated(classes=("cat", "dog")), entries, 1).predicted) == {
-        "dog"
-    }
 
 
 def test_a_prediction_spelt_another_way_counts_and_an_unknown_one_is_named(source, tmp_path):
@@ -202,7 +186,7 @@ def test_bad_models_are_refused_with_the_cause(source, tmp_path):
         (["w.safetensors"], "--architecture"),
         (["w.safetensors", "--architecture", "test_resnet"], "is not a test_resnet"),
         (["short.csv"], r"im/1.png: no row"),
-        (["x.onnx"], "not a whole ONNX"),
+        (["x.onnx"], "x.onnx cannot be used"),
     ):
         with pytest.raises(SystemExit, match=message):
             sfp_says(

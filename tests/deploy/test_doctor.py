@@ -14,7 +14,7 @@ def quick_and_without_slurm(monkeypatch):
 
 def test_every_method_is_tried_and_estimates_use_what_was_measured(project):
     said = project.sfp("doctor")
-    assert "FAIL" not in said and said.count("resumes exactly") == 19
+    assert "FAIL" not in said and said.count("resumes exactly") == 20
     run = next(iter(project.plan.runs("example").values()))
     costs = Costs(project.plan, project.results)
     per_image = costs.measured[costs.model_key(run)]["seconds_per_image"]

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 
 import sfp
 from sfp.methods.afr import sample_weights
-from sfp.methods.base.heads import look_effects
+from sfp.methods.base.heads import Folds, look_effects
 from sfp.methods.base.needs import labels_used
 from sfp.methods.base.structure import Batch
 from sfp.methods.probe import split_by_heads
+from sfp.methods.wla import weak_head
 from sfp.methods.xrm import train_twins
 from sfp.specs.scoring import ID, OOD, Counts, cell_mean
 from tests.helpers import small_spec, toy_images, toy_index, trainer_for, write_toy
@@ -80,9 +81,25 @@ def test_the_split_finds_a_shortcut_and_stays_with_erm_without_one(bias, noise, 
     features[:, :6] += 1.6 * labels[:, None]
     features[:, 10:] += 2 * cue[:, None]
     labels = np.where(rng.rand(1200) < noise, 1 - labels, labels)
-    features = torch.tensor((features - features.mean(0)) / features.std(0) / 40**0.5).float()
-    is_ood = split_by_heads(features, labels, np.arange(1000), 2, 0)["side"] == OOD
+    folds = Folds(torch.tensor(features).float(), labels, np.arange(1000), 2, 0)
+    is_ood, weak = split_by_heads(folds)["side"] == OOD, weak_head(folds)
     assert (is_ood == ((cue != labels) & found)).mean() > 0.99
+    assert weak["evidence"] > 0.8 if found else weak["evidence"] < 0.25
+    assert not found or (weak["logits"].argmax(1) == cue).mean() > 0.99
+
+
+def test_wla_adds_the_weak_logits_and_the_prior_in_training_alone(toy, results, monkeypatch):
+    weak = {"logits": np.tile(np.log([4.0, 1, 1]), (168, 1)), "evidence": np.array([0.5])}
+    monkeypatch.setattr(sfp.Run, "outputs", lambda run: weak)
+    trainer = trainer_for(small_spec("wla", structure={"strength": 1}), toy, results)
+    loss = trainer.structure.loss(trainer.objective, torch.zeros(1, 3), batch_of(trainer, 1), 0)
+    assert float(loss) == pytest.approx(-math.log(2 / (2 + 1 + 1)))
+    weak["evidence"] *= 0
+    run = sfp.train_spec(small_spec("wla", seed=7), toy, results)
+    torch.testing.assert_close(
+        run.weights(), sfp.train_spec(small_spec(seed=7), toy, results).weights()
+    )
+    assert "fell back" in trainer.structure.caveat(run)
 
 
 def test_afr_weighs_by_doubt_over_the_class_count():

@@ -6,15 +6,14 @@ import torch
 
 from sfp import UserError
 from sfp.models.network import Network
-from sfp.planning import batches
 from sfp.planning.costs import FAMILIES, too_large_for_the_gpu
 from sfp.planning.jobs import Jobs
 from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
+from sfp.planning.training_jobs import TrainingJobs
 from sfp.planning.yaml_files import read_yaml
 from sfp.specs.model import ModelSpec
-from sfp.specs.run import RunSpec
-from tests.helpers import ROOT, run_command, small_spec
+from tests.helpers import ROOT, run_command
 
 
 def plan_with(top=None, **experiment):
@@ -172,9 +171,12 @@ def test_resources_suit_the_dataset_and_grow_on_retry(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("seconds", "sizes"), [(1, [12]), (200, [4, 4, 4]), (500, [2] * 6)])
-def test_small_runs_share_a_job_and_larger_ones_are_cut_by_stage(seconds, sizes):
-    runs = [run for seed in range(4) for run in RunSpec(**small_spec("mrm", seed=seed)).lineage()]
-    found = batches.by_cost(runs, lambda run: seconds)
+def test_small_runs_share_a_job_and_larger_ones_are_cut_by_stage(tmp_path, seconds, sizes):
+    plan = plan_with(methods=["MRM"], seeds=[0, 1, 2, 3])
+    jobs, runs = TrainingJobs(plan, tmp_path), plan.runs("s").values()
+    jobs.costs.seconds = lambda run: seconds
+    jobs.of("s")
+    found = [job.specs(tmp_path) for job in jobs._jobs.values()]
     assert list(map(len, found)) == sizes
     names = [run.name for batch in found for run in batch]
     assert all(names.index(p.name) < names.index(r.name) for r in runs for p in r.parents.values())

@@ -55,12 +55,6 @@ def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
 def test_reference_results_are_of_the_shipped_studies(folder):
     plan, names = read_plan(ROOT), (folder.parent.parent.name, folder.name)
     runs, planned = Results(folder).runs, run_names(plan, *names)
-    if any(
-        "are those of version 0.2" in note for note in Results(folder).about.get("warnings", [])
-    ):
-        corrected = ["XRM", "AFR", "LfF"]  # which that caveat names
-        runs = runs[~runs["method"].isin(corrected)]
-        planned = {method: planned[method] for method in planned if method not in corrected}
     if plan.searches(*names):  # every point was tried on one seed, and the winner on the others
         tried = {trial.search_run.name for trial in plan.trials(*names)}
         final = runs[~runs["run"].isin(tried)]

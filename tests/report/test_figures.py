@@ -29,7 +29,7 @@ def drawn(folder, scores, style=None):
         table.reindex(columns=COLUMNS[name]).to_csv(folder / file, index=False)
     with canvas.styled(style or Style()) as found:
         figure = Figure(kind="bars", experiments=["e"], by="class")
-        bars.bars_figure(found, figure, Source({"e": Results(folder)}, lambda name: None))
+        bars.bars_figure(found, Source(figure, {"e": Results(folder)}, lambda name: None))
         found.figure.draw_without_rendering()
     return found
 

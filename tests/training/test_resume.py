@@ -137,7 +137,7 @@ def test_a_second_trainer_waits_for_the_lock(spec, tmp_path, monkeypatch):
     assert state_of(spec, tmp_path)[0] == "done"
 
 
-GPU_ONLY = partial(hardware.Hardware.for_job, allow_cpu=False)
+GPU_ONLY = partial(hardware.Hardware.detect, allow_cpu=False)
 
 
 def test_a_promised_gpu_that_is_missing_is_an_error(spec, tmp_path, monkeypatch):

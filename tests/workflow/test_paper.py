@@ -9,7 +9,7 @@ import pytest
 import torchvision
 from safetensors.torch import save_file
 
-from sfp.cli.training_jobs import sample_dataset
+from sfp.cli.training_jobs import sample as sample_dataset
 from sfp.data.builders.build import build
 from sfp.data.sources.catalog import SOURCES
 from sfp.data.sources.fetch import fetch
@@ -55,7 +55,7 @@ def paper(tmp_path_factory):
         for source in SOURCES:
             fetch(source, raw, project.results, may_download=False)
         for sample in set(plan.datasets(REHEARSAL).values()):
-            build(plan.recipes()[source_of_sample(sample)], project.results)
+            build(plan.recipes[source_of_sample(sample)], project.results)
             sample_dataset(plan, sample)
             Outputs(plan, project.results).record("sample", sample)
         for run in plan.runs(

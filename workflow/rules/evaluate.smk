@@ -3,7 +3,7 @@
 INPUTS = {
     "card": lambda name: f"results/data/{name}",
     "check": JOBS.data_of,
-    "collect": JOBS.collect_inputs,
+    "collect": lambda study, name: [f"results/{study}/checks/{name}", *JOBS.markers(study, name)],
     "shortcut": lambda study, name: JOBS.collected(study, [name]),
     "figure": partial(JOBS.view_inputs, "figures"),
     "table": partial(JOBS.view_inputs, "tables"),

@@ -1,0 +1,1 @@
+ROLES = ("path", "label", "split", "env", "attribute", "subject")  # of a source's columns

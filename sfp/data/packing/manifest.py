@@ -5,15 +5,18 @@ import re
 import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import compress, islice
 from pathlib import Path
+
+import pandas as pd
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import walk
 from sfp.data.images import is_image
 from sfp.data.listing import File
-from sfp.data.packing.entries import ROLES, Entry, Options, Reading
+from sfp.data.packing import ROLES
+from sfp.data.packing.reading import OTHER, Labelled, Reading
 from sfp.data.packing.splits import NUMBERS, are_splits, split_in, split_level
 from sfp.data.tables import Table, heading, read_table
 
@@ -26,22 +29,21 @@ SUBJECT_HEADINGS = r"(patient|lesion|subject|person|identity|user|video|study|ca
 MOST_SEARCHED = 2_000_000  # files
 
 
-def from_manifest(file: File, options: Options) -> Reading:
-    table = _table(file, options.columns)
-    reading = Reading([])
-    headings = _roles(table, options.columns, reading)
+def from_manifest(file: File, source: Labelled) -> Reading:
+    table, reading = _table(file, source.columns), Reading()
+    headings = _roles(table, source.columns)
     cells = {role: table.column(name) for role, name in headings.items()}
     used = set(map(heading, headings.values()))
     if "label" not in cells:
         cells["label"], classes = _one_hot(table, used)
         used |= set(map(heading, classes))
         reading.notes.append(f"labels come from the {len(classes)} columns of 0 and 1")
-    others = [n for n, name in enumerate(table.headings) if name and name not in used]
-    reading.other_columns = [table.written[n] for n in others]
+    columns = zip(table.written, zip(*(row for _, row in table.lines), strict=True), strict=True)
+    others = {name: column for name, column in columns if heading(name) not in {"", *used}}
     roles = [role if heading(h) == role else f"{h} as {role}" for role, h in headings.items()]
     reading.notes.append(f"columns used: {', '.join(roles)}")
     if others:
-        reading.notes.append(f"columns ignored: {', '.join(reading.other_columns)}")
+        reading.notes.append(f"columns ignored: {', '.join(others)}")
 
     written = cells["path"]
     cells["path"] = [os.path.normpath(path.replace("\\", "/")) if path else "" for path in written]
@@ -53,11 +55,10 @@ def from_manifest(file: File, options: Options) -> Reading:
             if are_splits(found) and set(found) != set(cells["label"]):
                 cells["split"] = found
                 reading.notes.append("the split comes from the folders in the paths")
-    _doubt_ignored_columns(table, reading, cells)
-    files = find_files(file, cells["path"], options.root, reading)
-    for n, (line, row) in enumerate(table.lines):
-        own, rest = {role: cells[role][n] for role in cells}, tuple(row[k] for k in others)
-        reading.entries.append(Entry(f"line {line}", files[n], own, written[n], rest))
+    reading.caveats += _doubts_about(others, "subject" in cells) if "split" not in cells else []
+    files = find_files(file, cells["path"], source.root, reading)
+    own = {"file": files, "written": written, "place": [f"line {n}" for n, _ in table.lines]}
+    reading.images = pd.DataFrame({**cells, **own, **{OTHER + k: others[k] for k in others}})
     return reading
 
 
@@ -84,7 +85,7 @@ def _table(file: File, columns: Mapping[str, str]) -> Table:
     return table
 
 
-def _roles(table: Table, given: Mapping[str, str], reading: Reading) -> dict[str, str]:
+def _roles(table: Table, given: Mapping[str, str]) -> dict[str, str]:
     """The heading of each role. A column of split names is the split, whatever it is called."""
     taken = set(map(heading, given.values()))
     free = [name for name in table.headings if name not in taken]
@@ -129,20 +130,16 @@ def _one_hot(table: Table, used: set[str]) -> tuple[list[str], list[str]]:
     )
 
 
-def _doubt_ignored_columns(table: Table, reading: Reading, cells: Mapping[str, list[str]]) -> None:
-    for name in reading.other_columns if "split" not in cells else ():
+def _doubts_about(ignored: Mapping[str, tuple[str, ...]], has_subjects: bool) -> Iterator[str]:
+    for name, cells in ignored.items():
+        values, repeats = sorted(set(cells)), len(set(cells)) < len(cells)
         if re.fullmatch(SPLIT_HEADINGS, heading(name)):
-            values = sorted(set(table.column(name)))
-            reading.caveats.append(
+            yield (
                 f"The column '{name}' ({', '.join(values[:5])}) may hold a split, but a random one "
                 "was made. To keep it, name it with --split-column and its values with --split-map"
             )
-        repeats = re.fullmatch(SUBJECT_HEADINGS, heading(name)) and "subject" not in cells
-        if repeats and len(set(table.column(name))) < len(table.lines):
-            reading.caveats.append(
-                f"Images with one '{name}' may be in two splits. To keep them together, add "
-                f"--subject-column '{name}'"
-            )
+        if re.fullmatch(SUBJECT_HEADINGS, heading(name)) and repeats and not has_subjects:
+            yield f"Images with one '{name}' may be in two splits. Add --subject-column '{name}'"
 
 
 def find_files(manifest: File, paths: list[str], root: Path | None, reading: Reading) -> list[File]:

@@ -12,8 +12,8 @@ import pandas as pd
 from sfp.core.errors import UserError, first_few, listing, unknown
 from sfp.data.images import BadImage, open_rgb, squared, try_all
 from sfp.data.listing import File
-from sfp.data.packing.entries import NAMED, Reading
-from sfp.data.packing.source import Labelled, read_source
+from sfp.data.packing.reading import NAMED, Labelled, Reading
+from sfp.data.packing.source import read_source
 from sfp.data.packing.splits import complete_split
 from sfp.store.datasets import SPLITS, UNKNOWN, Meta, dataset_writer
 from sfp.store.freshness import record_sources
@@ -22,29 +22,24 @@ NEARLY_BLACK = 16
 
 
 class Decoded(NamedTuple):
+    file: File
     pixels: np.ndarray
     digest: str
     peak: int | None  # of a 16-bit file
 
 
 def pack(
-    source: Labelled,
-    out: Path,
-    size: int,
-    seed: int = 0,
-    augment: Any = "none",
-    aligned: Any = None,
-) -> pd.DataFrame:
-    """Write the dataset, describe it, and return its index. A fault leaves no output."""
-    reading = read_source(source.path, source.options)
-    listed = [entry.file for entry in reading.entries]
+    source: Labelled, out: Path, size: int, seed: int = 0, augment: Any = "none", aligned: Any = ()
+) -> None:
+    """Write the dataset, and describe it. A fault leaves no output."""
+    reading = read_source(source)
     with dataset_writer(out) as writer:
-        white, digests, brightest = None, {}, 0
+        white, digests, brightest = None, dict.fromkeys(map(str, reading.images["file"])), 0
         while True:  # twice, if 16-bit files turn out to use fewer bits
             peak = 0
-            for entry, image in decoded(source, reading, size, white):
+            for image in decoded(source, reading, size, white):
                 writer.add(image.pixels)
-                digests[entry.file], peak = image.digest, max(peak, image.peak or 0)
+                digests[str(image.file)], peak = image.digest, max(peak, image.peak or 0)
                 if brightest <= NEARLY_BLACK:
                     brightest = max(brightest, int(image.pixels.max()))
             if white or not (white := white_level(peak)):
@@ -52,18 +47,13 @@ def pack(
             reading.notes.append(f"16-bit values reach only {peak}, so {white} is taken for white")
             writer.restart()
         if brightest <= NEARLY_BLACK:
-            reading.caveats.append(
-                f"The images are nearly black: no pixel is above {brightest} of 255"
-            )
-        record_sources(
-            writer.folder, source.path, {str(file): digests.get(file) for file in listed}
-        )
+            reading.caveats.append(f"The images are nearly black: none is above {brightest} of 255")
+        record_sources(writer.folder, source.path, digests)
         index, meta = numbered(source.path, reading, seed)
         meta.augment, meta.white, meta.caveats = augment, white, reading.caveats
         meta.aligned = _pairing(meta, aligned or {})
         written = writer.finish(index, meta)
     print(describe_packed(out, index, written, reading))
-    return index
 
 
 def _pairing(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
@@ -83,35 +73,34 @@ def white_level(peak: int) -> int | None:
 def _decode(file: File, size: int, white: int | None) -> Decoded:
     image = open_rgb(file, white=white)
     pixels = np.ascontiguousarray(squared(image, size))
-    return Decoded(pixels, image.info["digest"], image.info["peak"])
+    return Decoded(file, pixels, image.info["digest"], image.info["peak"])
 
 
 def decoded(source: Labelled, reading: Reading, size: int, white: int | None) -> Iterator[Any]:
-    """Entries and their images. Bad ones end it with one error, or are dropped from the reading."""
-    load, kept, problems = partial(_decode, size=size, white=white), [], []
-    images = try_all(load, [entry.file for entry in reading.entries], source.workers)
-    for entry, image in zip(reading.entries, images, strict=True):
+    """Each image. Bad ones end it with one error, or are dropped from the reading."""
+    load, files, problems = partial(_decode, size=size, white=white), reading.images["file"], {}
+    for row, image in zip(files.index, try_all(load, list(files), source.workers), strict=True):
         if isinstance(image, BadImage):
-            problems.append(f"{entry.place}: " * (entry.place != entry.file.name) + str(image))
+            place = reading.images["place"][row]
+            problems[row] = f"{place}: " * (place != files[row].name) + str(image)
         else:
-            kept.append(entry)
-            yield entry, image
-    if not kept:
-        raise UserError(f"{source.path} has no usable image. Replace them:{listing(problems)}")
+            yield image
+    reading.images = reading.images.drop(index=list(problems)).reset_index(drop=True)
+    listed = listing(list(problems.values()))
+    if reading.images.empty:
+        raise UserError(f"{source.path} has no usable image. Replace them:{listed}")
     if problems and not source.skip_bad:
         raise UserError(
             f"{source.path} has unusable images. Replace them, or leave them out with "
-            f"--skip-bad-images:{listing(problems)}"
+            f"--skip-bad-images:{listed}"
         )
     if problems:
-        print(f"warning: skipped {len(problems)} images:{listing(problems)}")
+        print(f"warning: skipped {len(problems)} images:{listed}")
         reading.caveats.append(f"{len(problems):,} unusable images were left out")
-    reading.entries = kept
 
 
 def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, Meta]:
-    table = pd.DataFrame([entry.cells for entry in reading.entries])
-    index, names = pd.DataFrame(), {}
+    table, index, names = reading.images, pd.DataFrame(), {}
     for role in NAMED:
         if role in table and (found := sorted(set(table[role]) - {""}, key=naturally)):
             names[role] = found
@@ -120,9 +109,7 @@ def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, M
         raise UserError(f"{source} has only the class '{names['label'][0]}'; two are needed.")
     strata = index.groupby(list(index)).ngroup().to_numpy()
     index["split"] = complete_split(table, strata, seed, reading)
-    index["path"] = [entry.written for entry in reading.entries]
-    if "subject" in table:
-        index["subject"] = table["subject"]
+    index = index.assign(path=table["written"], **table.filter(["subject"]))
     train, test = (sorted({*table["label"][index["split"] == each]}) for each in ("train", "test"))
     if train and test and set(train).isdisjoint(test):
         raise UserError(

@@ -4,14 +4,15 @@ import re
 import unicodedata
 from collections import Counter
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+
+import pandas as pd
 
 from sfp.core.errors import UserError, listing
 from sfp.data.images import SUFFIXES, is_image
 from sfp.data.listing import File, list_files
-from sfp.data.packing import entries
-from sfp.data.packing.entries import Entry, Options, Reading
+from sfp.data.packing import reading as checks
 from sfp.data.packing.manifest import from_manifest
+from sfp.data.packing.reading import Labelled, Reading
 from sfp.data.packing.splits import rename_splits, split_in, split_level
 
 METADATA = ("metadata.jsonl", "metadata.csv", "_classes.csv")  # Hugging Face's and Roboflow's
@@ -21,73 +22,58 @@ FROM_NAMES = (
 )
 
 
-class Labelled(NamedTuple):
-    """The user's images, and how to read them."""
-
-    path: Path
-    options: Options = Options()
-    skip_bad: bool = False
-    workers: int = 1
-
-
-def read_source(source: Path, options: Options) -> Reading:
-    """Entries are sorted by path, so that the order of the rows changes nothing."""
-    if not source.exists():
-        raise UserError(f"{source} does not exist. Give a manifest or a folder of images.")
-    if source.is_dir() or source.suffix.lower() == ".zip":
-        reading = _from_folder(source, options)
-    elif options.label_pattern:
-        raise UserError(
-            f"{source} is a manifest, and labels are taken from names only in a folder."
-        )
+def read_source(source: Labelled) -> Reading:
+    """Images are sorted by path, so that the order of the rows changes nothing."""
+    if not (path := source.path).exists():
+        raise UserError(f"{path} does not exist. Give a manifest or a folder of images.")
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        reading = _from_folder(source)
+    elif source.label_pattern:
+        raise UserError(f"{path} is a manifest, and labels are taken from names only in a folder.")
     else:
-        reading = from_manifest(File(source.parent, source.name), options)
-    rename_splits(reading, options.split_map)
-    reading.entries.sort(key=lambda entry: entry.cells["path"])
-    entries.blank_unknown_attributes(reading)
-    if problems := entries.problems_of(reading.entries):
-        raise UserError(f"{source} cannot be read until these are fixed:{listing(problems)}")
-    if not reading.entries:
-        raise UserError(f"{source} has no image in any split that is kept.")
-    reading.caveats += entries.doubts_about_names(reading)
+        reading = from_manifest(File(path.parent, path.name), source)
+    if "split" in reading.images or source.split_map:
+        rename_splits(reading, source.split_map)
+    reading.images = reading.images.sort_values("path", kind="stable", ignore_index=True)
+    if reading.images.empty:
+        raise UserError(f"{path} has no image in any split that is kept.")
+    if "attribute" in reading.images:
+        checks.blank_unknown_attributes(reading)
+    if problems := checks.problems_of(reading.images):
+        raise UserError(f"{path} cannot be read until these are fixed:{listing(problems)}")
+    reading.caveats += checks.doubts_about_names(reading.images)
     return reading
 
 
-def _from_folder(source: Path, options: Options) -> Reading:
-    files = list_files(source)
+def _from_folder(source: Labelled) -> Reading:
+    files = list_files(source.path)
     tables = [file for file in files if PurePosixPath(file.name).name in METADATA]
     # Where images lie in class folders, those give the labels, whatever table is beside them.
     homes = {PurePosixPath(file.name).parent for file in files if is_image(file.name)}
     flat = len(homes) == 1 or all(split_in(home.name) for home in homes)
-    if not (tables and flat and source.is_dir()) or options.label_pattern:
-        reading = from_tree(source, files, options)
-        if options.columns or options.root:
-            reading.notes.append("this is no manifest, so column names and the root are not used")
-        return reading
-    whole = Reading([], tables=[Path(str(table)) for table in tables])
-    columns = set()
+    if not (tables and flat and source.path.is_dir()) or source.label_pattern:
+        return from_tree(source, files)
+    whole = Reading(tables=[Path(str(table)) for table in tables])
     for table in tables:
-        folder, part = PurePosixPath(table.name).parent, from_manifest(table, options)
-        columns.add((*part.other_columns, *sorted({*part.entries[0].cells, "split"})))
-        if len(columns) > 1:
+        folder, part = PurePosixPath(table.name).parent, from_manifest(table, source)
+        images, paths = part.images, [str(folder / path) for path in part.images["path"]]
+        images = images.assign(path=paths, written=paths, place=f"{table.name}, " + images["place"])
+        if split_in(folder.name) and "split" not in images:
+            images["split"] = folder.name
+        whole.images = pd.concat([whole.images, images])
+        if whole.images.isna().any(axis=None):
             raise UserError(f"{table} has other columns than {tables[0]}. Give both the same.")
-        for entry in part.entries:
-            entry.place = f"{table.name}, {entry.place}"
-            entry.cells["path"] = entry.written = str(folder / entry.cells["path"])
-            if split_in(folder.name):
-                entry.cells.setdefault("split", folder.name)
-        whole.entries += part.entries
-        whole.other_columns = part.other_columns
         whole.notes += [f"{table.name}: {note}" for note in part.notes]
         whole.caveats += part.caveats
     return whole
 
 
-def from_tree(source: Path, listed: list[File], options: Options) -> Reading:
-    files = [file for file in listed if is_image(file.name)]
+def from_tree(source: Labelled, listed: list[File]) -> Reading:
+    files, reading = [file for file in listed if is_image(file.name)], Reading()
     if not files:
-        raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
-    reading = Reading([])
+        raise UserError(f"{source.path} holds no images ({', '.join(SUFFIXES)}).")
+    if source.columns or source.root:
+        reading.notes.append("this is no manifest, so column names and the root are not used")
     if others := [file.name for file in listed if not is_image(file.name)]:
         kinds = Counter(PurePosixPath(name).suffix or name for name in others)
         reading.notes.append(
@@ -100,28 +86,28 @@ def from_tree(source: Path, listed: list[File], options: Options) -> Reading:
     level = split_level([path[:-1] for path in paths])
     strays, placed = [], []
     for file, path in zip(files, paths, strict=True):
-        folders, cells = path[:-1], {"path": "/".join(path)}
+        folders, cells = path[:-1], {"file": file, "path": "/".join(path), "written": file.name}
         if level is not None:
-            cells["split"] = folders.pop(level) if len(folders) > level else ""
-            if not split_in(cells["split"]) and cells["split"] not in options.split_map:
+            cells["split"] = split = folders.pop(level) if len(folders) > level else ""
+            if not split_in(split) and split not in source.split_map:
                 strays.append(file.name)
                 continue
-        placed.append((file, path, folders, cells))
-    idle = _idle_levels([folders for _, _, folders, _ in placed])
+        placed.append((file, folders, cells))
+    idle = _idle_levels([folders for _, folders, _ in placed])
     for name in idle.values():
         reading.notes.append(f"every path has the folder '{name}', so it is no class or domain")
-    for file, path, folders, cells in placed:
+    for file, folders, cells in placed:
         folders = [name for depth, name in enumerate(folders) if depth not in idle]
-        if options.label_pattern:
-            cells["label"] = _label_in(path[-1], options.label_pattern, file)
+        if source.label_pattern:
+            cells["label"] = _label_in(file, source.label_pattern)
         else:
             cells |= dict(zip(("label", "env", "too deep"), reversed(folders), strict=False))
-        reading.entries.append(Entry(file.name, file, cells, file.name))
+    reading.images = pd.DataFrame([cells | {"place": file.name} for file, _, cells in placed])
     if strays:
         reading.notes.append(
             f"left out {len(strays):,} images that are in no split's folder, such as {strays[0]}"
         )
-    _check_depths(source, reading.entries, level is not None)
+    _check_depths(source.path, reading.images)
     return reading
 
 
@@ -132,8 +118,9 @@ def _idle_levels(folders: list[list[str]]) -> dict[int, str]:
     return idle if len(idle) < len(levels) else {}
 
 
-def _label_in(name: str, pattern: str, file: File) -> str:
-    if not (found := re.match(pattern, name.rpartition(".")[0])) or not found[1]:
+def _label_in(file: File, pattern: str) -> str:
+    found = re.match(pattern, unicodedata.normalize("NFC", PurePosixPath(file.name).stem))
+    if not found or not found[1]:
         raise UserError(
             f"{file}: the pattern {pattern} finds no label in this name. Rename the file, or give "
             "a pattern whose first group is the label."
@@ -141,13 +128,12 @@ def _label_in(name: str, pattern: str, file: File) -> str:
     return found[1]
 
 
-def _check_depths(source: Path, entries: list[Entry], has_splits: bool) -> None:
-    if not any("label" in entry.cells for entry in entries):
-        what = "its folders are splits, and hold" if has_splits else "it holds"
+def _check_depths(source: Path, images: pd.DataFrame) -> None:
+    if "label" not in images:
+        what = "its folders are splits, and hold" if "split" in images else "it holds"
         raise UserError(f"{source} gives no labels: {what} no class folders. {FROM_NAMES}")
-    usual = Counter(len(entry.cells) for entry in entries if "label" in entry.cells).most_common(1)
-    odd = [e.place for e in entries if len(e.cells) != usual[0][0] or "too deep" in e.cells]
-    if odd:
+    depths = images.filter(["label", "env", "too deep"]).count(axis=1)
+    if odd := list(images["place"][(depths != depths[depths > 0].mode()[0]) | (depths > 2)]):
         raise UserError(
             f"{source} must hold all its images as class/image or as domain/class/image. "
             f"Move these, or write a manifest:{listing(odd)}"

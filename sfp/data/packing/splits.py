@@ -1,15 +1,17 @@
 """The user's own split in our three names, or a new one."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError, listing
 from sfp.data.builders.bias import random_state, stratified_split
-from sfp.data.packing.entries import Reading
+from sfp.data.packing.reading import Reading
 
 HELD_OUT = 0.15  # each of validation and test, where the source names none
 WORDS = {
@@ -46,7 +48,7 @@ def is_plain(name: str) -> bool:
 
 def rename_splits(reading: Reading, given: Mapping[str, str]) -> None:
     """An extra split beside the plain one, such as id_val beside val, is left out."""
-    counts = reading.values("split")
+    images, counts = reading.images, Counter[str](list(reading.images.get("split", ())))
     if strange := [name for name in given if name not in counts]:
         found = ", ".join(counts) or "none"
         raise UserError(f"--split-map names '{strange[0]}', but the source's splits are: {found}.")
@@ -64,21 +66,17 @@ def rename_splits(reading: Reading, given: Mapping[str, str]) -> None:
         elif names[name] not in (None, name.lower()):
             reading.notes.append(f"the split '{name}' is {names[name]}")
     if unclear := [name for name, split in names.items() if split is None]:
-        first = {entry.cells["split"]: entry.place for entry in reversed(reading.entries)}
+        first = images.groupby("split")["place"].first()
         places = [f"{first[name]}: split '{name}' is not train, val or test" for name in unclear]
         how = "Add them to" if given else "Correct them, or say what each is with"
         raise UserError(
             f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {how} "
             f"--split-map, as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(places)}"
         )
-    for entry in reading.entries if counts else ():
-        entry.cells["split"] = str(names[entry.cells["split"]])
-    reading.entries = [entry for entry in reading.entries if entry.cells.get("split") != SKIP]
+    reading.images = images.assign(split=images["split"].map(names)).query("split != @SKIP")
 
 
-def complete_split(
-    table: pd.DataFrame, strata: np.ndarray, seed: int, reading: Reading
-) -> np.ndarray:
+def complete_split(table: pd.DataFrame, strata: Any, seed: int, reading: Reading) -> np.ndarray:
     """Hold out what the source does not, keeping each subject's images together."""
     rng = random_state(seed)
     subjects = table["subject"].to_numpy() if "subject" in table else np.arange(len(table))
@@ -93,9 +91,7 @@ def complete_split(
         return held_out(np.arange(len(table)), HELD_OUT)
     split = table["split"].to_numpy(dtype=object, copy=True)
     if "val" not in split and "train" in split:
-        reading.notes.append(
-            f"no validation rows, so {HELD_OUT:.0%} of training is held out for it"
-        )
+        reading.notes.append(f"no validation rows, so {HELD_OUT:.0%} of training is held out")
         train = np.flatnonzero(split == "train")
         split[train] = held_out(train, 0)
     if shared := int((pd.Series(split).groupby(subjects).nunique() > 1).sum()):

@@ -45,11 +45,6 @@ class Source:
     downloads: tuple[Download, ...]
     enough: tuple[str, ...] = ()  # another layout, which needs none of the downloads
 
-    @property
-    def patterns(self) -> list[str]:
-        """Of every file that a builder reads."""
-        return [*self.enough, *(each for wanted in self.downloads for each in wanted.provides)]
-
 
 def _at(url: str, megabytes: int, *provides: str) -> Download:
     filename = url.rpartition("/")[2]

@@ -25,15 +25,15 @@ def fetch(
     addresses: str | Mapping[str, str] | None = None,
 ) -> None:
     """Record in results/raw/NAME.json which folders and archives hold the source."""
-    source = with_addresses(name, addresses or {})
-    files = Listing()
+    source, files = with_addresses(name, addresses or {}), Listing()
+    patterns = [pattern for wanted in source.downloads for pattern in wanted.provides]
 
     def add(path: Path) -> None:
         if path.name.lower().endswith(TAR_SUFFIXES):
             stamp = digest([str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns])
             unpacked = results / "raw" / f"{name}-{stamp}"
             if not unpacked.exists():
-                unpack_tar(path, unpacked, [*source.patterns, r"[^/]+\.zip"])
+                unpack_tar(path, unpacked, [*patterns, *source.enough, r"[^/]+\.zip"])
             path = unpacked
         files.add(path)
 

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 import timm
 import torch
 import torchvision
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError, first_few, listing, unknown
 from sfp.core.files import read_json
 from sfp.data.images import open_rgb
-from sfp.deploy.readers.settings import ASSUMED, FLAGS, Outputs, Settings, in_order
+from sfp.deploy.readers.settings import ASSUMED, FLAGS, Settings, in_order
 from sfp.devices.hardware import Hardware
 from sfp.models.backbones import import_transformers, processor_in
 from sfp.models.network import misfits, read_weights
@@ -30,16 +32,17 @@ def config_in(folder: Path) -> dict[str, Any]:
     return read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
 
 
-def on_device(model: nn.Module) -> Outputs:
-    device = Hardware.for_job("fp32").device
-    model = model.float().to(device).eval()
+class Loaded:
+    """A network on its device. `save` writes its weights into a folder, as they came in."""
+
+    def __init__(self, network: nn.Module, save: Callable[[Path], Any]) -> None:
+        self.device, self.save = Hardware.detect("fp32").device, save
+        self.network = network.float().eval()
 
     @torch.no_grad()
-    def outputs(images: np.ndarray) -> np.ndarray:
-        found = model(torch.from_numpy(images).to(device))
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        found = self.network.to(self.device)(torch.from_numpy(images).to(self.device))
         return np.asarray(getattr(found, "logits", found).cpu())
-
-    return outputs
 
 
 def add_stated(settings: Settings, folder: Path) -> None:
@@ -64,7 +67,7 @@ def _timm_settings(config: dict[str, Any]) -> dict[str, Any]:
     return found | {"size": size or None, "channels": channels, "fit": config.get("crop_mode")}
 
 
-def open_transformers(folder: Path, settings: Settings) -> Outputs:
+def open_transformers(folder: Path, settings: Settings) -> Loaded:
     loader = import_transformers().AutoModelForImageClassification
     options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
     model, loading = loader.from_pretrained(folder, **options)
@@ -72,10 +75,11 @@ def open_transformers(folder: Path, settings: Settings) -> Outputs:
         raise UserError(f"{folder} is not a trained classifier: it lacks {first_few(lacking, 3)}.")
     add_stated(settings, folder)
     settings.add(str(folder / "config.json"), size=getattr(model.config, "image_size", None))
-    return on_device(model)
+    stored_as = model.dtype
+    return Loaded(model, lambda out: model.to(stored_as).save_pretrained(out))
 
 
-def open_weights(path: Path, settings: Settings) -> Outputs:
+def open_weights(path: Path, settings: Settings) -> Loaded:
     """Of timm or torchvision, with or without timm's config.json beside them."""
     config, arguments = config_in(path.parent), {}
     if not (name := settings.get("architecture") or config.get("architecture")):
@@ -89,7 +93,8 @@ def open_weights(path: Path, settings: Settings) -> Outputs:
         makers["torchvision"] = partial(_of_torchvision, name)
     if not makers:
         raise UserError(f"--architecture: {unknown('network', name, timm.list_models())}"[:300])
-    found = {WRAPPERS.sub("", key): value for key, value in read_weights(path).items()}
+    stored = read_weights(path)
+    found = {WRAPPERS.sub("", key): value for key, value in stored.items()}
     for library, make in makers.items():
         keys = list(make(1000)[0].state_dict())
         state = _renamed(found, keys, path)
@@ -98,13 +103,18 @@ def open_weights(path: Path, settings: Settings) -> Outputs:
         if not (wrong := misfits(needed, state) + [key for key in state if key not in needed]):
             model.load_state_dict(state, strict=False)
             settings.add(f"{ASSUMED}, the defaults of {library}'s {name}", **defaults)
-            return on_device(model)
-    raise UserError(
-        f"{path} is not a {name} of timm or torchvision. These differ:{listing(wrong, 5)}"
-    )
+            return Loaded(model, partial(_save_as, stored, state, model))
+    raise UserError(f"{path} is not a {name}. These weights differ:{listing(wrong, 5)}")
 
 
-def _of_timm(name: str, arguments: dict[str, Any], settings: Settings, classes: int) -> Any:
+def _save_as(stored: State, renamed: State, model: nn.Module, out: Path) -> None:
+    """`renamed` has the very tensors of `stored`, under the network's names."""
+    now = model.state_dict()
+    new = {id(tensor): now[key].to("cpu", tensor.dtype) for key, tensor in renamed.items()}
+    save_file({k: new.get(id(old), old) for k, old in stored.items()}, out / "model.safetensors")
+
+
+def _of_timm(name: str, arguments: Any, settings: Settings, classes: int) -> Any:
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         arguments = {"img_size": settings.get("size")} | arguments
     model: Any = timm.create_model(name, **arguments | {"num_classes": classes})

@@ -20,7 +20,14 @@ from sfp.data.listing import File, list_files
 from sfp.data.packing.pack import naturally
 from sfp.data.sources.fetch import from_hub
 from sfp.deploy.outputs import check_output
-from sfp.deploy.predict import in_batches, is_ours, load_model, prediction_table, prepared_file
+from sfp.deploy.predict import (
+    in_batches,
+    is_ours,
+    load_model,
+    prediction_table,
+    prepared_file,
+    save_model,
+)
 from sfp.deploy.readers import libraries
 from sfp.deploy.readers.onnx_files import open_onnx
 from sfp.deploy.readers.settings import ASSUMED, SCALES, Outputs, Prepare, Settings, in_words
@@ -32,10 +39,16 @@ SAMPLE = 96  # images on which other usual settings are tried
 
 
 class Model:
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, settings: Settings, to_train: bool = False) -> None:
         self.path, self.settings = path, settings
+        self.file = _file_in(path if path.exists() else _from_hub(path))
+        if to_train and self.file.suffix != ".safetensors":
+            raise UserError(
+                f"{path} cannot be trained. Give a timm or transformers folder, safetensors "
+                "weights with --architecture, a run or an export."
+            )
         with self._explained():
-            self._outputs = _opened(path if path.exists() else _from_hub(path), settings)
+            self.loaded: Any = _opened(self.file, settings)
         if not settings.prepare:
             settings.add(ASSUMED, **USUAL)
 
@@ -51,10 +64,12 @@ class Model:
                 "--input-size, or give a CSV of its predictions."
             ) from None
 
+    def preparation(self, **changes: Any) -> Prepare:
+        return self.settings.prepare or _preparation(self.settings | changes)
+
     def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
         with self._explained():
-            prepare = self.settings.prepare or _preparation(self.settings | changes)
-            scores = in_batches(self._outputs, prepare, files)
+            scores = in_batches(self.loaded, self.preparation(**changes), files)
         if not np.isfinite(scores).all():
             raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
         are_shares = ((scores >= 0) & (scores <= 1)).all()
@@ -113,8 +128,9 @@ def predict_files(model: Model, sources: Sequence[Path], out: Path | None) -> No
 def _preparation(values: dict[str, Any]) -> Prepare:
     """timm's own transform for evaluation, which is torchvision's too."""
     squashes, is_grey = values["crop"] == "squash", values.get("channels") == 1
+    height, width = np.broadcast_to(values["size"], 2).tolist()
     transform = create_transform(
-        (3, *np.broadcast_to(values["size"], 2).tolist()),
+        (3, height, width),
         interpolation=values["filter"],
         mean=np.ravel(values["mean"]).tolist(),
         std=np.ravel(values["std"]).tolist(),
@@ -130,26 +146,31 @@ def _preparation(values: dict[str, Any]) -> Prepare:
     return prepare
 
 
-def _opened(path: Path, settings: Settings) -> Outputs:
+def _file_in(path: Path) -> Path:
     files = [path] if path.is_file() else [*path.glob("*.safetensors"), *path.glob("*.onnx")]
-    file = next((each for each in files if each.stem == "model"), next(iter(files), path))
+    files = [file for file in files if re.fullmatch(r"model(-0+1-of-\d+)?", file.stem)][:1] or files
+    if len(files) != 1:
+        raise UserError(
+            f"{path} is not a model: it has no one file of safetensors or ONNX. A pickle is never "
+            "loaded, since it can run code."
+        )
+    return files[0].absolute()
+
+
+def _opened(file: Path, settings: Settings) -> Outputs:
     ours = file.with_name("model.safetensors") if file.name == "model.onnx" else file
     is_transformers = "model_type" in libraries.config_in(file.parent)
+    outputs: Outputs
     if is_ours(ours):
         model = load_model(ours)
-        outputs, about = libraries.on_device(model.network), vars(model)
+        outputs, about = libraries.Loaded(model.network, partial(save_model, model)), vars(model)
     elif file.suffix.lower() == ".onnx":
         outputs, about = open_onnx(file, settings)
         libraries.add_stated(settings, file.parent)
     elif is_transformers and file.name.startswith("model") and "architecture" not in settings:
         return libraries.open_transformers(file.parent, settings)
-    elif file.is_file() and (file.stem == "model" or len(files) == 1):
-        return libraries.open_weights(file, settings)
     else:
-        raise UserError(
-            f"{path} is not a model: it has no one file of safetensors or ONNX. A pickle is never "
-            "loaded, since it can run code."
-        )
+        return libraries.open_weights(file, settings)
     if about:  # it was trained on this preparation, and normalises it itself
         settings.clear()
         stated = {key: about["preprocessing"][key] for key in ("size", "crop")}
@@ -161,8 +182,6 @@ def _opened(path: Path, settings: Settings) -> Outputs:
 def _from_hub(path: Path) -> Path:
     is_file = path.suffix in (".onnx", ".safetensors", ".csv") or Path(path.parts[0]).is_dir()
     if is_file or not re.fullmatch(HUB_NAME, str(path)):
-        raise UserError(
-            f"{path} does not exist. Give a model's folder, file or hub name, or a CSV."
-        )
+        raise UserError(f"{path} does not exist. Give a model's folder, file or hub name.")
     repository = str(path) if path.parts[1:] else f"timm/{path}"
     return from_hub(repository, True, f"There is no folder {path} either. Check the name.")

@@ -12,8 +12,8 @@ from scipy.special import softmax
 from sfp.core.errors import UserError, first_few, listing, unknown
 from sfp.data.images import is_image
 from sfp.data.listing import File
-from sfp.data.packing.entries import Entry, loosely
 from sfp.data.packing.manifest import PATH_HEADINGS
+from sfp.data.packing.reading import loosely
 from sfp.data.packing.splits import is_plain, split_in
 from sfp.data.tables import heading, read_table
 from sfp.deploy.readers.settings import ASSUMED, Settings
@@ -29,9 +29,9 @@ SCORE_OF = re.compile(r"(?:(p|prob|proba|probability|score|logit|class)[_( ]+)?(
 FIRST_OF_A_LIST = re.compile(r"""^\[\s*(?:['"](.*?)['"]|([^\s,\]]+)).*\]$""")  # as timm writes
 
 
-def read_predictions(path: Path, settings: Settings, entries: list[Entry]) -> pd.DataFrame:
-    """For each entry, `predicted` and `confidence`."""
-    cells, labels = _cells(path, settings, entries), [entry.cells["label"] for entry in entries]
+def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame:
+    """For each image, `predicted` and `confidence`."""
+    cells, labels = _cells(path, settings, images), list(images["label"])
     classes = settings.get("classes") or sorted(set(labels))
     scores, column = _scores(cells, settings, classes), settings.get("prediction column")
     if (truth := settings.get("label column")) and "classes" not in settings:
@@ -41,13 +41,18 @@ def read_predictions(path: Path, settings: Settings, entries: list[Entry]) -> pd
             settings.add(f"the column {truth}", classes=classes)
     if not column and scores.empty and truth and "true" not in truth:  # a Kaggle submission
         settings.add(ASSUMED, **{"prediction column": (column := truth)})
+        if list(cells[truth]) == labels:
+            raise UserError(
+                f"{path} has only the true labels. If its column {truth} does hold predictions, "
+                "say so with --prediction-column."
+            )
     if (name := column or settings.get("confidence column")) and scores.empty:
         scores = _two_sides(cells[name], classes[-1], classes, settings)
         column = column if scores.empty else None
     if not column and scores.empty:
         raise UserError(f"{path} has no column of predictions. Name it with --prediction-column.")
-    best = None if column else scores.dropna().idxmax(axis=1).reindex(cells.index, fill_value="")
-    written = cells[column] if column else best
+    written = cells[column] if column else scores.dropna().idxmax(axis=1)
+    written = written.reindex(cells.index, fill_value="")
     if blank := [f"line {line}" for line in cells.index[written == ""]]:
         raise UserError(f"{path} has rows with no prediction. Fill them in:{listing(blank)}")
     names = {str(number): name for number, name in enumerate(classes)}
@@ -63,8 +68,8 @@ def read_predictions(path: Path, settings: Settings, entries: list[Entry]) -> pd
     return pd.DataFrame({"predicted": written, "confidence": confidence}).reset_index(drop=True)
 
 
-def _cells(path: Path, settings: Settings, entries: list[Entry]) -> pd.DataFrame:
-    """A row for each entry, indexed by its line. Settings gain the heading of each role."""
+def _cells(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame:
+    """A row for each image, indexed by its line. Settings gain the heading of each role."""
     wanted = [settings["path column"]] if "path column" in settings else HEADINGS["path column"]
     file = File(path.parent, path.name)
     if not (table := read_table(file, lambda found: bool(set(map(heading, wanted)) & set(found)))):
@@ -80,7 +85,7 @@ def _cells(path: Path, settings: Settings, entries: list[Entry]) -> pd.DataFrame
     cells = pd.DataFrame({name: table.column(name) for name in table.written if name})
     cells = cells.replace([r"^'(?=[=+\-@])", FIRST_OF_A_LIST], ["", r"\1\2"], regex=True)
     cells.index = pd.Index([line for line, _ in table.lines])
-    return cells.loc[_lines_of(cells[settings["path column"]], entries, path)]
+    return cells.loc[_lines_of(cells[settings["path column"]], images, path)]
 
 
 def _numbers(cells: pd.Series) -> pd.Series:
@@ -123,24 +128,23 @@ def _parts(path: str, with_suffix: bool) -> list[str]:
     return (path if with_suffix or not is_image(path) else path.rpartition(".")[0]).split("/")
 
 
-def _lines_of(paths: pd.Series, entries: list[Entry], file: Path) -> list[int]:
-    """For each entry, the line whose path shares the longest ending with its own."""
+def _lines_of(paths: pd.Series, images: pd.DataFrame, file: Path) -> list[int]:
+    """For each image, the line whose path shares the longest ending with its own."""
     by_ending, with_suffix = defaultdict(list), any(map(is_image, paths))
     for line, path in paths.items():
         parts = ["/", *_parts(path, with_suffix)]  # a whole path begins so
         for start in range(len(parts)):
             by_ending[*parts[start:],].append(line)
     lines, problems = [], []
-    for entry in entries:
-        own = _parts(entry.cells["path"], with_suffix)
+    for entry in images.itertuples():
+        own = _parts(entry.path, with_suffix)
         whole = _parts(os.path.abspath(str(entry.file)), with_suffix)
         keys = [("/", *own), *(("/", *whole[n:]) for n in range(len(whole)))]
         keys += [*(tuple(whole[n:]) for n in range(len(whole) - len(own))), tuple(own)]
         found = next((by_ending[key] for key in keys if key in by_ending), [])
         if len(found) != 1:
-            problems.append(
-                f"{entry.written}: {first_few([f'line {n}' for n in found]) or 'no row'}"
-            )
+            rows = first_few([f"line {line}" for line in found])
+            problems.append(f"{entry.written}: {rows or 'no row'}")
         elif _is_another_image(paths[found[0]], entry.file, file.parent):
             problems.append(f"{entry.file}: line {found[0]} is of another image, {paths[found[0]]}")
         lines += found[:1]

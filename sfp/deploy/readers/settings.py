@@ -33,6 +33,10 @@ class Settings(dict[str, Any]):
             if value is not None and key not in self:
                 self[key], self.origins[key] = value, origin
 
+    def flags(self) -> dict[str, Any]:
+        """Those that would read the same model in the same way again."""
+        return {key: self[key] for key in self if self.origins[key] == FLAGS or key == "classes"}
+
     def is_assumed(self, key: str) -> bool:
         return self.origins.get(key, "").startswith(ASSUMED)
 

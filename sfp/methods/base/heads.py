@@ -60,15 +60,20 @@ def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) ->
 
 
 class Folds:
-    """The untrained network's features, at unit length, and the training rows in folds."""
+    """Features, at unit length, and the training rows in folds."""
 
-    def __init__(self, structure: Structure) -> None:
-        task, rng = structure.task, np.random.RandomState(structure.task.spec.seed)
-        self.labels, train = task.data.column("label"), task.train_rows
-        raw = task.last_layer_inputs(structure.network, np.arange(len(self.labels)))
+    @classmethod
+    def of(cls, structure: Structure) -> "Folds":
+        """On the features of its network, which is not yet trained."""
+        task, labels = structure.task, structure.task.data.column("label")
+        raw = task.last_layer_inputs(structure.network, np.arange(len(labels)))
+        return cls(raw, labels, task.train_rows, len(task.data.meta.classes), task.spec.seed)
+
+    def __init__(self, raw: Tensor, labels: Any, train: Any, classes: int, seed: int) -> None:
+        self.labels, self.train, rng = labels, train, np.random.RandomState(seed)
         mean, spread = raw[train].mean(0), raw[train].std(0)
         scaled = (raw - mean) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
-        self.features, self.classes = scaled / raw.shape[1] ** 0.5, len(task.data.meta.classes)
+        self.features, self.classes = scaled / raw.shape[1] ** 0.5, classes
         dealt = rng.permutation(train)
         dealt = dealt[self.labels[dealt].argsort(kind="stable")]  # each class is dealt evenly
         self.held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
@@ -82,9 +87,7 @@ class Folds:
             logits[rows] = own[rows]
         return logits
 
-    def logits(
-        self, rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Any = None
-    ) -> Tensor:
+    def logits(self, rows: np.ndarray, cells: Any, l2: float, blind_to: Any = None) -> Tensor:
         """For every row, of a logistic regression on these rows, in which `cells` count evenly.
 
         `blind_to` has directions whose mean squared logit is penalised.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sfp.core.errors import UserError
 from sfp.data.groups import group_column, group_keys, group_pools
-from sfp.specs.run import PartSpec, Plugin, RunSpec, kind_of
+from sfp.specs.run import Plugin, RunSpec, kind_of
 from sfp.store.datasets import Dataset
 from sfp.store.plugins import stored_code, texts_in
 
@@ -21,7 +21,7 @@ def labels_used(spec: RunSpec, data: Dataset, results: Path) -> str:
     used = []
     for part in (part for run in spec.lineage()[::-1] for part in (run.objective, run.structure)):
         if (groups := getattr(part, "groups", None)) and groups != "label":
-            used.append(f"{group_column(data, groups)} ({_fits_on(part)})")
+            used.append(f"{group_column(data, groups)} ({kind_of(part).fits_on})")
         if isinstance(part, Plugin):
             words, present = _words_of(part, results), [key for key in WORDS if key in data.index]
             used += [f"{key} (plug-in)" for key in present if WORDS[key] & words]
@@ -52,7 +52,7 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
     """Refuse a run that cannot work on this data, before anything is trained."""
     data = data.holding_out(spec.holdout)
     selects = spec.rule.split == "val" and spec.rule.chooses_a_step
-    needs_val = selects or _fits_on(spec.structure) == "val"
+    needs_val = selects or kind_of(spec.structure).fits_on == "val"
     for split, least in (("train", 2), ("val", 2 if needs_val else 0), ("test", 1)):
         if len(data.rows(split)) < least:
             can_hold_out = split == "test" and data.meta.envs
@@ -63,22 +63,21 @@ def check_fit(spec: RunSpec, data: Dataset) -> None:
             )
     _check_groups(spec, data)
     for part in (spec.objective, spec.structure):
-        if not isinstance(part, Plugin):
-            kind_of(part).check_data(part, spec, data)
+        kind_of(part).check_data(part, spec, data)
 
 
 def _check_groups(spec: RunSpec, data: Dataset) -> None:
     known = data.has_attribute()
     for part in (spec.objective, spec.structure):
-        groups, rows = getattr(part, "groups", None), data.rows(_fits_on(part))
+        groups, split = getattr(part, "groups", None), kind_of(part).fits_on
+        rows = data.rows(split)
         if groups and group_column(data, groups) == "attribute" and not known[rows].all():
             raise UserError(
-                f"needs the attribute of every {_fits_on(part)} image, and {data.folder} lacks "
+                f"needs the attribute of every {split} image, and {data.folder} lacks "
                 f"{(~known[rows]).sum():,} of {len(rows):,}. Fill them in, or use a method that "
-                "needs no group labels, such as SFP-C."
+                "needs no group labels, such as WLA."
             )
-        compares = groups and getattr(kind_of(part), "averages_by_group", False)
-        if compares and len(group_pools(data, str(groups), rows)) < 2:
+        if kind_of(part).averages_by_group and len(group_pools(data, str(groups), rows)) < 2:
             raise UserError(f"needs two or more training groups; {data.folder} has one.")
     by_groups = spec.rule.reads == "groups"
     if by_groups and "attribute" in data.index and not known[data.rows("val")].any():
@@ -86,7 +85,3 @@ def _check_groups(spec: RunSpec, data: Dataset) -> None:
             f"is selected by {spec.selection}, and {data.folder} has no validation attributes. "
             "Fill them in, or select by val_cells."
         )
-
-
-def _fits_on(part: PartSpec) -> str:
-    return str(getattr(kind_of(part), "fits_on", "train"))

@@ -46,19 +46,11 @@ def prune(gates: Iterable["Gate"], share: float) -> None:
         raise ValueError(f"share must be at least 0 and below 1, not {share}")
     for gate in gates:
         with torch.no_grad():
-            _mask_weakest(gate, gate.response.abs().mean(0), _count(gate, share))
+            _mask_weakest([gate], [gate.response.abs().mean(0)], share)
 
 
-def _count(gate: "Gate", share: float) -> int:
-    return min(math.ceil(round(share * len(gate.mask), 6)), len(gate.mask) - 1)
-
-
-def _mask_weakest(gate: "Gate", importance: Tensor, count: int) -> None:
-    order = importance.masked_fill(gate.mask == 0, -torch.inf).argsort(stable=True)
-    gate.mask.index_fill_(0, order[:count], 0)
-
-
-def _mask_weakest_of_all(gates: list["Gate"], importances: list[Tensor], share: float) -> None:
+def _mask_weakest(gates: list["Gate"], importances: list[Tensor], share: float) -> None:
+    """By one ranking of all these gates' channels."""
     ranks = []
     for gate, importance in zip(gates, importances, strict=True):
         own = importance.masked_fill(gate.mask == 0, -torch.inf)
@@ -125,10 +117,8 @@ class Pruned(Structure[P]):
         return super().loss(objective, logits, batch, step)
 
     def share(self, steps_done: int) -> float:
-        start, end = (
-            round(share * self.task.steps)
-            for share in (self.settings.prune_start, self.settings.prune_end)
-        )
+        start = round(self.settings.prune_start * self.task.steps)
+        end = round(self.settings.prune_end * self.task.steps)
         if steps_done >= max(end, 1):
             return self.settings.prune
         return self.settings.prune * max(steps_done - start, 0) / max(end - start, 1)
@@ -144,13 +134,12 @@ class Pruned(Structure[P]):
             for gate in self.pruned:
                 gate.mask.requires_grad_(False)
             return
-        before, after, importances = self.share(step), self.share(step + 1), self._importances()
-        if self.settings.across_layers:
-            _mask_weakest_of_all(self.pruned, importances, after)
-            return
-        for gate, importance in zip(self.pruned, importances, strict=True):
-            if (count := _count(gate, after)) > _count(gate, before):
-                _mask_weakest(gate, importance, count)
+        share, importances = self.share(step + 1), self._importances()
+        if share and self.settings.across_layers:
+            _mask_weakest(self.pruned, importances, share)
+        elif share:
+            for gate, importance in zip(self.pruned, importances, strict=True):
+                _mask_weakest([gate], [importance], share)
 
     def _importances(self) -> list[Tensor]:
         """Of each gate's channels, brought up to date with the last batch."""

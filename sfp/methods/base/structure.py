@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sfp.core.lazy import F, Module, Tensor, torch
-from sfp.specs.run import Part, RunSpec, S
+from sfp.specs.run import Part, S
 
 if TYPE_CHECKING:
     from sfp.methods.base.task import Task
     from sfp.models.network import Network
-    from sfp.store.datasets import Dataset
-    from sfp.store.runs import Run
 
 
 class Criterion(Part[S], Module):
@@ -24,11 +22,6 @@ class Criterion(Part[S], Module):
     """
 
     role = "objective"
-    averages_by_group = False  # then its loss is the same whatever share of a batch each group has
-
-    @staticmethod
-    def check_data(settings: S, run: RunSpec, data: "Dataset") -> None:
-        """Raise UserError if the data do not suit it."""
 
     def __init__(self, settings: S, sizes: Sequence[int]) -> None:
         super().__init__()
@@ -43,10 +36,6 @@ class Criterion(Part[S], Module):
 
     def resets_optimizer(self, step: int) -> bool:
         return False
-
-    def is_ready(self, steps_done: int) -> bool:
-        """Whether the model may be selected yet."""
-        return True
 
     def members(self, groups: Tensor) -> Tensor:
         """Groups x samples: 1 where the sample is in the group."""
@@ -84,10 +73,8 @@ class Structure(Part[S]):
 
     role = "structure"
     evaluated = True  # False for a stage whose accuracy nobody reads
-    solved = False  # True if `attach` does all the fitting, so that there is no step to take
     held_out_score: float | None = None  # for selection, if it has fitted on validation data
     removes_weights = False  # of the built-in ones, those that count some as removed
-    fits_on = "train"  # the split whose group labels it reads, if its settings name `groups`
     rewinds_to: str | None = None  # a parent that must have had the same initial weights
 
     def __init__(self, settings: S, network: "Network", task: "Task") -> None:
@@ -120,10 +107,6 @@ class Structure(Part[S]):
     def after_step(self, step: int) -> None:
         """Called without gradient tracking, after the optimiser. Steps count from 0."""
 
-    def is_ready(self, steps_done: int) -> bool:
-        """Whether the model may be selected yet."""
-        return True
-
     def logged_scalars(self) -> dict[str, float]:
         """Added to the run's trace at each evaluation."""
         return {}
@@ -133,15 +116,6 @@ class Structure(Part[S]):
         return {}
 
     # The hooks below are for the built-in structures.
-
-    @staticmethod
-    def check_data(settings: S, run: RunSpec, data: "Dataset") -> None:
-        """Raise UserError if the data do not suit it."""
-
-    @staticmethod
-    def caveat(run: "Run") -> str:
-        """What must be printed with the numbers of this finished run."""
-        return ""
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
         weighed, plain = logits, logits.detach()
@@ -169,8 +143,6 @@ class Structure(Part[S]):
     def validation_rows(self) -> np.ndarray:
         return self.task.data.rows("val")
 
-    def taken_for_ood(
-        self, rows: np.ndarray, losses: Tensor
-    ) -> tuple[np.ndarray, np.ndarray] | None:
+    def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[Any, Any] | None:
         """Training rows, and which of them the method treats as OOD. Used for the log alone."""
         return None

@@ -64,11 +64,6 @@ class Task:
         return self.view.size
 
     @cached_property
-    def axes(self) -> Path | None:
-        """The file that standardises its features, if it is fed those."""
-        return None
-
-    @cached_property
     def labels(self) -> Tensor:
         return self.on_device(self.data.column("label"))
 
@@ -82,23 +77,23 @@ class Task:
     def _rows_at_once(self) -> int:
         # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
         pixels = 2**18 if self.hardware.device.type == "cpu" else 2**21
-        return max(16, pixels // self.size**2)
+        return max(16, pixels // self.view.size**2)
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self.hardware.device)
 
     def new_network(self) -> Network:
         """Built on the CPU, so that a seed gives the same weights for every device."""
-        shape = (self.data.images.shape[1], self.size, len(self.data.meta.classes))
+        shape = (self.data.images.shape[1], self.view.size, len(self.data.meta.classes))
         model = self.spec.model
         return Network(model, *shape, self.weights, self.results, self.backbone, self.on_features)
 
     def training_inputs(self, images: Tensor) -> Tensor:
-        augment = self.spec.fitting.augment
+        augment = "none" if self.on_features else self.spec.fitting.augment
         augment = self.data.meta.augment if augment == "auto" else augment
         if augment == "none":
             return self.inputs(images)
-        return transforms.augmented(images, self.size, jitter=augment == "domainbed")
+        return transforms.augmented(images, self.view.size, jitter=augment == "domainbed")
 
     def inputs(self, images: Tensor) -> Tensor:
         return transforms.plain(images, *self.view)
@@ -166,9 +161,6 @@ class HeadTask(Task):
 
     def raw_features(self, network: Network) -> Tensor:
         return torch.from_numpy(np.load(features_folder(self.spec, self.results) / "features.npy"))
-
-    def training_inputs(self, images: Tensor) -> Tensor:
-        return images
 
     def inputs(self, images: Tensor) -> Tensor:
         return images

@@ -10,32 +10,22 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from sfp.report.figures import numbers
 from sfp.report.figures.canvas import Canvas, mark_missing
-from sfp.report.figures.curves import axis_label, draw_legend, draw_lines
+from sfp.report.figures.curves import draw_legend, draw_lines
 from sfp.report.figures.numbers import Source
-from sfp.report.results import Results
 from sfp.report.selected import leans_to_attribute
 from sfp.report.stats import estimates
-from sfp.specs.study import Figure
 
 PRUNED: Any = {"facecolor": "white", "edgecolor": "#B2182B", "hatch": "xxxxx", "linewidth": 0}
 KEPT: Any = {"marker": "o", "color": "#0072B2", "markeredgewidth": 0, "alpha": 0.7, "linestyle": ""}
 REMOVED: Any = {"marker": "x", "color": "#B2182B", "markeredgewidth": 0.8, "linestyle": ""}
 
 
-def channels_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    results = source.results
-    rows = canvas.plotted = numbers.stacked(figure, results, "channels")
-    sides = [side for side in figure.sides if rows[side].notna().any()] or ["all"]
-    methods = numbers.methods_of(figure, results)
-    cells = [
-        (name, method, side)
-        for name, each in results.items()
-        for method in methods
-        if method in each.about["methods"]
-        for side in sides
-    ]
+def channels_figure(canvas: Canvas, source: Source) -> None:
+    rows = canvas.plotted = source.table("channels")
+    sides = [side for side in source.figure.sides if rows[side].notna().any()] or ["all"]
+    runs = [(name, method) for name in source.results for method in source.methods(name)]
+    cells = [(*run, side) for run in runs for side in sides]
     layers = int(rows["layer"].max()) if len(rows) else 1
     panels = canvas.panels(len(cells), 0.45 + 0.12 * layers, columns=len(sides))
     colors = colormaps["viridis"]
@@ -44,8 +34,7 @@ def channels_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     image = None
     for axes, (name, method, side) in zip(panels, cells, strict=True):
         own = rows[(rows["experiment"] == name) & (rows["method"] == method)]
-        prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
-        canvas.title(axes, f"{prefix}{canvas.name(method)}, {side} samples")
+        canvas.title(axes, source.title(name, f"{canvas.name(method)}, {side} samples"))
         if own.empty:
             mark_missing(axes)
             continue
@@ -65,10 +54,10 @@ def channels_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
         canvas.legend({"pruned": Patch(**PRUNED)})
 
 
-def sensitivity_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+def sensitivity_figure(canvas: Canvas, source: Source) -> None:
     """The trained models' channels, and below them the channels as pruning found them."""
-    results = source.results
-    rows = canvas.plotted = numbers.stacked(figure, results, "sensitivity")
+    figure, word = source.figure, source.figure.attribute
+    rows = canvas.plotted = source.table("sensitivity")
     runs = dict(list(rows.groupby(["experiment", "method"], sort=False)))
     if not runs:
         mark_missing(canvas.panels(1)[0], "missing: no finished run has gates and attributes")
@@ -77,67 +66,51 @@ def sensitivity_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     if pruning and not figure.methods:
         runs = {key: own for key, own in runs.items() if key in pruning or key[1] == "ERM"}
     if figure.with_cuts:
-        _draw_cuts(canvas, figure, results, {key: runs[key] for key in pruning})
+        _draw_cuts(canvas, source, {key: runs[key] for key in pruning})
         return
     panels = canvas.panels(len(runs) * (1 + bool(pruning)), 2.2, columns=len(runs))
-    word = figure.attribute
     for number, ((name, method), own) in enumerate(runs.items()):
-        prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
-        title = prefix + canvas.name(method)
+        title = source.title(name, canvas.name(method))
         final = own[(own["moment"] == "selected") & own["kept"]]
-        count = (
-            f"{len(final.query('attribute > label'))} of {len(final)} channels follow the {word}"
-        )
-        _scatter(canvas, panels[number], final, f"{title}, trained", count, word)
+        count = f"{len(final.query('attribute > label'))} of {len(final)} channels follow the "
+        _scatter(canvas, panels[number], final, f"{title}, trained", count + word, word)
         if (name, method) in pruning:
             before = own[own["moment"] == "before pruning"]
             below, finding = panels[len(runs) + number], removal(before, word)
             _scatter(canvas, below, before, f"{title}, as pruning began", finding, word)
         elif pruning:
             panels[len(runs) + number].set_axis_off()
-    canvas.legend(_marks("later removed"))
+    canvas.legend({"kept": Line2D([], [], **KEPT), "later removed": Line2D([], [], **REMOVED)})
 
 
-def _draw_cuts(
-    canvas: Canvas, figure: Figure, results: dict[str, Results], runs: dict[Any, pd.DataFrame]
-) -> None:
+def _draw_cuts(canvas: Canvas, source: Source, runs: dict[Any, pd.DataFrame]) -> None:
     """Which channels each method cut, and below them its accuracy as it cut more."""
-    panels = canvas.panels(len(runs) + 1, 2.1, columns=len(runs))
-    below = panels.pop()
+    word, (*panels, below) = source.figure.attribute, canvas.panels(len(runs) + 1, 2.1, len(runs))
     below.set_subplotspec(below.get_gridspec()[1, :])  # type: ignore[index]
     for axes, ((_, method), own) in zip(panels, runs.items(), strict=True):
         before = own[own["moment"] == "before pruning"]
         before = before[~before.groupby("layer")["kept"].transform("all")]  # the layers it cuts
-        finding = removal(before, figure.attribute)
-        _scatter(canvas, axes, before, canvas.name(method), finding, figure.attribute)
+        _scatter(canvas, axes, before, canvas.name(method), removal(before, word), word)
     keys = ["experiment", "method", "seed", "holdout", "step"]
-    shares = numbers.stacked(figure, results, "trace").query("quantity == 'channels_removed'")
+    shares = source.table("trace").query("quantity == 'channels_removed'")
     shares = shares.assign(x=shares["value"].round(3))[[*keys, "x"]]
-    table = numbers.scores(figure, results).merge(shares, on=keys).assign(line="")
+    table = source.scores().merge(shares, on=keys).assign(line="")
     table = table.drop_duplicates([*keys[:-1], "x"], keep="last")
     rows = estimates(table, ["experiment", "method", "line", "x"])
-    methods = numbers.methods_of(figure, results)
-    draw_lines(canvas, below, rows, methods)
-    below.set(xlabel="Gated channels removed (%)", ylabel=axis_label(figure, "test", "accuracy"))
+    draw_lines(canvas, below, rows, source.methods())
+    below.set(xlabel="Gated channels removed (%)", ylabel=source.axis_label())
     canvas.plotted = pd.concat([canvas.plotted, rows])
-    canvas.explain_intervals(results)
-    draw_legend(canvas, methods, rows, _marks("removed"))
-
-
-def _marks(removed: str) -> dict[str, Line2D]:
-    return {"kept": Line2D([], [], **KEPT), removed: Line2D([], [], **REMOVED)}
+    canvas.explain_intervals(source.results)
+    marks = {"kept": Line2D([], [], **KEPT), "removed": Line2D([], [], **REMOVED)}
+    draw_legend(canvas, source.methods(), rows, **marks)
 
 
 def removal(channels: pd.DataFrame, word: str) -> str:
     """Whether pruning went for the channels that follow the attribute most, by Fisher's test."""
     from scipy.stats import fisher_exact  # slow to import
 
-    leaning = leans_to_attribute(channels)
-    removed = ~channels["kept"]
-    counts = [
-        [int((side & (removed == gone)).sum()) for gone in (True, False)]
-        for side in (leaning, ~leaning)
-    ]
+    leaning, removed = leans_to_attribute(channels), ~channels["kept"]
+    counts = [[(side & removed).sum(), (side & ~removed).sum()] for side in (leaning, ~leaning)]
     share = counts[0][0] / max(removed.sum(), 1)
     verdict = "more than chance" if share > 0.5 else "fewer than chance"
     if fisher_exact(counts).pvalue > 0.05:

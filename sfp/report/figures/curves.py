@@ -8,111 +8,85 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from sfp.report import theory
-from sfp.report.figures import numbers
 from sfp.report.figures.canvas import COLORS, LINE_STYLES, MARKERS, Canvas, band, mark_missing
-from sfp.report.figures.numbers import Source
+from sfp.report.figures.numbers import Source, over_time
 from sfp.report.figures.samples import draw_grid, sample_grid
 from sfp.report.stats import estimates
-from sfp.specs.scoring import METRICS
-from sfp.specs.study import Figure
-
-SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
-def curves_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    results = source.results
-    sampled = source.dataset(next(iter(results))) if figure.with_samples else None
-    keys = ["quantity", "split", "group"]
-    table = numbers.over_time(numbers.scores(figure, results), keys, figure.pool)
+def curves_figure(canvas: Canvas, source: Source) -> None:
+    figure, keys = source.figure, ["quantity", "split", "group"]
+    sampled = source.dataset(next(iter(source.results))) if figure.with_samples else None
+    table = over_time(source.scores(), keys, figure.pool)
     table["line"] = "seed " + table["seed"].astype(str) if figure.each_seed else ""
     rows = canvas.plotted = estimates(table, ["experiment", "method", *keys, "line", "x"])
 
-    experiments = [""] if figure.pool else list(results)
-    groups = numbers.groups_of(figure, results)
-    cells = list(itertools.product(experiments, figure.quantities, figure.splits, groups))
+    experiments = [""] if figure.pool else list(source.results)
+    cells = list(itertools.product(experiments, figure.quantities, figure.splits, source.groups()))
     if figure.by == "env":  # an environment belongs to some splits only
         present = set(zip(rows["split"], rows["group"], strict=True))
         cells = [cell for cell in cells if cell[2:] in present] or cells
     panels = canvas.panels(len(cells) + bool(sampled), 1.9 if len(cells) < 3 else 1.5)
     if sampled:
         draw_grid(panels.pop(0), sampled, sample_grid(sampled, "group"))
-    methods = numbers.methods_of(figure, results)
     several = len(figure.quantities) * len(figure.splits) > 1
     for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
         experiment, quantity, split, group = cell
         own = rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)]
-        draw_lines(canvas, axes, own, methods)
-        title = [figure.experiments[experiment]] if len(experiments) > 1 else []
-        title += [canvas.name(group)] if figure.by != "all" else []
-        canvas.title(axes, ": ".join(title))
+        draw_lines(canvas, axes, own, source.methods(), quantity == "accuracy")
+        canvas.title(axes, source.title(experiment, canvas.name(group) * (figure.by != "all")))
         if several or number % canvas.columns == 0:
-            axes.set_ylabel(axis_label(figure, split, quantity))
-        if number >= len(cells) - canvas.columns:
-            axes.set_xlabel("Epoch")
-        axes.set_xlim(left=0)
-        if quantity == "accuracy":
-            limit_to_percentages(axes)
-    canvas.explain_intervals(results)
-    draw_legend(canvas, methods, rows)
+            axes.set_ylabel(source.axis_label(split, quantity))
+        axes.set(xlim=(0, None), xlabel="Epoch" * (number >= len(cells) - canvas.columns))
+    canvas.explain_intervals(source.results)
+    draw_legend(canvas, source.methods(), rows)
 
 
-def saliency_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    results = source.results
-    table = numbers.stacked(figure, results, "trace")
-    table = table[table["quantity"] == "saliency"]
-    sides = figure.sides if table["side"].isin(figure.sides).any() else ("all",)  # no attributes
+def saliency_figure(canvas: Canvas, source: Source) -> None:
+    table, sides = source.table("trace").query("quantity == 'saliency'"), source.figure.sides
+    sides = sides if table["side"].isin(sides).any() else ("all",)  # no attributes
     table = table[table["side"].isin(sides)].rename(columns={"side": "line"})
-    table = numbers.over_time(table.astype({"value": float}), ["layer", "line"])
+    table = over_time(table.astype({"value": float}), ["layer", "line"])
     rows = canvas.plotted = estimates(table, ["experiment", "method", "layer", "line", "x"])
 
-    cells = list(dict.fromkeys(zip(rows["experiment"], rows["layer"], strict=True)))
-    methods = numbers.methods_of(figure, results)
+    cells = rows.groupby(["experiment", "layer"], sort=False)
     panels = canvas.panels(max(len(cells), 1), 1.5)
-    if not cells:
+    if not len(cells):
         mark_missing(panels[0], "missing: no finished run has gates")
-    for number, (axes, (name, layer)) in enumerate(zip(panels, cells, strict=False)):
-        own = rows[(rows["experiment"] == name) & (rows["layer"] == layer)]
-        draw_lines(canvas, axes, own, methods)
-        prefix = f"{figure.experiments[name]}: " if len(results) > 1 else ""
-        canvas.title(axes, f"{prefix}Layer {layer:.0f}")
+    for number, (axes, ((name, layer), own)) in enumerate(zip(panels, cells, strict=False)):
+        draw_lines(canvas, axes, own, source.methods(), are_percentages=False)
+        canvas.title(axes, source.title(name, f"Layer {layer:.0f}"))
         if number % canvas.columns == 0:
             axes.set_ylabel("Mean saliency" + (f" ({sides[0]})" if len(sides) == 1 else ""))
-        if number >= len(cells) - canvas.columns:
-            axes.set_xlabel("Epoch")
-    draw_legend(canvas, methods, rows)
+        axes.set_xlabel("Epoch" * (number >= len(cells) - canvas.columns))
+    draw_legend(canvas, source.methods(), rows)
 
 
-def trend_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    results = source.results
-    methods, records = numbers.methods_of(figure, results), []
-    for number, (name, each) in enumerate(results.items()):
-        for method in (method for method in methods if method in each.about["methods"]):
+def trend_figure(canvas: Canvas, source: Source) -> None:
+    figure, records = source.figure, []
+    for number, (name, each) in enumerate(source.results.items()):
+        for method in source.methods(name):
             removed = each.by_seed(method, "channels_removed").mean()
             x = removed if figure.x == "sparsity" else figure.x[number]
             score = each.estimate(method, figure.metric)._asdict()
             records.append({"experiment": name, "method": method, "line": "", "x": x} | score)
     rows = canvas.plotted = pd.DataFrame(records)
     (axes,) = canvas.panels(1, 2.0)
-    draw_lines(canvas, axes, rows.dropna(subset=["x"]), methods)
-    axes.set_xlabel(
-        figure.x_label or ("Gated channels removed (%)" if figure.x == "sparsity" else "")
-    )
-    axes.set_ylabel(axis_label(figure, "test", "accuracy"))
-    limit_to_percentages(axes)
-    canvas.explain_intervals(results)
-    draw_legend(canvas, methods, rows)
+    draw_lines(canvas, axes, rows.dropna(subset=["x"]), source.methods())
+    x_label = figure.x_label or "Gated channels removed (%)" * (figure.x == "sparsity")
+    axes.set(xlabel=x_label, ylabel=source.axis_label())
+    canvas.explain_intervals(source.results)
+    draw_legend(canvas, source.methods(), rows)
 
 
-def theory_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
+def theory_figure(canvas: Canvas, source: Source) -> None:
     parts = {
         "Eq. 26": (theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
         "Lemma A.6": (theory.truncation(), "Singular values dropped", "Loss"),
         "Lemma A.7": (theory.eta(), "η / 2e", "Weight"),
     }
-    plotted = []
-    for axes, (title, (table, x_label, y_label)) in zip(
-        canvas.panels(3, 2.1), parts.items(), strict=True
-    ):
+    plotted, panels = [], canvas.panels(len(parts), 2.1)
+    for axes, (title, (table, x_label, y_label)) in zip(panels, parts.items(), strict=True):
         rows = estimates(table, ["line", "x"])
         plotted.append(rows.assign(panel=title))
         colors = [COLORS[name] for name in ("DFR", "XRM", "AFR", "LfF")]
@@ -126,23 +100,14 @@ def theory_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
     canvas.plotted = pd.concat(plotted)
 
 
-def axis_label(figure: Figure, split: str | None, quantity: str) -> str:
-    what = "loss" if quantity == "loss" else f"{METRICS[figure.metric].title.lower()} (%)"
-    return f"{SPLIT_NAMES[split]} {what}" if split else what.capitalize()
-
-
-def limit_to_percentages(axes: Axes) -> None:
-    """A t-interval can reach past what an accuracy can be."""
-    low, high = axes.get_ylim()
-    axes.set_ylim(max(low, 0), min(high, 100))
-
-
 def _look(canvas: Canvas, method: str, methods: list[str]) -> dict[str, Any]:
     """Markers keep methods apart in greyscale."""
     return {"color": canvas.color(method), "marker": MARKERS[methods.index(method) % len(MARKERS)]}
 
 
-def draw_lines(canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str]) -> None:
+def draw_lines(
+    canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str], are_percentages: bool = True
+) -> None:
     if rows["mean"].isna().all():
         mark_missing(axes)
         return
@@ -150,16 +115,16 @@ def draw_lines(canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str
     for (method, line), points in rows.groupby(["method", "line"], sort=False):
         look = _look(canvas, method, methods) | {"markevery": max(1, len(points) // 8)}
         band(axes, points, linestyle=styles[line], **look)
+    if are_percentages:  # a t-interval can reach past what they can be
+        axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100))
 
 
 def _line_styles(rows: pd.DataFrame) -> dict[str, Any]:
     return dict(zip(sorted(set(rows["line"])), itertools.cycle(LINE_STYLES)))
 
 
-def draw_legend(
-    canvas: Canvas, methods: list[str], rows: pd.DataFrame, more: dict[str, Any] | None = None
-) -> None:
+def draw_legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame, **more: Line2D) -> None:
     handles = {method: Line2D([], [], **_look(canvas, method, methods)) for method in methods}
     if len(styles := _line_styles(rows)) > 1:
         handles |= {line: Line2D([], [], color="black", ls=style) for line, style in styles.items()}
-    canvas.legend(handles | (more or {}))
+    canvas.legend(handles | more)

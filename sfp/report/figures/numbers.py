@@ -6,40 +6,57 @@ from typing import NamedTuple
 import pandas as pd
 
 from sfp.report.results import Results
+from sfp.specs.scoring import METRICS
 from sfp.specs.study import Figure
 from sfp.store.datasets import Dataset
 
+SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
+
 
 class Source(NamedTuple):
-    """What a figure is drawn from."""
+    """A figure's settings, and what it is drawn from."""
 
+    figure: Figure
     results: dict[str, Results]  # by experiment
     dataset: Callable[[str], Dataset | None]  # of an experiment, if it is on this disk
 
+    def methods(self, *experiments: str) -> list[str]:
+        """Those to show, of these experiments or else of all."""
+        trained = [m for name in experiments or self.results for m in self.results[name].methods]
+        return [m for m in dict.fromkeys(self.figure.methods or trained) if m in trained]
 
-def methods_of(figure: Figure, results: dict[str, Results]) -> list[str]:
-    trained = [method for each in results.values() for method in each.about["methods"]]
-    return list(figure.methods or dict.fromkeys(trained))
+    def groups(self, *experiments: str) -> list[str]:
+        known = (self.results[name].about["groups"] for name in experiments or self.results)
+        names = [name for each in known for name in each.get(self.figure.by, [])]
+        return list(dict.fromkeys(names)) or ["all"]
 
+    def title(self, experiment: str, text: str) -> str:
+        """Of a panel. It names the experiment if the figure has several."""
+        name = self.figure.experiments.get(experiment) if len(self.results) > 1 else None
+        return ": ".join(filter(None, [name, text]))
 
-def stacked(figure: Figure, results: dict[str, Results], name: str) -> pd.DataFrame:
-    parts = [each.table(name).assign(experiment=key) for key, each in results.items()]
-    table = pd.concat(parts, ignore_index=True)
-    table = table[table["method"].isin(methods_of(figure, results))]
-    return table[table["seed"].isin(figure.seeds)] if figure.seeds else table
+    def axis_label(self, split: str | None = "test", quantity: str = "accuracy") -> str:
+        what = "loss" if quantity == "loss" else f"{METRICS[self.figure.metric].title.lower()} (%)"
+        return f"{SPLIT_NAMES[split]} {what}" if split else what.capitalize()
 
+    def table(self, name: str) -> pd.DataFrame:
+        parts = [each.table(name).assign(experiment=key) for key, each in self.results.items()]
+        table = pd.concat(parts, ignore_index=True)
+        table = table[table["method"].isin(self.methods())]
+        return table[table["seed"].isin(self.figure.seeds)] if self.figure.seeds else table
 
-def scores(figure: Figure, results: dict[str, Results]) -> pd.DataFrame:
-    """Accuracies or losses at each evaluation, with a row for each held-out domain."""
-    table = stacked(figure, results, "curves")
-    if figure.metric == "accuracy":
-        table = table[table["by"] == figure.by]
-    else:
-        table = table.query("by == 'metric' and group == @figure.metric").assign(group="all")
-    table = table[table["split"].isin(figure.splits)]
-    keys = [name for name in table if name not in ("accuracy", "loss")]
-    table = table.melt(keys, list(figure.quantities), "quantity", "value").astype({"value": float})
-    return table.assign(images=table["images"].astype(float).where(table["quantity"] == "accuracy"))
+    def scores(self) -> pd.DataFrame:
+        """Accuracies or losses at each evaluation, with a row for each held-out domain."""
+        table, figure = self.table("curves"), self.figure
+        if figure.metric == "accuracy":
+            table = table[table["by"] == figure.by]
+        else:
+            table = table.query("by == 'metric' and group == @figure.metric").assign(group="all")
+        table = table[table["split"].isin(figure.splits)]
+        keys = [name for name in table if name not in ("accuracy", "loss")]
+        table = table.melt(keys, list(figure.quantities), "quantity", "value")
+        images = table["images"].where(table["quantity"] == "accuracy")
+        return table.assign(images=images).astype({"value": float, "images": float})
 
 
 def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.DataFrame:
@@ -53,7 +70,7 @@ def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.Da
     number = trained.groupby([table[key] for key in run]).rank(method="dense").fillna(0)
     table = table.assign(number=number, images=table.get("images", float("nan")))
     keys = ["experiment", "method", *keys, "number"]
-    table = _over_domains(table, [*keys, "seed"])
+    table = over_domains(table, [*keys, "seed"])
     if pool:
         table = table.groupby(keys, sort=False)[["epoch", "value", "images"]].mean().reset_index()
         table = table.assign(seed=table["experiment"], experiment="")
@@ -61,18 +78,8 @@ def over_time(table: pd.DataFrame, keys: list[str], pool: bool = False) -> pd.Da
     return table.assign(x=x).drop(columns=["epoch", "number"])
 
 
-def at_selected_step(table: pd.DataFrame) -> pd.DataFrame:
-    keys = ["experiment", "method", "quantity", "split", "group", "seed"]
-    return _over_domains(table[table["selected"]], keys)
-
-
-def _over_domains(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def over_domains(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """The mean over held-out domains, and as how many images that is as noisy."""
     groups = table.assign(images=1 / table["images"]).groupby(keys, sort=False)
     means = groups[["epoch", "value", "images"]].mean()
     return means.assign(images=groups.size() / means["images"]).reset_index()
-
-
-def groups_of(figure: Figure, results: dict[str, Results]) -> list[str]:
-    names = [name for each in results.values() for name in each.about["groups"].get(figure.by, [])]
-    return list(dict.fromkeys(names)) or ["all"]

@@ -8,18 +8,17 @@ from matplotlib.axes import Axes
 from sfp.data.images import as_rgb
 from sfp.report.figures.canvas import Canvas, in_words, mark_missing
 from sfp.report.figures.numbers import Source
-from sfp.specs.study import Figure
 from sfp.store.datasets import SPLITS, Dataset
 
 MOST_CLASSES, MOST_ROWS = 10, 8
 
 
-def samples_figure(canvas: Canvas, figure: Figure, source: Source) -> None:
-    found = {title: source.dataset(name) for name, title in figure.experiments.items()}
+def samples_figure(canvas: Canvas, source: Source) -> None:
+    found = {title: source.dataset(name) for name, title in source.figure.experiments.items()}
     datasets = {title: data for title, data in found.items() if data}
     canvas.notes += dict.fromkeys(note for data in datasets.values() for note in data.meta.caveats)
     if datasets:
-        draw_samples(canvas, datasets, figure.by)
+        draw_samples(canvas, datasets, source.figure.by)
     else:
         mark_missing(canvas.panels(1)[0], "missing: its data are not here")
 
@@ -65,9 +64,8 @@ def draw_grid(axes: Axes, data: Dataset, grid: pd.DataFrame) -> None:
 
 def draw_samples(canvas: Canvas, datasets: dict[str, Dataset], by: str) -> None:
     grids = {title: sample_grid(data, by) for title, data in datasets.items()}
-    height = max(
-        min(2.4 * grid["line"].nunique() / grid["class"].nunique(), 2.6) for grid in grids.values()
-    )
+    shapes = [grid["line"].nunique() / grid["class"].nunique() for grid in grids.values()]
+    height = min(2.4 * max(shapes), 2.6)
     panels = canvas.panels(len(grids), height + 0.4, columns=min(len(grids), 2))
     for axes, (title, grid) in zip(panels, grids.items(), strict=True):
         draw_grid(axes, datasets[title], grid)

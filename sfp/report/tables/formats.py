@@ -31,15 +31,13 @@ GREEK = (
     "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 ).split()
 WIDE = 30  # characters past which a LaTeX column wraps
+Cells = Collection[tuple[int, str]]  # by row and column
 
 
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.copy()
-    for column in table.columns:
-        if not pd.api.types.is_numeric_dtype(table[column]):
-            safe[column] = table[column].map(inert)
-    safe.columns = [inert(column) for column in table.columns]
+    texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    safe = table.assign(**texts).rename(columns=inert)
     return str(safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
 
 
@@ -48,9 +46,7 @@ def inert(cell: object) -> object:
     return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.]+", str(cell)) else cell
 
 
-def to_markdown(
-    table: pd.DataFrame, notes: Sequence[str], best: Collection[tuple[int, str]] = ()
-) -> str:
+def to_markdown(table: pd.DataFrame, notes: Sequence[str], best: Cells = ()) -> str:
     def escape(text: object) -> str:
         if INTERVAL.fullmatch(str(text)):
             return str(text)
@@ -67,11 +63,7 @@ def to_markdown(
 
 
 def to_latex(
-    table: pd.DataFrame,
-    notes: Sequence[str],
-    caption: str = "",
-    label: str = "",
-    best: Collection[tuple[int, str]] = (),
+    table: pd.DataFrame, notes: Sequence[str], caption: str = "", label: str = "", best: Cells = ()
 ) -> str:
     """A float with its caption and label; inside a float of the user's, the tabular alone.
 
@@ -99,9 +91,7 @@ def _row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _column(
-    cells: list[str], name: str, best: Collection[tuple[int, str]]
-) -> tuple[str, list[str]]:
+def _column(cells: list[str], name: str, best: Cells) -> tuple[str, list[str]]:
     """Numbers go to the right, with their intervals in smaller type."""
     numbers = [INTERVAL.fullmatch(cell) for cell in cells]
     if not any(numbers) or name == "Method":
@@ -112,9 +102,7 @@ def _column(
         if not number:
             written.append(latex_text(cell))
             continue
-        mean, ends = (
-            (part or "").replace("-", "$-$").replace("+", "$+$") for part in number.groups()
-        )
+        mean, ends = (re.sub("[+-]", r"$\g<0>$", part) for part in number.groups(""))
         mean = rf"\textbf{{{mean}}}" if (line, name) in best else mean
         written.append(rf"{mean} {{\scriptsize {ends}}}" if ends else mean)
     return "r", written

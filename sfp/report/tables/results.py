@@ -29,10 +29,15 @@ class Rendered(NamedTuple):
     best: frozenset[tuple[int, str]] = frozenset()  # rows and columns of `shown`
 
 
+def all_runs(results: dict[str, Results]) -> pd.DataFrame:
+    runs = {name: each.runs for name, each in results.items()} or {"": pd.DataFrame()}
+    return pd.concat(runs, names=["experiment"]).reset_index(0).reset_index(drop=True)
+
+
 def summary(results: dict[str, Results]) -> pd.DataFrame:
     rows = []
     for name, each in results.items():
-        for method in each.about["methods"]:
+        for method in each.methods:
             facts = {"experiment": name, "method": method, "selection": each.about["selection"]}
             facts |= _caveat_columns(each, method)
             rows += [facts | {"metric": m} | each.estimate(method, m)._asdict() for m in METRICS]
@@ -45,7 +50,7 @@ def summary_text(results: dict[str, Results]) -> str:
         | {metric: each.estimate(method, metric).text(digits=1) for metric in METRICS}
         | {fact.lower(): _facts(each, method)[fact] for fact in ("Seeds", "Search", "Removed")}
         for name, each in results.items()
-        for method in each.about["methods"]
+        for method in each.methods
     ]
     table = pd.DataFrame(rows).to_string(index=False) if rows else "No experiments."
     caveats = [f"Caveat: {note}." for note in warnings_for(results)]
@@ -61,7 +66,7 @@ def results_table(table: Table, results: dict[str, Results], names: Names = NO_N
     holdouts = {tuple(each.about.get("holdout", ())) for each in results.values()}
     by_domain = table.kind == "holdout" or len(holdouts) == 1
     for name, each in results.items():
-        methods = [m for m in each.about["methods"] if not table.methods or m in table.methods]
+        methods = [m for m in each.methods if not table.methods or m in table.methods]
         title = table.experiments.get(name, name)
         domains = each.about.get("holdout", ()) * by_domain
         rows = {m: {"Experiment": title, "Method": names.get(m, m)} for m in methods}
@@ -139,7 +144,7 @@ def _caveat_columns(results: Results, method: str) -> dict[str, Any]:
 
 
 def _gain(results: Results, method: str, metric: str, baseline: str) -> Estimate | None:
-    if method == baseline or baseline not in results.about["methods"]:
+    if method == baseline or baseline not in results.methods:
         return None
     return results.estimate(method, metric, baseline)
 

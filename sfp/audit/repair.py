@@ -1,0 +1,137 @@
+"""`sfp repair MODEL SOURCE`: train a model a little further on even groups, if that helps."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sfp.audit.of_source import Examiner
+from sfp.core.errors import UserError, first_few
+from sfp.core.files import new_folder
+from sfp.data.packing.splits import complete_split
+from sfp.data.sources.fetch import PROCESSOR_FILES
+from sfp.deploy import export
+from sfp.deploy.outputs import check_folder
+from sfp.deploy.readers.model import Model
+from sfp.deploy.readers.settings import Settings
+from sfp.deploy.readers.trained import Trained
+from sfp.deploy.scores import answered, as_labelled
+from sfp.methods.base.heads import Folds
+from sfp.methods.wla import FAINT, weak_head
+from sfp.report.caveats import joined
+from sfp.specs.base import merged
+from sfp.specs.scoring import SMALL_CELL
+from sfp.store.datasets import Meta, write_dataset
+from sfp.store.runs import Run
+from sfp.training.runner import train_spec
+
+CONFIGS = ("config.json", *PROCESSOR_FILES)
+SIDE = 84  # pixels, at which the weak heads of real.robust were designed
+CLEAR = 1.64  # standard errors
+TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
+RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
+HEAD = {"model": {"freeze_bn": True}, "train": {"lr": 3e-3, "backbone_lr": 0}}
+
+
+def repair(
+    path: Path, settings: Settings, examiner: Examiner, out: Path, shrink: float, seed: int
+) -> dict[str, Any]:
+    model, reading = Model(path, settings, to_train=True), examiner.reading
+    files = {"report.html", *CONFIGS, *export.FILES}
+    check_folder(out, [model.file, examiner.source.path], "repair.json", files)
+    table, labels = reading.images, reading.images["label"].to_numpy()
+    settings["classes"] = as_labelled(model.classes(table["file"][0], [*labels]), labels)
+    if odd := sorted(set(labels) ^ set(settings["classes"])):
+        raise UserError(f"{path} and its images differ in {first_few(odd)}. Give both each class.")
+    network = Trained(0, 0, 0, model)
+    index = _split(table, network.classes, reading, seed)
+    index["attribute"], groups = _groups(table, index, examiner, seed)
+
+    held, work = index["split"], out.resolve().with_name(f".{out.resolve().name}.training")
+    val, shown = index[held == "val"], "test" if (held == "test").any() else "val"
+    old = answered(path, settings, table[held == "val"])["correct"].to_numpy()
+    runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
+    gains = {name: gain(old, _answers(run), val) for name, run in runs.items() if not run.diverged}
+    best = max(gains, key=lambda name: gains[name][0] - CLEAR * gains[name][1], default="")
+    chosen = best if best and (shrink or gains[best][0] > CLEAR * gains[best][1]) else None
+    lead = [
+        f"Repaired, by {chosen}." if chosen else "Unchanged: no repair was clearly better.",
+        f"{groups} Over even groups of {len(val):,} held-out images, the change was "
+        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} by {name}" for name, (m, e) in gains.items()),
+    ]
+    with new_folder(out) as scratch:
+        lead += _write(network, runs.get(str(chosen)), scratch, shrink)
+        new = Settings({} if chosen and shrink else settings.flags())
+        about = {"verdict": "repaired" if chosen else "unchanged", "repair": chosen, "gains": gains}
+        about |= {"new": str(out), "lead": [*lead, f"On the {shown} images:"]}
+        reading.images = table[held == shown].reset_index(drop=True)
+        facts = examiner.report([(path, settings), (scratch, new)], scratch, "repair.json", about)
+    shutil.rmtree(work)
+    return facts
+
+
+def _split(table: pd.DataFrame, classes: list[str], reading: Any, seed: int) -> pd.DataFrame:
+    """Each image's class number and split. Copies, and a subject's images, stay together."""
+    given, labels = set(table.get("split", ())), table["label"].map(classes.index)
+    if "val" not in given or "train" not in given:
+        reading.caveats.append("The old model may have trained on the held-out images")
+    units = joined([file.digest() for file in table["file"]], *table.filter(["subject"]).T.values)
+    known = table.filter(["split"] * ("train" in given)).assign(subject=units)
+    split = complete_split(known, labels.to_numpy(), seed, reading)
+    return pd.DataFrame({"label": labels, "split": split})
+
+
+def _groups(table: pd.DataFrame, index: pd.DataFrame, examiner: Examiner, seed: int) -> Any:
+    """A number for each image, which with its class makes its group; and where it came from."""
+    if "attribute" in table and table["attribute"][index["split"] != "test"].all():
+        return pd.factorize(table["attribute"])[0], "The groups are those of the attribute column."
+    labels, train = index["label"].to_numpy(), np.flatnonzero(index["split"] == "train")
+    features = torch.tensor(examiner.views(SIDE)[0]["content"])
+    weak = weak_head(Folds(features, labels, train, labels.max() + 1, seed))
+    if weak["evidence"] < FAINT:
+        return 0, "Weak heads found little sign of a shortcut, so each class is one group."
+    return (weak["logits"].argmax(1) != labels) * 1, "Weak heads found the groups."
+
+
+def _train(network: Trained, index: pd.DataFrame, work: Path, shrink: float, seed: int) -> Any:
+    """Each candidate's run. A repair that was stopped goes on from their checkpoints."""
+    index = pd.concat([index, index[:1].assign(split="test")])  # a run must have a test
+    names = list(map(str, range(index["attribute"].max() + 1)))
+    meta = Meta(classes=network.classes, attributes=names, fit=network.fit)
+    write_dataset(work / "data/own", map(network.pixels, index["file"]), index, meta)
+    model = {"start_from": str(network.source.file), "options": network.source.settings.flags()}
+    has_batch_norm = any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
+    train = TRAIN | {"lr": RATES[has_batch_norm]}
+    spec = {"model": model | {"gates": bool(shrink)}, "objective": {"name": "balanced"}}
+    candidates: dict[str, Any] = {"a refitted head": HEAD, "a short fine-tune": {}}
+    if shrink:
+        cut = {"name": "sfp_update", "cancel": 0, "rank": "shortcut", "prune": shrink}
+        candidates = {"a fine-tune that cuts channels": {"structure": cut, "train": {"steps": 120}}}
+    spec |= {"train": train, "seed": seed}
+    return {k: train_spec(merged(spec, v), work / "data/own", work) for k, v in candidates.items()}
+
+
+def _answers(run: Run) -> np.ndarray:
+    return np.asarray(run.table("predictions").query("split == 'val'").eval("label == predicted"))
+
+
+def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> tuple[float, float]:
+    """In the mean accuracy over groups, where a tiny one counts less; and its standard error."""
+    weights = 1 / (val.groupby(["label", "attribute"])["label"].transform("size") + SMALL_CELL)
+    changes = 100 * (new * 1.0 - old) * weights / weights.sum()
+    return float(changes.sum()), float(np.linalg.norm(changes))
+
+
+def _write(network: Trained, run: Run | None, out: Path, shrink: float) -> list[str]:
+    """In the form that the model came in, unless it was cut. Returns what that saved."""
+    if run and shrink:
+        return export.describe_export(export.export(run, out, onnx=False)).splitlines()[-3:-2]
+    if run:
+        network.load_state_dict({k.removeprefix("body."): v for k, v in run.weights().items()})
+    network.source.loaded.save(out)
+    for file in filter(Path.is_file, map(network.source.file.with_name, CONFIGS)):
+        shutil.copyfile(file, out / file.name)
+    return []
