@@ -1,6 +1,9 @@
 # Whether the gaps under the flat head of `digits` outlast a search over momentum and clipping too.
 scale: full MNIST; a 16-32-64 ConvNet with a flat head, 1,000 steps
 
+datasets:
+  tune_98: {builder: full_colored_mnist, bias: [1.0, 0.98, 0.0], val_like_test: true}
+
 experiments:
   severe:
     dataset: tune_98 # (1.0, 0.98), with unbiased validation digits

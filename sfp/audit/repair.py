@@ -33,7 +33,7 @@ SIDE = 84  # pixels, at which the weak heads of real.robust were designed
 CLEAR = 1.64  # standard errors
 TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
 RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
-HEAD = {"model": {"freeze_bn": True}, "train": {"lr": 3e-3, "backbone_lr": 0}}
+HEAD = {"model": {"freeze_bn": True, "options": {"head_only": True}}, "train": {"lr": 3e-3}}
 
 
 def repair(

@@ -15,13 +15,12 @@ from sfp.data.packing.reading import Labelled, Reading, loosely
 from sfp.data.packing.source import read_source
 from sfp.deploy.outputs import check_output
 from sfp.deploy.readers.prediction_files import read_predictions
-from sfp.deploy.readers.settings import Settings
+from sfp.deploy.readers.settings import PICKLED, Settings
 from sfp.report.caveats import joined
 from sfp.report.stats import wilson
 from sfp.report.tables.formats import to_csv
 
 FORMAT = 1
-PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".pt2", ".joblib", ".h5", ".keras")
 
 
 def read_usable(source: Labelled) -> Reading:
@@ -35,12 +34,7 @@ def answered(model: Path, settings: Settings, listed: pd.DataFrame) -> pd.DataFr
     """A row for each image. Copies share a `content`; they and a subject's images, a `unit`."""
     images = listed.filter(ROLES).assign(path=listed["written"]).reset_index(drop=True)
     files, labels = list(listed["file"]), images["label"].to_numpy()
-    if model.suffix.lower() in PICKLED:
-        raise UserError(
-            f"{model} is not loaded, since such a file can run code. Save its state_dict with "
-            "safetensors.torch.save_file, export it to ONNX, or give a CSV of its predictions."
-        )
-    if model.is_file() and model.suffix.lower() not in (".onnx", ".safetensors"):
+    if model.is_file() and model.suffix.lower() not in (".onnx", ".safetensors", *PICKLED):
         images = images.join(read_predictions(model, settings, listed))
         images["predicted"] = as_labelled(list(images["predicted"]), labels)
     else:

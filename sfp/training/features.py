@@ -64,7 +64,7 @@ def compute_features(
         known = _stored(folder.parent, set(keys))
         missing = [row for row, key in enumerate(keys) if key not in known]
         began = last_save = time.monotonic()
-        for start in trange(0, len(missing), extract.batch, desc="features", mininterval=10):
+        for start in trange(0, len(missing), extract.batch, mininterval=10, delay=10):
             rows = missing[start : start + extract.batch]
             known.update(zip([keys[n] for n in rows], extract(dataset.images[rows]), strict=True))
             if time.monotonic() - last_save >= save_seconds:

@@ -86,7 +86,7 @@ def test_bad_input_gives_a_message_and_loses_nothing(run, tmp_path):
     for arguments, message in (
         (["export", tmp_path], "not a finished run"),
         (["export", run.folder, "--out", tmp_path], "Choose another"),
-        (["predict", tmp_path / "model.pt", tmp_path / "mine.jpg"], "is not a model"),
+        (["predict", tmp_path / "model.pt", tmp_path / "mine.jpg"], "can run code"),
         (["predict", run.folder, tmp_path / "mine.jpg"], "mine.jpg: not an image"),
         (["predict", run.folder, tmp_path, "--out", tmp_path / "mine.jpg"], "names an image"),
     ):

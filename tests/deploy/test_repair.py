@@ -107,7 +107,7 @@ def test_wrapped_half_weights_keep_their_keys_and_types(folder, repaired, tmp_pa
 
 def test_a_transformers_folder_comes_back_as_one(folder, repaired, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 8}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 16}
     config = transformers.ViTConfig(
         image_size=16, num_attention_heads=2, id2label=dict(enumerate(CLASSES)), **sizes
     )

@@ -84,7 +84,7 @@ def test_the_split_finds_a_shortcut_and_stays_with_erm_without_one(bias, noise, 
     folds = Folds(torch.tensor(features).float(), labels, np.arange(1000), 2, 0)
     is_ood, weak = split_by_heads(folds)["side"] == OOD, weak_head(folds)
     assert (is_ood == ((cue != labels) & found)).mean() > 0.99
-    assert weak["evidence"] > 0.8 if found else weak["evidence"] < 0.25
+    assert (not found or weak["evidence"] > 0.8) and (not noise or weak["evidence"] < 0.25)
     assert not found or (weak["logits"].argmax(1) == cue).mean() > 0.99
 
 

@@ -30,7 +30,7 @@ from sfp.deploy.predict import (
 )
 from sfp.deploy.readers import libraries
 from sfp.deploy.readers.onnx_files import open_onnx
-from sfp.deploy.readers.settings import ASSUMED, SCALES, Outputs, Prepare, Settings, in_words
+from sfp.deploy.readers.settings import ASSUMED, PICKLED, SCALES, Prepare, Settings, in_words
 from sfp.report.tables.formats import to_csv
 
 HUB_NAME = r"[\w-]+/[\w.-]+(@\w+)?|\w+\.\w*in\d+k\w*"
@@ -149,18 +149,18 @@ def _preparation(values: dict[str, Any]) -> Prepare:
 def _file_in(path: Path) -> Path:
     files = [path] if path.is_file() else [*path.glob("*.safetensors"), *path.glob("*.onnx")]
     files = [file for file in files if re.fullmatch(r"model(-0+1-of-\d+)?", file.stem)][:1] or files
-    if len(files) != 1:
+    if len(files) != 1 or path.suffix.lower() in PICKLED:
         raise UserError(
-            f"{path} is not a model: it has no one file of safetensors or ONNX. A pickle is never "
-            "loaded, since it can run code."
+            f"{path} is not one model in safetensors or ONNX, and a pickle can run code. Save its "
+            "state_dict with safetensors.torch.save_file, or give a CSV of its predictions."
         )
     return files[0].absolute()
 
 
-def _opened(file: Path, settings: Settings) -> Outputs:
+def _opened(file: Path, settings: Settings) -> Any:
     ours = file.with_name("model.safetensors") if file.name == "model.onnx" else file
     is_transformers = "model_type" in libraries.config_in(file.parent)
-    outputs: Outputs
+    outputs: Any
     if is_ours(ours):
         model = load_model(ours)
         outputs, about = libraries.Loaded(model.network, partial(save_model, model)), vars(model)

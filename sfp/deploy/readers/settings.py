@@ -8,6 +8,7 @@ import numpy as np
 from sfp.core.errors import first_few
 from sfp.data.listing import File
 
+PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".pt2", ".joblib", ".h5", ".keras")
 FLAGS, ASSUMED = "the flags", "an assumption"
 SCALES: dict[str, dict[str, Any]] = {  # the usual choices
     "ImageNet's statistics": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},

@@ -22,6 +22,10 @@ class Trained(nn.Module):
         super().__init__()
         model = path if isinstance(path, Model) else Model(Path(path), Settings(flags), True)
         self.source, self.network, settings = model, model.loaded.network.cpu(), model.settings
+        if flags.get("head_only"):
+            layers = [each for each in self.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+            self.requires_grad_(False)
+            layers[-1].requires_grad_(True)
         names = settings.get("classes") or list(map(str, range(classes)))
         self.classes, self.sites = sorted(names, key=naturally), list(prunable_sites(self))
         self.fit: Any = "squash" if settings.get("fit", settings["crop"]) == "squash" else "crop"
