@@ -35,7 +35,7 @@ def weights(plan: Plan, key: str, target: str) -> None:
 def build(plan: Plan, folder: str, threads: str) -> None:
     from sfp.data.builders import build as builders
 
-    builders.build(plan.recipes[Path(folder).name], plan.results, int(threads))
+    builders.build(plan.recipes()[Path(folder).name], plan.results, int(threads))
 
 
 def sample(plan: Plan, folder: str) -> None:

@@ -29,7 +29,7 @@ def unused(plans: Sequence[Plan], results: Path) -> dict[Path, str]:
     used |= {features_folder(run, results) for run in runs}
     kinds = ("runs/[!.]*", "features/[!.]*-*", "data/[!.]*")  # a study may be called features
     found = [path for kind in kinds for path in sorted(results.glob(kind))]
-    recipes = {folder: each for plan in plans for folder, each in plan.recipes.items()}
+    recipes = {folder: each for plan in plans for folder, each in plan.recipes().items()}
     linked = {each for target in _link_targets(results) for each in (target, *target.parents)}
     folders = [path for path in found if path.is_dir() and path not in used]
     return {path: _reason_to_keep(path, recipes, linked, results) for path in folders}

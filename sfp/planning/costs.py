@@ -77,7 +77,7 @@ class Costs:
         with suppress(OSError, ValueError, EOFError):
             shape = np.load(self.results / "data" / folder / "images.npy", "r").shape
             return Extent(shape[0], shape[-1])
-        if recipe := self.plan.recipes.get(folder):
+        if recipe := self.plan.recipes().get(folder):
             return Extent(*recipe.extent)
         return Extent(500, SIDE) if folder.startswith(SAMPLE) else Extent(10_000, 64)
 
@@ -86,7 +86,7 @@ class Costs:
         stored, size = self.extent(run.data).side, run.train.image_size
         if size is not None:
             return stored if size == "stored" else size
-        recipe = self.plan.recipes.get(run.data)
+        recipe = self.plan.recipes().get(run.data)
         stored = min(stored, SIDE) if run.data.startswith(SAMPLE) else stored
         return 224 if run.model.backbone else recipe.input_size if recipe else stored
 
@@ -156,7 +156,7 @@ def outlook(plan: Plan, study: str, results: Path) -> Outlook:
     runs = plan.runs(study).values()
     unfinished = [run for run in runs if not is_finished(run, results)]
     unbuilt = {run.data for run in runs if not (results / "data" / run.data).exists()}
-    recipes = [recipe for folder, recipe in plan.recipes.items() if folder in unbuilt]
+    recipes = [recipe for folder, recipe in plan.recipes().items() if folder in unbuilt]
     downloads = {
         source: sum(file.megabytes for file in SOURCES[source].downloads)
         for recipe in recipes

@@ -47,7 +47,7 @@ class Plan:
             for experiment in study.experiments.values()
             for recipe in self._drawn_by_seed(experiment).values()
         ]
-        self.recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
+        self._recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
         self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
         self._absent: dict[tuple[str, str], list[str]] = {}
@@ -109,6 +109,9 @@ class Plan:
         """The keys of the pretrained weights that a study uses."""
         trials = [trial for name in self.trained(study) for trial in self.trials(study, name)]
         return sorted({trial.runs[0].model.weights or "" for trial in trials} - {""})
+
+    def recipes(self) -> dict[str, Recipe]:
+        return self._recipes
 
     def _drawn_by_seed(self, experiment: Experiment) -> dict[int, Recipe]:
         recipe = self.config.datasets.get(experiment.dataset)

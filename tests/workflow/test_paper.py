@@ -55,7 +55,7 @@ def paper(tmp_path_factory):
         for source in SOURCES:
             fetch(source, raw, project.results, may_download=False)
         for sample in set(plan.datasets(REHEARSAL).values()):
-            build(plan.recipes[source_of_sample(sample)], project.results)
+            build(plan.recipes()[source_of_sample(sample)], project.results)
             sample_dataset(plan, sample)
             Outputs(plan, project.results).record("sample", sample)
         for run in plan.runs(

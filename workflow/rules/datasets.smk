@@ -1,4 +1,4 @@
-RECIPES = PLAN.recipes
+RECIPES = PLAN.recipes()
 
 # A rule for each kind of dataset. A folder's name holds the hash of its settings.
 for builder in sorted({recipe.builder for recipe in RECIPES.values()}):
