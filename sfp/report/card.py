@@ -10,8 +10,6 @@ from sfp.core.files import new_folder, write_atomic, write_json
 from sfp.methods.base.needs import check_fit
 from sfp.planning.plan import Plan
 from sfp.report.caveats import identical_rows
-from sfp.report.figures.canvas import styled
-from sfp.report.figures.samples import draw_samples
 from sfp.report.groupings import MOST_PANELS, NEEDS, expected_groups, group_names
 from sfp.report.tables.formats import to_markdown
 from sfp.specs.config import Style
@@ -22,6 +20,9 @@ FORMAT = 1
 
 
 def write_card(plan: Plan, name: str) -> None:
+    from sfp.report.figures.canvas import styled  # half of a check's time, which draws nothing
+    from sfp.report.figures.samples import draw_samples
+
     folder, out = plan.results / "data" / name, plan.results / "cards" / name
     data = load_dataset(folder)
     card = describe(data, identical_rows(data, plan.results))

@@ -25,8 +25,10 @@ for study, kind in itertools.product(CONFIG.studies, ("partial", "reference")):
         input:
             target(JOBS.study_targets, study) if kind == "reference" else [],
         localrule: True
+        params:
+            job=[kind, FROZEN, study],
         shell:
-            f"{{SFP}} job {kind} {{FROZEN}} {study}"
+            "{SFP} job {params.job}"
 
 
 rule redraw:
