@@ -56,8 +56,8 @@ experiments:
   final_control_wavy: {extends: dev_young, dataset: final_control_wavy}
   final_control_noisy: {extends: dev_young, dataset: final_control_noisy}
   final_control_things: {extends: dev_young, dataset: final_control_things}
-  # The datasets that SFP-C was designed on.
-  skew: {extends: dev_young, dataset: pacs_skew_126px, methods: [ERM, SFP-C, WLA], seeds: [0, 1, 2, 3, 4]}
+  # The datasets of the study `real`, which has the other methods.
+  skew: {extends: dev_young, dataset: pacs_skew_126px, methods: [ERM, WLA], seeds: [0, 1, 2, 3, 4]}
   celeba: {extends: skew, dataset: celeba_subset_84px}
   bar: {extends: skew, dataset: bar_224px}
 
@@ -89,8 +89,7 @@ tables:
     experiments: [final_control_wavy, final_control_noisy, final_control_things, dev_control_young, dev_control_noisy, dev_control_animals]
     digits: 1
     caption: Tasks with no shortcut.
-  against_sfp_c:
+  photographs:
     experiments: {skew: PACS-skew, celeba: CelebA subset, bar: BAR}
     metrics: [accuracy, group_mean, worst_group]
-    baseline: SFP-C
     digits: 1

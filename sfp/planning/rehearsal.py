@@ -9,7 +9,7 @@ from sfp.specs.run import RunSpec
 from sfp.specs.study import Study
 
 SUFFIX, SAMPLE = "/rehearsal", "sample."  # of its study's name, and of its datasets' folders
-STEPS, SEEDS, BATCH, SIDE = 4, 2, 16, 32
+STEPS, SEEDS, BATCH, SIDE = 4, 2, 16, 16
 CAVEAT = "A rehearsal: a few steps on a sample of the images, so its figures mean nothing"
 
 

@@ -127,7 +127,7 @@ def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
     return values.mean().where(values.count() == values.size())
 
 
-def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> list[str]:
+def warnings_for(results: dict[str, Results], methods: Any = (), brief: bool = False) -> list[str]:
     """What a reader must know before trusting anything drawn from these experiments."""
     notes = [caveat for each in results.values() for caveat in each.about["caveats"]]
     where: dict[str, list[str]] = {}
@@ -138,6 +138,7 @@ def warnings_for(results: dict[str, Results], methods: tuple[str, ...] = ()) -> 
             counts += Counter({method: each.count(method, status) for method in shown})
         own = [*each.about.get("warnings", []), *_of_comparing(each), *_of_methods(each, shown)]
         for note in own:
+            note = note.partition(", so widen that")[0] if brief else note  # the summary says which
             where.setdefault(note, []).append(name)
     for note, names in where.items():  # said once, and with no names if it is true of all
         notes.append(note if len(names) == len(results) else f"{first_few(names)}: {note}")

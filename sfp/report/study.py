@@ -58,7 +58,7 @@ class StudyOutput:
         draw = resolve_name(f"sfp.report.figures.{FIGURES[figure.kind]}:{figure.kind}_figure")
         with styled(self.style, figure.width, methods) as canvas:
             draw(canvas, Source(figure, results, self.dataset))
-            canvas.stamp([*self._stamp, *warnings_for(results, figure.methods)])
+            canvas.stamp([*self._stamp, *warnings_for(results, figure.methods, brief=True)])
             canvas.save(self.out / "figures" / name)
 
     @property
