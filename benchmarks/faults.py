@@ -42,6 +42,11 @@ STRUCTURES: list[dict[str, Any]] = [
     {"name": "afr", "steps": 20},
     {"name": "jtt", "published": True, "upweight": 2},
     {"name": "dfr", "published": True},
+    {"name": "sfp_authors"},
+    {"name": "mod"},
+    {"name": "cut", "steps": 30},
+    {"name": "lisa"},
+    {"name": "wla"},
 ]
 OBJECTIVES = [
     {"name": "irm", "start_step": 15},

@@ -1,19 +1,21 @@
 """The manual's examples, run as written."""
 
+import contextlib
 import re
 
 import pandas as pd
 import pytest
 import torch
-import yaml
 
 import sfp
+from sfp.cli.commands import _parser
 from sfp.core.files import read_json
+from sfp.planning.project import shipped
 from sfp.specs import config, model, recipes, study, train
 from sfp.specs.base import Spec
 from sfp.specs.run import Plugin, RunSpec, built_in
 from tests import miniatures
-from tests.helpers import ROOT, small_spec, write_toy
+from tests.helpers import ROOT, sfp_says, small_spec, write_toy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -35,7 +37,7 @@ def test_add_a_dataset_and_edit_it(project):
     (raw / "manifest.csv").write_text(manifest)
     project.add_rules(blocks("own-data.md", "python")[1])
     project.add_study("my_pets", blocks("own-data.md", "yaml")[1])
-    command = ("bash", "-ec", blocks("own-data.md", "sh")[3])
+    command = ("bash", "-ec", blocks("own-data.md", "sh")[2])
     project.run(*command)
     figure = project.results / "my_pets/figures/classes.csv"
     assert pd.read_csv(figure)["group"].tolist() == ["cat", "dog"]
@@ -53,7 +55,7 @@ def test_add_a_dataset_and_edit_it(project):
     assert "$\\x$ &lt;b&gt;" in (project.results / "my_pets/report.html").read_text()
 
 
-def test_from_folders_to_robust_model_export_and_audit(project, backbones):
+def test_from_folders_to_a_robust_model_and_its_export(project, backbones):
     """As written, but on a tiny backbone."""
     miniatures.save(
         {f"{'ab'[n % 2]}/{n}.jpg": miniatures.picture(n) for n in range(30)},
@@ -64,44 +66,56 @@ def test_from_folders_to_robust_model_export_and_audit(project, backbones):
     short = {"seeds": [0], "search": {"budget": 3}, "model": {"backbone": "lab/dino"}}
     studies = {"my_animals": {"experiments": {"shortcut": short}}}
     project.edit({"data_dir": str(backbones), "studies": studies})
-    audit, train, take_home, _ = blocks("own-data.md", "sh")
-    audit = f"{audit.strip()} --backbone tiny_vit --data-dir '{backbones}'"
-    cache = {"XDG_CACHE_HOME": str(project.folder / "cache")}
-    project.run("bash", "-ec", train + take_home + audit, env=cache)
+    project.run("bash", "-ec", "".join(blocks("own-data.md", "sh")[:2]))
 
-    html = (project.results / "my_animals/report.html").read_text()
-    assert 'class="verdict"' in html and "class-activation maps" in html
-    chosen = pd.read_csv(project.results / "my_animals/runs.csv").query("chosen")["run"].iloc[-1]
-    assert read_json(project.folder / "exported/model.json")["run"] == chosen
-    scored, audited = (
-        pd.read_csv(project.folder / name) for name in ("scored.csv", "audit/images.csv")
+    runs = pd.read_csv(project.results / "my_animals/runs.csv").query("chosen")
+    assert list(runs["method"]) == ["ERM", "WLA"] and set(runs["group_labels"]) == {"none"}
+    assert read_json(project.folder / "exported/model.json")["run"] == runs["run"].iloc[-1]
+    scored, predicted = (
+        pd.read_csv(project.folder / f"{name}.csv") for name in ("scored", "predictions")
     )
-    assert len(scored) == 30 and scored["predicted"].equals(audited["predicted"])
+    assert len(scored) == 30 and scored["predicted"].equals(predicted["predicted"])
 
 
-def test_own_method(project, toy):
-    code = project.folder / "my_methods.py"
-    code.write_text(blocks("own-method.md", "python")[0])
-    project.edit(yaml.safe_load(blocks("own-method.md", "yaml")[0]))
-    train = {"steps": 5, "batch_size": 16, "evaluations": 1}
-    project.only(
-        s={
-            "experiments": {
-                "e": {
-                    "dataset": "fcmnist_5k",
-                    "methods": ["Small+Focal"],
-                    "seeds": [0],
-                    "train": train,
-                }
-            }
-        }
-    )
-    project.snakemake("s.e")
-    assert pd.read_csv(project.results / "s/experiments/e/runs.csv")["status"].tolist() == ["done"]
+def test_the_long_commands_of_the_first_tutorial_are_planned(project):
+    """test_quick.py runs its first command, and test_paper.py the rehearsal."""
+    _, status, authors, rehearsal, paper = blocks("reproduce.md", "sh")
+    assert blocks("reproduce.md", "text")[1].split(",")[0] in project.sfp(*status.split()[1:])
+    assert "rule train:" in project.run(*authors.split(), "--dry-run")
+    assert rehearsal.split()[1] in project.snakemake("--list-target-rules").split()
+    assert paper.split()[1] in project.plan.config.studies
+
+
+def test_audit_and_repair(tmp_path, backbones, monkeypatch):
+    """As written, but on a tiny backbone."""
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("own-model.md", "python")[0], {})
+    tiny = ["--backbone", "tiny_vit", "--data-dir", backbones]
+    commands, shown = blocks("own-model.md", "sh")[1:], blocks("own-model.md", "text")
+    for command, output in zip(commands, shown, strict=True):
+        said = sfp_says(*command.split()[1:], *tiny * ("evaluate" not in command), "--workers", 1)
+        assert output.split()[:2] == said.split()[:2] or output.startswith("Accuracy")
+    assert read_json(tmp_path / "scores.json")["accuracy"] > 90
+
+
+def test_own_method(project, toy, capsys):
+    code, (methods, frames) = project.folder / "my_methods.py", blocks("own-method.md", "python")
+    code.write_text(methods)
+    project.add_study("mine", blocks("own-method.md", "yaml")[0])
+    short = {"seeds": [0], "train": {"steps": 5, "evaluations": 1}, "search": {"budget": 2}}
+    project.edit({"studies": {"mine": {"experiments": {"digits": short}}}})
+    project.run("bash", "-ec", blocks("own-method.md", "sh")[0])
+    assert "vs ERM" in (project.results / "mine/tables/results.md").read_text()
+    with contextlib.chdir(project.folder):
+        exec(frames, {})
+    assert re.findall(r"^\w+", capsys.readouterr().out, re.M)[1:4] == ["ERM", "Focal", "Small"]
     code.write_text("# a comment\n" + code.read_text())
-    assert project.planned("s.e")[1] == []
+    assert project.planned("mine")[1] == []
     code.write_text(code.read_text().replace("square", "abs"))
-    assert project.planned("s.e")[1] == ["plugin-plugin-s0"]
+    assert {name[:-3] for name in project.planned("mine")[1] if "1000" not in name} >= {
+        "dense-plugin",
+        "plugin-erm",
+    }
 
     def weights(gamma):
         focal = {"file": str(code), "cls": "Focal", "options": {"gamma": gamma}}
@@ -115,10 +129,10 @@ def test_own_method(project, toy):
 
 def test_own_stages_and_network(project, toy):
     for name, code in zip(
-        ("reweighted", "more", "my_network"), blocks("own-method.md", "python")[1:], strict=True
+        ("reweighted", "more", "my_network"), blocks("plugins.md", "python"), strict=True
     ):
         (project.folder / f"{name}.py").write_text(code)
-    project.add_study("s", blocks("own-method.md", "yaml")[1])
+    project.add_study("s", blocks("plugins.md", "yaml")[0])
     short = {"dataset": "toy", "seeds": [0], "train": {"steps": 8, "batch_size": 16}}
     project.edit({"studies": {"s": {"experiments": {"mine": short}}}})
     project.add_rules(f'rule toy:\n output: dataset("toy")\n shell: "cp -r {toy} {{output}}"')
@@ -143,7 +157,7 @@ def test_api_examples(tmp_path, monkeypatch, capsys):
     training, loop = blocks("api.md", "python")
     exec(training, {})
     assert capsys.readouterr().out.endswith("['a', 'b', 'c']\n")
-    names = {"loader": [(torch.rand(4, 3, 16, 16), torch.tensor([0, 1, 2, 0]))] * 4}
+    names = {"loader": [(torch.rand(4, 3, 16, 16), torch.arange(4) % 2, torch.arange(4) < 2)] * 4}
     exec(loop, names)
     assert [float(gate.mask.mean()) for gate in names["gates"]] == [0.5] * 8
     assert names["gates"][0].excite.weight.any()
@@ -172,9 +186,23 @@ def test_every_public_name_and_config_key_is_in_the_manual():
     assert all(getattr(sfp, name) for name in sfp.__all__)
 
 
+def test_every_command_option_method_and_study_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    (commands,) = [action.choices for action in _parser()._actions if action.choices]
+    flags = {
+        action.option_strings[0]
+        for each in commands.values()
+        for action in each._actions
+        if action.option_strings
+    }
+    names = [*(f"sfp {name}" for name in commands), *flags - {"-h"}, *shipped()["methods"]]
+    names += [f"`{name}`" for name in shipped()["studies"]]
+    assert [name for name in names if name not in manual] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / file).exists()
         text = (page.parent / file).read_text().lower().replace("'", "") if anchor else ""
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+        assert not anchor or f"# {anchor}\n" in re.sub(r"(?<=\w) ", "-", text)

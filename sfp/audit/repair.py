@@ -1,6 +1,7 @@
 """`sfp repair MODEL SOURCE`: train a model a little further on even groups, if that helps."""
 
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -53,20 +54,23 @@ def repair(
     held, work = index["split"], out.resolve().with_name(f".{out.resolve().name}.training")
     val, shown = index[held == "val"], "test" if (held == "test").any() else "val"
     old = answered(path, settings, table[held == "val"])["correct"].to_numpy()
-    runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
+    with redirect_stdout(None):  # each run has its log, and a bar
+        runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
     gains = {name: gain(old, _answers(run), val) for name, run in runs.items() if not run.diverged}
     best = max(gains, key=lambda name: gains[name][0] - CLEAR * gains[name][1], default="")
     chosen = best if best and (shrink or gains[best][0] > CLEAR * gains[best][1]) else None
     lead = [
         f"Repaired, by {chosen}." if chosen else "Unchanged: no repair was clearly better.",
         f"{groups} Over even groups of {len(val):,} held-out images, the change was "
-        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} by {name}" for name, (m, e) in gains.items()),
+        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} by {name}" for name, (m, e) in gains.items())
+        + ".",
     ]
     with new_folder(out) as scratch:
         lead += _write(network, runs.get(str(chosen)), scratch, shrink)
         new = Settings({} if chosen and shrink else settings.flags())
         about = {"verdict": "repaired" if chosen else "unchanged", "repair": chosen, "gains": gains}
-        about |= {"new": str(out), "lead": [*lead, f"On the {shown} images:"]}
+        about |= {"new": str(out), "lead": [*lead, f"On the images held out as {shown}:"]}
+        about["settings"] = settings.describe()
         reading.images = table[held == shown].reset_index(drop=True)
         facts = examiner.report([(path, settings), (scratch, new)], scratch, "repair.json", about)
     shutil.rmtree(work)
@@ -102,7 +106,8 @@ def _train(network: Trained, index: pd.DataFrame, work: Path, shrink: float, see
     names = list(map(str, range(index["attribute"].max() + 1)))
     meta = Meta(classes=network.classes, attributes=names, fit=network.fit)
     write_dataset(work / "data/own", map(network.pixels, index["file"]), index, meta)
-    model = {"start_from": str(network.source.file), "options": network.source.settings.flags()}
+    source = network.source
+    model = {"start_from": str(source.file.absolute()), "options": source.settings.flags()}
     has_batch_norm = any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
     train = TRAIN | {"lr": RATES[has_batch_norm]}
     spec = {"model": model | {"gates": bool(shrink)}, "objective": {"name": "balanced"}}

@@ -51,7 +51,8 @@ class Extent(NamedTuple):
 
 
 def stored_megabytes(run: RunSpec) -> int:
-    return FAMILIES[run.model.family].megabytes
+    narrowing = max(run.model.widths or [512]) / 512 if run.model.name == "vgg11" else 1
+    return max(round(FAMILIES[run.model.family].megabytes * narrowing**2), 1)
 
 
 def checkpoint_megabytes(run: RunSpec) -> int:

@@ -12,7 +12,7 @@ from sfp.methods.base.user_files import UserFiles
 from sfp.training.runner import train_run
 from tests.helpers import OBJECTIVES, ROOT, small_spec, trainer_for
 
-MORE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.S)[2]
+MORE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)[1]
 
 
 def plugged(folder, code, cls="Mine", objective="erm", **options):

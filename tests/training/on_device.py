@@ -88,7 +88,7 @@ def test_a_ranking_never_waits(toy, results, rank):
 
 
 def test_every_plug_in_of_the_manual(toy, tmp_path):
-    manual = (ROOT / "docs/own-method.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("own-method", "plugins"))
     options = {"gamma": 2, "weight": 0.1, "probe_steps": 3, "power": 1, "alpha": 1, "lr": 0.01}
     tried = 0
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", manual, re.S | re.M)):

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import Project
+from tests.test_docs import blocks
 
 SHORT = {
     "seeds": [0, 1],
@@ -27,7 +28,7 @@ def finished(tmp_path_factory):
     project.edit(experiment(**SHORT) | {"default_study": "quick"})
     brief = {"seeds": [0], "train": {"steps": 8}}
     project.edit({"studies": {"quick": {"experiments": {"saliency": brief}}}})
-    project.output = project.snakemake("quick")
+    project.output = project.run("bash", "-ec", blocks("reproduce.md", "sh")[0])
     return project
 
 

@@ -29,7 +29,8 @@ def test_the_recipe_is_a_whole_experiment_that_reads_no_group_label(project, bac
     assert set(runs["group_labels"]) == {"none"} and set(runs["status"]) == {"done"}
     assert runs.groupby("method").size().tolist() == [2] * 8
     assert len(list(project.results.glob("runs/linear_split-*"))) == 1
-    assert "ERM beside SFP-C" in (project.results / "features/report.html").read_text()
+    html = (project.results / "features/report.html").read_text()
+    assert "ERM beside SFP-C" in html and "class-activation maps" in html
     assert project.planned("features") == ({}, [])
     assert "Nothing to delete" in project.sfp("clean")
 

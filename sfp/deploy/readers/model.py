@@ -154,7 +154,7 @@ def _file_in(path: Path) -> Path:
             f"{path} is not one model in safetensors or ONNX, and a pickle can run code. Save its "
             "state_dict with safetensors.torch.save_file, or give a CSV of its predictions."
         )
-    return files[0].absolute()
+    return files[0]
 
 
 def _opened(file: Path, settings: Settings) -> Any:
