@@ -61,14 +61,14 @@ def fine_tune(name: str, data: Dataset, rows: np.ndarray, seed: int, out: Path) 
         optimizer.step()
         schedule.step()
     about = {"label_names": list(map(str, range(len(data.meta.classes))))}
-    timm.models.save_for_hf(model, out, about, arguments, safe_serialization=True)
+    timm.models.save_for_hf(model, str(out), about, arguments, safe_serialization=True)
 
 
 def repaired(model: Path, manifest: Path, seed: int) -> dict[str, Any]:
     out = model.with_name(f"{model.name}-{manifest.stem}")
     command = ["repair", model, manifest, "--out", out, "--seed", seed]
     with contextlib.redirect_stdout(io.StringIO()):
-        seconds = timed(lambda: out.exists() or sfp(list(map(str, command))))
+        seconds = 0 if out.exists() else timed(lambda: sfp(list(map(str, command))))
     facts = read_json(out / "repair.json")
     groups = pd.DataFrame(facts["looks"]).query("kind == 'group'")
     return {
