@@ -195,7 +195,11 @@ def test_every_command_option_method_and_study_is_in_the_manual():
         for action in each._actions
         if action.option_strings
     }
-    names = [*(f"sfp {name}" for name in commands), *flags - {"-h"}, *shipped()["methods"]]
+    names = [
+        *(f"sfp {name}" for name in commands),
+        *flags - {"-h"},
+    ]
+    names += [name for kind in built_in().values() for name in kind.presets]
     names += [f"`{name}`" for name in shipped()["studies"]]
     assert [name for name in names if name not in manual] == []
 

@@ -41,8 +41,11 @@ def repair(
     path: Path, settings: Settings, examiner: Examiner, out: Path, shrink: float, seed: int
 ) -> dict[str, Any]:
     model, reading = Model(path, settings, to_train=True), examiner.reading
-    files = {"report.html", *CONFIGS, *export.FILES}
+    files = export.FILES if (out / "model.json").exists() else {"model.safetensors", "plugins"}
+    files = {"report.html", *CONFIGS, *files} - {"model.onnx"}
     check_folder(out, [model.file, examiner.source.path], "repair.json", files)
+    if shrink and settings.get("bgr"):
+        raise UserError("--shrink writes an export, which cannot take blue first. Drop one flag.")
     table, labels = reading.images, reading.images["label"].to_numpy()
     settings["classes"] = as_labelled(model.classes(table["file"][0], [*labels]), labels)
     if odd := sorted(set(labels) ^ set(settings["classes"])):
@@ -80,12 +83,14 @@ def repair(
 def _split(table: pd.DataFrame, classes: list[str], reading: Any, seed: int) -> pd.DataFrame:
     """Each image's class number and split. Copies, and a subject's images, stay together."""
     given, labels = set(table.get("split", ())), table["label"].map(classes.index)
-    if "val" not in given or "train" not in given:
+    if "test" in given and "train" not in given:
+        raise UserError("these images have a test split, and none to train on. See --split-map.")
+    if not {"train", "val"} <= given:
         reading.caveats.append("The old model may have trained on the held-out images")
     units = joined([file.digest() for file in table["file"]], *table.filter(["subject"]).T.values)
     known = table.filter(["split"] * ("train" in given)).assign(subject=units)
     split = complete_split(known, labels.to_numpy(), seed, reading)
-    return pd.DataFrame({"label": labels, "split": split})
+    return pd.DataFrame({"label": labels, "split": split, "unit": units})
 
 
 def _groups(table: pd.DataFrame, index: pd.DataFrame, examiner: Examiner, seed: int) -> Any:
@@ -127,7 +132,7 @@ def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> tuple[float, fl
     """In the mean accuracy over groups, where a tiny one counts less; and its standard error."""
     weights = 1 / (val.groupby(["label", "attribute"])["label"].transform("size") + SMALL_CELL)
     changes = 100 * (new * 1.0 - old) * weights / weights.sum()
-    return float(changes.sum()), float(np.linalg.norm(changes))
+    return float(changes.sum()), float(np.linalg.norm(changes.groupby(val["unit"]).sum()))
 
 
 def _write(network: Trained, run: Run | None, out: Path, shrink: float) -> list[str]:

@@ -117,6 +117,8 @@ def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> l
         notes.append(f"The model never answers {first_few(never)}. Does it know each by that name?")
     if strange := sorted(set(images["predicted"]) - set(images["label"])):
         notes.append(f"No image is labelled {first_few(strange)}, so those answers count as wrong.")
+    if {"train"} < set(images.get("split", ())):
+        notes.append("The total includes training images. To leave them out, use --split-map.")
     once = "Tests and intervals count each once."
     if copies := len(images) - images["content"].nunique():
         notes.append(f"{copies:,} images are copies of others. {once}")
@@ -134,7 +136,7 @@ def evaluate(
     check_output(target, [model, source.path, *reading.tables], marks)
     images = answered(model, settings, reading.images)
     by, overall = breakdown(images), accuracy(images)
-    worst = min(by.get("group") or by["class"], key=lambda row: row["accuracy"])
+    worst = min([*by.get("group", ()), *by["class"]], key=lambda row: row["accuracy"])
     lines = [
         f"Accuracy {score_text(overall)} on {len(images):,} images. Intervals are 95%.",
         f"Worst group: {name_of(worst)}, {score_text(worst)} on {worst['images']:,} images.",

@@ -152,6 +152,9 @@ TABLES = {
     "logits": {"file": PATHS} | {f"logit_{k}": 9 * (n == GUESSES) - 4 for n, k in enumerate(GREYS)},
     "top-k": {"filename": PATHS, "index_0": SORTED[GUESSES], "index_1": 0, "prob_0": 0.6},
     "a blank": {"path": PATHS, "pred": NAMES[GUESSES], "conf": ["", *[0.5] * 23]},
+    "an index": {"index": range(24), "path": PATHS, "pred": SORTED[GUESSES], "conf": 0.5},
+    "a class that no image has": {"path": PATHS, "dew": np.where(GUESSES == TRUTH, -3.5, 9.5)}
+    | {k: 9 * (n == TRUTH) - 4.5 for n, k in enumerate(GREYS)},
 }
 
 
@@ -165,14 +168,28 @@ def test_prediction_files(name):
 
 
 def test_the_truth_and_another_splits_rows_are_not_scored():
-    pd.DataFrame({"path": PATHS, "label": NAMES[TRUTH]}).to_csv("p.csv", index=False)
-    with pytest.raises(SystemExit, match="only the true labels"):
-        scored("p.csv")
+    for columns, message in (
+        ({"label": NAMES[TRUTH]}, "has the true labels"),
+        ({"target": TRUTH, "output": GUESSES}, "has the true labels"),
+        ({"ground_truth": NAMES[GUESSES]}, "no column of predictions"),
+        ({"prediction": "[0.9, 0.1, 0.0]"}, "lists of scores"),
+    ):
+        pd.DataFrame({"path": PATHS} | columns).to_csv("p.csv", index=False)
+        with pytest.raises(SystemExit, match=message):
+            scored("p.csv")
     shutil.copytree("images", "test")
     paths = [path.replace("images", "train") for path in PATHS]
     pd.DataFrame({"path": paths, "predicted": NAMES[TRUTH]}).to_csv("p.csv", index=False)
     with pytest.raises(SystemExit, match="is of another image"):
         sfp_says("evaluate", "p.csv", "test")
+
+
+def test_a_class_without_attributes_can_be_the_worst_and_training_images_are_named():
+    table = pd.DataFrame({"path": PATHS, "label": NAMES[TRUTH], "pred": NAMES[TRUTH.clip(0, 1)]})
+    table = table.assign(attribute=np.where(TRUTH < 2, "a", ""), split=["train", "test"] * 12)
+    table.to_csv("all.csv", index=False)
+    said = sfp_says("evaluate", "all.csv", "all.csv")
+    assert "fog, 0.0%" in said.splitlines()[1] and "includes training images" in said
 
 
 def test_a_missed_threshold_exits_with_3_and_the_figures_are_still_written():

@@ -160,5 +160,7 @@ def test_what_cannot_be_trained_or_would_be_lost_is_refused(folder, repaired, tm
 
 def test_a_gain_by_hand():
     """Groups of 15 and 5 weigh 15/20 and 5/10, so an image of the second is 8 points."""
-    val = pd.DataFrame({"label": 0, "attribute": [0] * 15 + [1] * 5})
+    val = pd.DataFrame({"label": 0, "attribute": [0] * 15 + [1] * 5, "unit": range(20)})
     assert repair.gain(np.arange(20) < 16, np.ones(20, bool), val) == pytest.approx((32, 16))
+    one_patient = val.assign(unit=val["attribute"])
+    assert repair.gain(np.arange(20) < 16, np.ones(20, bool), one_patient)[1] == pytest.approx(32)

@@ -140,9 +140,9 @@ def test_a_run_loads_on_the_cpu_and_predicts_alike_on_the_device(
 def test_the_doctor(project, monkeypatch):
     monkeypatch.setattr(doctor, "TIMING_SECONDS", 0.1)
     monkeypatch.setattr(doctor, "shipped", lambda: {"methods": {"ERM": {}}})
-    found = list(map(str, doctor.check_device(project.plan, "example", project.results)))
-    assert any("agrees with the CPU" in line for line in found)
-    assert all(line.startswith("ok") for line in found)
+    found = list(doctor.check_device(project.plan, "example", project.results))
+    assert any("agrees with the CPU" in each.text for each in found)
+    assert all(each.level == "ok" for each in found)
 
 
 def test_a_dropped_move_to_the_device_is_caught(toy, tmp_path, monkeypatch):

@@ -35,6 +35,7 @@ from sfp.report.tables.formats import to_csv
 
 HUB_NAME = r"[\w-]+/[\w.-]+(@\w+)?|\w+\.\w*in\d+k\w*"
 USUAL = {"size": 224, "crop": "squash", "filter": "bilinear"} | SCALES["ImageNet's statistics"]
+MAIN_FILE = r"model(-0+1-of-\d+)?"
 SAMPLE = 96  # images on which other usual settings are tried
 
 
@@ -148,7 +149,7 @@ def _preparation(values: dict[str, Any]) -> Prepare:
 
 def _file_in(path: Path) -> Path:
     files = [path] if path.is_file() else [*path.glob("*.safetensors"), *path.glob("*.onnx")]
-    files = [file for file in files if re.fullmatch(r"model(-0+1-of-\d+)?", file.stem)][:1] or files
+    files = [file for file in files if re.fullmatch(MAIN_FILE, file.stem)][:1] or files
     if len(files) != 1 or path.suffix.lower() in PICKLED:
         raise UserError(
             f"{path} is not one model in safetensors or ONNX, and a pickle can run code. Save its "
@@ -167,13 +168,13 @@ def _opened(file: Path, settings: Settings) -> Any:
     elif file.suffix.lower() == ".onnx":
         outputs, about = open_onnx(file, settings)
         libraries.add_stated(settings, file.parent)
-    elif is_transformers and file.name.startswith("model") and "architecture" not in settings:
+    elif is_transformers and re.fullmatch(MAIN_FILE, file.stem) and "architecture" not in settings:
         return libraries.open_transformers(file.parent, settings)
     else:
         return libraries.open_weights(file, settings)
     if about:  # it was trained on this preparation, and normalises it itself
         settings.clear()
-        stated = {key: about["preprocessing"][key] for key in ("size", "crop")}
+        stated = {key: about["preprocessing"][key] for key in ("size", "crop", "fit")}
         settings.add("the model's own record", classes=about["classes"], **stated)
         settings.prepare = partial(prepared_file, about["preprocessing"])
     return outputs

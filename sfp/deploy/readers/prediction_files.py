@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sized
 from pathlib import Path
 
 import numpy as np
@@ -34,17 +35,18 @@ def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd
     cells, labels = _cells(path, settings, images), list(images["label"])
     classes = settings.get("classes") or sorted(set(labels))
     scores, column = _scores(cells, settings, classes), settings.get("prediction column")
-    if (truth := settings.get("label column")) and "classes" not in settings:
-        pairs = set(zip(cells[truth].map(loosely), labels, strict=True))
-        if set(dict(pairs)) == set(map(str, range(len(pairs)))) and (column or len(scores)):
-            classes = [name for _, name in sorted(pairs, key=lambda pair: int(pair[0]))]
-            settings.add(f"the column {truth}", classes=classes)
-    if not column and scores.empty and truth and "true" not in truth:  # a Kaggle submission
+    truth = settings.get("label column", "")
+    pairs = set(zip(cells[truth].map(loosely), labels, strict=True)) if truth else set()
+    is_truth = len(pairs) == len(dict(pairs)) == len(set(labels))  # perhaps under other names
+    if is_truth and "classes" not in settings and set(dict(pairs)) == set(_counted(pairs)):
+        classes = [dict(pairs)[number] for number in _counted(pairs)]
+        settings.add(f"the column {truth}", classes=classes)
+    if not column and scores.empty and truth and "tru" not in truth.lower():  # as on Kaggle
         settings.add(ASSUMED, **{"prediction column": (column := truth)})
-        if list(cells[truth]) == labels:
+        if is_truth:
             raise UserError(
-                f"{path} has only the true labels. If its column {truth} does hold predictions, "
-                "say so with --prediction-column."
+                f"{path}: its column {truth} has the true labels. Name the column of predictions "
+                "with --prediction-column."
             )
     if (name := column or settings.get("confidence column")) and scores.empty:
         scores = _two_sides(cells[name], classes[-1], classes, settings)
@@ -55,7 +57,7 @@ def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd
     written = written.reindex(cells.index, fill_value="")
     if blank := [f"line {line}" for line in cells.index[written == ""]]:
         raise UserError(f"{path} has rows with no prediction. Fill them in:{listing(blank)}")
-    names = {str(number): name for number, name in enumerate(classes)}
+    names = dict(zip(_counted(classes), classes, strict=True))
     are_labels = "classes" not in settings and set(written.map(loosely)) & set(map(loosely, labels))
     if set(written.map(loosely)) <= set(names) and not are_labels:
         settings.add(ASSUMED, classes=classes)
@@ -66,6 +68,10 @@ def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd
         if len(classes) == 2 and (confidence < 0.5).any():  # of one class, and not of the answer
             confidence = np.maximum(confidence, 1 - confidence)
     return pd.DataFrame({"predicted": written, "confidence": confidence}).reset_index(drop=True)
+
+
+def _counted(items: Sized) -> list[str]:
+    return list(map(str, range(len(items))))
 
 
 def _cells(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame:
@@ -83,6 +89,8 @@ def _cells(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame
         found = (each for name in names for each in table.written if heading(each) == name)
         settings.add("its header", **{role: next(found, None)})
     cells = pd.DataFrame({name: table.column(name) for name in table.written if name})
+    if (own := settings.get("prediction column")) and cells[own].str.match(r"\[ *-?\d*\.\d").any():
+        raise UserError(f"{path} has lists of scores in {own}. Give each class a column.")
     cells = cells.replace([r"^'(?=[=+\-@])", FIRST_OF_A_LIST], ["", r"\1\2"], regex=True)
     cells.index = pd.Index([line for line, _ in table.lines])
     return cells.loc[_lines_of(cells[settings["path column"]], images, path)]
@@ -107,7 +115,7 @@ def _scores(cells: pd.DataFrame, settings: Settings, classes: list[str]) -> pd.D
     are_ranks = settings.get("prediction column") in ("index_0", "label_0")
     for found in filter(None, map(SCORE_OF.fullmatch, () if are_ranks else cells)):
         families[found[1] or ""][found[2]] = found[0]
-    spelt, numbers = {loosely(name): name for name in classes}, set(map(str, range(len(classes))))
+    spelt, numbers = {loosely(name): name for name in classes}, set(_counted(classes))
     for prefix, columns in families.items():
         named = [name for name in columns if loosely(name) in spelt]
         if len(named) == 1 and (len(columns) == 1 or not prefix):
@@ -115,9 +123,11 @@ def _scores(cells: pd.DataFrame, settings: Settings, classes: list[str]) -> pd.D
         if len(named) == len(classes) or numbers <= set(columns):
             scores = pd.DataFrame({name: _numbers(cells[columns[name]]) for name in columns})
             # The other classes that a model knows count too, but a bare column may be anything.
-            others = [name for name in scores if scores[name].between(0, 1, "neither").any()]
+            others = [name for name in scores if (scores[name] % 1 > 0).any()]
             is_whole = np.allclose(scores[others].sum(axis=1), 1, atol=0.02)
+            is_whole |= (scores[others].min() < 0).all() and len(others) > len(classes)  # logits
             scores = scores if prefix else scores[others if is_whole else named or sorted(numbers)]
+            settings.add("its header", **{"scores of": list(scores)})
             is_logit = scores.min(axis=None) < 0 or scores.max(axis=None) > 1
             return scores.apply(softmax, axis=1, raw=True) if is_logit else scores
     return pd.DataFrame()
