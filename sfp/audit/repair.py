@@ -64,8 +64,8 @@ def repair(
     chosen = best if best and (shrink or gains[best][0] > CLEAR * gains[best][1]) else None
     lead = [
         f"Repaired, by {chosen}." if chosen else "Unchanged: no repair was clearly better.",
-        f"{groups} Over even groups of {len(val):,} held-out images, the change was "
-        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} by {name}" for name, (m, e) in gains.items())
+        f"{groups} On {len(val):,} held-out images, mean accuracy over the groups changed by "
+        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} with {name}" for name, (m, e) in gains.items())
         + ".",
     ]
     with new_folder(out) as scratch:

@@ -131,6 +131,9 @@ class Jobs:
     def study_targets(self, study: str) -> list[str]:
         names = self.plan.study(study).experiments
         self.plan.check(study)
+        if names and not self.plan.trained(study):
+            lacking = sorted({each for name in names for each in self.plan.absent(study, name)})
+            raise UserError(f"nothing can be rehearsed without downloads: get {', '.join(lacking)}")
         self.markers(study)  # first, so that runs of different experiments can share a job
         parts = [path for name in names for path in self.experiment_targets(study, name)]
         return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]

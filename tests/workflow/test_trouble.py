@@ -22,6 +22,11 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def test_a_rehearsal_with_no_data_says_so_at_once(project):
+    said = project.snakemake("authors.rehearsal", ok=False)
+    assert "nothing can be rehearsed without downloads: get mnist" in said
+
+
 def test_a_missing_source_blocks_only_its_own_figures(project):
     datasets = {"here": "fcmnist_5k", "absent": "waterbirds"}
     experiments = {name: TINY | {"dataset": dataset} for name, dataset in datasets.items()}
