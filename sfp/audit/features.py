@@ -1,10 +1,7 @@
 """The features that slices are sought in: a backbone's, and what it is trained to overlook."""
 
 import importlib.util
-import io
-import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,12 +9,16 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-from sfp.core.files import digest, write_atomic
+from sfp.core.files import digest
 from sfp.data.images import as_rgb
 from sfp.data.packing.pack import decoded, white_level
 from sfp.data.packing.reading import Labelled, Reading
+from sfp.data.transforms import View
+from sfp.devices.hardware import Hardware
+from sfp.models.backbones import fetch_backbone
 from sfp.specs.model import backbone_key
 from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, weights_file
+from sfp.training.features import Extractor, save_rows, stored_rows
 
 FORMAT = 2  # of the cache
 SIDE = 140  # pixels
@@ -54,24 +55,17 @@ def views_of(
     origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
     weights = weights_file(name, cache / "local" / digest(origin) if origin else cache)
     if read_seal(weights).get("origin") != origin or not is_whole(weights):
-        from sfp.models.backbones import fetch_backbone
-
         fetch_backbone(backbone, weights, data_dir, may_download=True)
     about, keys = read_backbone(weights), [str(file.digest()) for file in images["file"]]
     side = about["size"] if about["fixed_size"] else side
 
     def rows(white: int | None) -> np.ndarray:
         folder = cache / "audits" / digest([FORMAT, about["digest"], side, white])
-        known: dict[str, np.ndarray] = {}
-        for path in folder.glob("*.npz"):
-            with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):  # it has checksums
-                if not set(keys).isdisjoint((stored := np.load(path))["keys"]):
-                    known.update(zip(stored["keys"], stored["rows"], strict=True))
+        known = stored_rows(folder, set(keys))
         if missing := {key: row for row, key in enumerate(keys) if key not in known}:
             found = _computed(source, images.iloc[[*missing.values()]], weights, side, white)
-            np.savez(buffer := io.BytesIO(), keys=list(missing), rows=found)
-            write_atomic(folder / f"{digest(list(missing))}.npz", buffer.getvalue())
             known.update(zip(missing, found, strict=True))
+            save_rows(folder / digest(list(missing)), list(missing), known)
         return np.stack([known[key] for key in keys])
 
     found = rows(None)
@@ -83,10 +77,6 @@ def views_of(
 
 def _computed(source: Labelled, images: Any, weights: Path, side: int, white: Any) -> Any:
     """A row for each image: its 16-bit peak, then its views."""
-    from sfp.data.transforms import View
-    from sfp.devices.hardware import Hardware
-    from sfp.training.features import Extractor
-
     extract, parts = Extractor(weights, View(side), Hardware.detect("auto", source.workers)), []
     images = decoded(source._replace(workers=1), Reading(images), side, white)
     while batch := list(islice(images, extract.batch)):

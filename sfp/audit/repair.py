@@ -13,7 +13,7 @@ from sfp.audit.of_source import Examiner
 from sfp.core.errors import UserError, first_few
 from sfp.core.files import new_folder
 from sfp.data.packing.splits import complete_split
-from sfp.data.sources.fetch import PROCESSOR_FILES
+from sfp.data.sources.fetch import CONFIGS
 from sfp.deploy import export
 from sfp.deploy.outputs import check_folder
 from sfp.deploy.readers.model import Model
@@ -29,7 +29,6 @@ from sfp.store.datasets import Meta, write_dataset
 from sfp.store.runs import Run
 from sfp.training.runner import train_spec
 
-CONFIGS = ("config.json", *PROCESSOR_FILES)
 SIDE = 84  # pixels, at which the weak heads of real.robust were designed
 CLEAR = 1.64  # standard errors
 TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
@@ -138,10 +137,8 @@ def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> tuple[float, fl
 def _write(network: Trained, run: Run | None, out: Path, shrink: float) -> list[str]:
     """In the form that the model came in, unless it was cut. Returns what that saved."""
     if run and shrink:
-        return export.describe_export(export.export(run, out, onnx=False)).splitlines()[-3:-2]
+        return [export.describe_savings(export.export(run, out, onnx=False))]
     if run:
         network.load_state_dict({k.removeprefix("body."): v for k, v in run.weights().items()})
-    network.source.loaded.save(out)
-    for file in filter(Path.is_file, map(network.source.file.with_name, CONFIGS)):
-        shutil.copyfile(file, out / file.name)
+    network.save(out)
     return []

@@ -152,7 +152,7 @@ def _export(options: argparse.Namespace) -> None:
     from sfp.deploy.export import describe_export, export
 
     out = options.out or Path("exports") / run.folder.resolve().name
-    print(describe_export(export(run, out, onnx=not options.no_onnx)), f"\nWritten to {out}")
+    print(describe_export(export(run, out, not options.no_onnx)).rstrip(), f"\nWritten to {out}")
 
 
 def _predict(options: argparse.Namespace) -> None:

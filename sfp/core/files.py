@@ -139,6 +139,14 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
     return value
 
 
+def record_in(path: Path, newest_format: int | None = None) -> dict[str, Any]:
+    """Empty if it is absent or damaged, so that what it describes is made again."""
+    try:
+        return read_json(path, newest_format)
+    except (OSError, UserError):
+        return {}
+
+
 def check_format(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int):
         raise UserError(f"{path} has no format version, so sfp did not write it.")

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import json
 import logging
+import shutil
 import timeit
 import warnings
 from functools import partial
@@ -13,13 +14,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
+from sfp.deploy.drop_in import save_drop_in
 from sfp.deploy.outputs import check_folder
 from sfp.deploy.predict import Classifier, classifier_of, save_model
+from sfp.deploy.readers.model import Model
+from sfp.deploy.readers.settings import Settings
+from sfp.deploy.readers.trained import Trained
 from sfp.devices.hardware import cpu_name
 from sfp.models.cut import cut, kept_channels
 from sfp.models.network import Network
@@ -28,7 +33,7 @@ from sfp.report.results import Results
 from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run, load_run
 
-FILES = {"model.safetensors", "model.json", "model.pt2", "model.onnx", "plugins", "predict.py"}
+FILES = set("model.safetensors model.json model.pt2 model.onnx plugins predict.py drop_in".split())
 TOLERANCE = 1e-4  # on logits
 BATCH = 16  # of the checks and timings
 STEPS = """\
@@ -59,10 +64,10 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         quantile = 0.75 if keeps_by_sample(about) else 1.0
         gaps = {name: (got - wanted).abs().amax(1) for name, got in logits.items()}
         differences = {name: float(each.quantile(quantile)) for name, each in gaps.items()}
-        # Rounding grows with the logits themselves, so very large ones get more room.
-        if not max(differences.values()) <= TOLERANCE * max(1, float(wanted.abs().max()) / 10):
+        if not max(differences.values()) <= _tolerance(wanted):
             raise UserError(f"not exported: logits differ from the trained model's: {differences}")
         about["logit_differences"] = differences
+        about["drop_in"] = _write_drop_in(trained, inputs, scratch / "drop_in", onnx)
         models = {"dense": _dense(trained), "trained": trained.network, "exported": small}
         about["costs"] = costs(models, inputs)
         about["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
@@ -73,6 +78,35 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
         write_atomic(scratch / "predict.py", Path(__file__).with_name("standalone.py").read_bytes())
         write_json(scratch / "model.json", about)
     return about
+
+
+def _tolerance(logits: Tensor) -> float:
+    """Rounding grows with the logits themselves, so very large ones get more room."""
+    return TOLERANCE * max(1, float(logits.abs().max()) / 10)
+
+
+def _write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> str:
+    """It is kept only if its library loads it, to the same logits. Returns what to say of it."""
+    spec, body = model.network.spec, model.network.body
+    if not (spec.backbone or spec.name.startswith("resnet") or isinstance(body, Trained)):
+        return ""
+    if model.network.gates:
+        return "No drop_in/: other libraries have no gates. For one, train with model.gates: false."
+    folder.mkdir()
+    if isinstance(body, Trained):
+        body.save(folder)
+        return f"drop_in/ has the form of {body.source.path.name}, and takes the same input."
+    try:
+        view, images = save_drop_in(model, folder), model.network.normalised(inputs).contiguous()
+        own, wanted = Model(folder, Settings({})).loaded.network.cpu(), model.network(inputs)
+        about = json.dumps({"classes": model.classes, "preprocessing": view})
+        found = _write_onnx(_program(own, images), images, folder, about) if onnx else own(images)
+        if not (getattr(found, "logits", found) - wanted).abs().max() <= _tolerance(wanted):
+            raise ValueError("its classifier gives other logits")
+    except (ValueError, RuntimeError, UserError) as error:
+        shutil.rmtree(folder)
+        return f"No drop_in/: its own library does not run it as it was trained ({error!s:.200})."
+    return "drop_in/ loads in the network's own library. Its files alone take normalised images."
 
 
 def keeps_by_sample(about: dict[str, Any]) -> bool:
@@ -92,26 +126,32 @@ def _check_inputs(run: Run, model: Classifier) -> Tensor:
 
 def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool, about: str) -> Any:
     """Returns what each format gives on `inputs`. Each carries `about`, and takes any batch."""
-    logits = {"safetensors": model(inputs)}
+    program, path = _program(model, inputs), folder / "model.pt2"
+    torch.export.save(program, path, extra_files={"sfp.json": about})
+    logits = {"safetensors": model(inputs), "pt2": torch.export.load(path).module()(inputs)}
+    return logits | ({"onnx": _write_onnx(program, inputs, folder, about)} if onnx else {})
+
+
+def _program(model: nn.Module, inputs: Tensor) -> Any:
     model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds paths of this machine
-    torch.export.save(program, folder / "model.pt2", extra_files={"sfp.json": about})
-    logits["pt2"] = torch.export.load(folder / "model.pt2").module()(inputs)
-    if onnx:
-        import onnxruntime
+    return program
 
-        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            names: Any = {"input_names": ["images"], "output_names": ["logits"]}
-            converted: Any = torch.onnx.export(program, verbose=False, **names)
-            converted.model.metadata_props["sfp"] = about
-            converted.save(path := str(folder / "model.onnx"), external_data=False)
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        logits["onnx"] = torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
-    return logits
+
+def _write_onnx(program: Any, inputs: Tensor, folder: Path, about: str) -> Tensor:
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        names: Any = {"input_names": ["images"], "output_names": ["logits"]}
+        converted: Any = torch.onnx.export(program, verbose=False, **names)
+        converted.model.metadata_props["sfp"] = about
+        converted.save(path := str(folder / "model.onnx"), external_data=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
 
 
 def _dense(model: Classifier) -> Network:
@@ -140,16 +180,22 @@ def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 7) -> dict[str, 
 
 def describe_export(about: dict[str, Any]) -> str:
     table = pd.DataFrame(about["costs"]).T.astype({"parameters": int, "flops": int})
-    dense, exported = table.loc["dense"], table.loc["exported"]
     uncut = "Nothing was cut: under the authors' gate, each image keeps its own channels.\n"
     return uncut * (keeps_by_sample(about) and not about["channels_cut"]) + (
         f"{table.to_string()}\n"
         "dense: the same architecture without gates. FLOPs are for one image.\n"
+        f"{describe_savings(about)}\n"
+        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
+        f"model's.\n{describe_quality(about['accuracy'])}\n{about['drop_in']}"
+    )
+
+
+def describe_savings(about: dict[str, Any]) -> str:
+    dense, exported = about["costs"]["dense"], about["costs"]["exported"]
+    return (
         f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
         f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
-        f"({about['timed_on']}).\n"
-        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
-        f"model's.\n{describe_quality(about['accuracy'])}"
+        f"({about['timed_on']})."
     )
 
 

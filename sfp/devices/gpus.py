@@ -2,14 +2,14 @@
 
 import itertools
 import os
-import shutil
 import socket
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+from sfp.core.programs import ask
 
 _HELD: list[object] = []
 
@@ -25,11 +25,7 @@ def visible_gpus() -> list[str]:
 
 def ask_driver(fact: str) -> list[str]:
     """For each GPU of this machine."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return answer.stdout.split() if answer.returncode == 0 else []
+    return (ask("nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader") or "").split()
 
 
 def is_exclusive() -> bool:

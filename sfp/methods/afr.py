@@ -16,10 +16,6 @@ CLIP = 1.0  # on the gradient's norm, as in its code
 JUDGE_EVERY = 5  # steps
 
 
-class Portion(PartSpec):
-    first_share: float = Field(default=0.8, gt=0, lt=1)
-
-
 def _portions(structure: Structure) -> list[np.ndarray]:
     task = structure.task
     rows = np.random.RandomState(task.spec.seed).permutation(task.train_rows)
@@ -30,8 +26,9 @@ def _portions(structure: Structure) -> list[np.ndarray]:
 class PartialErm(Structure["PartialErm.Settings"]):
     evaluated = False
 
-    class Settings(Portion):
+    class Settings(PartSpec):
         name: str = "partial_erm"
+        first_share: float = Field(default=0.8, gt=0, lt=1)
 
     def pools(self) -> list[np.ndarray]:
         return _portions(self)[:1]
@@ -41,7 +38,7 @@ class Afr(Structure["Afr.Settings"]):
     presets = {"AFR": {}}
     solved, revision = True, 2
 
-    class Settings(Portion):
+    class Settings(PartialErm.Settings):
         name: str = "afr"
         gamma: NonNegative = 10
         weight: NonNegative = 0.1  # of the squared distance from the first stage's layer

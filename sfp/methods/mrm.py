@@ -7,20 +7,17 @@ from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.train import TrainSpec
 
 
-class Masking(PartSpec):
-    alpha: NonNegative = 1e-6
-    mask_lr: Positive = 0.1
-    mask_length: Positive = 0.5
-
-
 class MaskSearch(Structure["MaskSearch.Settings"]):
     """The second stage: with the ERM run's weights frozen, learn which to keep."""
 
     evaluated = False
     rewinds_to = "dense"
 
-    class Settings(Masking):
+    class Settings(PartSpec):
         name: str = "mask_search"
+        alpha: NonNegative = 1e-6
+        mask_lr: Positive = 0.1
+        mask_length: Positive = 0.5
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
@@ -53,14 +50,15 @@ class Mrm(Structure["Mrm.Settings"]):
     presets = {"MRM": {}}
     rewinds_to, removes_weights = "masks", True
 
-    class Settings(Masking):
+    class Settings(MaskSearch.Settings):
         name: str = "mrm"
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         # The rule is carried down, so that the first stage is the experiment's own ERM run.
         search = run.stage(MaskSearch, settings.model_dump(exclude={"name"}))
-        return {"masks": search.selecting_like(run)}
+        rule = {"selection": run.selection, "selection_split": run.selection_split}
+        return {"masks": search.replace(**rule)}
 
     def attach(self) -> None:
         from sfp.models import masks

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError
-from sfp.data.sources.fetch import PROCESSOR_FILES, from_hub
+from sfp.data.sources.fetch import from_hub
 from sfp.models.masks import plain_weights, weights_digest
 from sfp.released.names import was_pooled_wrongly
 from sfp.specs.model import backbone_key
@@ -25,6 +25,7 @@ POOLINGS = {
     "tokens": ("ijepa",),
     "positions": ("segformer", "poolformer", "pvt_v2"),
 }
+ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True}  # only timm's ViTs take these
 MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))
 
 
@@ -142,9 +143,8 @@ def _timm(name: str, **options: Any) -> Any:
     import timm
 
     options["num_classes"] = 0
-    any_size: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True}
-    try:  # only a vision transformer takes these
-        return timm.create_model(name, **options | any_size)
+    try:
+        return timm.create_model(name, **options | ANY_SIZE)
     except TypeError:
         return timm.create_model(name, **options)
 
@@ -181,7 +181,7 @@ def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
 
 def processor_in(folder: Path) -> tuple[Any, About] | None:
     """transformers' own image processor, if the folder has one; and what it does."""
-    if not any((folder / name).is_file() for name in PROCESSOR_FILES):
+    if not any(folder.glob("*processor_config.json")):
         return None
     loader = import_transformers().AutoImageProcessor
     own = (processor := loader.from_pretrained(folder, trust_remote_code=False)).to_dict()

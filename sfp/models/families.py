@@ -123,13 +123,7 @@ def resnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         body.conv1, body.maxpool = nn.Conv2d(channels, 64, 3, 1, 1, bias=False), nn.Identity()
     elif channels != 3:
         body.conv1 = nn.Conv2d(channels, 64, 7, 2, 3, bias=False)
-    sites = [
-        Site(f"{name}.conv{n}", f"{name}.bn{n}", f"{name}.conv{n + 1}")
-        for name, block in body.named_modules()
-        for n in (1, 2)
-        if name and hasattr(block, f"conv{n + 1}")
-    ]
-    return body, sites
+    return body, [Site(*site) for site in prunable_sites(body)]
 
 
 def users(kind: Any, spec: ModelSpec, channels: int, size: int, classes: int) -> Body:

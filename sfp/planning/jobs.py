@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sfp.core.errors import UserError, unknown
+from sfp.core.files import record_in
 from sfp.planning import rebuilds
 from sfp.planning.outputs import Outputs
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.training_jobs import TrainingJobs
 from sfp.specs.study import Figure, View
-from sfp.store.freshness import is_damaged, keep_as_newest, record_in, source_state
+from sfp.store.freshness import is_damaged, keep_as_newest, source_state
 from sfp.store.weights import is_stale, weights_file
 
 RESULTS = Path("results")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import sfp
-from sfp.core.files import digest, file_digest, write_atomic
+from sfp.core.files import digest, file_digest, record_in, write_atomic
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import source_of_sample
 from sfp.store import freshness
@@ -56,7 +56,7 @@ class Outputs:
         return runs, [figure.dump() for figure in figures if name in figure.experiments]
 
     def _data(self, folder: str) -> Any:
-        return freshness.record_in(self.results / "data" / folder / "meta.json")
+        return record_in(self.results / "data" / folder / "meta.json")
 
     def _sources(self, kind: str, study: str, name: str = "") -> Any:
         if kind in ("card", "sample"):  # of a dataset, whose folder stands in the study's place

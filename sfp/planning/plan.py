@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import digest, read_json, write_json
+from sfp.core.files import digest, read_json, record_in, write_json
 from sfp.methods.base.user_files import UserFiles
 from sfp.planning import rehearsal, search
 from sfp.released.names import sweep_as_meant
@@ -19,7 +19,6 @@ from sfp.specs.run import RunSpec, built_in
 from sfp.specs.scoring import RULES
 from sfp.specs.study import Experiment, Method, Study, View
 from sfp.specs.train import SplitSpec
-from sfp.store.freshness import record_in
 
 PARTS = ("model", "objective", "structure", "train")
 MOST_RUNS = 100_000  # in one experiment

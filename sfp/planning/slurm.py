@@ -4,7 +4,6 @@ Snakemake's Slurm executor submits the jobs, but waits for ever on several ways 
 """
 
 import os
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sfp.core.files import write_atomic
+from sfp.core.programs import ask
 from sfp.specs.config import Cluster
 
 FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED OUT_OF_MEMORY REVOKED SPECIAL_EXIT TIMEOUT".split()
@@ -58,15 +58,6 @@ def forbid_retry(results: Path, why: str) -> None:
     """From inside a job that would fail again in the same way."""
     if job_id := os.environ.get("SLURM_JOB_ID"):
         write_atomic(_no_retry_file(results, job_id), why)
-
-
-def ask(*command: str) -> str | None:
-    """None if Slurm does not answer."""
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout
 
 
 def wait_for_controller() -> None:

@@ -12,13 +12,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sfp.core.files import read_json
+from sfp.core.files import read_json, record_in
 from sfp.planning.costs import outlook, search_costs, too_large_for_the_gpu
 from sfp.planning.notices import laptop_warning
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store import freshness
-from sfp.store.freshness import is_damaged, provenance_of, record_in, run_folder, source_state
+from sfp.store.freshness import is_damaged, provenance_of, run_folder, source_state
 from sfp.store.weights import is_stale, weights_file
 
 STATES = ("done", "diverged", "running", "failed", "pending")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sfp.core.errors import UserError
-from sfp.core.files import digest, read_json, write_json
+from sfp.core.files import digest, read_json, record_in, write_json
 from sfp.planning import costs, search
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
-from sfp.store.freshness import features_folder, has_features, is_finished, record_in, run_folder
+from sfp.store.freshness import features_folder, has_features, is_finished, run_folder
 from sfp.store.weights import weights_file
 
 JOB_SECONDS = 1200  # of estimated work: long enough to be worth a place in a queue

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.errors import first_few
-from sfp.core.files import write_json
+from sfp.core.files import record_in, write_json
 from sfp.planning.search import Space, edge_of
 from sfp.store.datasets import Dataset
-from sfp.store.freshness import record_in
 
 SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}
 FEW = 20  # validation images

@@ -161,9 +161,6 @@ class RunSpec(Spec):
     def seeded(self, seed: int) -> "RunSpec":
         return self.replace(seed=seed)
 
-    def selecting_like(self, other: "RunSpec") -> "RunSpec":
-        return self.replace(selection=other.selection, selection_split=other.selection_split)
-
     def _settings_for(self, structure: Any, options: dict[str, Any]) -> Any:
         if isinstance(self.structure, Plugin) and structure not in built_in().values():
             return Plugin(file=self.structure.file, cls=structure.__name__, options=options)

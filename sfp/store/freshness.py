@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from sfp.core import files as disk
 from sfp.core.errors import UserError
-from sfp.core.files import digest, file_digest, is_intact, read_json, stamp, write_json
+from sfp.core.files import digest, file_digest, is_intact, read_json, record_in, stamp, write_json
 from sfp.specs.run import RunSpec
 from sfp.store.weights import is_whole, read_backbone, read_seal, weights_file
 
@@ -103,14 +103,6 @@ def _state_by_stamps(recorded: dict[str, Any]) -> State:
     if not any(map(os.path.isfile, now)):
         return "gone"
     return "changed" if any(recorded[path] != found for path, found in now.items()) else "current"
-
-
-def record_in(path: Path) -> dict[str, Any]:
-    """Empty if it is absent or damaged, so that what it describes is made again."""
-    try:
-        return read_json(path)
-    except (OSError, UserError):
-        return {}
 
 
 def is_damaged(dataset: Path) -> bool:

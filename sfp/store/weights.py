@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from sfp.core.errors import UserError
-from sfp.core.files import check_format, file_digest, is_intact, read_json, write_atomic, write_json
+from sfp.core.files import check_format, file_digest, is_intact, record_in, write_atomic, write_json
 from sfp.released.names import was_pooled_wrongly
 
 FORMAT = 1
@@ -33,10 +33,7 @@ def _seal_file(path: Path) -> Path:
 
 def read_seal(path: Path) -> dict[str, Any]:
     """Empty for the files of version 0.2 and before."""
-    try:
-        return read_json(_seal_file(path), FORMAT)
-    except (OSError, UserError):
-        return {}
+    return record_in(_seal_file(path), FORMAT)
 
 
 def is_whole(path: Path) -> bool:

@@ -61,22 +61,22 @@ def compute_features(
         extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
         maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
         keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
-        known = _stored(folder.parent, set(keys))
+        known = stored_rows(folder.parent, set(keys))
         missing = [row for row, key in enumerate(keys) if key not in known]
         began = last_save = time.monotonic()
         for start in trange(0, len(missing), extract.batch, mininterval=10, delay=10):
             rows = missing[start : start + extract.batch]
             known.update(zip([keys[n] for n in rows], extract(dataset.images[rows]), strict=True))
             if time.monotonic() - last_save >= save_seconds:
-                _save(folder, list(known), known)
+                save_rows(folder, list(known), known)
                 last_save = time.monotonic()
-        _save(folder, keys, known)
+        save_rows(folder, keys, known)
         facts = {"format": FEATURES_FORMAT, "inputs": inputs, "device": hardware.name}
         facts["digest"] = file_digest(folder / "features.npy")
         write_json(folder / "meta.json", facts | {"seconds": round(time.monotonic() - began, 1)})
 
 
-def _save(folder: Path, keys: list[str], known: dict[str, np.ndarray]) -> None:
+def save_rows(folder: Path, keys: list[str], known: dict[str, np.ndarray]) -> None:
     """rows.txt has a line for each row: the key of its image, and its own digest."""
     np.save(buffer := io.BytesIO(), np.stack([known[key] for key in keys]))
     write_atomic(folder / "features.npy", buffer.getvalue())
@@ -84,7 +84,7 @@ def _save(folder: Path, keys: list[str], known: dict[str, np.ndarray]) -> None:
     write_atomic(folder / "rows.txt", "\n".join(lines))
 
 
-def _stored(folders: Path, wanted: set[str]) -> dict[str, np.ndarray]:
+def stored_rows(folders: Path, wanted: set[str]) -> dict[str, np.ndarray]:
     """By key, the undamaged rows of these images."""
     known = {}
     for listed in sorted(folders.glob("*/rows.txt")):

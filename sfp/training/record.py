@@ -2,7 +2,6 @@
 
 import platform
 import resource
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from torch import Tensor
 
 import sfp
 from sfp.core.files import write_atomic
+from sfp.core.programs import ask
 from sfp.devices import cuda
 from sfp.devices.hardware import Hardware
 from sfp.training.evaluation import Evaluation
@@ -110,10 +110,5 @@ def environment(hardware: Hardware) -> dict[str, Any]:
 def _commit() -> str | None:
     """Of the package's own checkout. A wheel has none, even inside someone's repository."""
     root = Path(sfp.__file__).parent.parent
-    if not (root / ".git").exists():
-        return None
     command = ["git", "--no-optional-locks", "-C", str(root), "describe", "--always", "--dirty"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None
+    return ask(*command) if (root / ".git").exists() else None

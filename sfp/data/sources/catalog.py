@@ -56,10 +56,10 @@ def _on_drive(filename: str, file_id: str, megabytes: int, provides: str) -> Dow
     return Download(filename, (provides,), (url,), megabytes, MD5.get(filename))
 
 
-def _mnist(name: str, megabytes: int) -> Download:
+def _mnist(name: str) -> Download:
     mirrors = ("https://ossci-datasets.s3.amazonaws.com/mnist", "http://yann.lecun.com/exdb/mnist")
     urls = tuple(f"{mirror}/{name}.gz" for mirror in mirrors)
-    return Download(f"{name}.gz", (mnist_file(name),), urls, megabytes, MD5[name])
+    return Download(f"{name}.gz", (mnist_file(name),), urls, 3, MD5[name])
 
 
 MD5 = {
@@ -72,12 +72,7 @@ MD5 = {
     "img_align_celeba.zip": "00d2c5bc6d35e252742224ab0c1e8fcb",
     "train_256_places365standard.tar": "53ca1c756c3d1e7809517cc47c5561c5",
 }
-MNIST = (
-    _mnist("train-images-idx3-ubyte", 10),
-    _mnist("train-labels-idx1-ubyte", 0),
-    _mnist("t10k-images-idx3-ubyte", 2),
-    _mnist("t10k-labels-idx1-ubyte", 0),
-)
+MNIST = tuple(_mnist(name) for name in MD5 if name.endswith("ubyte"))
 PACS = _on_drive("PACS.zip", "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", 200, PACS_IMAGES)
 OFFICE = _on_drive("OfficeHome.zip", "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC", 1200, OFFICE_HOME_IMAGES)
 BIRDS = "https://nlp.stanford.edu/data/dro/waterbird_complete95_forest2water2.tar.gz"

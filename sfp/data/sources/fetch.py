@@ -14,7 +14,7 @@ from sfp.data.listing import TAR_SUFFIXES, Listing, unpack_tar
 from sfp.data.sources.catalog import SOURCES, Download, Source
 from sfp.store.weights import backbone_name, local_files, weights_file
 
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")  # beside weights
 
 
 def fetch(
@@ -117,7 +117,7 @@ def from_hub(name: str, may_download: bool, advice: str) -> Path:
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
-    wanted = ["config.json", *PROCESSOR_FILES, "model*.safetensors*"]
+    wanted = [*CONFIGS, "model*.safetensors*"]
     try:
         options: Any = {"allow_patterns": wanted, "local_files_only": not may_download}
         return Path(snapshot_download(repository, revision=revision or None, **options))

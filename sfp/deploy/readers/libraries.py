@@ -26,6 +26,7 @@ State = dict[str, Tensor]
 WRAPPERS = re.compile(r"(?<![^.])(?:_orig_mod|module)\.")  # of torch.compile and DataParallel
 AUXILIARY = re.compile(r"aux\d*\.|AuxLogits\.")  # heads that only training uses
 TIMM_KEYS = {"input_size": "size", "crop_pct": "crop", "interpolation": "filter"}
+TIMM_KEYS |= {"mean": "mean", "std": "std"}
 
 
 def config_in(folder: Path) -> dict[str, Any]:
@@ -62,7 +63,7 @@ def add_stated(settings: Settings, folder: Path) -> None:
 
 
 def _timm_settings(config: dict[str, Any]) -> dict[str, Any]:
-    found = {TIMM_KEYS.get(key, key): config.get(key) for key in (*TIMM_KEYS, "mean", "std")}
+    found = {ours: config.get(theirs) for theirs, ours in TIMM_KEYS.items()}
     channels, *size = found["size"] or [None]
     return found | {"size": size or None, "channels": channels, "fit": config.get("crop_mode")}
 

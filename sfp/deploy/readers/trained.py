@@ -1,5 +1,6 @@
 """A classifier of the user's, as the network of a run. `model.start_from` names it."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from sfp.core.errors import UserError
 from sfp.data.packing.pack import naturally
+from sfp.data.sources.fetch import CONFIGS
 from sfp.deploy.readers.model import Model
 from sfp.deploy.readers.settings import Settings
 from sfp.models.backbones import prunable_sites
@@ -44,6 +46,12 @@ class Trained(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self._logits(images)[:, self.order]
+
+    def save(self, folder: Path) -> None:
+        """In the form that the model came in, beside its config files."""
+        self.source.loaded.save(folder)
+        for file in filter(Path.is_file, map(self.source.file.with_name, CONFIGS)):
+            shutil.copyfile(file, folder / file.name)
 
     def pixels(self, file: Any) -> np.ndarray:
         """An image as the model's own preparation gives it, but for the normalising."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from sfp.core.errors import UserError
 from sfp.core.lazy import Tensor, torch
 from sfp.methods.base.heads import LOOK_RIDGE, one_hot
 from sfp.methods.base.structure import Batch, Criterion, Structure
@@ -97,12 +96,7 @@ class Pruned(Structure[P]):
             raise ValueError(f"{settings.name} needs gates; set model.gates to true")
 
     def attach(self) -> None:
-        self.gates, rank = self.network.gates, self.settings.rank
-        if not self.gates:
-            raise UserError(
-                f"{self.settings.name} needs gates, and this network has no place for one. "
-                "Give its class `sites`, or choose another network or method."
-            )
+        self.gates, rank = self.required_gates(), self.settings.rank
         self.pruned = self.gates[-1:] if self.settings.layers == "last" else self.gates
         for number, gate in enumerate(self.pruned):
             first = torch.rand(len(gate.mask)) if rank == "random" else torch.zeros(len(gate.mask))

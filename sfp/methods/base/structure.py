@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sfp.core.errors import UserError
 from sfp.core.lazy import F, Module, Tensor, torch
 from sfp.specs.run import Part, S
 
@@ -124,6 +125,14 @@ class Structure(Part[S]):
         loss: Tensor = objective(weighed, batch.labels, batch.groups, step)
         penalty = self.penalty(logits, batch, step)
         return loss if penalty is None else loss + penalty
+
+    def required_gates(self) -> list[Any]:
+        if not self.network.gates:
+            raise UserError(
+                f"{self.task.spec.structure.name} needs gates. Set model.gates to true, and give "
+                "a network of your own its `sites`."
+            )
+        return self.network.gates
 
     def count_removed_weights(self) -> int:
         """A plug-in removes a weight by making it 0, but a head's weights start so."""
