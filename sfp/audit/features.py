@@ -21,7 +21,7 @@ from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, wei
 from sfp.training.features import Extractor, save_rows, stored_rows
 
 FORMAT = 2  # of the cache
-SIDE = 140  # pixels
+SIDE, BACKBONE_SIDE = 140, 84  # pixels. The second is that of real.robust's weak heads
 GRID = 8
 LAYOUT = 5 * GRID**2  # features
 # The first features, with the words for a slice that has less and more of each.
@@ -47,9 +47,7 @@ def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarr
     return {"surface": np.array(surface, np.float32), "layout": np.array(layout, np.float32)}
 
 
-def views_of(
-    source: Labelled, images: Any, backbone: str, data_dir: Path | None, side: int
-) -> tuple[dict[str, np.ndarray], int | None]:
+def views_of(source: Labelled, images: Any, backbone: str, data_dir: Path | None) -> Any:
     """With the white level of 16-bit files. Each file's are computed once, for any command."""
     cache, name = user_cache_path("sfp"), backbone_key(backbone)
     origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
@@ -57,7 +55,7 @@ def views_of(
     if read_seal(weights).get("origin") != origin or not is_whole(weights):
         fetch_backbone(backbone, weights, data_dir, may_download=True)
     about, keys = read_backbone(weights), [str(file.digest()) for file in images["file"]]
-    side = about["size"] if about["fixed_size"] else side
+    side = about["size"] if about["fixed_size"] else BACKBONE_SIDE
 
     def rows(white: int | None) -> np.ndarray:
         folder = cache / "audits" / digest([FORMAT, about["digest"], side, white])
@@ -78,7 +76,7 @@ def views_of(
 def _computed(source: Labelled, images: Any, weights: Path, side: int, white: Any) -> Any:
     """A row for each image: its 16-bit peak, then its views."""
     extract, parts = Extractor(weights, View(side), Hardware.detect("auto", source.workers)), []
-    images = decoded(source._replace(workers=1), Reading(images), side, white)
+    images = decoded(source._replace(workers=1), Reading(images), max(side, SIDE), white)
     while batch := list(islice(images, extract.batch)):
         pixels, peaks = np.stack([x.pixels for x in batch]), [[x.peak or 0] for x in batch]
         parts.append(np.hstack([peaks, extract(pixels), *plain_views(pixels).values()]))

@@ -3,9 +3,8 @@
 import base64
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,8 @@ from sfp.audit.features import TRAITS
 from sfp.audit.slices import Slice, find_slices
 from sfp.core.files import digest, write_atomic, write_json
 from sfp.deploy.scores import accuracy, as_csv, breakdown, is_near_chance, score_text
+from sfp.methods.base.heads import Folds
+from sfp.methods.wla import WEAK
 from sfp.report.page import template
 
 FORMAT = 1
@@ -24,8 +25,7 @@ SHOWN = 8
 PICTURE = 168  # pixels
 
 
-@dataclass
-class Subject:
+class Subject(NamedTuple):
     """Labelled images, with a model's answers."""
 
     images: pd.DataFrame  # path, label, predicted, correct, content, unit; perhaps other roles
@@ -53,7 +53,10 @@ def slices_of(subject: Subject) -> tuple[list[Slice], list[Slice]]:
     """Those that were confirmed, the worst first; and all that were tried."""
     images, (searched, tested) = subject.images, halves(subject)
     labels, wrong = pd.factorize(images["label"], sort=True)[0], ~images["correct"].to_numpy()
-    tried = find_slices(subject.views, labels, wrong, searched, tested)
+    # As in a repair: the images that a weak head misses contradict whatever is easiest to learn.
+    folds = Folds(subject.views["content"], labels, np.arange(len(labels)), labels.max() + 1, 0)
+    ease = folds.held_out_logits(WEAK).log_softmax(1).numpy()[np.arange(len(labels)), labels, None]
+    tried = find_slices(subject.views | {"weak head": ease}, labels, wrong, searched, tested)
 
     def least_gap(found: Slice) -> Any:
         return 100 * (1 - found.expected) - accuracy(images[found.members & tested])["ci_high"]

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from sfp.audit.compare import write_comparison
-from sfp.audit.features import SIDE, default_backbone, views_of
+from sfp.audit.features import default_backbone, views_of
 from sfp.audit.findings import PICTURE, Subject, write_audit
 from sfp.core.errors import UserError
 from sfp.data.images import load_square
 from sfp.data.packing.reading import OTHER, Labelled
-from sfp.deploy.outputs import check_report_folder
+from sfp.deploy.outputs import check_folder
 from sfp.deploy.scores import answered, read_usable, warnings_of, with_units
 
 MOST_IMAGES = 200_000
@@ -22,14 +22,14 @@ class Examiner:
         if len(self.reading.images) > MOST_IMAGES:
             raise UserError(f"{source.path} has over {MOST_IMAGES:,} images. Take a sample.")
 
-    def views(self, side: int = SIDE) -> Any:
-        return views_of(self.source, self.reading.images, self.backbone, self.data_dir, side)
+    def views(self) -> Any:
+        return views_of(self.source, self.reading.images, self.backbone, self.data_dir)
 
     def report(self, models: list[Any], out: Path, file: str, about: dict[str, Any]) -> Any:
         """Audit one model, or compare two. Each is a path and its settings."""
         reading, paths = self.reading, [path for path, _ in models]
         inputs = [*(path for path in paths if path != out), self.source.path, *reading.tables]
-        check_report_folder(out, inputs, file)
+        check_folder(out, inputs, file, {"report.html", "images.csv"}, replaced_whole=False)
         # A model that does not fit should fail before the features' minutes are spent.
         answers = [answered(path, settings, reading.images) for path, settings in models]
         views, white = self.views()

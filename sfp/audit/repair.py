@@ -29,7 +29,6 @@ from sfp.store.datasets import Meta, write_dataset
 from sfp.store.runs import Run
 from sfp.training.runner import train_spec
 
-SIDE = 84  # pixels, at which the weak heads of real.robust were designed
 CLEAR = 1.64  # standard errors
 TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
 RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
@@ -97,7 +96,7 @@ def _groups(table: pd.DataFrame, index: pd.DataFrame, examiner: Examiner, seed: 
     if "attribute" in table and table["attribute"][index["split"] != "test"].all():
         return pd.factorize(table["attribute"])[0], "The groups are those of the attribute column."
     labels, train = index["label"].to_numpy(), np.flatnonzero(index["split"] == "train")
-    features = torch.tensor(examiner.views(SIDE)[0]["content"])
+    features = examiner.views()[0]["content"]
     weak = weak_head(Folds(features, labels, train, labels.max() + 1, seed))
     if weak["evidence"] < FAINT:
         return 0, "Weak heads found little sign of a shortcut, so each class is one group."

@@ -32,6 +32,12 @@ def content_digest(raw: bytes) -> str:
     return hashlib.sha1(raw).hexdigest()[:16]
 
 
+def digest_if_readable(read: Callable[[], bytes]) -> str | None:
+    with suppress(OSError):
+        return content_digest(read())
+    return None
+
+
 def stamp(path: Path | str) -> str | None:
     """While this stays the same, so has the file. It saves reading one, and decides nothing."""
     try:
@@ -96,9 +102,8 @@ def write_atomic(path: Path, *parts: bytes | str) -> None:
     try:
         with partial.open("wb") as file:
             for part in parts:
-                file.write(
-                    part.encode(errors="backslashreplace") if isinstance(part, str) else part
-                )
+                raw = part.encode(errors="backslashreplace") if isinstance(part, str) else part
+                file.write(raw)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

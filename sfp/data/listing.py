@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sfp.core.errors import UserError
-from sfp.core.files import content_digest, is_stray, new_folder, walk
+from sfp.core.files import digest_if_readable, is_stray, new_folder, walk
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -36,10 +36,7 @@ class File(NamedTuple):
 
     def digest(self) -> str | None:
         """Of its contents; None if it cannot be read."""
-        try:
-            return content_digest(self.read())
-        except OSError:
-            return None
+        return digest_if_readable(self.read)
 
 
 def _open_zip(path: Path) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:

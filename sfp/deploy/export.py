@@ -30,7 +30,6 @@ from sfp.models.cut import cut, kept_channels
 from sfp.models.network import Network
 from sfp.report.groupings import metrics
 from sfp.report.results import Results
-from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run, load_run
 
 FILES = set("model.safetensors model.json model.pt2 model.onnx plugins predict.py drop_in".split())
@@ -53,7 +52,8 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
     trained = classifier_of(run)
     small = copy.deepcopy(trained.network)
     cut(small, kept_channels(small))
-    inputs = _check_inputs(run, trained)
+    shape = (BATCH, trained.preprocessing["channels"], *[trained.preprocessing["size"]] * 2)
+    inputs = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     masked = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
     with new_folder(out) as scratch, torch.no_grad():
         model = Classifier(small, trained.classes, trained.preprocessing)
@@ -111,17 +111,6 @@ def _write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) 
 
 def keeps_by_sample(about: dict[str, Any]) -> bool:
     return bool(about["model"].get("gate") == "authors" and about["gated_channels"])
-
-
-def _check_inputs(run: Run, model: Classifier) -> Tensor:
-    """The run's own images where they are still beside it, and otherwise noise."""
-    settings, folder = model.preprocessing, run.results / "data" / run.spec.data
-    shape = (settings["channels"], settings["stored_size"], settings["stored_size"])
-    images = torch.randint(256, (BATCH, *shape), generator=torch.Generator().manual_seed(0)).byte()
-    stored = load_dataset(folder).images if (folder / "meta.json").exists() else None
-    if stored is not None and stored.shape[1:] == shape:
-        images = torch.tensor(stored[torch.linspace(0, len(stored) - 1, BATCH).long().numpy()])
-    return model.prepare(images).contiguous()
 
 
 def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool, about: str) -> Any:

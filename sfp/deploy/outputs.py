@@ -36,19 +36,13 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
             )
 
 
-def check_folder(out: Path, inputs: list[Path], own: str, others: set[str]) -> None:
-    """One that is replaced whole may hold just this command's files, with `own` among them."""
-    check_output(out, inputs)
-    names = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    if out.is_file() or names - {own, *others} or (names and own not in names):
+def check_folder(
+    out: Path, inputs: list[Path], own: str, others: set[str], replaced_whole: bool = True
+) -> None:
+    """What would be lost must be this command's files: `own`, which marks them, and `others`."""
+    for path in [out] if replaced_whole else [out / name for name in (own, *others)]:
+        check_output(path, inputs, [b""])
+    lost = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    lost = lost if replaced_whole else lost & {own, *others}
+    if out.is_file() or lost - {own, *others} or (lost and own not in lost):
         raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
-
-
-def check_report_folder(out: Path, inputs: list[Path], own: str) -> None:
-    """A report may exist only beside `own`, which shows that the same command wrote it."""
-    files = ("report.html", "images.csv", own)
-    taken = [name for name in files if (out / name).exists()]
-    if out.is_file() or (taken and own not in taken):
-        raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
-    for name in files:
-        check_output(out / name, inputs, [b""])

@@ -99,13 +99,6 @@ def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
             yield Finding("FAIL", f"source {source}: not in data_dir, and download is false")
 
 
-def check_gpu_memory(plan: Plan, study: str, results: Path) -> list[Finding]:
-    notes = [Finding("FAIL", note) for note in too_large_for_the_gpu(plan, study, results)]
-    room = plan.config.cluster.gpu_memory_gb
-    fits = f"every run of {study} is estimated to fit {room:g} GiB of GPU memory"
-    return notes or [Finding("ok", fits)]
-
-
 def show(findings: Iterable[Finding]) -> int:
     """Returns the number of failures."""
     failures = 0
@@ -134,5 +127,7 @@ def doctor(plan: Plan, study: str, results: Path, submit: bool) -> None:
         from sfp.doctor.device import check_device
 
         failures += show(check_device(plan, study, results))
-    if failures + show(check_gpu_memory(plan, study, results)):
+    too_large = [Finding("FAIL", note) for note in too_large_for_the_gpu(plan, study, results)]
+    fits = f"every run is estimated to fit {plan.config.cluster.gpu_memory_gb:g} GiB of GPU memory"
+    if failures + show(too_large or [Finding("ok", fits)]):
         raise UserError("mend what failed above, then run sfp doctor again.")

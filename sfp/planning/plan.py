@@ -3,9 +3,8 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, read_json, record_in, write_json
@@ -24,8 +23,7 @@ PARTS = ("model", "objective", "structure", "train")
 MOST_RUNS = 100_000  # in one experiment
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     """One method at one point of its grid, on one held-out domain: a run for each seed."""
 
     method: str

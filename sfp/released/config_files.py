@@ -5,8 +5,6 @@ from typing import Any
 
 from sfp.planning.yaml_files import overlaid, read_yaml
 
-__all__ = ["overlaid", "read_config"]
-
 
 def read_config(paths: Iterable[Path]) -> dict[str, Any]:
     return reduce(overlaid, map(read_yaml, paths), {})

@@ -13,8 +13,6 @@ from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import is_finished
 
-__all__ = ["RESULTS", "Jobs", "fingerprint"]
-
 
 class Jobs(jobs.Jobs):
     def __init__(self, plan: Plan) -> None:

@@ -32,12 +32,10 @@ def was_pooled_wrongly(backbone: Mapping[str, Any]) -> bool:
     return "pooling" not in backbone and backbone["config"].get("model_type") in kinds
 
 
-def as_meant(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+def as_meant(part: Any) -> Any:
     """`DFR` once meant the refit by Adam, so projects change its settings without saying so."""
-    by_adam = settings.get("name") == "dfr" and any(
-        _as_number(settings.get(key, default)) != default for key, default in DFR_BY_ADAM.items()
-    )
-    return {**settings, "published": None} if by_adam and settings.get("published") else settings
+    by_adam = part.name == "dfr" and part.model_dump(include=set(DFR_BY_ADAM)) != DFR_BY_ADAM
+    return part.replace(published=None) if by_adam and part.published else part
 
 
 def sweep_as_meant(values: dict[str, Any], paths: Iterable[str]) -> dict[str, Any]:
@@ -46,10 +44,3 @@ def sweep_as_meant(values: dict[str, Any], paths: Iterable[str]) -> dict[str, An
     if values.get("structure", {}).get("name") == "dfr" and swept & set(DFR_BY_ADAM):
         return values | {"structure": values["structure"] | {"published": None}}
     return values
-
-
-def _as_number(value: Any) -> Any:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        return value

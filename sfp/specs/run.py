@@ -80,7 +80,7 @@ class RunSpec(Spec):
         kinds = {name: kind for name, kind in built_in().items() if kind.role == info.field_name}
         if str(value["name"]) not in kinds:
             raise ValueError(unknown("name", value["name"], kinds))
-        return kinds[value["name"]].Settings.model_validate(as_meant(value))
+        return as_meant(kinds[value["name"]].Settings.model_validate(value))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -87,10 +87,7 @@ def _listed(source: Path) -> list[str]:
 
 
 def _digest(path: str) -> str | None:
-    try:
-        return disk.content_digest(Path(path).read_bytes())
-    except OSError:
-        return None
+    return disk.digest_if_readable(Path(path).read_bytes)
 
 
 def _state_by_stamps(recorded: dict[str, Any]) -> State:

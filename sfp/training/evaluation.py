@@ -1,8 +1,7 @@
 """A model and data to additive counts. Nothing here feeds back into training but `score`."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,7 @@ SIDES = ("ID", "OOD", "all")
 SAMPLE = 2000  # test images, where classes and attributes are mixed
 
 
-@dataclass
-class Evaluation:
+class Evaluation(NamedTuple):
     counts: pd.DataFrame  # a row for each cell of split x env x label x attribute
     trace: list[dict[str, Any]]
     predictions: pd.DataFrame

@@ -1,6 +1,6 @@
 """Where raw data come from. Checksums are torchvision's; sizes are approximate."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 IMAGE = r"[^/]+\.(?:jpe?g|png)"
 PACS_IMAGES = rf"(?:art_painting|cartoon|photo|sketch)/[^/]+/{IMAGE}"
@@ -30,8 +30,7 @@ def mnist_file(name: str) -> str:
     return name.replace("-", "[-.]") + r"(?:\.gz)?"
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(NamedTuple):
     filename: str
     provides: tuple[str, ...]  # path patterns; it is fetched only if one matches nothing
     urls: tuple[str, ...]
@@ -39,8 +38,7 @@ class Download:
     md5: str | None = None
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     aliases: tuple[str, ...]  # how its folders and archives begin, in lower-case letters and digits
     downloads: tuple[Download, ...]
     enough: tuple[str, ...] = ()  # another layout, which needs none of the downloads

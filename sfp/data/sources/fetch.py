@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -70,10 +69,10 @@ def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
     for file in set(given) - set(files):
         raise UserError(f"config at sources.{name}: {unknown('file', file, files)}")
     downloads = (
-        replace(each, urls=(given[each.filename],)) if each.filename in given else each
+        each._replace(urls=(given[each.filename],)) if each.filename in given else each
         for each in SOURCES[name].downloads
     )
-    return replace(SOURCES[name], downloads=tuple(downloads))
+    return SOURCES[name]._replace(downloads=tuple(downloads))
 
 
 @cache

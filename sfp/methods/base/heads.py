@@ -69,7 +69,8 @@ class Folds:
         raw = task.last_layer_inputs(structure.network, np.arange(len(labels)))
         return cls(raw, labels, task.train_rows, len(task.data.meta.classes), task.spec.seed)
 
-    def __init__(self, raw: Tensor, labels: Any, train: Any, classes: int, seed: int) -> None:
+    def __init__(self, raw: Any, labels: Any, train: Any, classes: int, seed: int) -> None:
+        raw = torch.as_tensor(raw)
         self.labels, self.train, rng = labels, train, np.random.RandomState(seed)
         mean, spread = raw[train].mean(0), raw[train].std(0)
         scaled = (raw - mean) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
