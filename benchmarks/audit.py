@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from PIL import Image, ImageFilter
 
-from sfp.audit.features import BACKBONE_SIDE, SIDE, plain_views
+from sfp.audit.features import SIDE, plain_views
 from sfp.audit.findings import Subject, examine
 from sfp.data.builders.build import build
 from sfp.data.sources.fetch import fetch
@@ -85,7 +85,7 @@ class Lab:
 
     def views(self, name: str, images: np.ndarray) -> Views:
         """The audit's, and under `model` what the audited heads see."""
-        content = self.features(name, "facebook/dinov2-small", BACKBONE_SIDE, images)
+        content = self.features(name, "facebook/dinov2-small", SIDE, images)
         return {"content": content, "model": self.seen(name, images)} | plain_views(images)
 
     def seen(self, name: str, images: np.ndarray) -> np.ndarray:

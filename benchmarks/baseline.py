@@ -16,7 +16,6 @@ from sfp.data.batching import batch_chunks
 from sfp.methods.base.task import Task
 from sfp.models.families import FAMILIES
 from sfp.models.network import IMAGENET_MEAN, IMAGENET_STD
-from sfp.training.evaluation import training_sample
 
 WORKERS = 2
 
@@ -68,7 +67,8 @@ def usual_run(task: Task, paths: Sequence[Path] | None) -> tuple[float, float]:
 
     model.eval()
     test = data.rows("test")
-    rows = np.concatenate([training_sample(task), data.rows("val"), test])
+    scored = task.train_rows[: task.spec.train.scored_images]
+    rows = np.concatenate([scored, data.rows("val"), test])
     with torch.no_grad():
         loader = DataLoader(plain, 64, sampler=rows.tolist(), **options)
         logits = torch.cat([model(images.to(device)) for images, _ in loader]).cpu()[-len(test) :]

@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="after `snakemake shortcuts.data`")
     parser.add_argument("--tasks", nargs="+", default=[f"final_{task}" for task in TASKS])
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     options, plan, rows = parser.parse_args(), read_plan(ROOT), []
     for seed, name, task in itertools.product(options.seeds, options.models, options.tasks):
         data = load_dataset(options.results / "data" / plan.data_folder(task))

@@ -1,7 +1,7 @@
 """The features that slices are sought in: a backbone's, and what it is trained to overlook."""
 
-import importlib.util
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,9 @@ from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, wei
 from sfp.training.features import Extractor, save_rows, stored_rows
 
 FORMAT = 2  # of the cache
-SIDE, BACKBONE_SIDE = 140, 84  # pixels. The second is that of real.robust's weak heads
+DEFAULT_BACKBONE = "facebook/dinov2-small" if find_spec("transformers") else "resnet18.a1_in1k"
+SIDE = 140  # pixels
+MANY, SMALL_SIDE = 1000, 84  # so many images make up for a backbone's seeing fewer pixels
 GRID = 8
 LAYOUT = 5 * GRID**2  # features
 # The first features, with the words for a slice that has less and more of each.
@@ -34,11 +36,6 @@ TRAITS = (
     ("less green", "greener"),
     ("less blue", "bluer"),
 )
-
-
-def default_backbone() -> str:
-    has_extra = importlib.util.find_spec("transformers")
-    return "facebook/dinov2-small" if has_extra else "resnet18.a1_in1k"
 
 
 def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarray]:
@@ -55,7 +52,7 @@ def views_of(source: Labelled, images: Any, backbone: str, data_dir: Path | None
     if read_seal(weights).get("origin") != origin or not is_whole(weights):
         fetch_backbone(backbone, weights, data_dir, may_download=True)
     about, keys = read_backbone(weights), [str(file.digest()) for file in images["file"]]
-    side = about["size"] if about["fixed_size"] else BACKBONE_SIDE
+    side = about["size"] if about["fixed_size"] else SMALL_SIDE if len(keys) > MANY else SIDE
 
     def rows(white: int | None) -> np.ndarray:
         folder = cache / "audits" / digest([FORMAT, about["digest"], side, white])

@@ -1,6 +1,5 @@
 """An audit's facts, its answer in plain sentences, and its page."""
 
-import base64
 import io
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +11,12 @@ from PIL import Image
 from scipy.stats import fisher_exact, mannwhitneyu
 
 from sfp.audit.features import TRAITS
-from sfp.audit.slices import Slice, find_slices
+from sfp.audit.slices import LAST, Slice, find_slices
 from sfp.core.files import digest, write_atomic, write_json
 from sfp.deploy.scores import accuracy, as_csv, breakdown, is_near_chance, score_text
 from sfp.methods.base.heads import Folds
 from sfp.methods.wla import WEAK
-from sfp.report.page import template
+from sfp.report.page import data_url, template
 
 FORMAT = 1
 FEWEST_IMAGES = 100  # below which finding nothing means nothing
@@ -56,7 +55,7 @@ def slices_of(subject: Subject) -> tuple[list[Slice], list[Slice]]:
     # As in a repair: the images that a weak head misses contradict whatever is easiest to learn.
     folds = Folds(subject.views["content"], labels, np.arange(len(labels)), labels.max() + 1, 0)
     ease = folds.held_out_logits(WEAK).log_softmax(1).numpy()[np.arange(len(labels)), labels, None]
-    tried = find_slices(subject.views | {"weak head": ease}, labels, wrong, searched, tested)
+    tried = find_slices(subject.views | {LAST: ease}, labels, wrong, searched, tested)
 
     def least_gap(found: Slice) -> Any:
         return 100 * (1 - found.expected) - accuracy(images[found.members & tested])["ci_high"]
@@ -239,4 +238,4 @@ def embedded(pixels: Any) -> str:
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     filter = Image.Resampling.NEAREST if image.width < PICTURE / 3 else Image.Resampling.BICUBIC
     image.resize((PICTURE, PICTURE), filter).save(buffer, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return data_url(buffer.getvalue(), "jpeg")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sfp.audit.compare import write_comparison
-from sfp.audit.features import default_backbone, views_of
+from sfp.audit.features import DEFAULT_BACKBONE, views_of
 from sfp.audit.findings import PICTURE, Subject, write_audit
 from sfp.core.errors import UserError
 from sfp.data.images import load_square
@@ -18,7 +18,7 @@ MOST_IMAGES = 200_000
 class Examiner:
     def __init__(self, source: Labelled, backbone: str | None, data_dir: Path | None) -> None:
         self.source, self.reading = source, read_usable(source)
-        self.backbone, self.data_dir = backbone or default_backbone(), data_dir
+        self.backbone, self.data_dir = backbone or DEFAULT_BACKBONE, data_dir
         if len(self.reading.images) > MOST_IMAGES:
             raise UserError(f"{source.path} has over {MOST_IMAGES:,} images. Take a sample.")
 

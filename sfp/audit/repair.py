@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from sfp.audit.of_source import Examiner
 from sfp.core.errors import UserError, first_few
@@ -19,7 +21,7 @@ from sfp.deploy.outputs import check_folder
 from sfp.deploy.readers.model import Model
 from sfp.deploy.readers.settings import Settings
 from sfp.deploy.readers.trained import Trained
-from sfp.deploy.scores import answered, as_labelled
+from sfp.deploy.scores import as_labelled
 from sfp.methods.base.heads import Folds
 from sfp.methods.wla import FAINT, weak_head
 from sfp.report.caveats import joined
@@ -29,10 +31,13 @@ from sfp.store.datasets import Meta, write_dataset
 from sfp.store.runs import Run
 from sfp.training.runner import train_spec
 
-CLEAR = 1.64  # standard errors
+# In standard errors. Without a sign of a shortcut, a repair is as likely to harm as to help.
+CLEAR, CLEAR_WITHOUT_GROUPS = 1.64, 3.0
 TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
+GAIN = "With {}, the group mean changes by {accuracy:+.1f}, with evidence of {evidence:.1f}."
 RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
 HEAD = {"model": {"freeze_bn": True, "options": {"head_only": True}}, "train": {"lr": 3e-3}}
+WHOLE = {"train": {"augment": "crop"}}  # or it learns the few rare images by heart
 
 
 def repair(
@@ -54,17 +59,17 @@ def repair(
 
     held, work = index["split"], out.resolve().with_name(f".{out.resolve().name}.training")
     val, shown = index[held == "val"], "test" if (held == "test").any() else "val"
-    old = answered(path, settings, table[held == "val"])["correct"].to_numpy()
+    old = model.probabilities([*table["file"][val.index]])[:, network.order]
     with redirect_stdout(None):  # each run has its log, and a bar
         runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
-    gains = {name: gain(old, _answers(run), val) for name, run in runs.items() if not run.diverged}
-    best = max(gains, key=lambda name: gains[name][0] - CLEAR * gains[name][1], default="")
-    chosen = best if best and (shrink or gains[best][0] > CLEAR * gains[best][1]) else None
+    gains = {name: gain(old, run.probabilities(), val) for name, run in runs.items()}
+    needed = CLEAR if index["attribute"].any() else CLEAR_WITHOUT_GROUPS
+    clear = [name for name, x in gains.items() if x["evidence"] > needed and x["accuracy"] >= 0]
+    chosen = max(gains if shrink else clear, key=lambda name: gains[name]["evidence"], default=None)
     lead = [
         f"Repaired, by {chosen}." if chosen else "Unchanged: no repair was clearly better.",
-        f"{groups} On {len(val):,} held-out images, mean accuracy over the groups changed by "
-        + "; ".join(f"{m:+.1f} ± {CLEAR * e:.1f} with {name}" for name, (m, e) in gains.items())
-        + ".",
+        f"{groups} A repair needs evidence of {needed:g} on the {len(val):,} held-out images.",
+        *(GAIN.format(name, **each) for name, each in gains.items()),
     ]
     with new_folder(out) as scratch:
         lead += _write(network, runs.get(str(chosen)), scratch, shrink)
@@ -112,25 +117,40 @@ def _train(network: Trained, index: pd.DataFrame, work: Path, shrink: float, see
     source = network.source
     model = {"start_from": str(source.file.absolute()), "options": source.settings.flags()}
     has_batch_norm = any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
-    train = TRAIN | {"lr": RATES[has_batch_norm]}
+    train = TRAIN | {"lr": RATES[has_batch_norm], "scored_images": 1}
     spec = {"model": model | {"gates": bool(shrink)}, "objective": {"name": "balanced"}}
-    candidates: dict[str, Any] = {"a refitted head": HEAD, "a short fine-tune": {}}
+    candidates: dict[str, Any] = {"a refitted head": HEAD, "a short fine-tune": WHOLE}
     if shrink:
         cut = {"name": "sfp_update", "cancel": 0, "rank": "shortcut", "prune": shrink}
-        candidates = {"a fine-tune that cuts channels": {"structure": cut, "train": {"steps": 120}}}
+        cutting = merged(WHOLE, {"structure": cut, "train": {"steps": 120}})
+        candidates = {"a fine-tune that cuts channels": cutting}
     spec |= {"train": train, "seed": seed}
-    return {k: train_spec(merged(spec, v), work / "data/own", work) for k, v in candidates.items()}
+    runs = {k: train_spec(merged(spec, v), work / "data/own", work) for k, v in candidates.items()}
+    return {name: run for name, run in runs.items() if not run.diverged}
 
 
-def _answers(run: Run) -> np.ndarray:
-    return np.asarray(run.table("predictions").query("split == 'val'").eval("label == predicted"))
+def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> dict[str, float]:
+    """From one model's probabilities to another's, over even groups, where a tiny one counts less.
 
+    `evidence` is the fall in Brier's score, in standard errors. On few images that tells more
+    than `accuracy`. Each model gets its best temperature, so that mere caution gains nothing.
+    """
+    labels, groups = val["label"].to_numpy(), [val["label"], val["attribute"]]
+    weights = 1 / (val["label"].groupby(groups).transform("size") + SMALL_CELL)
+    weights, new = weights / weights.sum(), new[: len(val)]
 
-def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> tuple[float, float]:
-    """In the mean accuracy over groups, where a tiny one counts less; and its standard error."""
-    weights = 1 / (val.groupby(["label", "attribute"])["label"].transform("size") + SMALL_CELL)
-    changes = 100 * (new * 1.0 - old) * weights / weights.sum()
-    return float(changes.sum()), float(np.linalg.norm(changes.groupby(val["unit"]).sum()))
+    def errors(found: np.ndarray) -> pd.Series:
+        def at(power: float) -> Any:
+            shares = softmax(power * np.log(found.astype(float) + 1e-40), 1)
+            return np.square(shares - (labels[:, None] == np.arange(found.shape[1]))).sum(1)
+
+        return pd.Series(at(minimize_scalar(lambda p: at(p) @ weights, bounds=(0, 5)).x), val.index)
+
+    falls = errors(old) - errors(new)
+    scatter = (falls - falls.groupby(groups).transform("mean")) * weights
+    error = np.linalg.norm(scatter.groupby(val["unit"]).sum()) + 1e-6
+    right = (new.argmax(1) == labels) * 100.0 - (old.argmax(1) == labels) * 100
+    return {"accuracy": float(right @ weights), "evidence": float(falls @ weights / error)}
 
 
 def _write(network: Trained, run: Run | None, out: Path, shrink: float) -> list[str]:

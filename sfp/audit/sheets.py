@@ -34,18 +34,17 @@ def maps(data: Dataset, side: np.ndarray, models: dict[str, Classifier]) -> Stri
     rows = held_out[(side[held_out] != OOD).argsort(kind="stable")][:SHOWN]
     images, classes = models["ERM"].prepare(torch.tensor(data.images[rows])), data.meta.classes
     seen = np.stack([as_rgb(image) for image in images.clamp(0, 1).numpy()])
-    lines = {"Held-out images, and their labels": (data.column("label")[rows], seen)}
+
+    def strip(labels: np.ndarray, pictures: np.ndarray) -> list[tuple[str, str]]:
+        return [(embedded(np.uint8(255 * pictures[n])), classes[x]) for n, x in enumerate(labels)]
+
+    strips = {"Held-out images, and their labels": strip(data.column("label")[rows], seen)}
     for method, model in models.items():
         predicted, heat = activation_maps(model, images.clone())
         glow = matplotlib.colormaps["inferno"](heat)[..., :3]
         heading = f"{method}'s answers, and the regions that raise them (class-activation maps)"
-        lines[heading] = predicted, 0.35 * seen.mean(3, keepdims=True) + 0.65 * glow
-    return {
-        heading: [
-            (embedded(np.uint8(255 * each)), classes[n]) for n, each in zip(*line, strict=True)
-        ]
-        for heading, line in lines.items()
-    }
+        strips[heading] = strip(predicted, 0.35 * seen.mean(3, keepdims=True) + 0.65 * glow)
+    return strips
 
 
 def activation_maps(model: Classifier, images: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:

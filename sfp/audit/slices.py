@@ -17,6 +17,7 @@ MOST_CLASSES = 30  # searched one by one; the rest are searched together only
 LEAST_EVIDENCE = 3.0  # log likelihood ratio in the searched half, for a slice to be tested
 FIRST_LEVEL, OTHERS_LEVEL = 0.015, 0.01  # the chance of a false finding is at most their sum
 LEAST_GAP = 0.1  # in error rate
+LAST = "weak head"  # its slice holds every hard image, and so would swallow the purer ones
 Views = Mapping[str, np.ndarray]
 
 
@@ -55,8 +56,8 @@ def _search(views: Views, labels: np.ndarray, wrong: np.ndarray, half: np.ndarra
         weakest = worst[errors[worst] >= SMALLEST]
         scopes = [free, *(free & (labels == label) for label in weakest if len(errors) > 1)]
         tried = (each for scope in scopes for each in _tried(spaces, labels, wrong, scope, half))
-        best = max(tried, key=lambda each: each.evidence, default=None)
-        if not best or best.evidence < LEAST_EVIDENCE:
+        strong = (each for each in tried if each.evidence >= LEAST_EVIDENCE)
+        if not (best := max(strong, key=lambda x: (x.view != LAST, x.evidence), default=None)):
             break
         found.append(best)
         free &= ~best.members

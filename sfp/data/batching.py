@@ -21,9 +21,8 @@ def batch_chunks(
         for number, pool in enumerate(pools):
             offset = (number - slots.start) % len(pools)
             turns = rows[offset :: len(pools)]
-            turns[:] = _stream(
-                pool, [seed, number], (slots.start + offset) // len(pools), len(turns)
-            )
+            already_drawn = (slots.start + offset) // len(pools)
+            turns[:] = _stream(pool, [seed, number], already_drawn, len(turns))
         yield rows.reshape(-1, size)
 
 

@@ -117,9 +117,8 @@ def _spaced(text: str, fits: Fits, bare: Sequence[str]) -> tuple[list[str], Line
         return None
     header = lines[0][1].split()
     if len(header) > 1 and fits(list(map(heading, header))):
-        return header, [
-            (n, [*map(_clean, line.rsplit(None, len(header) - 1))]) for n, line in lines[1:]
-        ]
+        gaps = len(header) - 1
+        return header, [(n, [*map(_clean, line.rsplit(None, gaps))]) for n, line in lines[1:]]
     pairs = [re.fullmatch(r'"?(.+?\.\w{3,4})"?[\s,;]+"?([^,;\t"]+)"?', line) for _, line in lines]
     if not bare or not all(pair and is_image(pair[1]) for pair in pairs):
         return None

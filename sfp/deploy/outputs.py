@@ -31,9 +31,7 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
         with out.open("rb") as file:
             start = file.read(2048)
         if start and not any(mark in start for mark in marks):
-            raise UserError(
-                f"--out {out} would overwrite a file of another kind. Delete it, or give another."
-            )
+            raise UserError(f"--out {out} would overwrite a file of another kind. Give a new name.")
 
 
 def check_folder(

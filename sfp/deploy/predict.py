@@ -129,9 +129,7 @@ def classifier_of(run: Run) -> Classifier:
         stored = weights_file(run.provenance["axes"], run.results)
         for needed in (path, stored):
             if not is_whole(needed):
-                raise UserError(
-                    f"{needed} is missing or damaged. Run the study of {run.folder} again."
-                )
+                raise UserError(f"{needed} is missing or damaged. Run {run.folder}'s study again.")
         if read_backbone(path)["digest"] != run.provenance["backbone"]["digest"]:
             raise UserError(f"{path} is not the backbone that {run.folder} was trained on.")
         weights |= {f"body.trunk.{key}": value for key, value in load_file(path).items()}

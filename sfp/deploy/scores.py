@@ -87,10 +87,9 @@ def breakdown(images: pd.DataFrame, score: Any = accuracy) -> dict[str, list[dic
 
     def rows(by: list[str]) -> list[dict[str, Any]]:
         parts = [(dict(zip(by, names, strict=True)), part) for names, part in images.groupby(by)]
-        parts.sort(
-            key=lambda p: (order.get(p[0].get("split", "")), naturally(p[0].get("label", "")))
-        )
-        return [names | score(part) for names, part in parts if all(names.values())]
+        found = [names | score(part) for names, part in parts if all(names.values())]
+        found.sort(key=lambda row: naturally(row.get("label", "")))
+        return sorted(found, key=lambda row: order.get(row.get("split"), 0))
 
     return {title: rows(by) for title, by in keys.items() if by}
 

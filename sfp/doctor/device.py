@@ -21,7 +21,6 @@ import torch
 from sfp.core.errors import UserError, describe
 from sfp.core.files import write_json
 from sfp.devices import cuda, gpus
-from sfp.devices.cuda import gpu_problem
 from sfp.devices.hardware import Hardware
 from sfp.doctor.site import Finding, check_locks, show
 from sfp.methods.base.task import Task
@@ -46,7 +45,7 @@ TIMING_SECONDS = 45  # for all of a study's networks
 def check_device(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
     if gpus.visible_gpus():  # first, while this process has not yet taken the GPU
         yield check_sharing(plan, study)
-    if problem := gpu_problem():
+    if problem := cuda.gpu_problem():
         yield Finding("note" if plan.config.cluster.allow_cpu else "FAIL", problem)
     torch.set_num_threads(plan.config.compute.threads)
     hardware = Hardware.cpu("fp32") if problem else Hardware.detect("fp32")

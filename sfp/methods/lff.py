@@ -52,7 +52,6 @@ class Lff(Structure["Lff.Settings"]):
         new = torch.where(old < 0, losses, torch.lerp(losses, old, self.settings.memory))
         # A row can be in a batch twice, and a GPU would keep either of two plain writes.
         averages.scatter_reduce_(0, batch.rows, new, "amax", include_self=False)
-        largest = logits.new_zeros(logits.shape[1]).scatter_reduce(
-            0, self.task.labels, averages, "amax"
-        )
+        largest = logits.new_zeros(logits.shape[1])
+        largest.scatter_reduce_(0, self.task.labels, averages, "amax")
         return averages[batch.rows] / (largest[batch.labels] + 1e-8)

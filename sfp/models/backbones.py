@@ -25,7 +25,7 @@ POOLINGS = {
     "tokens": ("ijepa",),
     "positions": ("segformer", "poolformer", "pvt_v2"),
 }
-ANY_SIZE = {"dynamic_img_size": True, "dynamic_img_pad": True}  # only timm's ViTs take these
+ANY_SIZE: Any = {"dynamic_img_size": True, "dynamic_img_pad": True}  # only timm's ViTs take these
 MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))
 
 

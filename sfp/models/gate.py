@@ -114,10 +114,9 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
 
 
 def insert_gate(model: nn.Module, name: str, channels: int, kind: type[Gate] = Gate) -> Gate:
-    gate = kind(channels, -1 if isinstance(model.get_submodule(name), nn.Linear) else 1)
-    model.set_submodule(
-        name, nn.Sequential(OrderedDict(gate=gate, layer=model.get_submodule(name)))
-    )
+    layer = model.get_submodule(name)
+    gate = kind(channels, -1 if isinstance(layer, nn.Linear) else 1)
+    model.set_submodule(name, nn.Sequential(OrderedDict(gate=gate, layer=layer)))
     return gate
 
 

@@ -126,9 +126,8 @@ class Costs:
         per_image = 1.15 * self._pixels(run) * FAMILIES[run.model.family].bytes_per_pixel
         if self.measured and (found := self.measured.get(self.model_key(run))):
             per_image = found["gpu_bytes_per_image"] or per_image
-        batch: int = (
-            run.fitting.batch(self.extent(run.data).images) * kind_of(run.structure).networks
-        )
+        networks: int = kind_of(run.structure).networks
+        batch = run.fitting.batch(self.extent(run.data).images) * networks
         return 0.8 + (batch * per_image + 4e6 * stored_megabytes(run)) / 2**30
 
     def _pixels(self, run: RunSpec) -> int:

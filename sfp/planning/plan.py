@@ -221,9 +221,7 @@ class Plan:
             if self._applies(path.split(".")[0], key, components)
         }
         if experiment.search and not space:
-            raise UserError(
-                f"{place}.sweep: {method} has nothing to search, so it would go untuned"
-            )
+            raise UserError(f"{place}.sweep: {method} has nothing to search, and would go untuned")
         return space
 
     def notes(self, study: str, name: str) -> list[str]:

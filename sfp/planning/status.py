@@ -63,9 +63,7 @@ def stale_datasets(plan: Plan, study: str, results: Path, configfiles: Sequence[
     """Those that exist and would be made again. Only a dry run knows a rule of the user's."""
     folders = {name: results / "data" / folder for name, folder in plan.datasets(study).items()}
     built = {name: folder for name, folder in folders.items() if folder.exists()}
-    stale = [
-        name for name in built if is_damaged(built[name]) or source_state(built[name]) == "changed"
-    ]
+    stale = [k for k, data in built.items() if is_damaged(data) or source_state(data) == "changed"]
     if built.keys() - plan.config.datasets.keys() - set(stale):
         given = ["--configfile", *map(str, configfiles)] if configfiles else []
         command = [sys.executable, "-m", "snakemake", f"{study}.data", "--dry-run", *given]

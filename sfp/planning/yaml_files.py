@@ -13,9 +13,7 @@ from sfp.core.files import decode
 
 MOST_BYTES, MOST_VALUES, MOST_DEPTH = 2_000_000, 200_000, 50
 # In the indentation, or after a key, a dash or a comma; not in a comment or in quotes.
-ODD_SPACE = re.compile(
-    r"""^(?: *|[^#"'\n]*?(?:\w:|^ *-|\[[^\]\n]*,) *)[\u00a0\u2007\u202f]""", re.MULTILINE
-)
+ODD_SPACE = re.compile(r"""(?m)^(?: *|[^#"'\n]*?(?:\w:|^ *-|\[[^\]\n]*,) *)[\u00a0\u2007\u202f]""")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

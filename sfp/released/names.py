@@ -7,7 +7,8 @@ from typing import Any
 # null counts as not given. Add each new setting here.
 HASHED_IF_GIVEN = frozenset(
     """across_layers binarised contrast files frozen gate l2 layers linear milestones palette
-    published relu_first single_logit small_stem step_every step_factor warm_up""".split()
+    published relu_first scored_images single_logit small_stem step_every step_factor
+    warm_up""".split()
 )
 DFR_BY_ADAM = {"fit_share": 0.8, "steps": 300, "lr": 1e-2, "weight_decay": 1e-2}
 

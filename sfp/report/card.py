@@ -54,9 +54,8 @@ def describe(data: Dataset, identical: list[list[int]]) -> dict[str, Any]:
     leaks = [same for same in identical if index["split"][same].nunique() > 1]
     domains = sum(index["env"][same].nunique() > 1 for same in identical) if "env" in index else 0
     if leaks:
-        rows = [
-            ", ".join(f"{row} ({index['split'][row]})" for row in same[:8]) for same in leaks[:50]
-        ]
+        splits = index["split"]
+        rows = [", ".join(f"{row} ({splits[row]})" for row in same[:8]) for same in leaks[:50]]
         tables["Identical images in different splits"] = pd.DataFrame({"rows of index.csv": rows})
     count, channels, side, _ = data.images.shape
     overlap = "No image is in more than one split or domain."

@@ -60,10 +60,8 @@ def data_caveats(data: Dataset, identical: list[list[int]], selects: bool) -> li
             effect = ", so selection cannot judge it" if split == "val" else ""
             notes.append(f"No {SPLIT_WORDS[split]} image of {first_few(absent)}{effect}")
     for split, earlier in (("test", {"train", "val"}), ("val", {"train"}))[: 1 + selects]:
-        copies = sum(
-            int((splits[same] == split).sum()) for same in identical if earlier & set(splits[same])
-        )
-        if copies:
+        leaked = [same for same in identical if earlier & set(splits[same])]
+        if copies := sum(int((splits[same] == split).sum()) for same in leaked):
             notes.append(
                 f"Copies of images seen before flatter accuracy: {copies:,} of the "
                 f"{int((splits == split).sum()):,} {SPLIT_WORDS[split]} images"
@@ -84,10 +82,8 @@ def selection_caveats(runs: pd.DataFrame) -> list[str]:
     done = runs[runs["chosen"] & (runs["status"] == "done")]
     done = done[(done["settings"] != "") | (done["selection"] != "last")]
     notes = []
-    if blind := list(dict.fromkeys(done["method"][done["score"].isna()])):
-        notes.append(
-            f"No validation score for {first_few(blind)}: the last step and first point stand"
-        )
+    if blind := first_few(list(dict.fromkeys(done["method"][done["score"].isna()]))):
+        notes.append(f"No validation score for {blind}: the last step and first point stand")
     thin = done[done["selected_on"] < FEW]
     if len(thin := thin[thin["score"].notna()]):
         notes.append(

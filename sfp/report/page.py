@@ -37,7 +37,7 @@ def report_page(output: Any) -> str:
         shortcuts=_stored(shortcuts, "facts.json"),
         cards=_stored(output.cards, "card.json"),
         provenance=_provenance([each.runs for each in results.values()]) if results else [],
-        embedded=_embedded,
+        embedded=lambda path: data_url(path.read_bytes(), "png"),
     )
 
 
@@ -46,8 +46,8 @@ def _stored(folders: dict[str, Path], file: str) -> list[tuple[str, Path, dict[s
     return [(name, path, read_json(path / file)) for name, path in present.items()]
 
 
-def _embedded(path: Path) -> str:
-    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
+def data_url(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:

@@ -80,9 +80,7 @@ class ModelSpec(Spec):
         if self.name == "plugin" and not (self.file and self.cls):
             raise ValueError("a network of your own needs both file and cls")
         if self.name == "backbone" and not re.fullmatch(BACKBONE, self.backbone or ""):
-            raise ValueError(
-                "backbone must name a model, such as resnet50.a1_in1k or facebook/dinov2-small"
-            )
+            raise ValueError("backbone must name a model, as resnet50 or facebook/dinov2-small do")
         tag = self.pretrained or ""
         if is_hub_name(tag) and not tag.startswith(f"{self.name}."):
             raise ValueError(f"the weights {tag} are not for {self.name}; change pretrained too")

@@ -153,9 +153,8 @@ class RunSpec(Spec):
             settings = self._settings_for(structure, options or {})
         if "steps" in train or "epochs" in train:
             train = {"steps": None, "epochs": None} | train
-        stage = self.replace(
-            objective={"name": "erm"}, structure=settings, train=self.train.replace(**train)
-        )
+        training = self.train.replace(**train)
+        stage = self.replace(objective={"name": "erm"}, structure=settings, train=training)
         return stage.replace(selection="last", selection_split=None) if structure else stage
 
     def seeded(self, seed: int) -> "RunSpec":

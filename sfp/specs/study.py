@@ -162,9 +162,7 @@ class Experiment(Spec):
             values = getattr(self, key)
             if len(set(values)) < len(values):
                 raise ValueError(f"{key} lists a value twice, which would count it twice")
-        ranges = [
-            path for own in self.sweep.values() for path in own if isinstance(own[path], Range)
-        ]
+        ranges = [key for own in self.sweep.values() for key in own if isinstance(own[key], Range)]
         if ranges and not self.search:
             raise ValueError(f"{ranges[0]} is a range, which needs search: {{budget: N}}")
         if self.shortcut_report and not {"ERM", "SFP-C"} <= set(self.methods):

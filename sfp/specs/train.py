@@ -33,6 +33,7 @@ class TrainSpec(Spec):
     precision: Literal["auto", "fp32"] = "auto"
     compile: bool = False
     evaluations: Count = 10
+    scored_images: Count = 2500  # of training, by each evaluation; the same ones for every run
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

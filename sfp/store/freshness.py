@@ -32,10 +32,8 @@ def record_sources(dataset: Path, source: Path, images: Mapping[str, str | None]
     a project can move.
     """
     digests = {} if source.suffix.lower() == ".zip" else dict(images)
-    others = [path for path in _listed(source) if path not in digests]
-    files = {
-        path: [stamp(path), digests.get(path) or _digest(path)] for path in [*digests, *others]
-    }
+    paths = [*digests, *(path for path in _listed(source) if path not in digests)]
+    files = {path: [stamp(path), digests.get(path) or _digest(path)] for path in paths}
     record = {"format": FORMAT, "source": str(source), "images": len(digests), "files": files}
     write_json(dataset / RECORD, record, indent=None)
 

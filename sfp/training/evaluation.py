@@ -14,7 +14,6 @@ from sfp.methods.base.structure import Structure
 from sfp.methods.base.task import Task
 from sfp.models.network import Network
 
-TRAIN_SAMPLE = 2500  # training accuracy is measured on this many rows, the same for every run
 SIDES = ("ID", "OOD", "all")
 SAMPLE = 2000  # test images, where classes and attributes are mixed
 
@@ -32,7 +31,8 @@ class Evaluation(NamedTuple):
 def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     task, data = structure.task, structure.task.data
     structure.before_evaluation(steps_done)
-    train = training_sample(task)
+    shuffled = np.random.RandomState(0).permutation(task.train_rows)
+    train = np.sort(shuffled[: task.spec.train.scored_images])
     rows = np.concatenate([train, structure.validation_rows(), data.rows("test")])
     logits, channels = _logits_and_saliency(structure, rows)
     labels = torch.tensor(data.column("label")[rows])
@@ -71,10 +71,6 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         score,
         bool(logits.isfinite().all()),
     )
-
-
-def training_sample(task: Task) -> np.ndarray:
-    return np.sort(np.random.RandomState(0).permutation(task.train_rows)[:TRAIN_SAMPLE])
 
 
 def _logits_and_saliency(structure: Structure, rows: np.ndarray) -> tuple[Tensor, pd.DataFrame]:

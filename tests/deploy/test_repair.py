@@ -129,7 +129,7 @@ def test_shrinking_cuts_channels_and_says_what_is_left(folder, repaired, tmp_pat
     facts = repaired(folder / "m", "--shrink", 0.5, "--attribute-column", "tint")
     costs = json.loads((tmp_path / "out/model.json").read_text())["costs"]
     assert costs["exported"]["flops"] < costs["dense"]["flops"]
-    assert "of the dense FLOPs" in facts["summary"][2]
+    assert "of the dense FLOPs" in facts["summary"][3]
     assert worst_group(tmp_path / "out", folder) > 80
 
 
@@ -158,9 +158,32 @@ def test_what_cannot_be_trained_or_would_be_lost_is_refused(folder, repaired, tm
         repaired(folder / "m", out=tmp_path)
 
 
+def sure_of(answers, sureness=0.9):
+    return np.where(np.eye(2, dtype=bool)[np.asarray(answers, int)], sureness, 1 - sureness)
+
+
+VAL = pd.DataFrame({"label": 0, "attribute": [0] * 15 + [1] * 5, "unit": range(20)})
+OLD = sure_of(np.arange(20) >= 16)  # wrong on four of the five in the small group
+
+
 def test_a_gain_by_hand():
-    """Groups of 15 and 5 weigh 15/20 and 5/10, so an image of the second is 8 points."""
-    val = pd.DataFrame({"label": 0, "attribute": [0] * 15 + [1] * 5, "unit": range(20)})
-    assert repair.gain(np.arange(20) < 16, np.ones(20, bool), val) == pytest.approx((32, 16))
-    one_patient = val.assign(unit=val["attribute"])
-    assert repair.gain(np.arange(20) < 16, np.ones(20, bool), one_patient)[1] == pytest.approx(32)
+    """Groups of 15 and 5 weigh 15/20 and 5/10, so an image of the second is 8 points.
+
+    The old model is right on 68% of that weight, and does best when 68% sure. Its Brier scores are
+    then 2 x 0.32^2 and 2 x 0.68^2, which differ by 0.72, and the new model's are 0.
+    """
+    error = 0.08 * 0.72 * np.sqrt(0.8**2 + 4 * 0.2**2)
+    found = repair.gain(OLD, sure_of([0] * 20), VAL)
+    assert found == pytest.approx({"accuracy": 32, "evidence": 2 * 0.32 * 0.68 / error}, rel=1e-3)
+
+
+def test_more_caution_alone_is_no_evidence():
+    found = repair.gain(OLD, sure_of(np.arange(20) >= 16, 0.7), VAL)
+    assert found["accuracy"] == 0 and abs(found["evidence"]) < 0.1
+
+
+def test_copies_add_no_evidence():
+    val, wrong = pd.DataFrame({"label": 0, "attribute": 0, "unit": range(200)}), np.arange(200) < 20
+    models = sure_of(wrong), sure_of(wrong & (np.arange(200) < 12))
+    twice = repair.gain(*(np.tile(x, (2, 1)) for x in models), pd.concat([val] * 2).reset_index())
+    assert twice == pytest.approx(repair.gain(*models, val), rel=1e-3)

@@ -127,9 +127,8 @@ def _scene_pools(places: Listing, rng: np.random.RandomState) -> dict[tuple[int,
             raise UserError(f"Places365 has only {len(files)} images of {catalog.SCENES[number]}")
         split = bias.stratified_split(np.zeros(len(files)), 0.1, 0.2, rng)
         for name in SPLITS:
-            pools[number, name] = [
-                files[row] for row in rng.permutation(np.flatnonzero(split == name))
-            ]
+            rows = rng.permutation(np.flatnonzero(split == name))
+            pools[number, name] = [files[row] for row in rows]
     return pools
 
 

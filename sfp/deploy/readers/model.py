@@ -19,15 +19,8 @@ from sfp.data.images import SUFFIXES, is_image, open_rgb
 from sfp.data.listing import File, list_files
 from sfp.data.packing.pack import naturally
 from sfp.data.sources.fetch import from_hub
+from sfp.deploy import predict
 from sfp.deploy.outputs import check_output
-from sfp.deploy.predict import (
-    in_batches,
-    is_ours,
-    load_model,
-    prediction_table,
-    prepared_file,
-    save_model,
-)
 from sfp.deploy.readers import libraries
 from sfp.deploy.readers.onnx_files import open_onnx
 from sfp.deploy.readers.settings import ASSUMED, PICKLED, SCALES, Prepare, Settings, in_words
@@ -70,7 +63,7 @@ class Model:
 
     def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
         with self._explained():
-            scores = in_batches(self.loaded, self.preparation(**changes), files)
+            scores = predict.in_batches(self.loaded, self.preparation(**changes), files)
         if not np.isfinite(scores).all():
             raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
         are_shares = ((scores >= 0) & (scores <= 1)).all()
@@ -121,9 +114,9 @@ def predict_files(model: Model, sources: Sequence[Path], out: Path | None) -> No
             raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
         files += found
     check_output(out, [model.path, *sources], [b"path,predicted,p("])
-    text = to_csv(prediction_table(files, model.classes(files[0]), model.probabilities(files)))
+    table = predict.prediction_table(files, model.classes(files[0]), model.probabilities(files))
     print(*model.settings.describe(), sep="\n", file=sys.stderr)
-    write_atomic(out, text) if out else sys.stdout.write(text)
+    write_atomic(out, to_csv(table)) if out else sys.stdout.write(to_csv(table))
 
 
 def _preparation(values: dict[str, Any]) -> Prepare:
@@ -162,9 +155,9 @@ def _opened(file: Path, settings: Settings) -> Any:
     ours = file.with_name("model.safetensors") if file.name == "model.onnx" else file
     is_transformers = "model_type" in libraries.config_in(file.parent)
     outputs: Any
-    if is_ours(ours):
-        model = load_model(ours)
-        outputs, about = libraries.Loaded(model.network, partial(save_model, model)), vars(model)
+    if predict.is_ours(ours):
+        about = vars(model := predict.load_model(ours))
+        outputs = libraries.Loaded(model.network, partial(predict.save_model, model))
     elif file.suffix.lower() == ".onnx":
         outputs, about = open_onnx(file, settings)
         libraries.add_stated(settings, file.parent)
@@ -176,7 +169,7 @@ def _opened(file: Path, settings: Settings) -> Any:
         settings.clear()
         stated = {key: about["preprocessing"][key] for key in ("size", "crop", "fit")}
         settings.add("the model's own record", classes=about["classes"], **stated)
-        settings.prepare = partial(prepared_file, about["preprocessing"])
+        settings.prepare = partial(predict.prepared_file, about["preprocessing"])
     return outputs
 
 

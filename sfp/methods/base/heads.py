@@ -15,9 +15,8 @@ LOOK_RIDGE = 1.0  # in samples: a look that no sample of another class has gets 
 
 def solved_stage(run: RunSpec, structure: Any, **options: Any) -> RunSpec:
     """A stage on the untrained network's features. Every point of a search shares it."""
-    train = TrainSpec(
-        steps=1, evaluations=1, image_size=run.train.image_size, precision=run.train.precision
-    )
+    view = {"image_size": run.train.image_size, "precision": run.train.precision}
+    train = TrainSpec(steps=1, evaluations=1).replace(**view)
     return run.stage(structure, options).replace(train=train, model=run.model.replace(gates=False))
 
 
@@ -98,9 +97,8 @@ class Folds:
         bias = torch.zeros(self.classes, requires_grad=True)
         shares = torch.tensor(weights / weights.sum()).float()
         targets = torch.tensor(self.labels[rows])
-        search = torch.optim.LBFGS(
-            [matrix, bias], max_iter=40, history_size=10, line_search_fn="strong_wolfe"
-        )
+        limits: Any = {"max_iter": 40, "history_size": 10}
+        search = torch.optim.LBFGS([matrix, bias], line_search_fn="strong_wolfe", **limits)
 
         def loss() -> Any:
             search.zero_grad()

@@ -41,10 +41,8 @@ def channels_figure(canvas: Canvas, source: Source) -> None:
         axes.add_patch(Rectangle((0, 0), 1, 1, transform=axes.transAxes, zorder=-1, **PRUNED))
         for layer, channels in own.groupby("layer"):
             strip = np.where(channels["kept"], channels[side].astype(float), np.nan)[None]
-            extent = (0, 1, layer + 0.5, layer - 0.5)
-            image = axes.imshow(
-                strip, colors, limits, extent=extent, aspect="auto", interpolation="nearest"
-            )
+            place: Any = {"extent": (0, 1, layer + 0.5, layer - 0.5), "aspect": "auto"}
+            image = axes.imshow(strip, colors, limits, interpolation="nearest", **place)
         count = int(own["layer"].max())
         axes.set(ylim=(count + 0.5, 0.5), xticks=[], yticks=range(1, count + 1), ylabel="Layer")
     for axes in panels[-len(sides) :]:

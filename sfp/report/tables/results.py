@@ -151,9 +151,7 @@ def _gain(results: Results, method: str, metric: str, baseline: str) -> Estimate
 
 def _facts(results: Results, method: str) -> dict[str, str]:
     counts = {status: results.count(method, status) for status in TROUBLES}
-    cut = {
-        kind: results.by_seed(method, f"{kind}_removed").mean() for kind in ("channels", "weights")
-    }
+    cut = {of: results.by_seed(method, f"{of}_removed").mean() for of in ("channels", "weights")}
     labels = results.chosen["group_labels"][results.chosen["method"] == method]
     return {
         "Seeds": f"{results.by_seed(method, 'accuracy').count()}{_in_brackets(counts)}",
