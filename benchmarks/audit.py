@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from PIL import Image, ImageFilter
 
-from sfp.audit.features import SIDE, plain_views
+from sfp.audit.features import MANY, SIDE, SMALL_SIDE, plain_views
 from sfp.audit.findings import Subject, examine
 from sfp.data.builders.build import build
 from sfp.data.sources.fetch import fetch
@@ -26,7 +26,7 @@ from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.weights import weights_file
 from sfp.training.features import Extractor
 
-AUDITED, TRAINED, ALTERED = 600, 500, 110  # images of each set
+TRAINED, ALTERED = 500, 110  # images of each set
 Views = dict[str, np.ndarray]
 
 
@@ -59,8 +59,9 @@ class Case(NamedTuple):
 class Lab:
     """Keeps datasets and features in `work`, so that another seed costs little."""
 
-    def __init__(self, work: Path, data_dir: Path, seed: int) -> None:
+    def __init__(self, work: Path, data_dir: Path, seed: int, audited: int, side: int) -> None:
         self.work, self.data_dir, self.rng = work, data_dir, np.random.RandomState(seed)
+        self.audited, self.side = audited, side or (SMALL_SIDE if audited > MANY else SIDE)
 
     def dataset(self, recipe: recipes.Recipe) -> Dataset:
         if not (self.work / "data" / recipe.folder).exists():
@@ -69,10 +70,8 @@ class Lab:
         return load_dataset(self.work / "data" / recipe.folder)
 
     def features(self, name: str, backbone: str, side: int, images: np.ndarray) -> np.ndarray:
-        path, weights = (
-            self.work / f"{name}-{side}.npy",
-            weights_file(backbone_key(backbone), self.work),
-        )
+        path = self.work / f"{name}-{self.audited}-{side}.npy"
+        weights = weights_file(backbone_key(backbone), self.work)
         if not weights.exists():
             fetch_backbone(backbone, weights, None, may_download=True)
         if not path.exists():
@@ -85,7 +84,7 @@ class Lab:
 
     def views(self, name: str, images: np.ndarray) -> Views:
         """The audit's, and under `model` what the audited heads see."""
-        content = self.features(name, "facebook/dinov2-small", SIDE, images)
+        content = self.features(name, "facebook/dinov2-small", self.side, images)
         return {"content": content, "model": self.seen(name, images)} | plain_views(images)
 
     def seen(self, name: str, images: np.ndarray) -> np.ndarray:
@@ -114,21 +113,23 @@ def cases(lab: Lab) -> Iterator[Case]:
     faces = lab.dataset(recipes.CelebaSubset(size=SIDE, images=12_000))
     cell = 2 * faces.column("label") + faces.column("attribute")
     by_cell = [np.flatnonzero(cell == n) for n in range(4)]
+    quarter = max(300, (lab.audited + TRAINED) // 4)
+    usual_faces = [by_cell[0][:quarter], by_cell[1][:quarter], by_cell[2][: 2 * quarter]]
     sets = {
         "BAR": (bar, np.flatnonzero(bar.index["split"] != "test")),
         "PACS photos": (pacs, np.flatnonzero(pacs.column("env") == 2)),
-        "faces": (faces, np.concatenate([by_cell[0][:300], by_cell[1][:300], by_cell[2][:600]])),
+        "faces": (faces, np.concatenate(usual_faces)),
     }
     for name, (data, rows) in sets.items():
         rows = fixed.permutation(rows)
-        audited, train = np.sort(rows[:AUDITED]), np.sort(rows[AUDITED : AUDITED + TRAINED])
+        audited, train = np.sort(rows[: lab.audited]), np.sort(rows[lab.audited :][:TRAINED])
         images, labels, known = (
             data.images[audited],
             data.column("label")[audited],
             data.column("label")[train],
         )
         views, seen = lab.views(name, images), lab.seen(f"{name} train", data.images[train])
-        nothing = np.zeros(AUDITED, bool)
+        nothing = np.zeros(lab.audited, bool)
         for _ in range(8):
             yield Case(f"{name}, edited", views, labels, lab.edited(labels, nothing), None)
         yield Case(
@@ -182,7 +183,7 @@ def cases(lab: Lab) -> Iterator[Case]:
             chosen = lab.rng.permutation(len(extra))[: lab.rng.randint(60, 90)]
             mixed = {key: np.concatenate([views[key], added[key][chosen]]) for key in views}
             truth = np.concatenate([labels, data.column("label")[extra[chosen]]])
-            planted = np.arange(len(truth)) >= AUDITED
+            planted = np.arange(len(truth)) >= lab.audited
             answers = (
                 lab.edited(truth, planted)
                 if how == "edited"
@@ -217,9 +218,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir", type=Path, help="holds BAR, PACS and CelebA")
     parser.add_argument("--work", type=Path, default=Path("results/benchmarks/audit"))
-    parser.add_argument("--seed", type=int, default=0, help="thresholds were chosen on 1 and 2")
-    options = parser.parse_args()
-    table = pd.DataFrame(map(judged, cases(Lab(options.work, options.data_dir, options.seed))))
+    parser.add_argument("--seed", type=int, default=0, help="the audit was designed on 1 to 4")
+    parser.add_argument("--images", type=int, default=600, help="in each audit; at most 1,100")
+    parser.add_argument(
+        "--side", type=int, default=0, help="for the backbone; default: the audit's"
+    )
+    given = parser.parse_args()
+    lab = Lab(given.work, given.data_dir, given.seed, given.images, given.side)
+    table = pd.DataFrame(map(judged, cases(lab)))
     planted, controls = table[table["planted"]], table[~table["planted"]]
     print(planted.drop(columns="planted").round().to_string(index=False))
     failures = planted[planted["accuracy inside"] <= planted["outside"] - 10]

@@ -98,6 +98,15 @@ def test_searching_manufactures_no_finding_and_a_weak_class_is_none():
     assert alarms <= 1
 
 
+def test_the_weak_heads_slice_is_taken_only_where_no_view_has_one():
+    rng, labels = np.random.RandomState(0), np.arange(600) % 2
+    hard, half = rng.rand(600) < 0.2, rng.rand(600) < 0.5
+    weak, marked = {"weak head": rng.rand(600, 1) - hard[:, None]}, hard & (rng.rand(600) < 0.5)
+    for content, view in ((rng.randn(600, 4), "weak head"), (marked[:, None] * 1.0, "content")):
+        first = find_slices({"content": content} | weak, labels, hard, half, ~half)[0]
+        assert first.confirmed and first.view == view and hard[first.members].all()
+
+
 def test_a_slice_within_one_class():
     rng, labels = np.random.RandomState(0), np.arange(600) % 3
     content, kind = rng.randn(600, 20), rng.rand(600) < 0.25

@@ -143,6 +143,11 @@ def test_any_method_starts_from_the_model_and_a_run_can_be_repaired(folder, repa
     assert list(own["predicted"][stored["path"]]) == [
         sorted(CLASSES)[n] for n in stored["predicted"]
     ]
+    sfp_says("export", run.folder, "--out", tmp_path / "exported", "--no-onnx")
+    weights = [
+        load_file(x / "model.safetensors") for x in (folder / "m", tmp_path / "exported/drop_in")
+    ]
+    torch.testing.assert_close(*weights)
     assert repaired(run.folder, "--attribute-column", "tint")["verdict"] == "repaired"
     assert sfp.load_model(tmp_path / "out").classes == sorted(CLASSES)
 
