@@ -220,9 +220,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("results/benchmarks/audit"))
     parser.add_argument("--seed", type=int, default=0, help="the audit was designed on 1 to 4")
     parser.add_argument("--images", type=int, default=600, help="in each audit; at most 1,100")
-    parser.add_argument(
-        "--side", type=int, default=0, help="for the backbone; default: the audit's"
-    )
+    parser.add_argument("--side", type=int, default=0, help="of the backbone's input")
     given = parser.parse_args()
     lab = Lab(given.work, given.data_dir, given.seed, given.images, given.side)
     table = pd.DataFrame(map(judged, cases(lab)))
