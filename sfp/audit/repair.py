@@ -37,7 +37,8 @@ TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, 
 GAIN = "With {}, the group mean changes by {accuracy:+.1f}, with evidence of {evidence:.1f}."
 RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
 HEAD = {"model": {"freeze_bn": True, "options": {"head_only": True}}, "train": {"lr": 3e-3}}
-WHOLE = {"train": {"augment": "crop"}}  # or it learns the few rare images by heart
+# Crops keep it from learning the few rare images by heart, but they spoil digits and text.
+WHOLE = {"a short fine-tune": {}, "a short fine-tune on crops": {"train": {"augment": "crop"}}}
 
 
 def repair(
@@ -119,11 +120,10 @@ def _train(network: Trained, index: pd.DataFrame, work: Path, shrink: float, see
     has_batch_norm = any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
     train = TRAIN | {"lr": RATES[has_batch_norm], "scored_images": 1}
     spec = {"model": model | {"gates": bool(shrink)}, "objective": {"name": "balanced"}}
-    candidates: dict[str, Any] = {"a refitted head": HEAD, "a short fine-tune": WHOLE}
+    candidates: dict[str, Any] = {"a refitted head": HEAD, **WHOLE}
     if shrink:
         cut = {"name": "sfp_update", "cancel": 0, "rank": "shortcut", "prune": shrink}
-        cutting = merged(WHOLE, {"structure": cut, "train": {"steps": 120}})
-        candidates = {"a fine-tune that cuts channels": cutting}
+        candidates = {"a fine-tune that cuts channels": {"structure": cut, "train": {"steps": 120}}}
     spec |= {"train": train, "seed": seed}
     runs = {k: train_spec(merged(spec, v), work / "data/own", work) for k, v in candidates.items()}
     return {name: run for name, run in runs.items() if not run.diverged}
