@@ -136,7 +136,8 @@ def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> dict[str, float
     than `accuracy`. Each model gets its best temperature, so that mere caution gains nothing.
     """
     labels, groups = val["label"].to_numpy(), [val["label"], val["attribute"]]
-    weights = 1 / (val["label"].groupby(groups).transform("size") + SMALL_CELL)
+    sizes = val["label"].groupby(groups).transform("size")
+    weights = 1 / (sizes + SMALL_CELL)
     weights, new = weights / weights.sum(), new[: len(val)]
 
     def errors(found: np.ndarray) -> pd.Series:
@@ -147,8 +148,8 @@ def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> dict[str, float
         return pd.Series(at(minimize_scalar(lambda p: at(p) @ weights, bounds=(0, 5)).x), val.index)
 
     falls = errors(old) - errors(new)
-    scatter = (falls - falls.groupby(groups).transform("mean")) * weights
-    error = np.linalg.norm(scatter.groupby(val["unit"]).sum()) + 1e-6
+    means = falls.groupby(groups).transform("mean") * (sizes >= SMALL_CELL)  # or luck seems sure
+    error = np.linalg.norm(((falls - means) * weights).groupby(val["unit"]).sum()) + 1e-6
     right = (new.argmax(1) == labels) * 100.0 - (old.argmax(1) == labels) * 100
     return {"accuracy": float(right @ weights), "evidence": float(falls @ weights / error)}
 

@@ -187,6 +187,11 @@ def test_more_caution_alone_is_no_evidence():
     assert found["accuracy"] == 0 and abs(found["evidence"]) < 0.1
 
 
+def test_one_lucky_image_in_a_group_of_its_own_is_no_evidence():
+    val = VAL.assign(attribute=[0] * 19 + [1])
+    assert repair.gain(sure_of(np.arange(20) == 19), sure_of([0] * 20), val)["evidence"] < 1.64
+
+
 def test_copies_add_no_evidence():
     val, wrong = pd.DataFrame({"label": 0, "attribute": 0, "unit": range(200)}), np.arange(200) < 20
     models = sure_of(wrong), sure_of(wrong & (np.arange(200) < 12))
