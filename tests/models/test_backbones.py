@@ -148,7 +148,7 @@ def test_a_network_that_cannot_be_gated_says_so(toy, tmp_path):
         "size**2, n))"
     )
     spec = small_spec("sfp_update", model={"file": str(tmp_path / "net.py"), "cls": "Net"})
-    with pytest.raises(sfp.UserError, match="no place for one"):
+    with pytest.raises(sfp.UserError, match="give a network of your own its `sites`"):
         sfp.train_spec(spec, toy, tmp_path)
 
 
