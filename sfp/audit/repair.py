@@ -63,7 +63,7 @@ def repair(
     old = model.probabilities([*table["file"][val.index]])[:, network.order]
     with redirect_stdout(None):  # each run has its log, and a bar
         runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
-    gains = {name: gain(old, run.probabilities(), val) for name, run in runs.items()}
+    gains = {name: gain(old, run.probabilities()[: len(val)], val) for name, run in runs.items()}
     needed = CLEAR if index["attribute"].any() else CLEAR_WITHOUT_GROUPS
     clear = [name for name, x in gains.items() if x["evidence"] > needed and x["accuracy"] >= 0]
     chosen = max(gains if shrink else clear, key=lambda name: gains[name]["evidence"], default=None)
@@ -138,7 +138,7 @@ def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> dict[str, float
     labels, groups = val["label"].to_numpy(), [val["label"], val["attribute"]]
     sizes = val["label"].groupby(groups).transform("size")
     weights = 1 / (sizes + SMALL_CELL)
-    weights, new = weights / weights.sum(), new[: len(val)]
+    weights /= weights.sum()
 
     def errors(found: np.ndarray) -> pd.Series:
         def at(power: float) -> Any:

@@ -1,5 +1,3 @@
 """The `sfp` command: arguments only."""
 
-from sfp.cli.commands import main
-
-__all__ = ["main"]
+from sfp.cli.commands import main as main

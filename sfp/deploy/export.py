@@ -28,8 +28,10 @@ from sfp.deploy.readers.trained import Trained
 from sfp.devices.hardware import cpu_name
 from sfp.models.cut import cut, kept_channels
 from sfp.models.network import Network
+from sfp.report.caveats import SPLIT_WORDS
 from sfp.report.groupings import metrics
 from sfp.report.results import Results
+from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run, load_run
 
 FILES = set("model.safetensors model.json model.pt2 model.onnx plugins predict.py drop_in".split())
@@ -52,8 +54,12 @@ def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
     trained = classifier_of(run)
     small = copy.deepcopy(trained.network)
     cut(small, kept_channels(small))
-    shape = (BATCH, trained.preprocessing["channels"], *[trained.preprocessing["size"]] * 2)
-    inputs = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    shape = (BATCH, trained.preprocessing["channels"], *[trained.preprocessing["stored_size"]] * 2)
+    images, data = np.random.RandomState(0).randint(256, size=shape), run.results / "data"
+    if (data / run.spec.data / "meta.json").exists():  # the run's own images test more than noise
+        images = load_dataset(data / run.spec.data).images
+    rows = np.linspace(0, len(images) - 1, BATCH, dtype=int)
+    inputs = trained.prepare(torch.tensor(images[rows]).byte()).contiguous()
     masked = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
     with new_folder(out) as scratch, torch.no_grad():
         model = Classifier(small, trained.classes, trained.preprocessing)
@@ -210,8 +216,7 @@ def _erm_of(run: Run) -> Run | None:
 
 def describe_quality(found: dict[str, Any]) -> str:
     def words(scores: dict[str, float]) -> str:
-        names = {"val": "validation", "test": "test"}
-        return ", ".join(f"{names[split]} {value:.1f}%" for split, value in scores.items())
+        return ", ".join(f"{SPLIT_WORDS[split]} {value:.1f}%" for split, value in scores.items())
 
     text = f"Accuracy: {words(found['model'])}."
     text += f" Its ERM: {words(found['ERM'])}." if "ERM" in found else ""

@@ -66,7 +66,7 @@ def prepared_file(settings: dict[str, Any], file: File) -> np.ndarray:
     stored = load_square(file, settings["stored_size"], settings["fit"], settings.get("white"))
     image, channels = torch.tensor(stored)[None], settings["channels"]
     image = image.float().mean(1, keepdim=True).round() if channels == 1 else image[:, :channels]
-    mean, std = (np.float32(settings.get(key, n)) for n, key in enumerate(("mean", "std")))
+    mean, std = np.float32(settings.get("mean", 0)), np.float32(settings.get("std", 1))
     return ((_viewed(settings, image)[0].numpy().T - mean) / std).T  # only a drop-in has those
 
 

@@ -32,8 +32,10 @@ def record_sources(dataset: Path, source: Path, images: Mapping[str, str | None]
     a project can move.
     """
     digests = {} if source.suffix.lower() == ".zip" else dict(images)
-    paths = [*digests, *(path for path in _listed(source) if path not in digests)]
-    files = {path: [stamp(path), digests.get(path) or _digest(path)] for path in paths}
+    files = {}
+    for path in dict.fromkeys([*digests, *_listed(source)]):
+        content = digests.get(path) or disk.digest_if_readable(Path(path).read_bytes)
+        files[path] = [stamp(path), content]
     record = {"format": FORMAT, "source": str(source), "images": len(digests), "files": files}
     write_json(dataset / RECORD, record, indent=None)
 
@@ -53,7 +55,7 @@ def source_state(dataset: Path) -> State:
     recorded, paths = digest([files[path][1] for path in touched]), map(os.path.abspath, touched)
 
     def today() -> str:
-        return digest([_digest(path) for path in touched])
+        return digest([disk.digest_if_readable(Path(path).read_bytes) for path in touched])
 
     if set(_listed(source)) - set(files) or not is_intact(dataset, paths, recorded, today, MEMO):
         return "changed"
@@ -82,10 +84,6 @@ def _listed(source: Path) -> list[str]:
     if not source.is_dir():
         return [str(source)]
     return [name if source == Path() else os.path.join(source, name) for name in disk.walk(source)]
-
-
-def _digest(path: str) -> str | None:
-    return disk.digest_if_readable(Path(path).read_bytes)
 
 
 def _state_by_stamps(recorded: dict[str, Any]) -> State:
