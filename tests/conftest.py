@@ -4,7 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.helpers import Project, tiny_backbones, write_toy
+from tests.helpers import tiny_backbones, write_toy
+from tests.projects import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

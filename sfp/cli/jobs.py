@@ -8,7 +8,7 @@ from sfp.planning.outputs import FILES, Outputs
 from sfp.planning.plan import Plan
 from sfp.planning.slurm import forbid_retry, job_options
 from sfp.planning.yaml_files import read_yaml
-from sfp.specs.config import Cluster
+from sfp.specs.site import Cluster
 
 # Each takes the plan, then its rule's arguments as text. Only the one that runs is imported.
 JOBS = {

@@ -1,4 +1,4 @@
-"""The commands that take a model: export, predict, evaluate, audit, compare and repair."""
+"""The commands that take a model: export, predict and evaluate."""
 
 import argparse
 import json
@@ -32,29 +32,23 @@ def add_model_commands(commands: Any) -> None:
     predict.set_defaults(command=_predict)
 
     evaluate = commands.add_parser("evaluate", help="score a model on labelled images")
-    audit = commands.add_parser("audit", help="show where a model fails, and why")
-    compare = commands.add_parser("compare", help="show where a new model is worse, or better")
-    repair = commands.add_parser("repair", help="train a model further, against its shortcut")
-    for each in (evaluate, audit, compare, repair):
-        for name in ("old", "new") if each is compare else ("model",):
-            each.add_argument(name, type=Path, help=f"{MODEL}; or a table of predictions")
-        each.add_argument("source", type=Path, help="anything that sfp pack reads")
-        _add_model_options(each)
-        for flag, role in COLUMNS.items():
-            own = {"dest": f"{role} column", "help": "in a table of predictions"}
-            each.add_argument(f"--{flag}-column", metavar="NAME", **own)
-        add_source_options(each)
-        each.set_defaults(command=_evaluate if each is evaluate else _examine)
+    add_scoring_arguments(evaluate, "model")
     evaluate.add_argument("--out", type=Path, help="a CSV of each image, or NAME.json of figures")
     for flag in ("--min-accuracy", "--min-worst-group"):
         evaluate.add_argument(flag, type=_percent, metavar="P", help="below it, exit with 3")
-    compare.add_argument("--fail-if-worse", action="store_true", help="anywhere: exit with 3")
-    repair.add_argument("--shrink", type=_share, default=0, metavar="SHARE", help="of channels")
-    repair.add_argument("--seed", type=int, default=0)
-    for each in (audit, compare, repair):
-        each.add_argument("--out", type=Path, required=True, metavar="DIR")
-        each.add_argument("--backbone", help="whose features are searched; default: DINOv2-small")
-        each.add_argument("--data-dir", type=Path, help="holds the backbone's folder, for offline")
+    evaluate.set_defaults(command=_evaluate)
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser, *models: str) -> None:
+    """Add these models, the labelled images to score them on, and the options of both."""
+    for name in models:
+        parser.add_argument(name, type=Path, help=f"{MODEL}; or a table of predictions")
+    parser.add_argument("source", type=Path, help="anything that sfp pack reads")
+    _add_model_options(parser)
+    for flag, role in COLUMNS.items():
+        own = {"dest": f"{role} column", "help": "in a table of predictions"}
+        parser.add_argument(f"--{flag}-column", metavar="NAME", **own)  # type: ignore[arg-type]
+    add_source_options(parser)
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -73,10 +67,10 @@ def _shape(text: str) -> list[int]:
 
 
 def _crop(text: str) -> float | str:
-    return text if text == "squash" else _share(text)
+    return text if text == "squash" else share(text)
 
 
-def _share(text: str) -> float:
+def share(text: str) -> float:
     if not 0 < float(text) <= 1:
         raise argparse.ArgumentTypeError(f"is a share, above 0 and at most 1, and not {text}")
     return float(text)
@@ -88,7 +82,7 @@ def _percent(text: str) -> float:
     return float(text)
 
 
-def _model(path: Path, options: argparse.Namespace) -> Any:
+def model_of(path: Path, options: argparse.Namespace) -> Any:
     """Its path, and the settings that the flags give it."""
     from sfp.deploy.readers.settings import Settings, in_order
     from sfp.store.runs import find_run
@@ -115,27 +109,8 @@ def _evaluate(options: argparse.Namespace) -> None:
     from sfp.deploy.scores import evaluate
 
     least = {"accuracy": options.min_accuracy or 0, "worst_group": options.min_worst_group or 0}
-    model, settings = _model(options.model, options)
+    model, settings = model_of(options.model, options)
     if evaluate(model, settings, source_of(options), options.out, least)["missed"]:
-        sys.exit(MISSED)
-
-
-def _examine(options: argparse.Namespace) -> None:
-    from sfp.audit.of_source import Examiner
-
-    paths = [options.model] if "model" in options else [options.old, options.new]
-    models, out = [_model(path, options) for path in paths], options.out
-    examiner = Examiner(source_of(options), options.backbone, options.data_dir)
-    if "shrink" in options:
-        from sfp.audit.repair import repair
-
-        facts = repair(models[0][0], models[0][1], examiner, out, options.shrink, options.seed)
-    else:
-        facts = examiner.report(models, out, "compare.json" if models[1:] else "audit.json", {})
-    warnings = [f"warning: {note}" for note in facts["warnings"]]
-    print(*facts["summary"], *facts["settings"], *warnings, sep="\n")
-    print(f"Report: {options.out / 'report.html'}")
-    if facts["verdict"] in ("worse", "mixed") and options.fail_if_worse:
         sys.exit(MISSED)
 
 
@@ -158,4 +133,4 @@ def _export(options: argparse.Namespace) -> None:
 def _predict(options: argparse.Namespace) -> None:
     from sfp.deploy.readers.model import Model, predict_files
 
-    predict_files(Model(*_model(options.model, options)), options.images, options.out)
+    predict_files(Model(*model_of(options.model, options)), options.images, options.out)

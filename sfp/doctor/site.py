@@ -16,7 +16,7 @@ from sfp.data.sources.fetch import is_complete
 from sfp.planning.costs import outlook, too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.planning.slurm import job_options
-from sfp.specs.config import Cluster
+from sfp.specs.site import Cluster
 from sfp.store.datasets import load_dataset
 
 TRY_LOCK = "import fcntl, sys; fcntl.flock(open(sys.argv[1], 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)"

@@ -10,7 +10,8 @@ from sfp.planning.outputs import Outputs
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.training_jobs import TrainingJobs
-from sfp.specs.study import Figure, View
+from sfp.specs.figure import Figure
+from sfp.specs.view import View
 from sfp.store.freshness import is_damaged, keep_as_newest, source_state
 from sfp.store.weights import is_stale, weights_file
 

@@ -16,8 +16,9 @@ from sfp.specs.config import Config
 from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec, built_in
 from sfp.specs.scoring import RULES
-from sfp.specs.study import Experiment, Method, Study, View
+from sfp.specs.study import Experiment, Method, Study
 from sfp.specs.train import SplitSpec
+from sfp.specs.view import View
 
 PARTS = ("model", "objective", "structure", "train")
 MOST_RUNS = 100_000  # in one experiment

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from sfp.core.files import write_atomic
 from sfp.core.programs import ask
-from sfp.specs.config import Cluster
+from sfp.specs.site import Cluster
 
 FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED OUT_OF_MEMORY REVOKED SPECIAL_EXIT TIMEOUT".split()
 # Why a job can be pending that no wait will cure.

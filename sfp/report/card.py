@@ -12,8 +12,8 @@ from sfp.planning.plan import Plan
 from sfp.report.caveats import identical_rows
 from sfp.report.groupings import MOST_PANELS, NEEDS, expected_groups, group_names
 from sfp.report.tables.formats import to_markdown
-from sfp.specs.config import Style
-from sfp.specs.study import Figure
+from sfp.specs.figure import Figure
+from sfp.specs.style import Style
 from sfp.store.datasets import SPLITS, Dataset, load_dataset
 
 FORMAT = 1

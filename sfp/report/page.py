@@ -10,7 +10,7 @@ import pandas as pd
 from sfp.core.files import read_json
 from sfp.report.results import interval_note, warnings_for
 from sfp.report.tables.results import results_table
-from sfp.specs.study import Table
+from sfp.specs.table import Table
 
 PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
 

@@ -16,8 +16,9 @@ from sfp.report.tables import formats
 from sfp.report.tables import results as tables
 from sfp.report.tables.claims import claims_table
 from sfp.specs.base import validated
-from sfp.specs.config import Style
-from sfp.specs.study import FIGURES, Study
+from sfp.specs.figure import FIGURES
+from sfp.specs.study import Study
+from sfp.specs.style import Style
 from sfp.store.datasets import Dataset, load_dataset
 
 

@@ -1,105 +1,19 @@
 """A study: its experiments, and the figures and tables drawn from them."""
 
 import itertools
-import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from sfp.specs.base import Count, Positive, Seed, Spec, one_of
-from sfp.specs.scoring import METRICS, RULES, MetricName, Selection
+from sfp.specs.base import Count, Seed, Spec
+from sfp.specs.figure import Figure
+from sfp.specs.scoring import Selection
+from sfp.specs.table import Claim, Table
 from sfp.specs.train import SplitSpec
+from sfp.specs.view import View
 
-# A kind of figure is a function KIND_figure in any file of this folder. Importing those is slow.
-FIGURES = {
-    kind: path.stem
-    for path in sorted((Path(__file__).parent.parent / "report" / "figures").glob("*.py"))
-    for kind in re.findall(r"^def ([a-z]\w*)_figure\(", path.read_text("utf-8"), re.MULTILINE)
-}
-Split = Literal["train", "val", "test"]
-Grouping = Literal["all", "env", "group", "class", "side", "class_ood"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # becomes a path and a target
-
-
-class View(Spec):
-    """What figures and tables share. `experiments` maps each name to the title it is shown by."""
-
-    experiments: dict[str, str] = {}
-    methods: tuple[str, ...] = ()
-    metric: MetricName = "accuracy"
-    selection: Annotated[str, one_of("value", ["own", *RULES])] = "own"  # each experiment's
-    caption: str = ""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _title_by_name(cls, values: Any) -> Any:
-        if isinstance(values, Mapping) and isinstance(values.get("experiments"), list | tuple):
-            return {**values, "experiments": {name: name for name in values["experiments"]}}
-        return values
-
-
-class Figure(View):
-    kind: Annotated[str, one_of("value", FIGURES)]
-    by: Grouping = "all"
-    splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
-    quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
-    seeds: tuple[Seed, ...] = ()
-    baseline: str | None = None  # bars then show each method's gain over it
-    each_seed: bool = False
-    pool: bool = False
-    with_samples: bool = False
-    with_cuts: bool = False
-    sides: tuple[Literal["ID", "OOD", "all"], ...] = ("ID",)
-    x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
-    x_label: str = ""
-    attribute: str = "attribute"  # what the sensitivity figure calls it
-    width: Positive | None = None  # inches
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.experiments and self.kind != "theory":
-            raise ValueError("list the figure's experiments")
-        if self.x != "sparsity" and len(self.x) != len(self.experiments):
-            raise ValueError("give one x for each experiment")
-        if self.metric != "accuracy" and (self.by != "all" or "loss" in self.quantities):
-            raise ValueError(f"{self.metric} is over all groups, so it takes neither by nor loss")
-        parts = (self.kind, self.by, *self.splits, *self.quantities, *self.seeds)
-        if self.baseline and parts != ("bars", "all", "test", "accuracy"):
-            raise ValueError("baseline is for bars of whole test sets, over all seeds")
-        return self
-
-    @property
-    def needs_runs(self) -> bool:
-        return self.kind != "samples"
-
-
-class Claim(Spec):
-    """A published figure: a gain of `method` over `baseline`, or else the method's own score."""
-
-    text: str
-    experiments: tuple[str, ...] = ()
-    tuned: tuple[str, ...] = ()  # the same after an equal search, for a second verdict
-    method: str = "SFP"
-    baseline: str | None = None
-    metric: Annotated[str, one_of("metric", [*METRICS, "saliency"])] = "accuracy"
-    by: Grouping = "group"
-    group: str | None = None
-    theory: Literal["gap", "truncation", "eta"] | None = None
-    paper: float | None = None  # it needs this or a baseline, or it is given no verdict
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return (*self.experiments, *self.tuned)
-
-
-class Table(View):
-    kind: Literal["results", "holdout", "claims", "sweep"] = "results"
-    metrics: tuple[MetricName, ...] = ()  # several, in place of `metric`
-    baseline: str = "ERM"
-    digits: int = Field(default=2, ge=0, le=6)
-    claims: tuple[Claim, ...] = ()
 
 
 class Method(Spec):

@@ -3,7 +3,7 @@
 import pytest
 
 from sfp.planning import slurm
-from sfp.specs.config import Cluster
+from sfp.specs.site import Cluster
 
 
 @pytest.mark.parametrize(

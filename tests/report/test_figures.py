@@ -6,8 +6,8 @@ from sfp.core.files import write_json
 from sfp.report.figures import bars, canvas, channels
 from sfp.report.figures.numbers import Source
 from sfp.report.results import COLUMNS, Results
-from sfp.specs.config import Style
-from sfp.specs.study import Figure
+from sfp.specs.figure import Figure
+from sfp.specs.style import Style
 
 
 def drawn(folder, scores, style=None):

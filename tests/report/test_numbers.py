@@ -14,7 +14,7 @@ from sfp.report.results import COLUMNS, Results, warnings_for
 from sfp.report.stats import estimate, estimates, wilson
 from sfp.report.tables import claims
 from sfp.report.tables import results as tables
-from sfp.specs.study import Claim, Table
+from sfp.specs.table import Claim, Table
 from tests.helpers import toy_images, toy_index, write_toy
 
 COUNTS = pd.DataFrame(

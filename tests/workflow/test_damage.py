@@ -12,7 +12,8 @@ import subprocess
 import pytest
 
 from tests import miniatures
-from tests.helpers import ENV, Project
+from tests.helpers import ENV
+from tests.projects import Project
 
 SUMMARY = "results/s/summary.csv"
 STUDY = """

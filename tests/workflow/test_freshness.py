@@ -10,7 +10,8 @@ import pytest
 
 import sfp
 from tests import miniatures
-from tests.helpers import Project, sfp_says
+from tests.helpers import sfp_says
+from tests.projects import Project
 
 RULE = """rule mine:
     input: "raw"

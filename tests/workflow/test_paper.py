@@ -19,7 +19,8 @@ from sfp.report.figures import canvas
 from sfp.report.study import live_output
 from sfp.training.runner import train_run
 from tests import miniatures
-from tests.helpers import Project, run_command
+from tests.helpers import run_command
+from tests.projects import Project
 
 FIGURES = [f"fig{number}" for number in "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()]
 FIGURES += ["theory", "bias", "sparsity", "sensitivity"]

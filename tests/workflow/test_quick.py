@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from tests.helpers import Project
+from tests.projects import Project
 from tests.test_docs import blocks
 
 SHORT = {

@@ -5,7 +5,8 @@ import zipfile
 
 import pandas as pd
 
-from tests.helpers import ROOT, Project
+from tests.helpers import ROOT
+from tests.projects import Project
 
 STORED = ROOT / "tests" / "stored"
 

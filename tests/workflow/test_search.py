@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import sfp
-from tests.helpers import Project
+from tests.projects import Project
 
 STUDY = """
 experiments:

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import sfp
-from tests.helpers import ENV, Project
+from tests.helpers import ENV
+from tests.projects import Project
 from tests.workflow.test_trouble import TINY, wait_for
 
 pytestmark = pytest.mark.skipif("SFP_TEST_SLURM" not in os.environ, reason="needs the test cluster")

@@ -21,7 +21,7 @@ from sfp.core.errors import UserError, unknown
 from sfp.core.files import write_atomic
 from sfp.report.results import Results, interval_note
 from sfp.report.tables.formats import to_csv
-from sfp.specs.config import Style
+from sfp.specs.style import Style
 
 # From Okabe and Ito's and Paul Tol's colour-blind-safe sets.
 COLORS = {

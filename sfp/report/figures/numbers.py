@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from sfp.report.results import Results
+from sfp.specs.figure import Figure
 from sfp.specs.scoring import METRICS
-from sfp.specs.study import Figure
 from sfp.store.datasets import Dataset
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}

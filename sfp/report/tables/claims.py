@@ -8,7 +8,7 @@ from sfp.report import theory
 from sfp.report.results import Results, interval_note
 from sfp.report.stats import Estimate, estimate, wilson
 from sfp.report.tables.results import Rendered, search_of, without_empty_columns
-from sfp.specs.study import Claim, Table
+from sfp.specs.table import Claim, Table
 
 REPRODUCED, NOT_REPRODUCED, NOT_RUN = "reproduced", "not reproduced", "not run"
 INCONCLUSIVE = "inconclusive"

@@ -8,7 +8,7 @@ import pandas as pd
 from sfp.report.results import TROUBLES, Results, interval_note, seed_means, warnings_for
 from sfp.report.stats import Estimate, estimate
 from sfp.specs.scoring import METRICS
-from sfp.specs.study import Table
+from sfp.specs.table import Table
 
 Names = Mapping[str, str]
 NO_NAMES: Names = {}
