@@ -3,6 +3,7 @@
 
 include: "internals.smk"
 include: "common.smk"
+include: "slurm.smk"
 include: "download.smk"
 include: "datasets.smk"
 include: "train.smk"

@@ -43,12 +43,6 @@ config.update(CONFIG.dump())
 if "SFP_COPY_CONFIG_TO" in os.environ:  # by slurm/submit.sh
     Path(os.environ["SFP_COPY_CONFIG_TO"]).write_text(yaml.safe_dump(CONFIG.dump()))
 
-if is_main_process():
-    mend_slurm_executor(CONFIG.cluster, RESULTS)
-# As a default resource, the partition reaches the user's own rules too.
-if CONFIG.cluster.partition:
-    set_default_resource("slurm_partition", CONFIG.cluster.partition)
-
 
 wildcard_constraints:
     study=f"(?:{'|'.join(CONFIG.studies)})(?:{rehearsal.SUFFIX})?",
@@ -119,7 +113,7 @@ def asked_studies():
 
 onstart:
     if not on_one_machine():
-        check_slurm_executor()
+        start_on_slurm()
     announce(PLAN, asked_studies(), RESULTS, on_one_machine())
     keep_the_terminal_short()
     outputs = list(map(Path, outputs_to_make()))
