@@ -16,7 +16,6 @@ from sfp.report.tables import formats
 from sfp.report.tables import results as tables
 from sfp.report.tables.claims import claims_table
 from sfp.specs.base import validated
-from sfp.specs.figure import FIGURES
 from sfp.specs.study import Study
 from sfp.specs.style import Style
 from sfp.store.datasets import Dataset, load_dataset
@@ -56,11 +55,15 @@ class StudyOutput:
         figure = self.study.figures[name]
         results = self.results(figure.experiments if figure.needs_runs else (), figure.selection)
         methods = [method for each in self.study.experiments.values() for method in each.methods]
-        draw = resolve_name(f"sfp.report.figures.{FIGURES[figure.kind]}:{figure.kind}_figure")
+        files = {"bars": "bars", "samples": "samples", "channels": "channels"}
+        file = (files | {"sensitivity": "channels"}).get(figure.kind, "curves")
+        draw = resolve_name(f"sfp.report.figures.{file}:{figure.kind}_figure")
         with styled(self.style, figure.width, methods) as canvas:
             draw(canvas, Source(figure, results, self.dataset))
             canvas.stamp([*self._stamp, *warnings_for(results, figure.methods, brief=True)])
             canvas.save(self.out / "figures" / name)
+        write_atomic(self.out / "figures" / f"{name}.caption.txt", figure.caption)
+        write_atomic(self.out / "figures" / f"{name}.tex", f"\\includegraphics{{{name}.pdf}}")
 
     @property
     def _stamp(self) -> list[str]:
@@ -110,6 +113,26 @@ def live_output(plan: Plan, study: str) -> StudyOutput:
     data = {name: results / "data" / folder for name, folder in folders.items()}
     out = results / study
     return StudyOutput(study, plan.study(study), plan.config.style, out, out, cards, data)
+
+
+def write_figure(plan: Plan, study: str, name: str) -> None:
+    """Draw one figure of a study."""
+    live_output(plan, study).figure(name)
+
+
+def write_table(plan: Plan, study: str, name: str) -> None:
+    """Write one table of a study."""
+    live_output(plan, study).table(name)
+
+
+def write_summary(plan: Plan, study: str) -> None:
+    """Write a study's summary and its list of runs."""
+    live_output(plan, study).summary()
+
+
+def write_report(plan: Plan, study: str) -> None:
+    """Write a study's report.html."""
+    live_output(plan, study).report()
 
 
 def draw_partial(plan: Plan, study: str) -> None:

@@ -1,38 +1,60 @@
 """The settings of a figure."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from sfp.specs.base import Positive, Seed, one_of
 from sfp.specs.view import Grouping, Split, View
 
-# A kind of figure is a function KIND_figure in any file of this folder. Importing those is slow.
-FIGURES = {
-    kind: path.stem
-    for path in sorted((Path(__file__).parent.parent / "report" / "figures").glob("*.py"))
-    for kind in re.findall(r"^def ([a-z]\w*)_figure\(", path.read_text("utf-8"), re.MULTILINE)
-}
+# sfp.report.figures.kinds has the function that draws each. That is slow to import.
+KINDS = ("samples", "curves", "bars", "saliency", "channels", "sensitivity", "trend", "theory")
+
+LegendPlace = Literal[
+    "top", "bottom", "right", "none", "upper left", "upper right", "lower left", "lower right"
+]
+
+
+def _check_order(limits: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = limits
+    if low is not None and high is not None and low >= high:
+        raise ValueError("give [low, high], with low below high; null leaves an end automatic")
+    return limits
+
+
+Limits = Annotated[tuple[float | None, float | None], AfterValidator(_check_order)]
+Inches = Annotated[Positive, Field(le=50)]
 
 
 class Figure(View):
-    kind: Annotated[str, one_of("value", FIGURES)]
+    """What a figure shows, and how it is laid out. docs/drawing.md describes each key."""
+
+    kind: Annotated[str, one_of("value", KINDS)]
+
+    # What it shows.
     by: Grouping = "all"
     splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
-    quantities: tuple[Literal["accuracy", "loss"], ...] = ("accuracy",)
+    quantities: tuple[Literal["accuracy", "loss"], ...] = Field(default=("accuracy",), min_length=1)
     seeds: tuple[Seed, ...] = ()
     baseline: str | None = None  # bars then show each method's gain over it
     each_seed: bool = False
     pool: bool = False
     with_samples: bool = False
     with_cuts: bool = False
-    sides: tuple[Literal["ID", "OOD", "all"], ...] = ("ID",)
+    sides: tuple[Literal["ID", "OOD", "all"], ...] = Field(default=("ID",), min_length=1)
     x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
-    x_label: str = ""
     attribute: str = "attribute"  # what the sensitivity figure calls it
-    width: Positive | None = None  # inches
+
+    # How it is laid out. Whatever is left empty is chosen to suit the data.
+    width: Inches | None = None
+    height: Inches | None = None
+    columns: Annotated[int, Field(ge=1)] | None = None  # of panels
+    x_label: str = ""
+    y_label: str = ""
+    x_limits: Limits = (None, None)
+    y_limits: Limits = (None, None)
+    legend: LegendPlace = "top"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -42,11 +64,34 @@ class Figure(View):
             raise ValueError("give one x for each experiment")
         if self.metric != "accuracy" and (self.by != "all" or "loss" in self.quantities):
             raise ValueError(f"{self.metric} is over all groups, so it takes neither by nor loss")
-        parts = (self.kind, self.by, *self.splits, *self.quantities, *self.seeds)
-        if self.baseline and parts != ("bars", "all", "test", "accuracy"):
+        if self.baseline and not self._is_bars_of_whole_test_sets():
             raise ValueError("baseline is for bars of whole test sets, over all seeds")
         return self
 
+    def _is_bars_of_whole_test_sets(self) -> bool:
+        return (
+            self.kind == "bars"
+            and self.by == "all"
+            and self.splits == ("test",)
+            and self.quantities == ("accuracy",)
+            and not self.seeds
+        )
+
     @property
     def needs_runs(self) -> bool:
+        """Whether it is drawn from collected runs."""
         return self.kind != "samples"
+
+    @property
+    def needs_data(self) -> bool:
+        """Whether it shows images of a dataset."""
+        return self.kind == "samples" or self.with_samples
+
+
+def title_of(name: str) -> str:
+    """Return what a reader calls a figure: fig08a is 'Figure 8a', and by_class is 'By class'."""
+    numbered = re.fullmatch(r"fig(?:ure)?_?0*(\d+[a-z]?)", name)
+    if numbered:
+        return f"Figure {numbered[1]}"
+    words = name.replace("_", " ")
+    return words[:1].upper() + words[1:]
