@@ -2,22 +2,46 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from sfp.cli.sources import add_source_options, count, source_of
 
+SEEDS = 2**32  # NumPy takes seeds below this
 
-def add_pack_command(commands: Any) -> None:
-    pack = commands.add_parser("pack", help="turn a manifest or image folders into a dataset")
-    pack.add_argument("source", type=Path, help="a manifest, or class/ or domain/class/ folders")
-    pack.add_argument("out", type=Path, help="the dataset folder to write")
-    pack.add_argument("--size", type=count, required=True, help="side of the stored images")
-    add_source_options(pack)
-    pack.add_argument("--seed", type=int, default=0, help="of the split, where none is given")
-    pack.add_argument("--augment", choices=("none", "crop", "domainbed"), default="none")
-    shortcut = "the shortcut, where training images have no attributes to show it"
-    pack.add_argument("--aligned", nargs="+", default=[], metavar="CLASS=ATTRIBUTE", help=shortcut)
-    pack.set_defaults(command=_pack)
+
+def add_pack_command(commands: argparse._SubParsersAction) -> None:
+    """Add `sfp pack` and its arguments."""
+    parser = commands.add_parser("pack", help="turn labelled images into a dataset")
+    parser.add_argument(
+        "source",
+        type=Path,
+        help="class folders or an archive of them, a manifest, Parquet, .npz or WebDataset",
+    )
+    parser.add_argument("out", type=Path, help="the dataset folder to write")
+    parser.add_argument("--size", type=count, required=True, help="side of the stored images")
+    add_source_options(parser)
+    parser.add_argument("--seed", type=int, default=0, help="of the split, where none is given")
+    parser.add_argument(
+        "--augment",
+        choices=("none", "crop", "domainbed"),
+        default="none",
+        help="how training will augment the images",
+    )
+    parser.add_argument(
+        "--aligned",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_class_and_attribute,
+        metavar="CLASS=ATTRIBUTE",
+        help="the shortcut, where training images have no attributes to show it",
+    )
+    parser.add_argument(
+        "--answers",
+        type=Path,
+        metavar="FILE",
+        help="the attributes of some images, as sfp ask collects them",
+    )
+    parser.set_defaults(command=_pack)
 
 
 def _pack(options: argparse.Namespace) -> None:
@@ -25,5 +49,19 @@ def _pack(options: argparse.Namespace) -> None:
     from sfp.deploy.outputs import check_output
 
     check_output(options.out, [options.source])
-    aligned, seed = dict(pair.partition("=")[::2] for pair in options.aligned), options.seed % 2**32
-    pack(source_of(options), options.out, options.size, seed, options.augment, aligned)
+    pack(
+        source_of(options),
+        options.out,
+        options.size,
+        seed=options.seed % SEEDS,
+        augment=options.augment,
+        aligned=dict(options.aligned),
+        answers=options.answers,
+    )
+
+
+def _class_and_attribute(text: str) -> tuple[str, str]:
+    name, _, attribute = text.partition("=")
+    if not name or not attribute:
+        raise argparse.ArgumentTypeError(f"'{text}' must be CLASS=ATTRIBUTE")
+    return name, attribute

@@ -4,41 +4,109 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
+from sfp.core.errors import UserError
 from sfp.data.packing import ROLES
 
-BEFORE_THE_NUMBER = r"(.+?)[\s_.-]*\(?\d+\)?$"
+if TYPE_CHECKING:
+    from sfp.data.packing.reading import Labelled
+
+BEFORE_THE_NUMBER = r"(.+?)[\s_.-]*\(?\d+\)?$"  # diving_12, cat.3, Dog (7)
+COLUMN_HELP = {
+    "path": "the column of images",
+    "label": "the column of classes",
+    "split": "the column of train, val and test",
+    "env": "the column of environments or domains",
+    "attribute": "the column that, with the class, makes a group",
+    "subject": "the column of patients, say, whose images stay in one split",
+}
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading the source").add_argument
-    for role in ROLES[:-1]:
-        add(f"--{role}-column", metavar="NAME", help=f"if it is not called {role}")
-    add("--subject-column", "--group-column", metavar="NAME", help="a patient, say: kept together")
-    add("--root", type=Path, metavar="DIR", help="where a manifest's paths start")
-    pairs: Any = {"nargs": "+", "action": "extend", "type": _renaming, "metavar": "NAME=SPLIT"}
-    add("--split-map", default=[], help="SPLIT is train, val, test or skip", **pairs)
-    pattern: Any = {"nargs": "?", "const": BEFORE_THE_NUMBER, "type": _pattern, "metavar": "REGEX"}
-    add("--labels-from-names", help="its first group; default: up to a number", **pattern)
-    add("--skip-bad-images", action="store_true", help="leave them out, and warn")
-    add("--workers", type=count, help="default: the rule's threads, or all cores")
+    """Add the options that say how to read a source. `source_of` collects them."""
+    group = parser.add_argument_group("reading the source")
+    for role in ROLES:
+        group.add_argument(f"--{role}-column", metavar="NAME", help=COLUMN_HELP[role])
+    group.add_argument("--group-column", type=_refuse_group_column, help=argparse.SUPPRESS)
+    group.add_argument(
+        "--ignore-column",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a column that is not what its name suggests",
+    )
+    group.add_argument("--root", type=Path, metavar="DIR", help="where a manifest's paths start")
+    group.add_argument(
+        "--split-map",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_renaming,
+        metavar="NAME=SPLIT",
+        help="SPLIT is train, val, test or skip",
+    )
+    group.add_argument(
+        "--labels-from-names",
+        nargs="?",
+        const=BEFORE_THE_NUMBER,
+        type=_pattern,
+        metavar="REGEX",
+        help="its first group, or groups named label, attribute, env, subject and split; "
+        "by default, the name up to its number",
+    )
+    group.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="files of a folder or an archive to leave out, such as '*_mask.png'",
+    )
+    group.add_argument("--skip-bad-images", action="store_true", help="leave them out, and warn")
+    group.add_argument("--workers", type=count, help="default: the rule's threads, or all cores")
 
 
-def source_of(options: argparse.Namespace) -> Any:
+def source_of(options: argparse.Namespace) -> "Labelled":
+    """Return the source that the parsed options describe."""
     from sfp.data.packing.reading import Labelled
 
-    columns = {role: name for role in ROLES if (name := getattr(options, f"{role}_column"))}
-    reading = columns, options.root, dict(options.split_map), options.labels_from_names
-    threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
-    workers = int(options.workers or (threads if threads.isdigit() else os.cpu_count()) or 1)
-    return Labelled(options.source, *reading, options.skip_bad_images, workers)
+    columns = {role: getattr(options, f"{role}_column") for role in ROLES}
+    split_map = dict(options.split_map)
+    for name, split in options.split_map:
+        if split_map[name] != split:
+            raise UserError(f"--split-map makes '{name}' both {split} and {split_map[name]}.")
+    return Labelled(
+        path=options.source,
+        columns={role: name for role, name in columns.items() if name},
+        root=options.root,
+        split_map=split_map,
+        label_pattern=options.labels_from_names,
+        skip_bad=options.skip_bad_images,
+        workers=options.workers or _default_workers(),
+        ignored_columns=tuple(options.ignore_column),
+        excluded=tuple(options.exclude),
+    )
 
 
 def count(text: str) -> int:
+    """Parse an argument that must be a whole number from 1."""
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, not '{text}'")
     return int(text)
+
+
+def _default_workers() -> int:
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it to the rule's threads
+    if threads.isdigit():
+        return max(int(threads), 1)
+    return os.cpu_count() or 1
+
+
+def _refuse_group_column(name: str) -> NoReturn:
+    raise argparse.ArgumentTypeError(
+        f"a group can mean two things. Give --attribute-column {name} for groups that are scored "
+        f"apart (class x attribute), or --subject-column {name} for the images of one patient"
+    )
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -50,8 +118,9 @@ def _renaming(text: str) -> tuple[str, str]:
 
 def _pattern(text: str) -> str:
     try:
-        if re.compile(text).groups:
-            return text
-    except re.error:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' must be a regular expression with a (group)")
+        groups = re.compile(text).groups
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
+    if not groups:
+        raise argparse.ArgumentTypeError(f"'{text}' must be a regular expression with a (group)")
+    return text

@@ -13,10 +13,11 @@ from PIL import Image
 
 from sfp.core.errors import UserError
 from sfp.data.builders import bias
+from sfp.data.builders.built import count_caveats
 from sfp.data.listing import File, Listing
 from sfp.data.sources.catalog import mnist_file
 from sfp.specs.recipes import ColoredMnist, FullColoredMnist, RotatedMnist
-from sfp.store.datasets import Meta, count_caveats
+from sfp.store.datasets import Meta
 
 Built = tuple[Iterable[np.ndarray], pd.DataFrame, Meta]
 DIGITS = [str(digit) for digit in range(10)]

@@ -12,12 +12,13 @@ from pycocotools import mask as coco_mask
 
 from sfp.core.errors import UserError, listing
 from sfp.data.builders import bias
+from sfp.data.builders.built import count_caveats
 from sfp.data.builders.digits import Built
 from sfp.data.images import BadImage, load_all, load_square, open_rgb
 from sfp.data.listing import File, Listing
 from sfp.data.sources import catalog
 from sfp.specs.recipes import Objects
-from sfp.store.datasets import SPLITS, Meta, count_caveats
+from sfp.store.datasets import SPLITS, Meta
 
 CLASSES = "boat airplane truck dog zebra horse bird train bus motorcycle".split()
 DEFAULT_BIAS = {"colored_object": (0.8, 0.6, 0.0), "scene_object": (0.9, 0.7, 0.0)}

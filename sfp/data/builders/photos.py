@@ -9,13 +9,14 @@ import pandas as pd
 from sfp.core.errors import UserError, listing
 from sfp.core.files import decode
 from sfp.data.builders import bias
+from sfp.data.builders.built import count_caveats
 from sfp.data.builders.digits import Built
 from sfp.data.images import load_all, load_square
 from sfp.data.listing import File, Listing
 from sfp.data.sources import catalog
 from sfp.data.tables import read_table
 from sfp.specs.recipes import Bar, Celeba, CelebaSubset, Domains, Waterbirds
-from sfp.store.datasets import SPLITS, Meta, count_caveats
+from sfp.store.datasets import SPLITS, Meta
 
 PACS = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
 OFFICE_HOME = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real_World": 4357}

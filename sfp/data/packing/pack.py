@@ -1,147 +1,192 @@
 """`sfp pack`: the user's images to a dataset folder."""
 
-import re
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sfp.core.errors import UserError, first_few, listing, unknown
-from sfp.data.images import BadImage, open_rgb, squared, try_all
-from sfp.data.listing import File
-from sfp.data.packing.reading import NAMED, Labelled, Reading
+from sfp.core.errors import UserError, first_few, unknown
+from sfp.data.packing.answers import out_of_the_test, read_answers
+from sfp.data.packing.decoding import NEARLY_BLACK, Survey, survey
+from sfp.data.packing.decoding import decoded as decoded
+from sfp.data.packing.decoding import white_level as white_level
+from sfp.data.packing.holding import complete_split, needs_drawing
+from sfp.data.packing.reading import Labelled, Reading, numbered_names
+from sfp.data.packing.reading import naturally as naturally
 from sfp.data.packing.source import read_source
-from sfp.data.packing.splits import complete_split
-from sfp.store.datasets import SPLITS, UNKNOWN, Meta, dataset_writer
+from sfp.store.datasets import NOT_ASKED, SPLITS, Augmentation, Meta, dataset_writer
 from sfp.store.freshness import record_sources
 
-NEARLY_BLACK = 16
-
-
-class Decoded(NamedTuple):
-    file: File
-    pixels: np.ndarray
-    digest: str
-    peak: int | None  # of a 16-bit file
+FEW_CLASSES = 5  # so few may be real, even with one training image each
 
 
 def pack(
-    source: Labelled, out: Path, size: int, seed: int = 0, augment: Any = "none", aligned: Any = ()
+    source: Labelled,
+    out: Path,
+    size: int,
+    seed: int = 0,
+    augment: Augmentation = "none",
+    aligned: Mapping[str, str] | None = None,
+    answers: Path | None = None,
 ) -> None:
-    """Write the dataset, and describe it. A fault leaves no output."""
+    """Write a dataset, and print what was understood. A fault leaves no output.
+
+    Args:
+        source: The images, and how to read them.
+        out: The dataset folder to write.
+        size: The side of the stored images, in pixels.
+        seed: Of the split, where the source leaves any of it to be drawn.
+        augment: How training will augment the images.
+        aligned: For each class, the attribute that the shortcut pairs it with.
+        answers: A file of attributes for some images, as `sfp ask` writes it.
+    """
     reading = read_source(source)
+    _check_before_decoding(source, reading, seed, answers)
+
     with dataset_writer(out) as writer:
-        white, digests, brightest = None, dict.fromkeys(map(str, reading.images["file"])), 0
-        while True:  # twice, if 16-bit files turn out to use fewer bits
-            peak = 0
-            for image in decoded(source, reading, size, white):
-                writer.add(image.pixels)
-                digests[str(image.file)], peak = image.digest, max(peak, image.peak or 0)
-                if brightest <= NEARLY_BLACK:
-                    brightest = max(brightest, int(image.pixels.max()))
-            if white or not (white := white_level(peak)):
-                break
-            reading.notes.append(f"16-bit values reach only {peak}, so {white} is taken for white")
-            writer.restart()
-        if brightest <= NEARLY_BLACK:
-            reading.caveats.append(f"The images are nearly black: none is above {brightest} of 255")
+        listed_files = list(reading.images["file"])
+        found = survey(source, reading, size, writer)
+        if found.is_nearly_black:
+            reading.caveats.append(
+                f"The images are nearly black: none is above {NEARLY_BLACK} of 255"
+            )
+        index, meta = _index_and_names(reading, found, seed, answers)
+        _check_classes(source.path, reading.images["label"], index["split"])
+        meta.augment = augment
+        meta.white = found.white
+        meta.caveats = reading.caveats
+        meta.aligned = _paired_attributes(meta, aligned) if aligned else []
+
+        # A file that was skipped is recorded too, so that mending it rebuilds the dataset.
+        digests: dict[str, str | None] = dict.fromkeys(map(str, listed_files))
+        digests.update(zip(map(str, reading.images["file"]), found.digests, strict=True))
         record_sources(writer.folder, source.path, digests)
-        index, meta = numbered(source.path, reading, seed)
-        meta.augment, meta.white, meta.caveats = augment, white, reading.caveats
-        meta.aligned = _pairing(meta, aligned or {})
-        written = writer.finish(index, meta)
-    print(describe_packed(out, index, written, reading))
+        meta = writer.finish(index, meta)
+    print(_describe(out, index, meta, reading))
 
 
-def _pairing(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
-    for name in meta.classes if aligned else ():
+def _check_before_decoding(
+    source: Labelled, reading: Reading, seed: int, answers: Path | None
+) -> None:
+    """Refuse at once what would otherwise be refused after minutes of decoding."""
+    images = reading.images
+    if seed and not needs_drawing(images):
+        raise UserError(
+            f"--seed has no effect, since {source.path} gives its own split. Remove it."
+        )
+    if "split" in images:
+        _check_classes(source.path, images["label"], images["split"])
+    else:
+        _check_classes(source.path, images["label"], pd.Series("train", index=images.index))
+    if answers is None:
+        return
+    may_train = images[images["split"] == "train"] if "split" in images else images
+    if any(may_train.get("attribute", ())):
+        raise UserError(
+            f"{source.path} has attributes of training images, and so has --answers. Remove that "
+            "flag, or leave the source's out with --ignore-column."
+        )
+    read_answers(answers, reading)
+
+
+def _check_classes(source: Path, labels: pd.Series, split: pd.Series) -> None:
+    """Refuse labels that no model could learn, which nearly always means a misread source."""
+    sizes = labels.value_counts()
+    if len(sizes) < 2:
+        raise UserError(f"{source} has only the class '{sizes.index[0]}'; two are needed.")
+
+    training_sizes = labels[split == "train"].value_counts()
+    has_lone_images = (sizes == 1).mean() > 0.5
+    trains_on_lone_images = len(training_sizes) > FEW_CLASSES and (training_sizes == 1).mean() > 0.5
+    if has_lone_images or trains_on_lone_images:
+        raise UserError(
+            f"{source} gives {len(sizes):,} classes for {len(labels):,} images, most with one "
+            f"image to train on: {first_few(sorted(sizes.index))}. These look like the images' "
+            "own names. Name another --label-column, or give --labels-from-names a pattern that "
+            "finds the label, such as '.*_(.+)' for the last part of a name."
+        )
+
+    trained = sorted(training_sizes.index)
+    tested = sorted(set(labels[split == "test"]))
+    if trained and tested and set(trained).isdisjoint(tested):
+        raise UserError(
+            f"{source}: no test class has a training image. Training has {first_few(trained)}; "
+            f"the test has {first_few(tested)}. Give each class one name, or write a manifest."
+        )
+
+
+def _index_and_names(
+    reading: Reading, found: Survey, seed: int, answers_file: Path | None
+) -> tuple[pd.DataFrame, Meta]:
+    """Return the dataset's index, and the names that its numbers stand for."""
+    # The split is drawn before the answers are seen, so that `sfp ask` can foresee it.
+    drawn = complete_split(reading, found, seed)
+    images = reading.images.assign(split=drawn["split"], path=reading.images["written"])
+
+    if answers_file:
+        answers = read_answers(answers_file, reading)
+        is_asked = answers["asked"] != NOT_ASKED
+        images["split"] = out_of_the_test(drawn, answers, reading)
+        images["attribute"] = answers["attribute"].where(is_asked, images.get("attribute", ""))
+        images["asked"] = answers["asked"]
+        answered = (answers["attribute"] != "").sum()
+        reading.notes.append(f"{answered:,} of {is_asked.sum():,} questions have an answer")
+
+    # `holdout` needs to know of copies, but only of those in two domains.
+    if "env" in images and images["env"].groupby(drawn["picture"]).nunique().max() > 1:
+        images["picture"] = drawn["picture"]
+
+    numbers, names = numbered_names(images)
+    index = numbers.join(images.filter(["split", "asked", "path", "subject", "picture"]))
+    meta = Meta(
+        classes=names["label"], envs=names.get("env", []), attributes=names.get("attribute", [])
+    )
+    return index, meta
+
+
+def _paired_attributes(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
+    """Return the number of the attribute that --aligned pairs each class with."""
+    if not meta.attributes:
+        raise UserError("--aligned has no effect, since no image has an attribute. Remove it.")
+    for name, attribute in aligned.items():
+        if name not in meta.classes:
+            raise UserError(f"--aligned: {unknown('class', name, meta.classes)}")
+        if attribute not in meta.attributes:
+            raise UserError(f"--aligned: {unknown('attribute', attribute, meta.attributes)}")
+    for name in meta.classes:
         if name not in aligned:
             raise UserError(f"--aligned gives no attribute for the class '{name}'. Add one.")
-        if aligned[name] not in meta.attributes:
-            raise UserError(f"--aligned: {unknown('attribute', aligned[name], meta.attributes)}")
-    return [meta.attributes.index(aligned[name]) for name in meta.classes if aligned]
+    return [meta.attributes.index(aligned[name]) for name in meta.classes]
 
 
-def white_level(peak: int) -> int | None:
-    """Cameras put 8 to 14 bits in 16-bit files. One level serves the whole set."""
-    return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < peak < 2**bits), None)
-
-
-def _decode(file: File, size: int, white: int | None) -> Decoded:
-    image = open_rgb(file, white=white)
-    pixels = np.ascontiguousarray(squared(image, size))
-    return Decoded(file, pixels, image.info["digest"], image.info["peak"])
-
-
-def decoded(source: Labelled, reading: Reading, size: int, white: int | None) -> Iterator[Any]:
-    """Each image. Bad ones end it with one error, or are dropped from the reading."""
-    load, files, problems = partial(_decode, size=size, white=white), reading.images["file"], {}
-    for row, image in zip(files.index, try_all(load, list(files), source.workers), strict=True):
-        if isinstance(image, BadImage):
-            place = reading.images["place"][row]
-            problems[row] = f"{place}: " * (place != files[row].name) + str(image)
-        else:
-            yield image
-    reading.images = reading.images.drop(index=list(problems)).reset_index(drop=True)
-    listed = listing(list(problems.values()))
-    if reading.images.empty:
-        raise UserError(f"{source.path} has no usable image. Replace them:{listed}")
-    if problems and not source.skip_bad:
-        raise UserError(
-            f"{source.path} has unusable images. Replace them, or leave them out with "
-            f"--skip-bad-images:{listed}"
-        )
-    if problems:
-        print(f"warning: skipped {len(problems)} images:{listed}")
-        reading.caveats.append(f"{len(problems):,} unusable images were left out")
-
-
-def numbered(source: Path, reading: Reading, seed: int) -> tuple[pd.DataFrame, Meta]:
-    table, index, names = reading.images, pd.DataFrame(), {}
-    for role in NAMED:
-        if role in table and (found := sorted(set(table[role]) - {""}, key=naturally)):
-            names[role] = found
-            index[role] = table[role].map({name: n for n, name in enumerate(found)} | {"": UNKNOWN})
-    if len(names["label"]) < 2:
-        raise UserError(f"{source} has only the class '{names['label'][0]}'; two are needed.")
-    strata = index.groupby(list(index)).ngroup().to_numpy()
-    index["split"] = complete_split(table, strata, seed, reading)
-    index = index.assign(path=table["written"], **table.filter(["subject"]))
-    train, test = (sorted({*table["label"][index["split"] == each]}) for each in ("train", "test"))
-    if train and test and set(train).isdisjoint(test):
-        raise UserError(
-            f"{source}: no test class has a training image. Training has {first_few(train)}; "
-            f"the test has {first_few(test)}. Give each class one name, or write a manifest."
-        )
-    envs, attributes = names.get("env", []), names.get("attribute", [])
-    return index, Meta(classes=names["label"], envs=envs, attributes=attributes)
-
-
-def describe_packed(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
-    counts = pd.crosstab(np.array(meta.classes, dtype=object)[index["label"]], index["split"])
-    counts = counts.reindex(meta.classes)[[split for split in SPLITS if split in counts]]
+def _describe(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
+    """Return the account of a new dataset: its counts, its names, and what was understood."""
+    class_names = np.array(meta.classes, dtype=object)[index["label"]]
+    counts = pd.crosstab(class_names, index["split"]).reindex(meta.classes).filter(SPLITS)
     totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
-    lines = [f"{out}: {len(meta.classes)} classes; {totals}"]
-    lines.append(counts.rename_axis(index=None, columns=None).to_string(max_rows=30))
-    for word, names in (("envs", meta.envs), ("attributes", meta.attributes)):
-        lines += [f"{word}: {first_few(names, 12)}"] if names else []
-    paired = zip(meta.classes, meta.aligned, strict=False)
-    if pairs := [f"{name} with {meta.attributes[n]}" for name, n in paired]:
-        lines.append(f"the shortcut is taken to pair {first_few(pairs, 12)}")
-    elif meta.attributes:
-        lines.append("note: for ID and OOD sides, add --aligned CLASS=ATTRIBUTE for each class")
-    lines += [f"note: {note}" for note in reading.notes]
-    absent = [
-        f"No {split} image of {first_few(list(counts.index[counts[split] == 0]))}"
-        for split in counts
-        if not counts[split].all()
+    lines = [
+        f"{out}: {len(meta.classes)} classes; {totals}",
+        counts.rename_axis(index=None, columns=None).to_string(max_rows=30),
     ]
-    return "\n".join([*lines, *(f"warning: {note}" for note in [*reading.caveats, *absent])])
+    if meta.envs:
+        lines.append(f"envs: {first_few(meta.envs, most=12)}")
+    if meta.attributes:
+        lines.append(f"attributes: {first_few(meta.attributes, most=12)}")
+        lines.append(_describe_shortcut(meta))
+    lines += [f"note: {note}" for note in reading.notes]
+    lines += [f"warning: {caveat}" for caveat in reading.caveats]
+
+    for split, sizes in counts.reindex(columns=SPLITS, fill_value=0).items():
+        absent = list(sizes.index[sizes == 0])
+        if absent:
+            lines.append(f"warning: No {split} image of {first_few(absent)}")
+    return "\n".join(lines)
 
 
-def naturally(name: str) -> tuple[str, str]:
-    """Sort 2 before 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+def _describe_shortcut(meta: Meta) -> str:
+    if not meta.aligned:
+        return "note: for ID and OOD sides, add --aligned CLASS=ATTRIBUTE for each class"
+    paired = zip(meta.classes, meta.aligned, strict=True)
+    pairs = [f"{name} with {meta.attributes[number]}" for name, number in paired]
+    return f"the shortcut is taken to pair {first_few(pairs, most=12)}"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from sfp.data.packing import ROLES
+from sfp.store import datasets
 
 NAMED = ("label", "env", "attribute")
 OTHER = "other:"  # before the name of a column that has no role
@@ -30,6 +31,8 @@ class Labelled(NamedTuple):
     label_pattern: str | None = None  # takes labels from file names
     skip_bad: bool = False
     workers: int = 1
+    ignored_columns: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
 
 
 @dataclass
@@ -105,3 +108,23 @@ def loosely(name: str) -> str:
     """Equal for names that are probably one: Cat and cat., or 1 and 1.0."""
     words = unicodedata.normalize("NFKC", name).casefold().rstrip(".").split()
     return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(words))
+
+
+def naturally(name: str) -> tuple[str, str]:
+    """Return a key that sorts 2 before 10."""
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+    return padded, name
+
+
+def numbered_names(images: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """Return each image's label, env and attribute as numbers, and the names of those numbers."""
+    numbers = pd.DataFrame(index=images.index)
+    names = {}
+    for role in images.filter(NAMED):
+        found = sorted(set(images[role]) - {""}, key=naturally)
+        if not found:
+            continue
+        number_of = {name: number for number, name in enumerate(found)}
+        numbers[role] = images[role].map(number_of | {"": datasets.UNKNOWN})
+        names[role] = found
+    return numbers, names

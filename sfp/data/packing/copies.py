@@ -1,0 +1,115 @@
+"""Finding the images that are one picture, though renamed, saved again or resized.
+
+Crops, flips and rotations are not found. A subject column keeps those together.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+SIDE = 16  # of a thumbnail
+GRID = 4  # candidates are sought by their mean brightness in this many rows and columns
+
+# How far the thumbnails of two copies may differ, in levels of 255 where no other unit is given.
+MEAN_TOLERANCE = 3  # in a cell of the grid, or in a colour channel
+PIXEL_TOLERANCE = 8
+CONTRAST_TOLERANCE = 0.04  # the root mean square, as a share of the thumbnail's own contrast
+
+# More lookalikes than this are no copies, but a set whose images all look alike when small.
+MOST_LOOKALIKES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    """The little that is kept of each image to find its copies."""
+
+    pixel_digest: bytes
+    thumbnail: bytes  # grey, SIDE x SIDE
+    colour: bytes  # the mean of red, green and blue
+
+
+def sketch_of(image: Image.Image) -> Sketch:
+    """Sketch an RGB image. The size at which it will be stored plays no part."""
+    digest = hashlib.sha1(repr(image.size).encode())
+    digest.update(image.tobytes())
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    return Sketch(
+        pixel_digest=digest.digest(),
+        thumbnail=small.convert("L").tobytes(),
+        colour=small.reduce(SIDE).tobytes(),
+    )
+
+
+def picture_numbers(sketches: Sequence[Sketch]) -> np.ndarray:
+    """Return a number for each image, which it shares with its copies and with no other."""
+    same_pixels = _numbered([sketch.pixel_digest.hex() for sketch in sketches])
+    _, first_rows = np.unique(same_pixels, return_index=True)
+    distinct = [sketches[row] for row in first_rows]
+
+    lookalikes = _components(len(distinct), _lookalike_pairs(distinct))
+    is_crowded = np.bincount(lookalikes)[lookalikes] > MOST_LOOKALIKES
+    numbers_of_their_own = len(distinct) + np.arange(len(distinct))
+    pictures = np.where(is_crowded, numbers_of_their_own, lookalikes)
+    return _numbered(pictures[same_pixels])
+
+
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return a number for each row, equal for rows that a chain of equal keys links."""
+    pairs = []
+    for keys in (first, second):
+        numbers = _numbered(keys)
+        _, first_rows = np.unique(numbers, return_index=True)
+        pairs.append(np.column_stack([np.arange(len(keys)), first_rows[numbers]]))
+    return _components(len(first), np.concatenate(pairs))
+
+
+def _lookalike_pairs(sketches: Sequence[Sketch]) -> np.ndarray:
+    """Return the pairs of rows whose thumbnails match. A tree spares comparing all with all."""
+    from scipy.spatial import KDTree
+
+    count = len(sketches)
+    thumbnails = _stacked([sketch.thumbnail for sketch in sketches])
+    colours = _stacked([sketch.colour for sketch in sketches])
+    cells = thumbnails.reshape(count, GRID, SIDE // GRID, GRID, SIDE // GRID)
+    cell_means = cells.mean(axis=(2, 4)).reshape(count, -1)
+    outlines = np.hstack([cell_means, colours])
+
+    _, neighbours = KDTree(outlines).query(
+        outlines, k=MOST_LOOKALIKES + 1, p=np.inf, distance_upper_bound=MEAN_TOLERANCE
+    )
+    is_other_image = (neighbours < count) & (neighbours != np.arange(count)[:, None])
+    rows, ranks = np.nonzero(is_other_image)
+    candidates = zip(rows, neighbours[rows, ranks], strict=True)
+    pairs = [(a, b) for a, b in candidates if _match(thumbnails[a], thumbnails[b])]
+    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
+
+def _match(first: np.ndarray, second: np.ndarray) -> bool:
+    difference = first.astype(np.float32) - second
+    if np.abs(difference).max() > PIXEL_TOLERANCE:
+        return False
+    root_mean_square = np.sqrt(np.square(difference).mean())
+    return bool(root_mean_square < CONTRAST_TOLERANCE * first.std())
+
+
+def _stacked(rows: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+
+
+def _numbered(keys: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Number the distinct keys in the order in which they first occur."""
+    numbers, _ = pd.factorize(pd.Series(keys))
+    return np.asarray(numbers)
+
+
+def _components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """Return a number for each of `count` rows, equal for rows that `pairs` connect."""
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    _, numbers = csgraph.connected_components(links, directed=False)
+    return np.asarray(numbers)
