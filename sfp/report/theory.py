@@ -1,6 +1,12 @@
-"""Appendix A's linear model, simulated. docs/methods.md gives the set-up."""
+"""The linear model of the paper's Appendix A, simulated, and the verdicts on what it predicts.
+
+Each simulation returns a table with a `value` for each `seed`, `line` and `x`. The set-ups and the
+thresholds of the verdicts are ours; docs/drawing.md gives them.
+"""
 
 import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,101 +14,179 @@ import pandas as pd
 from sfp.report.stats import Estimate, estimate
 
 SEEDS = range(10)
-RANK, OUTPUTS = 8, 8  # of each side's subspace, and of the model
+COLUMNS = ["seed", "line", "x", "value"]
+
+# The linear model of Eq. 26 and Lemma A.6.
+RANK = 8  # of the subspace of ID inputs, and of that of OOD inputs
+OUTPUTS = 8
+STEPS = 20  # and no more, since at convergence both losses are 0 and there is no gap
+RATE = 0.05
 ID_SHARES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 OVERLAPS = (0.0, 0.5, 0.8, 1.0)  # the cosine of every principal angle between the subspaces
-ETAS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
+
+# The penalised regression of Lemma A.7.
+FEATURES = ("invariant", "spurious", "OOD only")
+SAMPLES = 1000
+ID_SAMPLES = 900
+NOISE = 0.3
+PENALISED_STEPS = 500
+PENALISED_RATE = 0.02
+ETA_RATIOS = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)  # eta, over twice a sample's error
 
 
-def _trained(seed: int, id_share: float, overlap: float) -> tuple[np.ndarray, ...]:
-    """Twenty steps of gradient descent: at convergence both losses are 0, and there is no gap."""
-    rng = np.random.RandomState(seed)
-    basis = np.linalg.qr(rng.randn(2 * RANK, 2 * RANK))[0]
-    inside = basis[:, :RANK]
-    outside = overlap * inside + np.sqrt(1 - overlap**2) * basis[:, RANK:]
-    truth = rng.randn(OUTPUTS, 2 * RANK) / np.sqrt(OUTPUTS * RANK)
-    covariance = id_share * inside @ inside.T + (1 - id_share) * outside @ outside.T
-    weights = np.zeros_like(truth)
-    for _ in range(20):
-        weights -= 0.05 * 2 * (weights - truth) @ covariance
-    return weights, truth, inside, outside
+class Finding(NamedTuple):
+    """What a simulation says of a claim."""
+
+    ours: Estimate
+    holds: bool
+    meaning: str  # what `ours` is a figure of
 
 
-def _energy(matrix: np.ndarray, subspace: np.ndarray) -> float:
-    """The mean squared output on unit Gaussian inputs from a subspace."""
-    return float(np.square(matrix @ subspace).sum())
+@dataclass(frozen=True)
+class LinearTask:
+    """A true linear map, whose ID and OOD inputs are unit Gaussians in two subspaces."""
+
+    truth: np.ndarray
+    id_basis: np.ndarray
+    ood_basis: np.ndarray
+
+    @classmethod
+    def random(cls, seed: int, overlap: float) -> "LinearTask":
+        """Draw a task whose two subspaces have the given overlap."""
+        rng = np.random.RandomState(seed)
+        basis = np.linalg.qr(rng.randn(2 * RANK, 2 * RANK)).Q
+        id_basis = basis[:, :RANK]
+        orthogonal = basis[:, RANK:]
+        ood_basis = overlap * id_basis + np.sqrt(1 - overlap**2) * orthogonal
+        truth = rng.randn(OUTPUTS, 2 * RANK) / np.sqrt(OUTPUTS * RANK)
+        return cls(truth, id_basis, ood_basis)
+
+    def train(self, id_share: float) -> np.ndarray:
+        """Return the weights after some steps of gradient descent on a mix of both sides."""
+        id_part = id_share * self.id_basis @ self.id_basis.T
+        ood_part = (1 - id_share) * self.ood_basis @ self.ood_basis.T
+        covariance = id_part + ood_part
+        weights = np.zeros_like(self.truth)
+        for _ in range(STEPS):
+            weights -= RATE * 2 * (weights - self.truth) @ covariance
+        return weights
+
+    def losses(self, weights: np.ndarray) -> tuple[float, float]:
+        """Return the mean squared error on ID inputs, and that on OOD inputs."""
+        error = weights - self.truth
+        id_loss = np.square(error @ self.id_basis).sum()
+        ood_loss = np.square(error @ self.ood_basis).sum()
+        return float(id_loss), float(ood_loss)
 
 
 def gap() -> pd.DataFrame:
-    """Eq. 26."""
+    """Simulate Eq. 26: the OOD loss less the ID loss, as the ID share of the data grows."""
     rows = []
-    for seed, share, overlap in itertools.product(SEEDS, ID_SHARES, OVERLAPS):
-        weights, truth, inside, outside = _trained(seed, share, overlap)
-        value = _energy(weights - truth, outside) - _energy(weights - truth, inside)
-        rows.append((seed, f"overlap {overlap:g}", share**2 - (1 - share) ** 2, value, overlap))
-    return pd.DataFrame(rows, columns=["seed", "line", "x", "value", "overlap"])
+    for seed, id_share, overlap in itertools.product(SEEDS, ID_SHARES, OVERLAPS):
+        task = LinearTask.random(seed, overlap)
+        id_loss, ood_loss = task.losses(task.train(id_share))
+        imbalance = id_share**2 - (1 - id_share) ** 2
+        rows.append((seed, f"overlap {overlap:g}", imbalance, ood_loss - id_loss, overlap))
+    return pd.DataFrame(rows, columns=[*COLUMNS, "overlap"])
 
 
 def truncation() -> pd.DataFrame:
-    """Lemma A.6: drop the smallest singular values of the model's projection on the ID subspace."""
+    """Simulate Lemma A.6: drop the smallest singular values of the model on the ID subspace."""
     rows = []
     for seed in SEEDS:
-        weights, truth, inside, outside = _trained(seed, 0.9, 0.5)
-        left, values, right = np.linalg.svd(weights @ inside)
+        task = LinearTask.random(seed, overlap=0.5)
+        weights = task.train(id_share=0.9)
+        left, values, right = np.linalg.svd(weights @ task.id_basis)
         for dropped in range(RANK + 1):
             weakest = slice(RANK - dropped, RANK)
-            sparse = weights - (left[:, weakest] * values[weakest]) @ right[weakest] @ inside.T
-            losses = [_energy(sparse - truth, side) for side in (inside, outside)]
-            lines = {"ID loss": losses[0], "OOD loss": losses[1], "gap": losses[1] - losses[0]}
-            rows += [(seed, line, dropped, value) for line, value in lines.items()]
-    return pd.DataFrame(rows, columns=["seed", "line", "x", "value"])
+            removed = (left[:, weakest] * values[weakest]) @ right[weakest]
+            id_loss, ood_loss = task.losses(weights - removed @ task.id_basis.T)
+            rows.append((seed, "ID loss", dropped, id_loss))
+            rows.append((seed, "OOD loss", dropped, ood_loss))
+            rows.append((seed, "gap", dropped, ood_loss - id_loss))
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def eta() -> pd.DataFrame:
-    """Lemma A.7: an invariant feature on both sides, a spurious one on ID, and another on OOD."""
+    """Simulate Lemma A.7: the weights of three noisy features, as the penalty on ID samples grows.
+
+    The invariant feature is in every sample, the spurious one in ID samples, and the third in OOD.
+    """
+    is_id = np.arange(SAMPLES) < ID_SAMPLES
+    is_present = np.column_stack([np.ones(SAMPLES), is_id, ~is_id])
     rows = []
     for seed in SEEDS:
         rng = np.random.RandomState(seed)
-        labels, is_id = rng.choice([-1.0, 1.0], 1000), np.arange(1000) < 900
-        present = np.stack([np.ones(1000), is_id, ~is_id], 1)
-        features = present * (labels[:, None] + 0.3 * rng.randn(1000, 3))
-        for ratio in ETAS:
-            weights = np.zeros(3)
-            for _ in range(500):
-                errors = labels - features @ weights
-                shrinkage = (ratio * 2 * np.abs(errors) * is_id) @ np.abs(features) / 1000
-                weights = weights + 0.02 * 2 * errors @ features / 1000
-                # The L1 penalty's proximal step, which stops at 0 where a subgradient would jitter.
-                weights = np.sign(weights) * np.maximum(np.abs(weights) - 0.02 * shrinkage, 0)
-            lines = zip(("invariant", "spurious", "OOD only"), weights, strict=True)
-            rows += [(seed, line, ratio, value) for line, value in lines]
-    return pd.DataFrame(rows, columns=["seed", "line", "x", "value"])
+        labels = rng.choice([-1.0, 1.0], SAMPLES)
+        noisy_labels = labels[:, None] + NOISE * rng.randn(SAMPLES, len(FEATURES))
+        features = np.where(is_present, noisy_labels, 0)
+        for ratio in ETA_RATIOS:
+            weights = _penalised_fit(features, labels, is_id, ratio)
+            for feature, weight in zip(FEATURES, weights, strict=True):
+                rows.append((seed, feature, ratio, weight))
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def gap_verdict(gaps: pd.DataFrame) -> tuple[Estimate, bool, str]:
-    """The gap against Eq. 26's prediction: a line of slope 1, within a quarter, that fits."""
-    seeds = [(rows["x"] * (1 - rows["overlap"]), rows["value"]) for _, rows in gaps.groupby("seed")]
-    slope = estimate(np.polyfit(*points, 1)[0] for points in seeds)
-    fit = estimate(100 * np.corrcoef(*points)[0, 1] ** 2 for points in seeds)
-    holds = slope.ci_low > 0 and abs(slope.mean - 1) <= 0.25 and fit.ci_low >= 80
-    return slope, holds, f"the gap's slope against Eq. 26, which explains {fit.mean:.0f}% of it"
+def _penalised_fit(
+    features: np.ndarray, labels: np.ndarray, is_id: np.ndarray, ratio: float
+) -> np.ndarray:
+    """Fit least squares under an L1 penalty on each feature's response to the ID samples."""
+    weights = np.zeros(len(FEATURES))
+    magnitudes = np.abs(features)
+    for _ in range(PENALISED_STEPS):
+        errors = labels - features @ weights
+        etas = np.where(is_id, ratio * 2 * np.abs(errors), 0)
+        shrinkage = etas @ magnitudes / SAMPLES
+        weights = weights + PENALISED_RATE * 2 * errors @ features / SAMPLES
+        # The penalty's proximal step, which stops at 0 where a subgradient would jitter.
+        shrunk = np.maximum(np.abs(weights) - PENALISED_RATE * shrinkage, 0)
+        weights = np.sign(weights) * shrunk
+    return weights
 
 
-def verdict(claim: str) -> tuple[Estimate, bool, str]:
-    """Our figure, whether the claim holds, and what the figure is."""
+def verdict(claim: str) -> Finding:
+    """Run the simulation behind the claim 'gap', 'truncation' or 'eta', and judge it."""
     if claim == "gap":
         return gap_verdict(gap())
-    values = (truncation() if claim == "truncation" else eta()).pivot(
-        index="seed", columns=["line", "x"], values="value"
-    )
     if claim == "truncation":
-        fall = estimate(100 * (1 - values["gap"][RANK // 2] / values["gap"][0]))
-        ood = estimate(100 * (values["OOD loss"][RANK // 2] / values["OOD loss"][0] - 1))
-        words = f"% fall of the gap with half dropped; OOD loss changes by {ood.mean:+.0f}%"
-        return fall, fall.ci_low > 0, words
-    spurious, invariant = (
-        estimate(100 * (1 - values[line][1] / values[line][0]))
-        for line in ("spurious", "invariant")
-    )
-    words = f"% fall of the spurious weight; the invariant one changes by {-invariant.mean:+.0f}%"
-    return spurious, spurious.ci_low > 0 and invariant.ci_high < 10, words
+        return _truncation_verdict(truncation())
+    return _eta_verdict(eta())
+
+
+def gap_verdict(gaps: pd.DataFrame) -> Finding:
+    """Eq. 26 holds if the gap follows its prediction with a slope of 1, within a quarter."""
+    slopes = []
+    explained = []
+    for _, rows in gaps.groupby("seed"):
+        predicted = rows["x"] * (1 - rows["overlap"])
+        slopes.append(np.polyfit(predicted, rows["value"], deg=1)[0])
+        explained.append(100 * np.corrcoef(predicted, rows["value"])[0, 1] ** 2)
+    slope = estimate(slopes)
+    fit = estimate(explained)
+    holds = slope.ci_low > 0 and abs(slope.mean - 1) <= 0.25 and fit.ci_low >= 80
+    meaning = f"the gap's slope against Eq. 26, which explains {fit.mean:.0f}% of it"
+    return Finding(slope, holds, meaning)
+
+
+def _truncation_verdict(losses: pd.DataFrame) -> Finding:
+    """Lemma A.6 holds if the gap falls when half of the singular values are dropped."""
+    gap_fall = _fall(losses, "gap", RANK // 2)
+    ood_fall = _fall(losses, "OOD loss", RANK // 2)
+    meaning = f"% fall of the gap with half dropped; OOD loss changes by {-ood_fall.mean:+.0f}%"
+    return Finding(gap_fall, gap_fall.ci_low > 0, meaning)
+
+
+def _eta_verdict(weights: pd.DataFrame) -> Finding:
+    """Lemma A.7 holds if the spurious weight falls, and the invariant one by under a tenth."""
+    spurious = _fall(weights, "spurious", 1)
+    invariant = _fall(weights, "invariant", 1)
+    holds = spurious.ci_low > 0 and invariant.ci_high < 10
+    meaning = f"% fall of the spurious weight; the invariant one changes by {-invariant.mean:+.0f}%"
+    return Finding(spurious, holds, meaning)
+
+
+def _fall(table: pd.DataFrame, line: str, x: float) -> Estimate:
+    """Estimate by what percentage a line falls from 0 to `x`."""
+    own = table[table["line"] == line]
+    by_seed = own.pivot(index="seed", columns="x", values="value")
+    return estimate(100 * (1 - by_seed[x] / by_seed[0]))
