@@ -25,7 +25,7 @@ compute:
   threads: 1 # for each run
   runs_per_job: null # null lets small runs share a job, by their estimated cost
   runs_per_gpu: 2 # at once, on one machine
-  checkpoint_seconds: 60
+  checkpoint_seconds: null # null is every minute, or less often for a large or slow checkpoint
   deterministic: false # refuse any operation that a GPU does not repeat exactly
 
 style: {font_size: 8, column_width: 3.33, page_width: 7.0, dpi: 200}

@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from sfp.core.errors import UserError
@@ -49,9 +50,11 @@ def check_flock(folder: Path) -> None:
             ) from None
 
 
-def cache_folder() -> Path:
-    """Return the folder under which Snakemake, Hugging Face and sfp keep their caches."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+@cache
+def read_only_cache() -> Path | None:
+    """Return the user's folder of caches if it cannot be written, as it was when first asked."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return None if is_writable(folder) else folder
 
 
 def is_writable(folder: Path) -> bool:
@@ -62,8 +65,8 @@ def is_writable(folder: Path) -> bool:
 
 def use_writable_cache() -> None:
     """Where the home is read-only, give this process and its children a temporary cache."""
-    usual = cache_folder()
-    if is_writable(usual):
+    usual = read_only_cache()
+    if usual is None:
         return
     if os.path.isdir(usual / "huggingface"):  # the models in it can still be read
         os.environ.setdefault("HF_HOME", str(usual / "huggingface"))

@@ -1,12 +1,21 @@
-"""Other programs, such as squeue and nvidia-smi."""
+"""Asking other programs, such as squeue and nvidia-smi, which may be absent or may hang."""
 
 import subprocess
 
+PATIENCE_SECONDS = 120
+
 
 def ask(*command: str) -> str | None:
-    """What it prints; None if it is absent, fails or does not answer."""
+    """Return what a command prints, or None if it is absent, fails or does not answer."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+        answer = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PATIENCE_SECONDS,
+            check=True,
+        )
     except (OSError, subprocess.SubprocessError):
         return None
-    return done.stdout.strip()
+    return answer.stdout.strip()

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -20,44 +20,62 @@ RESIDENT_SHARE_OF_GPU = 0.1  # of its free memory: a ResNet-50 needs the rest of
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and whether to compute in bf16 on it."""
+
     device: torch.device
     bf16: bool
 
     @classmethod
     def detect(cls, precision: str = "auto", threads: int = 0, allow_cpu: bool = True) -> Self:
-        """A GPU that is there but cannot be used is a warning, or without `allow_cpu` an error."""
+        """Return the GPU if there is one, and otherwise the CPU.
+
+        A GPU that is there but cannot be used is a warning, or without `allow_cpu` an error.
+        """
         if threads:
             torch.set_num_threads(threads)
-        if (problem := cuda.gpu_problem()) and not allow_cpu:
+        problem = cuda.gpu_problem()
+        if problem and not allow_cpu:
             raise UserError(f"{problem} Or set cluster.allow_cpu to true, to train on the CPU.")
         if problem:
             print(f"warning: {problem} Using the CPU.", file=sys.stderr)
         if problem or not cuda.is_usable():
             return cls.cpu(precision)
-        return cls(torch.device("cuda", 0), cuda.prepare(precision))
+        return cls(torch.device("cuda", 0), bf16=cuda.prepare(precision))
 
     @classmethod
     def cpu(cls, precision: str) -> Self:
-        """Emulated bf16 is several times slower than fp32, so only native support counts."""
+        """Return the CPU. Emulated bf16 is slower than fp32, so only native support counts."""
         has_bf16 = re.search(r"\b(avx512_bf16|amx_bf16)\b", _cpu_info()) is not None
-        return cls(torch.device("cpu"), precision == "auto" and has_bf16)
-
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()
+        return cls(torch.device("cpu"), bf16=precision == "auto" and has_bf16)
 
     @property
     def name(self) -> str:
-        return {"cuda": cuda.name, "cpu": cpu_name}.get(self.device.type, self.device.__str__)()
+        """The make and model of the device."""
+        if self.device.type == "cuda":
+            return cuda.name()
+        if self.device.type == "cpu":
+            return cpu_name()
+        return str(self.device)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Return the context in which a forward pass has this precision."""
+        if self.bf16:
+            return torch.autocast(self.device.type, torch.bfloat16)
+        return nullcontext()
 
     def room_for_data(self) -> float:
-        """In bytes. A larger dataset is streamed from the disk."""
-        is_gpu = self.device.type == "cuda"
-        return RESIDENT_SHARE_OF_GPU * cuda.free_bytes() if is_gpu else RESIDENT_ON_CPU
+        """Return the bytes of images to keep on the device. A larger dataset is streamed."""
+        if self.device.type == "cuda":
+            return RESIDENT_SHARE_OF_GPU * cuda.free_bytes()
+        return RESIDENT_ON_CPU
 
 
 def cpu_name() -> str:
-    found = re.search(r"model name\s*: (.+)", _cpu_info())
-    return found[1] if found else platform.processor() or platform.machine()
+    """Return the CPU's model, or its architecture where the system does not tell."""
+    model = re.search(r"model name\s*: (.+)", _cpu_info())
+    if model:
+        return model[1]
+    return platform.processor() or platform.machine()
 
 
 @cache

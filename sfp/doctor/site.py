@@ -1,97 +1,111 @@
-"""`sfp doctor`, and its checks of the site: Slurm, the file system, the disk and the data."""
+"""Checks of what a study is stored on and read from: the file system, the disk and the data."""
 
-import re
-import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from filelock import FileLock
 
 from sfp.core.errors import UserError, describe
+from sfp.core.filesystem import check_results_folder, is_writable, read_only_cache
 from sfp.data.sources.fetch import is_complete
-from sfp.planning.costs import outlook, too_large_for_the_gpu
+from sfp.doctor.findings import Finding
+from sfp.planning.costs import checkpoint_megabytes, outlook
 from sfp.planning.plan import Plan
-from sfp.planning.slurm import job_options
-from sfp.specs.site import Cluster
 from sfp.store.datasets import load_dataset
+from sfp.training.pace import BYTES_PER_SECOND
 
 TRY_LOCK = "import fcntl, sys; fcntl.flock(open(sys.argv[1], 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
 
-class Finding(NamedTuple):
-    level: str  # ok, note or FAIL
-    text: str
-
-
-def check_site(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
-    results.mkdir(exist_ok=True)
-    yield from _slurm(plan.config.cluster)
-    yield check_locks(results)
-    ahead, free = outlook(plan, study, results), shutil.disk_usage(results).free / 1e6
-    needed = ahead.disk_megabytes + ahead.checkpoint_megabytes
-    level = "ok" if free > needed else "note" if free > ahead.disk_megabytes else "FAIL"
-    room = f"{free / 1000:.1f} GB free, quota aside"
-    yield Finding(level, f"disk: {room}; {study} needs up to {needed / 1000:.1f} GB")
-    yield from _data(plan, study, results)
-
-
-def check_locks(results: Path) -> Finding:
-    path = results / "doctor.lock"
+def check_file_system(results: Path) -> Iterator[Finding]:
+    """Check that the project can be written, that its links lead somewhere and that locks work."""
     try:
-        with FileLock(path):
-            rival = subprocess.run([sys.executable, "-c", TRY_LOCK, path], capture_output=True)
-        works = b"BlockingIOError" in rival.stderr
-    except (OSError, NotImplementedError):
-        works = False
+        check_results_folder(results)
+    except UserError as error:
+        yield Finding("FAIL", str(error))
+        return
+    read_only = [folder for folder in (results, Path(".snakemake")) if not is_writable(folder)]
+    for folder in read_only:
+        yield Finding("FAIL", f"{folder.absolute()} cannot be written. Move the project.")
+    if not read_only:
+        yield _check_a_rival_is_kept_out(results)
+
+
+def _check_a_rival_is_kept_out(results: Path) -> Finding:
+    results.mkdir(exist_ok=True)
+    path = results / "doctor.lock"
+    with FileLock(path):
+        rival = subprocess.run([sys.executable, "-c", TRY_LOCK, path], capture_output=True)
     path.unlink(missing_ok=True)
-    if works:
+    if b"BlockingIOError" in rival.stderr:
         return Finding("ok", "locks: a second process is kept out")
     return Finding("FAIL", f"locks: flock fails in {results.resolve()}. Use another file system.")
 
 
-def _slurm(cluster: Cluster) -> Iterator[Finding]:
-    if not shutil.which("sbatch"):
-        yield Finding("note", "Slurm: there is no sbatch here, so `cluster` is not checked")
-        return
-    for kind, gpu in (("other jobs", False), ("training", True)):
-        options = job_options(cluster, gpu, cluster.max_minutes)
-        command = ["sbatch", "--test-only", *options, "--wrap=true"]
-        try:
-            answer = subprocess.run(command, capture_output=True, text=True, timeout=20)
-            said = answer.stderr.strip().replace("\n", " ") if answer.returncode else ""
-        except subprocess.TimeoutExpired:
-            said = "no answer"
-        if re.search("no answer|unable to contact|configuration source", said.lower()):
-            yield Finding("note", "Slurm: no controller answers, so `cluster` is not checked")
-            return
-        asked = " ".join(options)
-        refused = Finding("FAIL", f"Slurm refuses {kind} ({asked}): {said}. Correct `cluster`.")
-        yield refused if said else Finding("ok", f"Slurm takes {kind}: {asked}")
+def check_home() -> Finding:
+    """Check for a place to keep caches. Jobs on Slurm need none."""
+    folder = read_only_cache()
+    if folder is None:
+        return Finding("ok", "home: caches can be written")
+    return Finding(
+        "note",
+        f"home: {folder} cannot be written. To keep downloaded models, or to run Snakemake "
+        "without the Slurm profile, set XDG_CACHE_HOME to a folder that can.",
+    )
 
 
-def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
-    config, data_dir = plan.config, plan.config.data_path
-    if data_dir and not data_dir.exists():
-        yield Finding("FAIL", f"data_dir {data_dir} does not exist. Correct it, or leave it out.")
+def check_disk(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
+    """Check that there is room for the study, and that its checkpoints spare the file system."""
+    ahead = outlook(plan, study, results)
+    free = shutil.disk_usage(results).free / 1e6
+    needed = ahead.disk_megabytes + ahead.checkpoint_megabytes
+    text = f"disk: {free / 1000:.1f} GB free, quota aside; {study} needs {needed / 1000:.1f} GB"
+    if free > needed:
+        yield Finding("ok", text)
+    elif free > ahead.disk_megabytes:  # enough, unless many runs train at once
+        yield Finding("note", text)
+    else:
+        yield Finding("FAIL", text)
+    yield _check_checkpoints(plan, study)
+
+
+def _check_checkpoints(plan: Plan, study: str) -> Finding:
+    seconds = plan.config.compute.checkpoint_seconds
+    limit = BYTES_PER_SECOND / 1e6
+    both_kept = max(map(checkpoint_megabytes, plan.runs(study).values()), default=0)
+    largest = both_kept / 2
+    if seconds is None or largest <= limit * seconds:
+        return Finding("ok", f"checkpoints: a run writes at most {limit:g} MB a second")
+    return Finding(
+        "note",
+        f"checkpoints: a run may write {largest:,.0f} MB every {seconds:g} s. On a shared file "
+        "system, set compute.checkpoint_seconds to null.",
+    )
+
+
+def check_data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
+    """Check each dataset that is built, and the sources of those that are not."""
+    config = plan.config
+    if config.data_path and not config.data_path.exists():
+        advice = "Correct it, or leave it out."
+        yield Finding("FAIL", f"data_dir {config.data_path} does not exist. {advice}")
         return
-    sources, advice = set[str](), f"Try: snakemake {study}.data"
+
+    advice = f"Try: snakemake {study}.data"
+    sources = set[str]()
     for name, folder in plan.datasets(study).items():
         if (results / "data" / folder).exists():
-            try:
-                count = len(load_dataset(results / "data" / folder).images)
-                yield Finding("ok", f"dataset {name}: {count:,} images, whole")
-            except UserError as error:
-                yield Finding("FAIL", describe(error))
-        elif recipe := config.datasets.get(name):
-            sources.update(recipe.sources)
+            yield _check_dataset(name, results / "data" / folder)
+        elif name in config.datasets:
+            sources.update(config.datasets[name].sources)
         else:
             yield Finding("note", f"dataset {name}: a rule of yours must make it. {advice}")
+
     for source in sorted(sources):
-        if is_complete(source, data_dir, results):
+        if is_complete(source, config.data_path, results):
             yield Finding("ok", f"source {source}: found")
         elif config.download:
             yield Finding("note", f"source {source}: will be downloaded. {advice}")
@@ -99,35 +113,16 @@ def _data(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
             yield Finding("FAIL", f"source {source}: not in data_dir, and download is false")
 
 
-def show(findings: Iterable[Finding]) -> int:
-    """Returns the number of failures."""
-    failures = 0
-    for finding in findings:
-        print(f"{finding.level:5} {finding.text}", flush=True)
-        failures += finding.level == "FAIL"
-    return failures
+def _check_dataset(name: str, folder: Path) -> Finding:
+    try:
+        count = len(load_dataset(folder).images)
+    except UserError as error:
+        return Finding("FAIL", describe(error))
+    return Finding("ok", f"dataset {name}: {count:,} images, whole")
 
 
 def doctor(plan: Plan, study: str, results: Path, submit: bool) -> None:
-    plan.check(study)
-    frozen = plan.freeze(results)
-    failures = show(check_site(plan, study, results))
-    if submit:
-        log = results / "logs" / "doctor.log"
-        log.parent.mkdir(exist_ok=True)
-        log.write_text("")
-        command = shlex.join([sys.executable, "-m", "sfp", "job", "doctor", str(frozen), study])
-        options = job_options(plan.config.cluster, True, min(20, plan.config.cluster.max_minutes))
-        print("      waiting for the job that checks the device", flush=True)
-        threads = f"--cpus-per-task={plan.config.compute.threads}"
-        job = ["sbatch", "--wait", "--quiet", "--mem=8G", threads, f"--output={log}", *options]
-        failures += bool(subprocess.run([*job, f"--wrap={command}"]).returncode)
-        print(log.read_text(encoding="utf-8"), end="")
-    else:
-        from sfp.doctor.device import check_device
+    """Call `command.doctor`, until cli/project.py has moved."""
+    import importlib
 
-        failures += show(check_device(plan, study, results))
-    too_large = [Finding("FAIL", note) for note in too_large_for_the_gpu(plan, study, results)]
-    fits = f"every run is estimated to fit {plan.config.cluster.gpu_memory_gb:g} GiB of GPU memory"
-    if failures + show(too_large or [Finding("ok", fits)]):
-        raise UserError("mend what failed above, then run sfp doctor again.")
+    importlib.import_module("sfp.doctor.command").doctor(plan, study, results, submit)

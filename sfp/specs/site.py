@@ -1,19 +1,22 @@
 """Where and how jobs run. None of it changes a result."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
 from sfp.specs.base import Count, NonNegative, Positive, Spec
 
+SET_BY_THE_WORKFLOW = "--job-name --output --wrap --array --chdir -J -o -a -D".split()
+
 
 def _one_option(text: str) -> str:
+    """Check that the text is a single option for sbatch, and not one that the workflow sets."""
     if not re.fullmatch(r"--[a-z][\w-]*(=.*)?|-[A-Za-z]\S*", text):
         raise ValueError(f"write each option as --NAME or --NAME=VALUE, not '{text}'")
-    ours = ("--job-name", "--output", "--wrap", "--array", "--chdir", "-J", "-o", "-a", "-D")
-    if text.split("=")[0] in ours or text[:2] in ours:
-        raise ValueError(f"the workflow sets {text.split('=')[0]} itself; remove it")
+    name = text.split("=")[0]
+    if name in SET_BY_THE_WORKFLOW or name[:2] in SET_BY_THE_WORKFLOW:
+        raise ValueError(f"the workflow sets {name} itself; remove it")
     return text
 
 
@@ -21,6 +24,8 @@ Option = Annotated[str, AfterValidator(_one_option)]
 
 
 class Cluster(Spec):
+    """A Slurm site. A setting that is None leaves the choice to Slurm."""
+
     partition: str | None = None
     gpu_partition: str | None = None
     account: str | None = None
@@ -37,31 +42,53 @@ class Cluster(Spec):
     gpu_memory_gb: Positive = 16
 
     def options(self, gpu: bool) -> list[str]:
-        """For sbatch, beside a job's partition, time, memory and GPU."""
-        constraint = (self.gpu_constraint if gpu else None) or self.constraint
-        named = self.model_dump(include={"account", "qos"})
-        named |= {"constraint": constraint, "exclude": self.exclude}
-        own = [f"--{name}={value}" for name, value in named.items() if value]
-        return [*own, *self.sbatch_options, *(self.gpu_sbatch_options if gpu else ())]
+        """Return the options for sbatch, beside a job's partition, time, memory and GPU."""
+        named = {
+            "account": self.account,
+            "qos": self.qos,
+            "constraint": self.constraint,
+            "exclude": self.exclude,
+        }
+        if gpu and self.gpu_constraint:
+            named["constraint"] = self.gpu_constraint
+        options = [f"--{name}={value}" for name, value in named.items() if value]
+        options += self.sbatch_options
+        if gpu:
+            options += self.gpu_sbatch_options
+        return options
 
-    def other_clusters(self) -> list[str]:
-        """The options that send jobs to another cluster, where squeue and scancel must follow."""
-        options = (*self.sbatch_options, *self.gpu_sbatch_options)
-        return [each for each in dict.fromkeys(options) if re.match(r"--clusters?=|-M", each)]
+    def destinations(self) -> list[tuple[str, ...]]:
+        """Return, for each cluster that jobs go to, the option that reaches it, if any."""
+        found = []
+        for gpu in (False, True):
+            elsewhere = [each for each in self.options(gpu) if re.match(r"--clusters?=|-M", each)]
+            found.append(tuple(elsewhere[-1:]))
+        return list(dict.fromkeys(found))
 
-    def gpu_resources(self) -> dict[str, Any]:
-        """As the Slurm executor names them."""
-        request: dict[str, Any] = {"slurm_partition": self.gpu_partition or self.partition}
+    def gpu_resources(self, model: str | None = None) -> dict[str, str | int]:
+        """Return the resources of a rule that needs a GPU, as the Slurm executor names them.
+
+        `model` takes the place of the site's `gpu_model`.
+        """
+        model = model or self.gpu_model
+        resources: dict[str, str | int] = {}
+        partition = self.gpu_partition or self.partition
+        if partition:
+            resources["slurm_partition"] = partition
         if self.gpu_flag == "gres":
-            request["gres"] = ":".join(filter(None, ["gpu", self.gpu_model, "1"]))
+            resources["gres"] = f"gpu:{model}:1" if model else "gpu:1"
         elif self.gpu_flag == "gpus":
-            request |= {"gpu": 1, "gpu_model": self.gpu_model}
-        return {key: value for key, value in request.items() if value}
+            resources["gpu"] = 1
+            if model:
+                resources["gpu_model"] = model
+        return resources
 
 
 class Compute(Spec):
+    """How runs use a machine."""
+
     threads: Count = 1
-    runs_per_job: Count | None = None
+    runs_per_job: Count | None = None  # None goes by their estimated cost
     runs_per_gpu: Count = 2  # at once, on one machine
-    checkpoint_seconds: NonNegative = 60
+    checkpoint_seconds: NonNegative | None = None  # None goes by a checkpoint's size and cost
     deterministic: bool = False  # refuse any operation that a GPU does not repeat exactly

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -14,34 +14,52 @@ from sfp.core.files import check_format, write_atomic
 
 FORMAT = 1
 NAMES = ("checkpoint.bin", "checkpoint.previous.bin")
+DIGEST_BYTES = 32
+
+
+class Checkpoint(NamedTuple):
+    """A run's tensors, and its facts, which are anything that JSON can hold."""
+
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]
 
 
 def save(folder: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    text = bytearray(json.dumps({"format": FORMAT} | facts).encode())
+    """Write a checkpoint, and keep the one before. `facts` must hold the run's `inputs`."""
     stored = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
-    body = safetensors.torch.save(stored | {"facts": torch.frombuffer(text, dtype=torch.uint8)})
+    text = json.dumps({"format": FORMAT, **facts})
+    stored["facts"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    body = safetensors.torch.save(stored)
+
     newest, previous = (folder / name for name in NAMES)
     if newest.exists():
         newest.replace(previous)
     write_atomic(newest, hashlib.sha256(body).digest(), body)
 
 
-def load(
-    folder: Path, inputs: dict[str, Any], log: Callable[[str], None]
-) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-    """The newest checkpoint that is whole and came from these inputs. Others are deleted."""
-    for path in (folder / name for name in NAMES):
+def load(folder: Path, inputs: dict[str, Any], log: Callable[[str], None]) -> Checkpoint | None:
+    """Return the newest checkpoint that is whole and came from these inputs. Delete newer ones."""
+    for name in NAMES:
+        path = folder / name
         if not path.exists():
             continue
-        raw = path.read_bytes()
-        if hashlib.sha256(raw[32:]).digest() != raw[:32]:
-            log(f"warning: {path} is damaged, so it is not used")
-        else:
-            tensors = safetensors.torch.load(raw[32:])
-            facts = json.loads(tensors.pop("facts").numpy().tobytes())
-            check_format(path, facts.get("format"), FORMAT)
-            if facts["inputs"] == inputs:
-                return tensors, facts
-            log(f"warning: {path} came from other data or parents, so it is not used")
+        found = _read(path)
+        if found and found.facts["inputs"] == inputs:
+            return found
+        fault = "came from other data or parents" if found else "is damaged"
+        log(f"warning: {path} {fault}, so it is not used")
         path.unlink()
     return None
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """Return the checkpoint in a file, or None if the file is damaged."""
+    with path.open("rb") as file:
+        recorded = file.read(DIGEST_BYTES)
+        body = file.read()
+    if hashlib.sha256(body).digest() != recorded:
+        return None
+    tensors = safetensors.torch.load(body)
+    facts = json.loads(tensors.pop("facts").numpy().tobytes())
+    check_format(path, facts.get("format"), FORMAT)
+    return Checkpoint(tensors, facts)

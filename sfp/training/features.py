@@ -1,4 +1,8 @@
-"""Compute a frozen backbone's features. Safe to repeat, to kill, and to start twice at once."""
+"""Compute a frozen backbone's features. Safe to repeat, to kill, and to start twice at once.
+
+A folder holds features.npy, and rows.txt with a line for each of its rows: the key of the image,
+and the digest of the row. So an image is computed once, whichever dataset it was first met in.
+"""
 
 import io
 import time
@@ -21,34 +25,49 @@ from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
 from sfp.store.freshness import FEATURES_FORMAT, features_folder, has_features, sources_of
 from sfp.store.weights import read_backbone, weights_file
+from sfp.training.pace import Pace
 
-PIXELS_ON_CPU, PIXELS_ON_GPU = 2**18, 2**22  # in a batch
+# In a batch.
+PIXELS_ON_CPU = 2**18
+PIXELS_ON_GPU = 2**22
+Rows = dict[str, np.ndarray]  # features, by the key of their image
 
 
 class Extractor:
-    """From uint8 images to features."""
+    """Turns a batch of uint8 images into the features of the backbone in a weights file."""
 
     def __init__(self, weights: Path, view: View, hardware: Hardware) -> None:
-        about, self.view, self.hardware = read_backbone(weights), view, hardware
+        self.view = view
+        self.hardware = hardware
+        about = read_backbone(weights)
         spec = ModelSpec(backbone=about["name"], frozen=True, gates=False)
-        network = Network(spec, 3, view.size, 2, weights, backbone=about)
+        network = Network(spec, 3, view.size, 2, weights, backbone=about)  # its head is not used
         self.network = network.in_fastest_layout().to(hardware.device).eval()
-        self.width, self.trunk = about["width"], network.body.get_submodule("trunk")
+        self.trunk = network.body.get_submodule("trunk")
+        self.width = about["width"]
         pixels = PIXELS_ON_CPU if hardware.device.type == "cpu" else PIXELS_ON_GPU
         self.batch = max(8, pixels // view.size**2)
 
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        pixels = transforms.plain(torch.tensor(images).to(self.hardware.device), *self.view)
+        on_device = torch.tensor(images).to(self.hardware.device)
+        pixels = transforms.plain(on_device, *self.view)
         with self.hardware.autocast():
             features: Tensor = self.trunk(self.network.normalised(pixels))
         return features.float().cpu().numpy()
 
 
 def compute_features(
-    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, save_seconds: float = 60
+    spec: RunSpec,
+    results: Path,
+    data: Path | None,
+    hardware: Hardware,
+    save_seconds: float | None = None,
 ) -> None:
-    """An image is computed once: any dataset's stored features serve, and so do unfinished ones."""
+    """Store the features that a run's head trains on, unless they are there.
+
+    Unfinished work is saved every `save_seconds`. None goes by its size and cost.
+    """
     folder = features_folder(spec, results)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
@@ -59,38 +78,56 @@ def compute_features(
         inputs = sources_of(spec, results, data)
         weights = weights_file(str(spec.model.weights), results)
         extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
+
+        # An image's key covers all that decides its features.
         maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
         keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
-        known = stored_rows(folder.parent, set(keys))
-        missing = [row for row, key in enumerate(keys) if key not in known]
-        began = last_save = time.monotonic()
-        for start in trange(0, len(missing), extract.batch, mininterval=10, delay=10):
-            rows = missing[start : start + extract.batch]
-            known.update(zip([keys[n] for n in rows], extract(dataset.images[rows]), strict=True))
-            if time.monotonic() - last_save >= save_seconds:
-                save_rows(folder, list(known), known)
-                last_save = time.monotonic()
-        save_rows(folder, keys, known)
-        facts = {"format": FEATURES_FORMAT, "inputs": inputs, "device": hardware.name}
-        facts["digest"] = file_digest(folder / "features.npy")
-        write_json(folder / "meta.json", facts | {"seconds": round(time.monotonic() - began, 1)})
+        began = time.monotonic()
+        _fill(folder, dataset.images, keys, extract, Pace(save_seconds))
+        facts = {
+            "format": FEATURES_FORMAT,
+            "inputs": inputs,
+            "device": hardware.name,
+            "digest": file_digest(folder / "features.npy"),
+            "seconds": round(time.monotonic() - began, 1),
+        }
+        write_json(folder / "meta.json", facts)
 
 
-def save_rows(folder: Path, keys: list[str], known: dict[str, np.ndarray]) -> None:
-    """rows.txt has a line for each row: the key of its image, and its own digest."""
-    np.save(buffer := io.BytesIO(), np.stack([known[key] for key in keys]))
+def _fill(
+    folder: Path, images: np.ndarray, keys: list[str], extract: Extractor, pace: Pace
+) -> None:
+    """Save the features of every image, computing those that no folder has, finished or not."""
+    known = stored_rows(folder.parent, set(keys))
+    missing = [position for position, key in enumerate(keys) if key not in known]
+    for start in trange(0, len(missing), extract.batch, mininterval=10, delay=10):
+        batch = missing[start : start + extract.batch]
+        for position, features in zip(batch, extract(images[batch]), strict=True):
+            known[keys[position]] = features
+        pace.save_if_due(
+            save=lambda: save_rows(folder, list(known), known),
+            size=lambda: sum(row.nbytes for row in known.values()),
+        )
+    save_rows(folder, keys, known)
+
+
+def save_rows(folder: Path, keys: list[str], known: Rows) -> None:
+    """Write the features of the images with these keys, in this order."""
+    buffer = io.BytesIO()
+    np.save(buffer, np.stack([known[key] for key in keys]))
     write_atomic(folder / "features.npy", buffer.getvalue())
-    lines = (f"{key} {content_digest(known[key].tobytes())}" for key in keys)
+    lines = [f"{key} {content_digest(known[key].tobytes())}" for key in keys]
     write_atomic(folder / "rows.txt", "\n".join(lines))
 
 
-def stored_rows(folders: Path, wanted: set[str]) -> dict[str, np.ndarray]:
-    """By key, the undamaged rows of these images."""
+def stored_rows(folders: Path, wanted: set[str]) -> Rows:
+    """Return the undamaged features of the wanted images, from any folder under `folders`."""
     known = {}
     for listed in sorted(folders.glob("*/rows.txt")):
         with suppress(OSError, ValueError, EOFError):
-            rows = np.load(listed.with_name("features.npy"), "r")
-            for line, row in zip(listed.read_text().splitlines(), rows, strict=False):
+            rows = np.load(listed.with_name("features.npy"), mmap_mode="r")
+            lines = listed.read_text().splitlines()
+            for line, row in zip(lines, rows, strict=False):
                 key, _, recorded = line.partition(" ")
                 if key in wanted and content_digest(row.tobytes()) == recorded:
                     known[key] = np.array(row)

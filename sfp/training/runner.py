@@ -1,18 +1,22 @@
-"""Train a run unless it is finished. Safe to repeat, to kill, and to start twice at once."""
+"""Train a run unless it is finished. Safe to repeat, to kill, and to start twice at once.
+
+torch is imported only once there is something to train.
+"""
 
 import importlib.util
 import sys
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from sfp.core.errors import PermanentError, describe
+from sfp.core.errors import UserError, describe
 from sfp.core.files import read_json, write_atomic
+from sfp.core.filesystem import check_results_folder
 from sfp.data.sources.fetch import from_hub
 from sfp.specs.base import validated
 from sfp.specs.model import is_hub_name
@@ -28,29 +32,49 @@ if TYPE_CHECKING:
 def train_spec(
     spec: RunSpec | Mapping[str, Any], dataset: str | Path, results: str | Path = "results"
 ) -> "Run":
-    """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished."""
+    """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished.
+
+    Args:
+        spec: The run's settings, as a `RunSpec` or as the mapping that would make one.
+        dataset: A folder that `sfp pack` or `write_dataset` wrote.
+        results: The folder under which runs, weights and features are kept.
+
+    Returns:
+        The finished run.
+    """
     from sfp.methods.base.user_files import UserFiles
     from sfp.store.datasets import load_dataset
     from sfp.store.runs import load_run
 
-    results, data, files = Path(results), load_dataset(dataset).folder.resolve(), UserFiles()
-    name = data.name
-    if data.parent != (results / "data").resolve():  # two folders elsewhere may share a name
-        name = f"{name}-{read_json(data / 'meta.json')['digest'][:10]}"
-    spec = files.with_keys(validated(RunSpec, spec, "the spec")).replace(data=name)
-    spec = files.with_stages(spec)
+    results = Path(results)
+    check_results_folder(results)
+    data = load_dataset(dataset).folder.resolve()
+
+    files = UserFiles()
+    run = files.with_keys(validated(RunSpec, spec, "the spec"))
+    run = files.with_stages(run.replace(data=_name_of_data(data, results)))
     files.copy_plugins(results)
-    if (key := spec.model.weights) and not is_whole(weights_file(key, results)):
-        get_weights(files.origin(key), weights_file(key, results), None, True)
-    for stage in spec.lineage():
+    if run.model.weights:
+        target = weights_file(run.model.weights, results)
+        if not is_whole(target):
+            get_weights(files.origin(run.model.weights), target, data_dir=None, may_download=True)
+
+    for stage in run.lineage():
         train_run(stage, results, data)
-    return load_run(run_folder(spec, results))
+    return load_run(run_folder(run, results))
+
+
+def _name_of_data(data: Path, results: Path) -> str:
+    """Name a dataset for its runs. Two folders outside the results may share a name."""
+    if data.parent == (results / "data").resolve():
+        return data.name
+    return f"{data.name}-{read_json(data / 'meta.json')['digest'][:10]}"
 
 
 def import_training() -> None:
-    """Before workers are forked, so that they need not each do it."""
-    for module in ("sfp.training.fit", "torch._dynamo"):  # every optimiser imports the second
-        importlib.import_module(module)
+    """Import all that training needs, so that the workers forked later need not each do it."""
+    importlib.import_module("sfp.training.fit")
+    importlib.import_module("torch._dynamo")  # which every optimiser imports
     if importlib.util.find_spec("tensorboard"):
         importlib.import_module("tensorboard.summary")
 
@@ -59,72 +83,106 @@ def train_run(
     spec: RunSpec,
     results: Path,
     data: Path | None = None,
-    checkpoint_seconds: float = 60,
+    checkpoint_seconds: float | None = None,
     find_hardware: "Callable[[str], Hardware] | None" = None,
 ) -> None:
-    """`find_hardware` is given the run's precision."""
+    """Train one run whose parents have finished, from its last checkpoint.
+
+    Args:
+        spec: The run.
+        results: The folder that holds its parents and weights, and gets the run.
+        data: Its dataset's folder, if that is not in `results`.
+        checkpoint_seconds: The time between checkpoints. None goes by their size and cost.
+        find_hardware: Given the run's precision, returns what to train on.
+    """
     folder = run_folder(spec, results)
+    with _sole_use_of(folder), _failure_recorded(spec, folder):
+        if is_finished(spec, results, data):
+            return
+        from sfp.devices.hardware import Hardware
+        from sfp.training.fit import prepared
+
+        hardware = (find_hardware or Hardware.detect)(spec.train.precision)
+        fit = prepared(spec, results, data, hardware, partial(log_to, folder))
+        fit.run(60 if checkpoint_seconds is None else checkpoint_seconds)
+
+
+@contextmanager
+def _sole_use_of(folder: Path) -> Iterator[None]:
+    """Hold the run's lock, which the system frees when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")  # the system frees it when its holder dies
+    lock = FileLock(folder / "lock")
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        print(f"{spec.name}: another process is training this run; waiting for it", file=sys.stderr)
+        notice = f"{folder.name}: another process is training this run; waiting for it"
+        print(notice, file=sys.stderr)
         lock.acquire()
     try:
-        if not is_finished(spec, results, data):
-            from sfp.devices.hardware import Hardware
-            from sfp.training.fit import prepared
-
-            hardware = (find_hardware or Hardware.detect)(spec.train.precision)
-            prepared(spec, results, data, hardware, partial(log_to, folder)).run(checkpoint_seconds)
-    except Exception as error:
-        explained = _explained(error, spec)
-        with suppress(OSError):  # the disk is full, which the error itself will say
-            write_atomic(folder / "failure.txt", describe(explained or error))
-            log_to(folder, f"failed: {describe(explained or error)}")
-        if explained:
-            raise explained from None
-        raise
+        yield
     finally:
         lock.release()
 
 
-def _explained(error: Exception, spec: RunSpec) -> PermanentError | None:
-    """For the errors of torch that a retry would repeat."""
+@contextmanager
+def _failure_recorded(spec: RunSpec, folder: Path) -> Iterator[None]:
+    """Leave the cause of any failure in the run's folder, for `sfp status`."""
+    try:
+        yield
+    except Exception as error:
+        advice = _advice_on(error, spec)
+        cause = advice or describe(error)
+        with suppress(OSError):  # the disk is full, which the error itself will say
+            write_atomic(folder / "failure.txt", cause)
+            log_to(folder, f"failed: {cause}")
+        if advice:
+            raise UserError(advice) from None
+        raise
+
+
+def _advice_on(error: Exception, spec: RunSpec) -> str | None:
+    """Reword those errors of torch that a setting cures."""
     if "does not have a deterministic implementation" in str(error):
-        return PermanentError(
-            f"torch has no deterministic {str(error).split()[0]}. Set compute.deterministic to "
+        operation = str(error).split()[0]
+        return (
+            f"torch has no deterministic {operation}. Set compute.deterministic to "
             "false. If it is an interpolation, leave train.image_size at the backbone's own."
         )
-    if type(error).__name__ != "OutOfMemoryError":
-        return None
-    return PermanentError(
-        f"out of GPU memory. Lower train.batch_size (now {spec.train.batch_size}) or "
-        "train.image_size; if other runs share the GPU, set compute.runs_per_gpu and "
-        "compute.runs_per_job to 1; or ask for a larger one with cluster.gpu_model."
-    )
+    if type(error).__name__ == "OutOfMemoryError":
+        return (
+            f"out of GPU memory. Lower train.batch_size (now {spec.train.batch_size}) or "
+            "train.image_size; if other runs share the GPU, set compute.runs_per_gpu and "
+            "compute.runs_per_job to 1; or ask for a larger one with cluster.gpu_model."
+        )
+    return None
 
 
 def log_to(folder: Path, message: str) -> None:
-    """Snakemake deletes a job's own log at each restart, so the run keeps another."""
+    """Print a message, and add it to the run's log. Snakemake deletes a job's at each restart."""
     print(f"{folder.name}: {message}", flush=True)
     with (folder / "train.log").open("a", encoding="utf-8") as file:
         file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
 
 
 def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
-    """`origin` is a backbone's key, a timm tag or a file."""
+    """Store the weights that a run starts from. `origin` is a backbone's key, timm tag or file."""
     if origin.startswith("backbone-"):
         from sfp.models.backbones import fetch_backbone
 
         fetch_backbone(backbone_name(origin), target, data_dir, may_download)
         return
-    path = (data_dir or Path("DATA_DIR")) / f"{origin}.safetensors"
-    if not is_hub_name(origin):
+    if is_hub_name(origin):
+        path = _timm_file(origin, data_dir, may_download)
+    else:
         print(f"note: any head in {origin} is dropped. To examine that model, use sfp audit.")
         path = Path(origin)
-    elif not path.is_file():
-        advice = f"Save its model.safetensors as {path}, and pass --config data_dir={path.parent}"
-        path = from_hub(f"timm/{origin}", may_download, advice) / "model.safetensors"
     write_sealed(target, path.read_bytes(), origin_of(origin, data_dir))
+
+
+def _timm_file(tag: str, data_dir: Path | None, may_download: bool) -> Path:
+    """Return the user's copy of these weights, or else the hub's."""
+    own = (data_dir or Path("DATA_DIR")) / f"{tag}.safetensors"
+    if own.is_file():
+        return own
+    advice = f"Save its model.safetensors as {own}, and pass --config data_dir={own.parent}"
+    return from_hub(f"timm/{tag}", may_download, advice) / "model.safetensors"

@@ -1,41 +1,100 @@
 """Train several runs in one job, so that they share its start-up. A failure stops no other."""
 
 import multiprocessing
+import signal
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from graphlib import TopologicalSorter
-from multiprocessing.connection import wait
-from typing import Any
+from multiprocessing.connection import Connection, wait
 
-from sfp.core.errors import PermanentError, UserError, describe, listing
+from sfp.core.errors import MAY_PASS, UserError, describe, listing
 from sfp.specs.run import RunSpec
 
 Train = Callable[[RunSpec], None]
+CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)  # the signals that a bug brings on itself
+
+
+def train_together(runs: Sequence[RunSpec], train: Train, workers: int, reuse: bool = True) -> None:
+    """Train the runs in up to `workers` processes, each run once its parents have finished.
+
+    A worker is not used again after a failure, which can leave CUDA broken, nor after a user's
+    code, which can change anything in its process. Without `reuse`, each run gets a new one.
+    """
+    by_name = {run.name: run for run in runs}
+    order = _parents_first(by_name)
+    # Runs that others wait for go first, so that no worker idles at the end.
+    awaited = Counter(stage.name for run in runs for stage in run.lineage())
+    ready = list(order.get_ready())
+    idle: list[Worker] = []
+    busy: list[Worker] = []
+    failures = []
+
+    while ready or busy:
+        ready.sort(key=lambda name: awaited[name], reverse=True)
+        while ready and len(busy) < workers:
+            worker = idle.pop() if idle else Worker(by_name, train)
+            worker.begin(ready.pop(0))
+            busy.append(worker)
+        for worker in _wait_for_any(busy):
+            busy.remove(worker)
+            problem = worker.problem()
+            if problem:
+                failures.append(f"{worker.run_name}: {problem}")
+            else:
+                order.done(worker.run_name)
+            if reuse and not problem and not by_name[worker.run_name].has_plugin:
+                idle.append(worker)
+            else:
+                worker.stop()
+        ready += order.get_ready()
+
+    for worker in idle:
+        worker.stop()
+    if failures:
+        raise UserError(f"{len(failures)} of {len(runs)} runs failed:{listing(failures)}")
+
+
+def _parents_first(runs: dict[str, RunSpec]) -> TopologicalSorter[str]:
+    """Order the runs by their parents. Those of other jobs have finished already."""
+    order = TopologicalSorter[str]()
+    for name, run in runs.items():
+        parents = [parent.name for parent in run.parents.values() if parent.name in runs]
+        order.add(name, *parents)
+    order.prepare()
+    return order
+
+
+def _wait_for_any(workers: list["Worker"]) -> list["Worker"]:
+    """Return the workers whose runs have ended, once there is one."""
+    answered = wait([worker.line for worker in workers])
+    return [worker for worker in workers if worker.line in answered]
 
 
 class Worker:
     """A forked process that trains the runs whose names it is sent."""
 
     def __init__(self, runs: dict[str, RunSpec], train: Train) -> None:
-        self.line, theirs = multiprocessing.Pipe()
-
-        def work() -> None:
-            self.line.close()  # so that the worker notices if its parent dies
-            with suppress(EOFError, ConnectionError):
-                while name := theirs.recv():
-                    theirs.send(_attempt(train, runs[name]))
-
-        self.process = multiprocessing.get_context("fork").Process(target=work)
+        self.runs = runs
+        self.train = train
+        self.run_name = ""
+        self.line, its_end = multiprocessing.Pipe()
+        fork = multiprocessing.get_context("fork")
+        self.process = fork.Process(target=self._serve, args=[its_end])
         self.process.start()
-        theirs.close()
+        its_end.close()
 
-    def problem(self) -> UserError | None:
+    def begin(self, run_name: str) -> None:
+        self.run_name = run_name
+        self.line.send(run_name)
+
+    def problem(self) -> str | None:
+        """Wait for its run to end, and say what went wrong, if anything."""
         try:
-            problem: UserError | None = self.line.recv()
+            problem: str | None = self.line.recv()
         except (EOFError, ConnectionError):
-            return UserError("its process was killed, perhaps for want of memory")
+            return self._cause_of_death()
         return problem
 
     def stop(self) -> None:
@@ -43,55 +102,30 @@ class Worker:
             self.line.send(None)
         self.process.join()
 
+    def _cause_of_death(self) -> str:
+        self.process.join()
+        status = self.process.exitcode or 0
+        if status >= 0:
+            return f"its process exited with status {status} before the run had finished"
+        if -status in CRASHES:
+            return f"its process crashed ({signal.strsignal(-status)})"
+        return f"its process was killed, perhaps for want of memory. {MAY_PASS}"
 
-def train_together(runs: Sequence[RunSpec], train: Train, workers: int, reuse: bool = True) -> None:
-    """Each run starts once its parents have finished.
+    def _serve(self, line: Connection) -> None:
+        """In the forked process, answer each name with that run's problem, or None."""
+        self.line.close()  # so that it notices if its parent dies
+        with suppress(EOFError, ConnectionError):
+            for name in iter(line.recv, None):
+                line.send(self._attempt(self.runs[name]))
 
-    A worker is not used again after a failure, which can leave CUDA broken, nor after a user's
-    code, which can change anything in its process.
-    """
-    by_name = {run.name: run for run in runs}
-    order = TopologicalSorter(
-        {run.name: [p.name for p in run.parents.values() if p.name in by_name] for run in runs}
-    )
-    order.prepare()
-    # Runs that others wait for go first, so that no worker idles at the end.
-    awaited = Counter(stage.name for run in runs for stage in run.lineage())
-    ready: list[str] = []
-    idle: list[Worker] = []
-    busy: dict[Any, tuple[Worker, str]] = {}
-    failures: dict[str, UserError] = {}
-    while (ready := sorted([*ready, *order.get_ready()], key=lambda name: -awaited[name])) or busy:
-        while ready and len(busy) < workers:
-            worker = idle.pop() if idle else Worker(by_name, train)
-            busy[worker.line] = worker, ready[0]
-            worker.line.send(ready.pop(0))
-        for answered in wait(list(busy)):
-            worker, name = busy.pop(answered)
-            if problem := worker.problem():
-                failures[name] = problem
-            else:
-                order.done(name)
-            if reuse and not problem and not by_name[name].has_plugin:
-                idle.append(worker)
-            else:
-                worker.stop()
-    for worker in idle:
-        worker.stop()
-    if failures:
-        is_permanent = all(isinstance(each, PermanentError) for each in failures.values())
-        reasons = listing([f"{name}: {problem}" for name, problem in failures.items()])
-        kind = PermanentError if is_permanent else UserError
-        raise kind(f"{len(failures)} of {len(runs)} runs failed:{reasons}")
-
-
-def _attempt(train: Train, run: RunSpec) -> UserError | None:
-    try:
-        train(run)
-    except UserError as error:
-        return error
-    except Exception as error:
-        if not isinstance(error, OSError):
+    def _attempt(self, run: RunSpec) -> str | None:
+        try:
+            self.train(run)
+        except (UserError, OSError) as error:
+            return describe(error)
+        except Exception as error:
             traceback.print_exc()
-        return UserError(describe(error))
-    return None
+            # Other runs may print much more before the job ends, so the place is repeated here.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return f"{describe(error)} (at {place.filename}, line {place.lineno})"
+        return None

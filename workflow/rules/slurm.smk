@@ -1,93 +1,79 @@
-# What a launch on Slurm needs. common.smk has read the config by now.
-import asyncio
-import shlex
+# What a launch on Slurm needs. sfp/planning/slurm/ submits the jobs and follows them.
+import os
+import re
+import sys
+from pathlib import Path
 
-from sfp.planning import slurm
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-
-def set_default_resource(name, value):
-    workflow.resource_settings._parsed_default_resources[name] = value
-
-
-def missing_from_slurm_executor():
-    import snakemake_executor_plugin_slurm as plugin
-
-    methods = "run_job check_active_jobs get_account_arg get_job_exec_suffix cancel_jobs"
-    needed = [(plugin.Executor, name) for name in [*methods.split(), "additional_general_args"]]
-    needed.append((plugin, "set_gres_string"))
-    return [name for owner, name in needed if not hasattr(owner, name)]
+from sfp.core.files import digest
 
 
-def check_slurm_executor():
-    if missing := missing_from_slurm_executor():
-        raise WorkflowError(
-            f"This version of the Slurm executor lacks {', '.join(missing)}. Nothing was queued. "
-            "Run: pip install 'snakemake-executor-plugin-slurm>=2.8,<2.9'"
-        )
+def slurm_executor(workflow, logger):
+    """Make our executor. It is imported here, so that a local launch works with any plugin."""
+    from sfp.planning.slurm.executor import SiteExecutor
+
+    return SiteExecutor(workflow, logger, CONFIG.cluster, RESULTS, work_of_job)
 
 
-def mend_slurm_executor(cluster, results):
-    """It still submits. sfp/planning/slurm.py says what to add, and how a job ended."""
-    import snakemake_executor_plugin_slurm as plugin
+def work_of_job(job):
+    """Say what a job makes, and from what. A later launch adopts the job if that is unchanged."""
+    from sfp.planning.slurm.tickets import Work
 
-    if missing_from_slurm_executor():  # a launch on Slurm then stops, and a local one goes on
-        return
-    watch, executor = slurm.Watch(results, cluster), plugin.Executor
-    submit, own_account = executor.run_job, executor.get_account_arg
+    members = list(job.jobs) if job.is_group() else [job]
+    outputs = sorted(map(str, job.output))
+    return Work(
+        name=name_in_the_queue(members[0]),
+        outputs=outputs or [f"{job.name} {members[0].wildcards_dict}"],
+        runs=[name for path in outputs for name in JOBS.training.run_names(path)],
+        fingerprint=digest(sorted(map(made_from, members))),
+    )
 
-    def flag(self, job):
-        return watch.finish_flag(self.run_uuid, job.jobid)
 
-    def run_job(self, job):
-        flag(self, job).parent.mkdir(parents=True, exist_ok=True)
-        flag(self, job).unlink(missing_ok=True)
-        slurm.wait_for_controller()
-        submit(self, job)
+def name_in_the_queue(job):
+    """Name a job by its study and experiment, or else by its wildcards, and then by its rule."""
+    subject = job.resources.get("label") or ".".join(job.wildcards)
+    name = f"{subject}:{job.rule.name}" if subject else job.rule.name
+    return re.sub(r"[^\w.:+-]", "_", name, flags=re.ASCII)[:120]
 
-    async def check_active_jobs(self, active):
-        if not active:  # the first poll can come before the executor is set up, and must not fail
-            return
-        flags = {info.external_jobid: flag(self, info.job) for info in active}
-        verdicts = await asyncio.to_thread(watch.poll, self.run_uuid, flags)
-        for info in active:
-            action, why = verdicts[info.external_jobid]
-            message, log = f"Slurm job {info.external_jobid}: {why}. ", info.aux["slurm_logfile"]
-            if action == "wait":
-                yield info
-            elif action == "done":
-                self.report_job_success(info)
-                if not self.workflow.executor_settings.keep_successful_logs:
-                    log.unlink(missing_ok=True)
-            elif action == "resubmit":
-                logger.warning(f"{message}It is submitted again, and will resume.")
-                self._submit_job(info.job)
-            else:
-                if action == "give up":
-                    info.job.attempt = max(info.job.attempt, info.job.restart_times + 1)
-                self.report_job_error(info, msg=message, aux_logs=[str(log)])
 
-    def get_account_arg(self, job):
-        """Its guess and its check both need an accounting database."""
-        return own_account(self, job) if job.resources.get("slurm_account") else iter([""])
+def made_from(job):
+    """Describe what Snakemake would run a job again for: its code, parameters and inputs."""
+    code = [job.rule.shellcmd, job.rule.script, job.rule.run_func_src]
+    inputs = {str(path): modified_at(Path(path)) for path in job.input}
+    return repr([code, list(job.params), inputs])
 
-    def options(job):
-        return " " + shlex.join(slurm.sbatch_options(cluster, dict(job.resources.items())))
 
-    executor.run_job, executor.check_active_jobs = run_job, check_active_jobs
-    executor.get_account_arg, plugin.set_gres_string = get_account_arg, options
-    executor.cancel_jobs = lambda self, active: watch.cancel_all(self.run_uuid)
-    executor.get_job_exec_suffix = lambda self, job: shlex.join(["touch", str(flag(self, job))])
-    # No job step: its srun loses SLURM_CONF, and one task on one node needs none.
-    executor.additional_general_args = lambda self: ""
+def modified_at(path):
+    """Return when a file was modified, or when Snakemake finished making a folder."""
+    stamp = path / ".snakemake_timestamp"
+    if stamp.exists():
+        return stamp.stat().st_mtime_ns
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def start_on_slurm():
-    """Check that this launch can use Slurm. `onstart` calls this before anything is queued."""
-    check_slurm_executor()
+    """Prepare a launch on Slurm. `onstart` calls this before anything is queued."""
+    # The profile's retries are for the queue. More time or memory cures nothing that runs here.
+    for each in workflow.rules:
+        if workflow.is_local(each):
+            each.restart_times = 0
+
+
+def stop_if_only_fetching():
+    """End the launch that slurm/submit.sh makes to check the project and to fetch its data."""
+    if "SFP_ONLY_FETCH" in os.environ:
+        workflow.persistence.unlock()
+        workflow.scheduler._executor.shutdown()
+        sys.stdout.flush()
+        os._exit(0)  # Snakemake would report SystemExit as a failure
 
 
 if is_main_process():
-    mend_slurm_executor(CONFIG.cluster, RESULTS)
+    ExecutorPluginRegistry().get_plugin("slurm").executor = slurm_executor
+
 # As a default resource, the partition reaches the user's own rules too.
 if CONFIG.cluster.partition:
-    set_default_resource("slurm_partition", CONFIG.cluster.partition)
+    workflow.resource_settings._parsed_default_resources["slurm_partition"] = (
+        CONFIG.cluster.partition
+    )
