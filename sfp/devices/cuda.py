@@ -6,7 +6,6 @@ import re
 import torch
 from torch import Tensor
 
-from sfp.core.errors import MAY_PASS
 from sfp.devices.gpus import ask_driver, gpu_was_allotted, visible_gpus, was_denied_a_gpu
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
@@ -98,10 +97,7 @@ def _advice() -> str:
             f"{build} is for CUDA {torch.version.cuda}, which is too new for driver {drivers[0]}. "
             f"{OLDER_BUILD}. That needs driver {OLDEST_DRIVERS[12]} or later"
         )
-    return (
-        f"{MAY_PASS} if that GPU is at fault. Otherwise check nvidia-smi there, and install a "
-        "build of torch that suits its driver"
-    )
+    return "Check nvidia-smi there, and install a build of torch that suits its driver"
 
 
 def _major(version: str) -> int:

@@ -11,8 +11,8 @@ from typing import Self
 
 import torch
 
-from sfp.core.errors import UserError
-from sfp.devices import cuda
+from sfp.core.errors import MAY_PASS, UserError
+from sfp.devices import cuda, gpus
 
 RESIDENT_ON_CPU = 2**30  # bytes; past this the page cache does better than a private copy
 RESIDENT_SHARE_OF_GPU = 0.1  # of its free memory: a ResNet-50 needs the rest of 16 GiB
@@ -35,7 +35,10 @@ class Hardware:
             torch.set_num_threads(threads)
         problem = cuda.gpu_problem()
         if problem and not allow_cpu:
-            raise UserError(f"{problem} Or set cluster.allow_cpu to true, to train on the CPU.")
+            message = f"{problem} Or set cluster.allow_cpu to true, to train on the CPU."
+            if gpus.gpu_was_allotted() and torch.version.cuda:
+                message += f" {MAY_PASS}, if only this node is at fault."
+            raise UserError(message)
         if problem:
             print(f"warning: {problem} Using the CPU.", file=sys.stderr)
         if problem or not cuda.is_usable():

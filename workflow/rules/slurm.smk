@@ -7,19 +7,19 @@ from pathlib import Path
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from sfp.core.files import digest
+from sfp.planning.slurm.executor import SiteExecutor
+from sfp.planning.slurm.tickets import Work
 
 
-def slurm_executor(workflow, logger):
-    """Make our executor. It is imported here, so that a local launch works with any plugin."""
-    from sfp.planning.slurm.executor import SiteExecutor
+class ProjectExecutor(SiteExecutor):
+    """Our executor, for this project's site. Snakemake makes it, and passes only these two."""
 
-    return SiteExecutor(workflow, logger, CONFIG.cluster, RESULTS, work_of_job)
+    def __init__(self, workflow, logger):
+        super().__init__(workflow, logger, CONFIG.cluster, RESULTS, work_of_job)
 
 
 def work_of_job(job):
     """Say what a job makes, and from what. A later launch adopts the job if that is unchanged."""
-    from sfp.planning.slurm.tickets import Work
-
     members = list(job.jobs) if job.is_group() else [job]
     outputs = sorted(map(str, job.output))
     return Work(
@@ -69,8 +69,7 @@ def stop_if_only_fetching():
         os._exit(0)  # Snakemake would report SystemExit as a failure
 
 
-if is_main_process():
-    ExecutorPluginRegistry().get_plugin("slurm").executor = slurm_executor
+ExecutorPluginRegistry().get_plugin("slurm").executor = ProjectExecutor
 
 # As a default resource, the partition reaches the user's own rules too.
 if CONFIG.cluster.partition:

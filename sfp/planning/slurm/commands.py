@@ -82,7 +82,8 @@ def sbatch(options: Sequence[str], seconds: float = SBATCH_SECONDS) -> str | Non
     except OSError as error:
         raise Refused(f"sbatch: {error.strerror}") from None
     if answer.returncode:
-        raise Refused(" ".join((answer.stderr or answer.stdout).split()))
+        said = (answer.stderr or answer.stdout).replace("sbatch: error:", "")
+        raise Refused(" ".join(said.split()))
     # Sites print their own lines around it, and it is followed by any other cluster's name.
     numbers = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", answer.stdout, re.MULTILINE)
     return numbers[-1] if numbers else None

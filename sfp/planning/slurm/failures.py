@@ -25,6 +25,7 @@ WANTS_ANOTHER_NODE = (
     r"Bus error",
     r"Illegal instruction",
     r"\bTerminated\b",
+    r"SIG(BUS|ILL|TERM)",
     r"Input/output error",
     r"Stale file handle",
     r"Transport endpoint",
@@ -32,29 +33,28 @@ WANTS_ANOTHER_NODE = (
     r"ECC error",
     r"busy or unavailable",
     r"unspecified launch failure",
-    r"CUDA (error: )?(unknown|initialization) error",
-    r"CUDA driver initialization failed",
+    r"CUDA error: (unknown|initialization) error",
 )
 CURABLE = re.compile("|".join([re.escape(MAY_PASS), *WANTS_MEMORY, *WANTS_ANOTHER_NODE]))
-# Where the rule's own output ends, and Snakemake's report of the failure begins.
-SNAKEMAKE_REPORT = re.compile(
-    r"^(RuleException:\nCalledProcessError|\[.*\]\nError in (rule|group))", re.MULTILINE
-)
+# Snakemake's own lines, which come before and after what the rule prints.
+PREAMBLE = re.compile(r"^Execute \d+ jobs\.\.\.$", re.MULTILINE)
+REPORT = re.compile(r"^(?:RuleException:\nCalledProcessError|Shutting down, this)", re.MULTILINE)
 
 
-def read_tail(log: Path) -> str:
-    """Return the end of a log, or nothing if the job wrote none."""
+def read_output(log: Path) -> str:
+    """Return the end of a log, from the job's last start. It is empty if the job wrote none."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - TAIL_BYTES))
-            return file.read().decode(errors="replace")
+            tail = file.read().decode(errors="replace")
     except OSError:
         return ""
+    return PREAMBLE.split(tail)[-1]
 
 
 def has_failed(output: str) -> bool:
     """Return whether the job's rule failed. A job that Slurm ends has no time to say so."""
-    return SNAKEMAKE_REPORT.search(output) is not None
+    return REPORT.search(output) is not None
 
 
 def is_curable(output: str) -> bool:
@@ -63,7 +63,7 @@ def is_curable(output: str) -> bool:
 
 
 def last_words(output: str) -> list[str]:
-    """Return the last lines that the job itself printed."""
-    own = SNAKEMAKE_REPORT.split(output, maxsplit=1)[0]
-    lines = [line for line in (own or output).splitlines() if line.strip()]
+    """Return the last lines that the rule printed, or Snakemake's if it printed none."""
+    own = REPORT.split(output)[0].strip() or output
+    lines = [line for line in own.splitlines() if line.strip()]
     return lines[-SHOWN_LINES:]

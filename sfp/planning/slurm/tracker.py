@@ -214,7 +214,7 @@ class Tracker:
         if ticket.job_id is None:
             self._withdraw(request)
             return WAIT
-        if failures.has_failed(failures.read_tail(ticket.log)):
+        if failures.has_failed(failures.read_output(ticket.log)):
             return _judge_output(ticket)
         return _verdict(Action.RETRY, ticket, "left the queue unfinished.")
 
@@ -268,7 +268,7 @@ class Tracker:
 
 def _judge_output(ticket: Ticket) -> Verdict:
     """Judge a job that ended with an error of its own."""
-    output = failures.read_tail(ticket.log)
+    output = failures.read_output(ticket.log)
     last_words = listing(failures.last_words(output))
     if failures.is_curable(output):
         why = f"failed, perhaps for want of memory or through its node.{last_words}"
