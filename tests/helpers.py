@@ -16,7 +16,7 @@ import sfp
 from sfp.cli import main
 from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import task_for
-from sfp.specs.base import merged
+from sfp.specs.merging import merged
 from sfp.training.loop import Trainer
 
 ROOT = Path(__file__).parent.parent
@@ -31,13 +31,15 @@ STRUCTURES = {
     "mrm": {"mask_lr": 1.0},
     "sparse": {"keep": 0.5},
     "jtt": {},
-    "dfr": {"steps": 12},
+    "dfr": {},
     "sfp_update": {"across_layers": True},
     "afr": {"steps": 20},
     "lff": {},
     "xrm": {"twin_steps": 30},
     "sfp_authors": {"eta": 0.5},
     "mod": {"eta": 0.5},
+    "sfp_cut": {},
+    "mod_cut": {},
     "cut": {"steps": 12},
     "lisa": {},
     "wla": {},

@@ -8,7 +8,7 @@ from pydantic import Field
 from sfp.core.lazy import F, Tensor, torch
 from sfp.methods.base.heads import balanced_weights, one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
-from sfp.specs.base import Count, NonNegative, Positive
+from sfp.specs.base import NonNegative, Positive, Steps
 from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.train import TrainSpec
 
@@ -42,7 +42,7 @@ class Afr(Structure["Afr.Settings"]):
         name: str = "afr"
         gamma: NonNegative = 10
         weight: NonNegative = 0.1  # of the squared distance from the first stage's layer
-        steps: Count = 500
+        steps: Steps = 500
         lr: Positive = 0.01
 
     @staticmethod

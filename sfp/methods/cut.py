@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from sfp.methods.base.pruning import Pruned, Pruning, Rank
-from sfp.specs.base import Count, Share
+from sfp.specs.base import Evaluations, Share, Steps
 from sfp.specs.run import RunSpec
 from sfp.specs.train import TrainSpec
 
@@ -18,8 +18,8 @@ class Cut(Pruned["Cut.Settings"]):
         rank: Rank = "shortcut"
         layers: Literal["all", "last"] = "last"
         prune_end: Share = 1
-        steps: Count = 200
-        evaluations: Count = 5
+        steps: Steps = 200
+        evaluations: Evaluations = 5
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:

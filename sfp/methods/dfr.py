@@ -1,15 +1,11 @@
 """DFR (Kirichenko et al. 2023): refit the ERM run's last layer on even groups."""
 
-from typing import Any
-
 import numpy as np
-from pydantic import Field
 
 from sfp.core.lazy import torch
 from sfp.data.groups import group_pools
 from sfp.methods.base.heads import one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
-from sfp.specs.base import Count, NonNegative, Positive
 from sfp.specs.run import Groups, PartSpec, RunSpec
 from sfp.specs.scoring import RULES
 from sfp.specs.train import TrainSpec
@@ -19,20 +15,16 @@ FITS = 20
 
 
 class Dfr(Structure["Dfr.Settings"]):
-    """By Adam, it fits on part of the validation data, and keeps the rest for selection."""
+    """It fits an L1 logistic regression on the validation data, and takes no step."""
 
-    presets = {"DFR": {"structure": {"published": True}}}
+    presets = {"DFR": {}}
     fits_on = "val"
     rewinds_to = "dense"
+    solved = True
 
     class Settings(PartSpec):
         name: str = "dfr"
         groups: Groups = "auto"
-        fit_share: float = Field(default=0.8, gt=0, lt=1)
-        steps: Count = 300
-        lr: Positive = 1e-2
-        weight_decay: NonNegative = 1e-2
-        published: bool = False  # its reference's logistic regression, in place of Adam
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
@@ -40,35 +32,18 @@ class Dfr(Structure["Dfr.Settings"]):
 
     @staticmethod
     def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
-        if settings.published:
-            return one_step(train)
-        own = settings.model_dump(include={"steps", "lr", "weight_decay"})
-        return train.with_own_adam(epochs=None, augment="none", evaluations=1, **own)
+        return one_step(train)
 
     @staticmethod
     def check_spec(settings: Settings, run: RunSpec) -> None:
-        if settings.published:
-            refuse_an_objective("DFR as published", run)
-
-    @staticmethod
-    def caveat(run: Any) -> str:
-        by_adam = "refits by Adam, which is not its published form (structure.published)"
-        return "" if run.spec.structure.dump().get("published") else by_adam
+        refuse_an_objective("DFR", run)
 
     def attach(self) -> None:
         self.network.load_state_dict(self.task.parents["dense"].weights())
         self.network.requires_grad_(False)
         self.network.weighted_layers()[-1].requires_grad_(True)
         rng, val = np.random.RandomState(self.task.spec.seed), self.task.data.rows("val")
-        self.fitted: list[np.ndarray] = []
-        if self.settings.published:
-            self.solved = True
-            self._solve(val, rng)
-            return
-        self.fitted = [
-            rng.permutation(pool)[: max(1, round(self.settings.fit_share * len(pool)))]
-            for pool in group_pools(self.task.data, self.settings.groups, val)
-        ]
+        self._solve(val, rng)
 
     def _solve(self, val: np.ndarray, rng: np.random.RandomState) -> None:
         """C is chosen on half of the validation data, and the final fits use all of it."""
@@ -104,12 +79,6 @@ class Dfr(Structure["Dfr.Settings"]):
         if len(last.weight) == 1:  # a single logit, against a first class fixed at 0
             weight, bias = weight[1:] - weight[:1], bias[1:] - bias[:1]
         last.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-
-    def pools(self) -> list[np.ndarray]:
-        return self.fitted
-
-    def validation_rows(self) -> np.ndarray:
-        return np.setdiff1d(super().validation_rows(), np.concatenate([[], *self.fitted]))
 
     def start_training(self) -> None:
         self.model.eval()  # BatchNorm's statistics are part of the frozen features

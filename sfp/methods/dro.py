@@ -6,10 +6,12 @@ from sfp.core.lazy import F, Tensor, torch
 from sfp.methods.base.structure import Criterion, group_means
 from sfp.specs.base import NonNegative
 from sfp.specs.run import Groups, PartSpec
+from sfp.specs.search import Range
 
 
 class Dro(Criterion["Dro.Settings"]):
     presets = {"DRO": {}}
+    ranges = {"step_size": Range(low=1e-3, high=3, log=True)}
     averages_by_group = True
 
     class Settings(PartSpec):

@@ -6,6 +6,7 @@ from sfp.specs.run import Groups, PartSpec
 
 class Erm(Criterion["Erm.Settings"]):
     presets = {"ERM": {}}
+    splits_batches = True
 
     class Settings(PartSpec):
         name: str = "erm"
@@ -22,5 +23,7 @@ class Balanced(Criterion["Balanced.Settings"]):
 
 
 class Dense(Structure["Dense.Settings"]):
+    splits_batches = True
+
     class Settings(PartSpec):
         name: str = "dense"

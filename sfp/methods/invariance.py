@@ -2,20 +2,19 @@
 
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field
-
 from sfp.core.errors import UserError
 from sfp.core.lazy import F, Tensor
 from sfp.data.groups import group_pools
 from sfp.methods.base.heads import one_hot
 from sfp.methods.base.structure import Criterion, group_means, masked_mean
-from sfp.specs.base import NonNegative
+from sfp.specs.base import NonNegative, StepNumber
 from sfp.specs.run import Groups, PartSpec, RunSpec
+from sfp.specs.search import Range
 
 
 class Annealing(PartSpec):
     groups: Groups = "env"
-    start_step: int = Field(default=500, ge=0)
+    start_step: StepNumber = 500
     reset_optimizer: bool = True
     weight: NonNegative
 
@@ -27,6 +26,7 @@ class Annealed(Criterion[A]):
     """Mean group risk plus a penalty, whose weight jumps from 1 at `start_step`."""
 
     averages_by_group = True
+    ranges = {"weight": Range(low=0.1, high=100, log=True)}
 
     @staticmethod
     def check_data(settings: A, run: RunSpec, data: Any) -> None:

@@ -24,28 +24,26 @@ class ErrorSet(Structure["ErrorSet.Settings"]):
 
 
 class Jtt(Structure["Jtt.Settings"]):
-    presets = {"JTT": {"structure": {"published": True}}}
+    presets = {"JTT": {}}
 
     class Settings(PartSpec):
         name: str = "jtt"
         first_length: Positive = 0.05
         upweight: Count = 20
-        published: bool = False  # follow its reference code in the details below
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         length = run.train.shortened(settings.first_length)
-        if settings.published:  # an early epoch of a longer run, whose rate has not yet fallen
-            length |= DEFAULT_SCHEDULE | {"schedule": "constant"}
+        # It stands for an early epoch of a longer run, whose rate has not yet fallen.
+        length |= DEFAULT_SCHEDULE | {"schedule": "constant"}
         return {"errors": run.stage(ErrorSet, evaluations=1, **length)}
 
     def attach(self) -> None:
         rows = self.task.train_rows
         wrong = self.task.parents["errors"].outputs()["wrong"][rows]
-        published = self.settings.published
-        self.enlarged = rows.repeat(np.where(wrong, self.settings.upweight + published, 1))
-        if published:  # an epoch is a pass over the enlarged set
-            self.task.steps = self.task.spec.length(len(self.enlarged))
+        self.enlarged = rows.repeat(np.where(wrong, self.settings.upweight + 1, 1))
+        # An epoch is a pass over the enlarged set.
+        self.task.steps = self.task.spec.length(len(self.enlarged))
 
     def pools(self) -> list[np.ndarray]:
         return [self.enlarged]

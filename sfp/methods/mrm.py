@@ -4,6 +4,7 @@ from sfp.core.lazy import Tensor, torch
 from sfp.methods.base.structure import Batch, Structure
 from sfp.specs.base import NonNegative, Positive
 from sfp.specs.run import PartSpec, RunSpec
+from sfp.specs.search import Range
 from sfp.specs.train import TrainSpec
 
 
@@ -11,6 +12,7 @@ class MaskSearch(Structure["MaskSearch.Settings"]):
     """The second stage: with the ERM run's weights frozen, learn which to keep."""
 
     evaluated = False
+    splits_batches = True
     rewinds_to = "dense"
 
     class Settings(PartSpec):
@@ -48,6 +50,8 @@ class Mrm(Structure["Mrm.Settings"]):
     """The third stage: train the kept weights again from their initial values."""
 
     presets = {"MRM": {}}
+    ranges = {"alpha": Range(low=1e-8, high=1e-5, log=True)}
+    splits_batches = True
     rewinds_to, removes_weights = "masks", True
 
     class Settings(MaskSearch.Settings):

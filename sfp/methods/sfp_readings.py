@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sfp.models.gate import Gate
 
 Delta = Literal["mean", "median", "decile"] | Positive
-OUR_READING = "is our reading of the paper's appendix; the authors' own method is SFP-authors"
+OUR_READING = "is our reading of the paper's appendix; the paper's own method is SFP"
 FEWEST = 4  # samples that a batch's update is spread over, however few are above Delta
 
 
@@ -85,7 +85,7 @@ def _root_mean_square(values: Tensor) -> Tensor:
 
 
 class SfpUpdate(Pruned["SfpUpdate.Settings"]):
-    presets = {"SFP": {"structure": {"across_layers": True}}}
+    presets = {"SFP-update": {"structure": {"across_layers": True}}}
     caveat = staticmethod(lambda run: OUR_READING)
 
     class Settings(Pruning):

@@ -8,7 +8,7 @@ from sfp.core.lazy import F, Tensor, torch
 from sfp.methods.base.heads import cell_pools, solved_stage
 from sfp.methods.base.structure import Batch, Structure, as_module
 from sfp.methods.dro import Dro
-from sfp.specs.base import Count, NonNegative
+from sfp.specs.base import Count, NonNegative, Steps
 from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.scoring import ID, OOD
 
@@ -23,7 +23,7 @@ class XrmTwins(Structure["XrmTwins.Settings"]):
 
     class Settings(PartSpec):
         name: str = "xrm_twins"
-        twin_steps: Count
+        twin_steps: Steps
 
     def outputs(self) -> dict[str, np.ndarray]:
         task, labels = self.task, self.task.data.column("label")

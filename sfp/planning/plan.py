@@ -1,57 +1,51 @@
-"""From the config to the runs that each experiment needs. No torch."""
+"""The plan: every study of a project, with the datasets and the runs that it needs."""
 
-import itertools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
 
 from sfp.core.errors import UserError, unknown
 from sfp.core.files import digest, read_json, record_in, write_json
+from sfp.data.sources.fetch import has_weights, is_complete
 from sfp.methods.base.user_files import UserFiles
-from sfp.planning import rehearsal, search
-from sfp.released.names import sweep_as_meant
-from sfp.specs.base import merged, validated
+from sfp.planning import rehearsal, search, user_datasets
+from sfp.planning.composing import keys_in_use
+from sfp.planning.trials import Expansion, Trial
+from sfp.planning.views import check_views
 from sfp.specs.config import Config
 from sfp.specs.recipes import Recipe
-from sfp.specs.run import RunSpec, built_in
-from sfp.specs.scoring import RULES
-from sfp.specs.study import Experiment, Method, Study
-from sfp.specs.train import SplitSpec
-from sfp.specs.view import View
+from sfp.specs.run import RunSpec
+from sfp.specs.study import Experiment, Study
 
-PARTS = ("model", "objective", "structure", "train")
-MOST_RUNS = 100_000  # in one experiment
-
-
-class Trial(NamedTuple):
-    """One method at one point of its grid, on one held-out domain: a run for each seed."""
-
-    method: str
-    point: dict[str, Any]
-    runs: tuple[RunSpec, ...]
-    search_run: RunSpec | None = None  # if the search runs once; then only a winner's runs train
+# A run is known from the start, or it is a search's winner, or it stands in until the search ends.
+Standing = Literal["known", "winner", "stand-in"]
 
 
 class Plan:
-    """`broken` has the message of each study that is invalid, which blocks that study alone."""
+    """Answers what each study needs. Experiments are expanded when they are first asked for.
+
+    Args:
+        config: The whole project's config.
+        broken: The message of each study that is invalid, which blocks that study alone.
+        results: The folder of stored runs, which say who has won a search.
+    """
 
     def __init__(self, config: Config, broken: dict[str, str], results: Path = Path("results")):
-        self.config, self.results, self.broken, self.files = config, results, broken, UserFiles()
-        recipes = [r for each in config.datasets.values() for r in (each, each.rehearsed())]
-        recipes += [
-            recipe
-            for study in config.studies.values()
-            for experiment in study.experiments.values()
-            for recipe in self._drawn_by_seed(experiment).values()
-        ]
-        self._recipes: dict[str, Recipe] = {each.folder: each for each in recipes}
+        self.config = config
+        self.broken = broken
+        self.results = results
+        self.files = UserFiles()
+        self.unavailable: set[str] = set()  # the sources and weights that a launch could not get
+        self._recipes = {recipe.folder: recipe for recipe in self._every_recipe()}
         self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
-        self._absent: dict[tuple[str, str], list[str]] = {}
+        self._left_out: dict[tuple[str, str], str] = {}
+
+    # Studies
 
     def study(self, name: str) -> Study:
-        """By its name; or its rehearsal, as STUDY/rehearsal."""
+        """Return a study by its name, or its rehearsal as STUDY/rehearsal."""
         real = name.removesuffix(rehearsal.SUFFIX)
         if real in self.broken:
             raise UserError(self.broken[real])
@@ -59,14 +53,37 @@ class Plan:
             self._studies[name] = rehearsal.shrunk_study(self._studies[real])
         return self._studies[name]
 
+    def experiment(self, study: str, name: str) -> Experiment:
+        """Return one experiment of a study."""
+        return self.study(study).experiments[name]
+
     def check(self, study: str) -> None:
+        """Raise UserError for the first mistake in a study."""
         for experiment in self.study(study).experiments:
             self.trials(study, experiment)
-        _check_views(study, self.study(study))
+        check_views(study, self.study(study))
+
+    def notes(self, study: str, name: str) -> list[str]:
+        """List the settings of an experiment that reach none of its methods."""
+        experiment = self.experiment(study, name)
+        used = keys_in_use(experiment.methods)
+        notes = []
+        for section in ("settings", "sweep"):
+            unused = ", ".join(key for key in getattr(experiment, section) if key not in used)
+            if unused:
+                notes.append(f"Not used: {section} for {unused}, which methods does not list")
+        return notes
+
+    # The copy that jobs read
 
     def freeze(self, results: Path) -> Path:
-        """Save what jobs read in place of the live config."""
-        frozen = {"config": self.config.dump(), "files": self.files.keys, "broken": self.broken}
+        """Save what jobs read in place of the live config, and return its path."""
+        frozen = {
+            "config": self.config.dump(),
+            "files": self.files.keys,
+            "broken": self.broken,
+            "unavailable": sorted(self.unavailable),
+        }
         # Hashed as text: the order of experiments and methods is the order they are shown in.
         path = results / "jobs" / f"plan-{digest(json.dumps(frozen))}.json"
         if not record_in(path):
@@ -76,253 +93,178 @@ class Plan:
 
     @classmethod
     def thaw(cls, path: Path) -> "Plan":
-        frozen, results = read_json(path), path.parent.parent
-        plan = cls(Config(**frozen["config"]), frozen.get("broken", {}), results)
+        """Read a plan that `freeze` saved."""
+        frozen = read_json(path)
+        results = path.parent.parent
+        plan = cls(Config(**frozen["config"]), frozen["broken"], results)
         plan.files = UserFiles(frozen["files"], results)
+        plan.unavailable = set(frozen["unavailable"])
         return plan
 
-    def experiment(self, study: str, name: str) -> Experiment:
-        return self.study(study).experiments[name]
-
-    def data_folder(self, dataset: str) -> str:
-        """A dataset that the config does not define is one that a user's rule writes."""
-        recipe = self.config.datasets.get(dataset)
-        return recipe.folder if recipe else f"{dataset}-{digest(dataset)}"
-
-    def data_of(self, study: str, experiment: str) -> str:
-        """The folder of the dataset that an experiment trains on."""
-        dataset = self.experiment(study, experiment).dataset
-        folder, recipe = self.data_folder(dataset), self.config.datasets.get(dataset)
-        if not rehearsal.is_rehearsal(study):
-            return folder
-        return rehearsal.SAMPLE + (recipe.rehearsed().folder if recipe else folder)
-
-    def datasets(self, study: str) -> dict[str, str]:
-        """The folder of each dataset that a study uses, by name."""
-        experiments = self.study(study).experiments.items()
-        present = [(name, each) for name, each in experiments if not self.absent(study, name)]
-        return {each.dataset: self.data_of(study, name) for name, each in present}
-
-    def weights(self, study: str) -> list[str]:
-        """The keys of the pretrained weights that a study uses."""
-        trials = [trial for name in self.trained(study) for trial in self.trials(study, name)]
-        return sorted({trial.runs[0].model.weights or "" for trial in trials} - {""})
+    # Data
 
     def recipes(self) -> dict[str, Recipe]:
+        """Return every built-in dataset that a study might build, by its folder."""
         return self._recipes
 
+    def _every_recipe(self) -> Iterator[Recipe]:
+        for recipe in self.config.datasets.values():
+            yield recipe
+            yield recipe.rehearsed()
+        for study in self.config.studies.values():
+            for experiment in study.experiments.values():
+                yield from self._drawn_by_seed(experiment).values()
+
     def _drawn_by_seed(self, experiment: Experiment) -> dict[int, Recipe]:
+        """Return the built-in dataset of each seed, if each has its own."""
         recipe = self.config.datasets.get(experiment.dataset)
-        if not (experiment.data_per_seed and recipe and hasattr(recipe, "seed")):
+        if not experiment.data_per_seed or not recipe or not hasattr(recipe, "seed"):
             return {}
         return {seed: recipe.replace(seed=seed) for seed in experiment.seeds}
 
+    def data_folder(self, dataset: str) -> str:
+        """Return a dataset's folder. One that the config lacks is made by a rule of the user's."""
+        recipe = self.config.datasets.get(dataset)
+        return recipe.folder if recipe else user_datasets.folder_of(dataset)
+
+    def data_of(self, study: str, name: str, seed: int | None = None) -> str:
+        """Return the folder of the dataset that an experiment, or one seed of it, trains on."""
+        experiment = self.experiment(study, name)
+        recipe = self.config.datasets.get(experiment.dataset)
+        folder = self.data_folder(experiment.dataset)
+        if rehearsal.is_rehearsal(study):
+            return rehearsal.SAMPLE + (recipe.rehearsed().folder if recipe else folder)
+        if not experiment.data_per_seed or seed is None:
+            return folder
+        if recipe:
+            return recipe.replace(seed=seed).folder
+        return user_datasets.folder_of(experiment.dataset, seed)
+
+    def datasets(self, study: str) -> dict[str, str]:
+        """Return the folder of each dataset that a study trains on, by name."""
+        return {
+            self.experiment(study, name).dataset: self.data_of(study, name)
+            for name in self.trained(study)
+        }
+
     def check_datasets(self, study: str, from_rules: Iterable[str]) -> None:
+        """Refuse a dataset that neither the config nor one of the user's rules gives."""
         known = [*self.config.datasets, *from_rules]
         for name, experiment in self.study(study).experiments.items():
             if experiment.dataset not in known:
                 problem = unknown("dataset", experiment.dataset, known)
                 raise UserError(f"{_place(study, name)}.dataset: {problem}")
 
-    def absent(self, study: str, name: str) -> list[str]:
-        """The data and weights for want of which a rehearsal leaves this experiment out."""
-        if rehearsal.is_rehearsal(study) and (study, name) not in self._absent:
-            recipe = self.config.datasets.get(self.experiment(study, name).dataset)
-            keys = {trial.runs[0].model.weights or "" for trial in self.trials(study, name)}
-            wanted = recipe.sources if recipe else (), keys - {"", *self.files.keys.values()}
-            self._absent[study, name] = rehearsal.absent(self.config, *wanted, self.results)
-        return self._absent.get((study, name), [])
+    def weights(self, study: str) -> list[str]:
+        """List the keys of the pretrained weights that a study trains from."""
+        keys = {key for name in self.trained(study) for key in self.weights_of(study, name)}
+        return sorted(keys)
+
+    def weights_of(self, study: str, name: str) -> list[str]:
+        """List the keys of the pretrained weights that one experiment needs."""
+        keys = {trial.runs[0].model.weights for trial in self.trials(study, name)}
+        return sorted(key for key in keys if key)
+
+    def sources_of(self, study: str, name: str) -> tuple[str, ...]:
+        """List the sources of raw data that one experiment needs."""
+        recipe = self.config.datasets.get(self.experiment(study, name).dataset)
+        return recipe.sources if recipe else ()
+
+    # What is left out
+
+    def trained(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
+        """List those of these experiments, or of the whole study, that are not left out."""
+        names = self.study(study).experiments if experiments is None else experiments
+        return [name for name in names if not self.why_left_out(study, name)]
+
+    def why_left_out(self, study: str, name: str) -> str:
+        """Give the reason that an experiment is not run, or nothing if it is."""
+        if reason := self.experiment(study, name).left_out:
+            return reason
+        needed = [*self.sources_of(study, name), *self.weights_of(study, name)]
+        lacking = [each for each in needed if each in self.unavailable]
+        if lacking:
+            return f"{' and '.join(lacking)} could not be had"
+        if rehearsal.is_rehearsal(study) and not self.config.download:
+            if (study, name) not in self._left_out:
+                self._left_out[study, name] = self._not_here(study, name)
+            return self._left_out[study, name]
+        return ""
+
+    def _not_here(self, study: str, name: str) -> str:
+        """Name the data and weights of an experiment that are on no disk of ours."""
+        place = self.config.data_path
+        hub_keys = set(self.weights_of(study, name)) - set(self.files.keys.values())
+        sources = self.sources_of(study, name)
+        lacking = [key for key in sources if not is_complete(key, place, self.results)]
+        lacking += [key for key in sorted(hub_keys) if not has_weights(key, place, self.results)]
+        return f"{' and '.join(lacking)} not found, and download is false" if lacking else ""
+
+    # Runs
+
+    def space(self, study: str, name: str, method: str) -> search.Space:
+        """Return the values of each setting that a method's sweep or search covers."""
+        return self._expansion(study, name).space(method)
 
     def trials(self, study: str, name: str) -> list[Trial]:
+        """List an experiment's trials."""
         if (study, name) not in self._trials:
-            self._trials[study, name] = self._expand(study, name)
+            experiment = self.experiment(study, name)
+            self._check_dataset(experiment, _place(study, name))
+            folders = {seed: self.data_of(study, name, seed) for seed in (None, *experiment.seeds)}
+            expansion = self._expansion(study, name)
+            trials = expansion.trials(folders, self.files, rehearsal.is_rehearsal(study))
+            self._trials[study, name] = trials
         return self._trials[study, name]
 
+    def _check_dataset(self, experiment: Experiment, place: str) -> None:
+        """Refuse `data_per_seed` for a dataset that cannot be drawn anew."""
+        if experiment.dataset not in self.config.datasets:
+            user_datasets.check_name(experiment, place)
+        elif experiment.data_per_seed and not self._drawn_by_seed(experiment):
+            raise UserError(f"{place}.data_per_seed: {experiment.dataset} has no seed to vary")
+
+    def _expansion(self, study: str, name: str) -> Expansion:
+        return Expansion(self.experiment(study, name), self.config.methods, _place(study, name))
+
     def searches(self, study: str, name: str) -> list[list[Trial]]:
-        """Of a search that runs once: the rival trials of each method and held-out domain."""
-        rivals: dict[Any, list[Trial]] = {}
+        """List the rival trials of each method and held-out domain, if the search runs once."""
+        rivals: dict[tuple[str, str | None], list[Trial]] = {}
         for trial in self.trials(study, name):
             if trial.search_run:
                 rivals.setdefault((trial.method, trial.search_run.holdout), []).append(trial)
         return list(rivals.values())
 
-    def listed(self, study: str, name: str) -> Iterator[tuple[Trial, RunSpec, str]]:
-        """Each run: `known`, or a search's `winner`, or a `stand-in` until that search ends."""
+    def listed(self, study: str, name: str) -> Iterator[tuple[Trial, RunSpec, Standing]]:
+        """Yield each run of an experiment, without its earlier stages."""
         for trial in self.trials(study, name):
-            for run in [trial.search_run] if trial.search_run else trial.runs:
+            known = [trial.search_run] if trial.search_run else trial.runs
+            for run in known:
                 yield trial, run, "known"
         for rivals in self.searches(study, name):
-            best = search.winner([t.search_run for t in rivals if t.search_run], self.results)
-            for run in rivals[best or 0].runs:
-                yield rivals[best or 0], run, "stand-in" if best is None else "winner"
+            tried = [trial.search_run for trial in rivals if trial.search_run]
+            best = search.winner(tried, self.results)
+            standing: Standing = "stand-in" if best is None else "winner"
+            trial = rivals[best or 0]
+            for run in trial.runs:
+                yield trial, run, standing
 
     def runs(
-        self, study: str, experiments: Iterable[str] | None = None, only: str = ""
+        self, study: str, experiments: Iterable[str] | None = None, only: Standing | None = None
     ) -> dict[str, RunSpec]:
-        """By name, each after its earlier stages."""
-        listed = (x for name in self.trained(study, experiments) for x in self.listed(study, name))
-        runs = (run for _, run, kind in listed if only in ("", kind))
-        return {stage.name: stage for run in runs for stage in run.lineage()}
-
-    def trained(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
-        names = self.study(study).experiments if experiments is None else experiments
-        return [name for name in names if not self.absent(study, name)]
-
-    def _expand(self, study: str, name: str) -> list[Trial]:
-        experiment, place = self.experiment(study, name), _place(study, name)
-        listed = {
-            frozenset(self._components(method, f"{place}.methods")): method
-            for method in experiment.methods
-        }
-        for key in ("settings", "sweep"):
-            for method in set(getattr(experiment, key)) - {"all", *experiment.methods}:
-                if spelling := listed.get(frozenset(self._components(method, f"{place}.{key}"))):
-                    raise UserError(f"{place}.{key}: spell '{method}' as in methods: '{spelling}'")
-        if experiment.data_per_seed and not self._drawn_by_seed(experiment):
-            raise UserError(f"{place}.data_per_seed: it needs a built-in dataset that has a seed")
-        spaces = {method: self.space(study, name, method) for method in experiment.methods}
-        count = sum(search.count_points(space, experiment.search) for space in spaces.values())
-        count *= len(experiment.seeds) * len(experiment.holdout or [None])
-        if count > MOST_RUNS:
-            raise UserError(
-                f"{place} has {count:,} runs, and {MOST_RUNS:,} is the most. Sample its sweep with "
-                "search: {budget: N}, or list fewer values."
-            )
-        trials = []
-        for method, space in spaces.items():
-            values = self._compose(experiment, method, self._components(method, place))
-            values = sweep_as_meant(values | {"data": self.data_of(study, name)}, space)
-            points = search.points(space, experiment.search)
-            points = points[:1] if rehearsal.is_rehearsal(study) else points
-            for point, holdout in itertools.product(points, experiment.holdout or [None]):
-                settings = merged(values, *map(_nested, point.items()), {"holdout": holdout})
-                spec = validated(RunSpec, settings, f"{place}, method {method},")
-                spec = rehearsal.shrunk_run(spec) if rehearsal.is_rehearsal(study) else spec
-                trials.append(self._trial(method, point, self.files.with_keys(spec), experiment))
-        return trials
-
-    def _trial(self, method: str, point: dict[str, Any], spec: RunSpec, of: Experiment) -> Trial:
-        drawn = {} if spec.data.startswith(rehearsal.SAMPLE) else self._drawn_by_seed(of)
-        folders = {n: drawn[n].folder if drawn else spec.data for n in of.seeds}
-        runs = tuple(self.files.with_stages(spec.replace(seed=n, data=folders[n])) for n in folders)
-        if of.search_seed is None:
-            return Trial(method, point, runs)
-        if not spec.rule.chooses_a_step:  # nobody reads a search's curves
-            spec = spec.replace(train=spec.train.replace(evaluations=1))
-        return Trial(method, point, runs, self.files.with_stages(spec.replace(seed=of.search_seed)))
-
-    def space(self, study: str, name: str, method: str) -> search.Space:
-        """The values of each setting that a method's sweep covers."""
-        experiment, place = self.experiment(study, name), _place(study, name)
-        components = self._components(method, f"{place}.methods")
-        space = {
-            path: values
-            for key in _keys(method, components)
-            for path, values in experiment.sweep.get(key, {}).items()
-            if self._applies(path.split(".")[0], key, components)
-        }
-        if experiment.search and not space:
-            raise UserError(f"{place}.sweep: {method} has nothing to search, and would go untuned")
-        return space
-
-    def notes(self, study: str, name: str) -> list[str]:
-        """What the experiment asks for and does not get."""
-        lacking = " and ".join(self.absent(study, name))
-        notes = [f"Not rehearsed: {lacking} not found, and download is false"] if lacking else []
-        experiment = self.experiment(study, name)
-        used = keys_in_use(experiment.methods)
-        return notes + [
-            f"Not used: {part} for {', '.join(unused)}, which methods does not list"
-            for part in ("settings", "sweep")
-            if (unused := [key for key in getattr(experiment, part) if key not in used])
-        ]
-
-    def _components(self, method: str, place: str) -> list[str]:
-        """The definitions behind a name: itself, or both sides of A+B."""
-        defined = self.config.methods
-        components = [method] if method in defined else [part.strip() for part in method.split("+")]
-        for component in components:
-            if component not in defined:
-                raise UserError(f"{place}: {unknown('method', component, defined)}")
-        structures = [name for name in components if defined[name].structure]
-        plain = [name for name in components if defined[name].objective and name not in structures]
-        if len(structures) > 1 or len(plain) > 1:
-            raise UserError(f"{place}: '{method}' must pair one structure with one objective")
-        # The objective goes last, so SparseIRM+VREx swaps IRM out in either order.
-        return sorted(components, key=lambda name: name in plain)
-
-    def _applies(self, part: str, key: str, components: list[str]) -> bool:
-        """In SparseIRM+VREx, whatever is said of SparseIRM's own objective gives way."""
-        replaced = key in components[:-1] and self.config.methods[components[-1]].objective
-        return not (part == "objective" and replaced)
-
-    def _compose(self, experiment: Experiment, method: str, components: list[str]) -> Any:
-        def parts(key: str, method: Method) -> dict[str, Any]:
-            given = {part: getattr(method, part) for part in PARTS if getattr(method, part)}
-            return {part: given[part] for part in given if self._applies(part, key, components)}
-
-        values = experiment.model_dump(include={"model", "train", "selection"})
-        for key in _keys(method, components):
-            if key in components:
-                values = merged(values, parts(key, self.config.methods[key]))
-            values = merged(values, parts(key, experiment.settings.get(key, Method())))
-        if RULES[experiment.selection].reads == "sides":
-            values["selection_split"] = (experiment.split or SplitSpec()).dump()
-        structure = built_in().get(str(values.get("structure", {}).get("name")))
-        if experiment.split and structure and "split" in structure.Settings.model_fields:
-            values = merged({"structure": {"split": experiment.split.dump()}}, values)
-        return values
-
-
-def _check_views(name: str, study: Study) -> None:
-    def check(place: str, experiments: Iterable[str], methods: Iterable[str]) -> None:
-        place, trained = f"config at studies.{name}.{place}", set[str]()
-        for experiment in experiments:
-            if experiment not in study.experiments:
-                raise UserError(f"{place}: {unknown('experiment', experiment, study.experiments)}")
-            trained.update(study.experiments[experiment].methods)
-        for method in methods:
-            if method not in trained:
-                raise UserError(f"{place}: {unknown('method', method, sorted(trained))}")
-
-    views: dict[str, View] = {f"figures.{key}": view for key, view in study.figures.items()}
-    views |= {f"tables.{key}": view for key, view in study.tables.items()}
-    for place, view in views.items():
-        baseline = {getattr(view, "baseline", None)} - {None, "ERM"}
-        check(place, view.experiments or study.experiments, [*view.methods, *map(str, baseline)])
-        own = {study.experiments[each].selection for each in study.sources(view)}
-        needs_split = view.selection in RULES and RULES[view.selection].reads == "sides"
-        if needs_split and own - {view.selection}:
-            raise UserError(
-                f"config at studies.{name}.{place}.selection: {view.selection} needs a split that "
-                "stored counts lack. Make it the selection of the experiment itself."
-            )
-    for key, table in study.tables.items():
-        for claim in filter(study.tests, table.claims):
-            methods = [method for method in (claim.method, claim.baseline) if method]
-            for experiments in filter(None, (claim.experiments, claim.tuned)):
-                check(f"tables.{key}.claims", experiments, methods)
-
-
-def keys_in_use(methods: Iterable[Any]) -> set[str]:
-    """The keys of `settings` and `sweep` that reach one of these methods."""
-    names = set(map(str, methods))
-    return {"all", *names, *(part.strip() for name in names for part in name.split("+"))}
-
-
-def _keys(method: str, components: list[str]) -> list[str]:
-    return list(dict.fromkeys(["all", *components, method]))
+        """Return the runs of some experiments or of all, by name, each after its earlier stages."""
+        runs = {}
+        for name in self.trained(study, experiments):
+            for _, run, standing in self.listed(study, name):
+                if only is None or standing == only:
+                    runs |= {stage.name: stage for stage in run.lineage()}
+        return runs
 
 
 def _place(study: str, experiment: str) -> str:
     return f"config at studies.{study}.experiments.{experiment}"
 
 
-def _nested(setting: tuple[str, Any]) -> dict[str, Any]:
-    """('train.lr', 1) becomes {'train': {'lr': 1}}."""
-    path, value = setting
-    if path.split(".")[0] not in PARTS:
-        raise UserError(f"config: the sweep key '{path}' must start with one of {', '.join(PARTS)}")
-    for key in reversed(path.split(".")):
-        value = {key: value}
-    return dict(value)
+from sfp.planning.composing import PARTS as PARTS  # noqa: E402 MOVED
+
+Plan.absent = lambda self, *names: [*filter(None, [self.why_left_out(*names)])]  # MOVED

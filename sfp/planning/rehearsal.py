@@ -1,53 +1,43 @@
 """A study shrunk until it takes minutes, so that its faults show before the real one starts."""
 
-from pathlib import Path
-from typing import Any
-
-from sfp.data.sources.fetch import has_weights, is_complete
-from sfp.specs.config import Config
 from sfp.specs.run import RunSpec
+from sfp.specs.shortening import with_few_steps
 from sfp.specs.study import Study
 
-SUFFIX, SAMPLE = "/rehearsal", "sample."  # of its study's name, and of its datasets' folders
-STEPS, SEEDS, BATCH, SIDE = 4, 2, 16, 16
+SUFFIX = "/rehearsal"  # of its study's name
+SAMPLE = "sample."  # the prefix of its datasets' folders
+STEPS = 4
+SEEDS = 2
+BATCH = 16
+SIDE = 16  # of its images, at most
 CAVEAT = "A rehearsal: a few steps on a sample of the images, so its figures mean nothing"
 
 
 def is_rehearsal(study: str) -> bool:
+    """Say whether this is the name of a study's rehearsal."""
     return study.endswith(SUFFIX)
 
 
 def source_of_sample(folder: str) -> str:
+    """Return the dataset that a rehearsal's sample is taken from."""
     return folder.removeprefix(SAMPLE)
 
 
 def shrunk_study(study: Study) -> Study:
-    few = {name: each.replace(seeds=each.seeds[:SEEDS]) for name, each in study.experiments.items()}
-    return study.replace(scale="a rehearsal", experiments=few)
+    """Return the study with its first seeds alone."""
+    experiments = {
+        name: experiment.replace(seeds=experiment.seeds[:SEEDS])
+        for name, experiment in study.experiments.items()
+    }
+    return study.replace(scale="a rehearsal", experiments=experiments)
 
 
 def shrunk_run(run: RunSpec) -> RunSpec:
-    train, size = run.train, run.train.image_size
-    changes = {"steps": STEPS, "epochs": None, "evaluations": min(train.evaluations, 2)}
+    """Return the run with a few steps, small batches and small images."""
+    train = run.train
     if train.batch_size != "full":
-        changes["batch_size"] = min(train.batch_size, BATCH)
-    if not run.model.backbone:  # the sample itself is small
-        changes["image_size"] = min(size, SIDE) if isinstance(size, int) else None
-    return RunSpec(**with_few_steps(run.dump(), STEPS) | {"train": train.replace(**changes)})
-
-
-def with_few_steps(values: Any, most: int, key: str = "") -> Any:
-    """No method is known here: any setting that counts steps says so by its name."""
-    if isinstance(values, dict):
-        return {name: with_few_steps(value, most, name) for name, value in values.items()}
-    if isinstance(values, int) and key.endswith(("steps", "_step", "evaluations")):
-        return min(values, most if key.endswith("steps") else most // 2)
-    return values
-
-
-def absent(config: Config, sources: tuple[str, ...], weights: set[str], results: Path) -> list[str]:
-    """Those of these sources and weights that are not here and may not be downloaded."""
-    if config.download:
-        return []
-    lacking = [name for name in sources if not is_complete(name, config.data_path, results)]
-    return lacking + [k for k in sorted(weights) if not has_weights(k, config.data_path, results)]
+        train = train.replace(batch_size=min(train.batch_size, max(BATCH, 2 * train.passes)))
+    if not run.model.backbone:  # a backbone keeps the size that it was made for
+        size = train.image_size
+        train = train.replace(image_size=min(size, SIDE) if isinstance(size, int) else None)
+    return with_few_steps(run.replace(train=train), STEPS)

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +76,4 @@ def _load(text: str, path: Path) -> Any:
     return yaml.load(text, _Loader)
 
 
-def overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge deeply as Snakemake does, but into copies, so that YAML anchors stay apart."""
-    result = dict(base)
-    for key, value in top.items():
-        both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-        result[key] = overlaid(result[key], value) if both else value
-    return result
+from sfp.specs.merging import merged as overlaid  # noqa: E402, F401 MOVED

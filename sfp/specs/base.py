@@ -1,34 +1,39 @@
-"""The base of every spec, and the wording of validation errors."""
+"""The base of every spec, the types that specs share, and the wording of validation errors."""
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from enum import Enum
+from typing import Annotated, Any, Self, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from sfp.core.errors import UserError, unknown
-from sfp.released.names import HASHED_IF_GIVEN
+
+
+class Counts(Enum):
+    """Marks a setting that counts steps, so that a shortened run can shorten it too."""
+
+    STEPS = "the length of a stage"
+    STEP_NUMBER = "a moment in the run's own training"
+    EVALUATIONS = "how often a stage is evaluated"
+
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Steps = Annotated[int, Field(ge=1), Counts.STEPS]
+StepsOrZero = Annotated[int, Field(ge=0), Counts.STEPS]
+StepNumber = Annotated[int, Field(ge=0), Counts.STEP_NUMBER]
+Evaluations = Annotated[int, Field(ge=1), Counts.EVALUATIONS]
 
-# Settings that outlast a change of model: losing them unnoticed would change an experiment.
-LASTING = ("gates", "gate", "freeze_bn", "pretrained")
+EXPONENT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
 
 
 def one_of(kind: str, names: Collection[str]) -> AfterValidator:
-    """Checks a name against a table, with the nearest in the message."""
+    """Make a validator that checks a name against a table, and suggests the nearest."""
 
     def check(name: str) -> str:
         if name not in names:
@@ -38,20 +43,21 @@ def one_of(kind: str, names: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _read_exponents(options: dict[str, Any]) -> dict[str, Any]:
-    """YAML reads 1e-3 as text."""
-    number = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
-    return {
-        key: float(value) if isinstance(value, str) and number.fullmatch(value) else value
-        for key, value in options.items()
-    }
+def _with_exponents_read(options: dict[str, Any]) -> dict[str, Any]:
+    """Turn values such as 1e-3, which YAML reads as text, into numbers."""
+    read = dict(options)
+    for key, value in options.items():
+        if isinstance(value, str) and EXPONENT.fullmatch(value):
+            read[key] = float(value)
+    return read
 
 
-Options = Annotated[dict[str, Any], AfterValidator(_read_exponents)]  # for a user's own class
+# The settings of a user's own class, whose types we do not know.
+Options = Annotated[dict[str, Any], AfterValidator(_with_exponents_read)]
 
 
 class Spec(BaseModel):
-    """Frozen settings that refuse unknown keys."""
+    """Frozen settings that refuse unknown keys. A null gives a setting its default back."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, validate_default=True, coerce_numbers_to_str=True
@@ -59,31 +65,30 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _check_keys(cls, values: Any) -> Any:
+        """Refuse unknown keys, and drop the nulls that stand for a default."""
         if not isinstance(values, Mapping):
             return values
-        fields = cls.model_fields
-        for key in values:
-            if key not in fields:
-                raise ValueError(unknown("key", key, fields))
-        return {k: v for k, v in values.items() if v is not None or k not in HASHED_IF_GIVEN}
+        given = {}
+        for key, value in values.items():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+            if value is not None or type(None) in get_args(cls.model_fields[key].annotation):
+                given[key] = value
+        return given
 
-    @model_serializer(mode="wrap")
-    def _without_newer_defaults(self, serialise: Any) -> Any:
-        values = serialise(self)
-        return {key: values[key] for key in values if self._is_hashed(key)}
-
-    def _is_hashed(self, key: str) -> bool:
-        return key not in HASHED_IF_GIVEN or key in self.model_fields_set
+    def is_default(self, key: str) -> bool:
+        """Say whether this setting means the same as leaving it out."""
+        return bool(getattr(self, key) == type(self).model_fields[key].default)
 
     def dump(self) -> dict[str, Any]:
-        """What names are hashed from, and what is stored."""
+        """Return every setting that has a value, as JSON can store it."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with changes, which are validated."""
-        kept = {key: getattr(self, key) for key in type(self).model_fields if self._is_hashed(key)}
-        return self.model_validate(kept | changes)
+        """Return a copy with these changes, which are validated."""
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        return self.model_validate(given | changes)
 
 
 S = TypeVar("S", bound=BaseModel)
@@ -95,56 +100,45 @@ def validated(kind: type[S], values: Any, place: str) -> S:
         return kind.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
+    path = _written_path(values, fault)
+    if path:
+        place = f"{place} at {'.'.join(path)}"
+    raise UserError(f"{place}: {_in_plain_words(fault)}")
+
+
+def _in_plain_words(fault: ErrorDetails) -> str:
+    """Word one of pydantic's faults for the person who wrote the config."""
     context = fault.get("ctx", {})
     if fault["type"] == "union_tag_invalid":
-        message = unknown("name", context["tag"], _quoted(context["expected_tags"]))
-    elif fault["type"] == "union_tag_not_found":
-        message = f"the key {context['discriminator']} is missing"
-    elif fault["type"] == "literal_error" and _quoted(context["expected"]):
-        message = unknown("value", fault["input"], _quoted(context["expected"]))
-    elif fault["type"] == "value_error":
-        message = str(context["error"])
-    elif fault["type"] == "missing":
-        message = "this key is required"
-    else:
-        message = f"{fault['msg'].replace('Input should', 'must')}, not {fault['input']!r}"
-    path = ".".join(_written_path(values, fault["loc"], fault["type"] == "missing"))
-    raise UserError(f"{place}{' at ' + path if path else ''}: {message}")
+        return unknown("name", context["tag"], _quoted_in(context["expected_tags"]))
+    if fault["type"] == "union_tag_not_found":
+        return f"the key {context['discriminator']} is missing"
+    if fault["type"] == "literal_error" and _quoted_in(context["expected"]):
+        return unknown("value", fault["input"], _quoted_in(context["expected"]))
+    if fault["type"] == "value_error":
+        return str(context["error"])
+    if fault["type"] == "missing":
+        return "this key is required"
+    requirement = fault["msg"].replace("Input should", "must")
+    return f"{requirement}, not {fault['input']!r}"
 
 
-def _quoted(text: str) -> list[str]:
+def _quoted_in(text: str) -> list[str]:
     return re.findall(r"'([^']+)'", text)
 
 
-def _written_path(values: Any, location: tuple[int | str, ...], missing: bool) -> list[str]:
-    """Pydantic's location without the union tags, which the user never wrote."""
+def _written_path(values: Any, fault: ErrorDetails) -> list[str]:
+    """Return the keys that lead to a fault, without pydantic's own tags for unions."""
     path = []
-    for key in location:
+    for key in fault["loc"]:
         try:
             values = values[key]
         except (KeyError, IndexError, TypeError):
             continue
         path.append(str(key))
-    return [*path, str(location[-1])] if missing else path
+    if fault["type"] == "missing" and path[-1:] != [str(fault["loc"][-1])]:
+        path.append(str(fault["loc"][-1]))
+    return path
 
 
-def implied_name(part: Mapping[str, Any]) -> str | None:
-    is_plugin = part.get("file") or part.get("start_from")
-    return "plugin" if is_plugin else "backbone" if part.get("backbone") else None
-
-
-def merged(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge deeply. A component that changes its `name` starts afresh. Lists are replaced."""
-    result = dict(base)
-    for override in overrides:
-        for key, value in override.items():
-            old = result.get(key)
-            if isinstance(value, Mapping) and isinstance(old, Mapping):
-                old_name = old.get("name") or implied_name(old)
-                new_name = value.get("name") or implied_name(value) or old_name
-                renamed = old_name and new_name != old_name
-                lasting = LASTING[:-1] if implied_name(value) else LASTING
-                kept = {name: old[name] for name in old if not renamed or name in lasting}
-                value = merged(kept, value)
-            result[key] = value
-    return result
+from sfp.specs.merging import merged as merged  # noqa: E402 MOVED

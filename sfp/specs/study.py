@@ -1,23 +1,25 @@
 """A study: its experiments, and the figures and tables drawn from them."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from sfp.specs.base import Count, Seed, Spec
+from sfp.specs.base import Seed, Spec
 from sfp.specs.figure import Figure
 from sfp.specs.scoring import Selection
+from sfp.specs.search import Range, Search, Swept
 from sfp.specs.table import Claim, Table
 from sfp.specs.train import SplitSpec
 from sfp.specs.view import View
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # becomes a path and a target
+FIRST_SEARCH_SEED = 1000
+TARGETS = ("data", "partial", "reference")  # that every study has, as STUDY.data and so on
 
 
 class Method(Spec):
-    """Parts of a run's spec. They are checked once merged, in the plan."""
+    """Parts of a run's spec. They are checked once the plan has merged them."""
 
     model: dict[str, Any] = {}
     objective: dict[str, Any] = {}
@@ -25,37 +27,9 @@ class Method(Spec):
     train: dict[str, Any] = {}
 
 
-class Range(Spec):
-    low: float
-    high: float
-    log: bool = False
-    integer: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.low >= self.high or (self.log and self.low <= 0):
-            raise ValueError("low must be below high, and above 0 on a log scale")
-        return self
-
-
-class Search(Spec):
-    budget: Count  # points, for every method
-    seed: Seed = 0  # of the points
-    once: bool = False  # on a training seed of its own, in place of once for each seed
-
-
-def _values_or_range(value: Any) -> Any:
-    if isinstance(value, Mapping | Range):
-        return Range.model_validate(value)
-    if not isinstance(value, list | tuple) or not value:
-        raise ValueError("give a list of values, or a range such as {low: 0.01, high: 1}")
-    return list(value)
-
-
-Swept = Annotated[list[Any] | Range, BeforeValidator(_values_or_range)]
-
-
 class Experiment(Spec):
+    """Methods that are compared on one dataset, with one network and over the same seeds."""
+
     dataset: str
     methods: tuple[str, ...] = Field(min_length=1)
     seeds: tuple[Seed, ...] = Field(default=(0, 1, 2), min_length=1)
@@ -67,18 +41,21 @@ class Experiment(Spec):
     settings: dict[str, Method] = {}
     sweep: dict[str, dict[str, Swept]] = {}
     search: Search | None = None
-    data_per_seed: bool = False  # a built-in dataset is drawn anew, with each training seed
+    data_per_seed: bool = False  # the dataset is drawn anew with each training seed
     shortcut_report: bool = False
+    left_out: str = ""  # a reason not to run it; figures and tables then mark it as missing
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Refuse settings that contradict each other."""
         for key in ("methods", "seeds", "holdout"):
             values = getattr(self, key)
             if len(set(values)) < len(values):
                 raise ValueError(f"{key} lists a value twice, which would count it twice")
-        ranges = [key for own in self.sweep.values() for key in own if isinstance(own[key], Range)]
-        if ranges and not self.search:
-            raise ValueError(f"{ranges[0]} is a range, which needs search: {{budget: N}}")
+        for swept in self.sweep.values():
+            for path, values in swept.items():
+                if isinstance(values, Range) and not self.search:
+                    raise ValueError(f"{path} is a range, which needs search: {{budget: N}}")
         if self.shortcut_report and not {"ERM", "SFP-C"} <= set(self.methods):
             raise ValueError("shortcut_report compares ERM with SFP-C; add both to methods")
         return self
@@ -86,12 +63,24 @@ class Experiment(Spec):
     @property
     def search_seed(self) -> int | None:
         """The training seed of a search that runs once. It is none of `seeds`."""
-        if not (self.search and self.search.once):
+        if not self.search or not self.search.once:
             return None
-        return next(seed for seed in itertools.count(1000) if seed not in self.seeds)
+        candidates = itertools.count(FIRST_SEARCH_SEED)
+        return next(seed for seed in candidates if seed not in self.seeds)
+
+    @property
+    def searches_default_ranges(self) -> bool:
+        """Whether each method's own ranges are searched, beneath any that the sweep gives."""
+        if not self.search:
+            return False
+        if self.search.default_ranges is None:
+            return not self.sweep
+        return self.search.default_ranges
 
 
 class Study(Spec):
+    """Experiments, figures and tables, each by its name."""
+
     scale: str = ""
     experiments: dict[Name, Experiment] = {}
     figures: dict[Name, Figure] = {}
@@ -99,25 +88,28 @@ class Study(Spec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for name in set(self.experiments) & {"data", "partial", "reference"}:
-            raise ValueError(f"an experiment cannot be called '{name}', which is a target")
+        for name in self.experiments:
+            if name in TARGETS:
+                raise ValueError(f"an experiment cannot be called '{name}', which is a target")
         return self
 
     def tests(self, claim: Claim) -> bool:
-        """Studies share a list of claims, each testing those whose experiments it has."""
+        """Say whether it has a claim's experiments. Studies can share one list of claims."""
         return all(name in self.experiments for name in claim.sources)
 
     def selections(self, experiment: str) -> list[str]:
-        """The other rules that a figure or a table scores this experiment under."""
+        """List the other rules that a figure or a table scores this experiment under."""
         views = [*self.figures.values(), *self.tables.values()]
         rules = {view.selection for view in views if experiment in self.sources(view)}
-        return sorted(rules - {"own", self.experiments[experiment].selection})
+        own_rule = self.experiments[experiment].selection
+        return sorted(rules - {"own", own_rule})
 
     def sources(self, view: View) -> list[str]:
-        """The experiments that a figure or table is made from."""
-        if isinstance(view, Table) and view.kind == "claims":
-            claims = [claim for claim in view.claims if self.tests(claim)]
-            return list(dict.fromkeys(name for claim in claims for name in claim.sources))
+        """List the experiments that a figure or a table is made from."""
         if isinstance(view, Figure):
             return list(view.experiments)
+        if isinstance(view, Table) and view.kind == "claims":
+            tested = filter(self.tests, view.claims)
+            names = [name for claim in tested for name in claim.sources]
+            return list(dict.fromkeys(names))
         return list(view.experiments or self.experiments)

@@ -14,6 +14,7 @@ from sfp.core import files as disk
 from sfp.core.errors import UserError
 from sfp.core.files import digest, file_digest, is_intact, read_json, record_in, stamp, write_json
 from sfp.specs.run import RunSpec
+from sfp.store.migrations import earlier_name
 from sfp.store.weights import is_whole, read_backbone, read_seal, weights_file
 
 RECORD, FORMAT = "sources.json", 2
@@ -146,7 +147,11 @@ def has_features(spec: RunSpec, results: Path, data: Path | None = None) -> bool
 
 
 def run_folder(spec: RunSpec, results: Path) -> Path:
-    return results / "runs" / spec.name
+    """Return where a run is stored, or will be."""
+    runs = results / "runs"
+    if (runs / spec.name).exists():
+        return runs / spec.name
+    return runs / (earlier_name(spec, runs) or spec.name)
 
 
 def provenance_of(folder: Path) -> dict[str, Any]:
@@ -166,7 +171,7 @@ def inputs_of(spec: RunSpec, results: Path, data: Path | None = None) -> dict[st
         role: provenance_of(run_folder(parent, results)).get("result")
         for role, parent in spec.parents.items()
     }
-    return {"run": spec.name, **sources_of(spec, results, data), **parents}
+    return {"run": run_folder(spec, results).name, **sources_of(spec, results, data), **parents}
 
 
 def is_undamaged(folder: Path, provenance: dict[str, Any]) -> bool:

@@ -10,10 +10,10 @@ import safetensors.numpy
 
 from sfp.core.errors import UserError
 from sfp.core.files import read_json
-from sfp.specs.base import validated
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
 from sfp.store.freshness import is_undamaged
+from sfp.store.migrations import read_spec
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -88,5 +88,4 @@ def load_run(folder: str | Path) -> Run:
             f"{folder} is damaged: its files differ from their recorded digest. "
             "Run its study again, which retrains it."
         )
-    stored = read_json(folder / "spec.json", FORMAT)
-    return Run(folder, validated(RunSpec, stored["spec"], str(folder / "spec.json")), provenance)
+    return Run(folder, read_spec(folder), provenance)

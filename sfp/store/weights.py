@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from sfp.core.errors import UserError
 from sfp.core.files import check_format, file_digest, is_intact, record_in, write_atomic, write_json
-from sfp.released.names import was_pooled_wrongly
+from sfp.store.migrations import was_pooled_wrongly
 
 FORMAT = 1
 

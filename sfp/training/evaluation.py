@@ -33,7 +33,11 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     structure.before_evaluation(steps_done)
     shuffled = np.random.RandomState(0).permutation(task.train_rows)
     train = np.sort(shuffled[: task.spec.train.scored_images])
-    rows = np.concatenate([train, structure.validation_rows(), data.rows("test")])
+    held_out_rows = [structure.validation_rows(), data.rows("test")]
+    sample_size = task.spec.train.curve_images
+    if sample_size and steps_done < task.steps:
+        held_out_rows = [even_sample(data.index, each, sample_size) for each in held_out_rows]
+    rows = np.concatenate([train, *held_out_rows])
     logits, channels = _logits_and_saliency(structure, rows)
     labels = torch.tensor(data.column("label")[rows])
     losses = F.cross_entropy(logits, labels, reduction="none")
@@ -71,6 +75,19 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         score,
         bool(logits.isfinite().all()),
     )
+
+
+def even_sample(index: pd.DataFrame, rows: np.ndarray, size: int) -> np.ndarray:
+    """Choose `size` of these rows, evenly over the cells, and the same ones for every run.
+
+    Every cell gives one image before any gives two, and none is left empty.
+    """
+    shuffled = index.iloc[rows].assign(row=rows).sample(frac=1, random_state=0)
+    cell = [name for name in ("env", "label", "attribute") if name in shuffled]
+    turn = shuffled.groupby(cell).cumcount().to_numpy()
+    cell_count = int((turn == 0).sum())
+    chosen = turn.argsort(kind="stable")[: max(size, cell_count)]
+    return np.sort(shuffled["row"].to_numpy()[chosen])
 
 
 def _logits_and_saliency(structure: Structure, rows: np.ndarray) -> tuple[Tensor, pd.DataFrame]:

@@ -23,6 +23,7 @@ from sfp.specs.model import ModelSpec
 from sfp.specs.run import Plugin, RunSpec
 from sfp.store.datasets import FILES, Dataset, load_dataset
 from sfp.store.freshness import RESULT_FILES, inputs_of, result_digest, run_folder
+from sfp.store.migrations import SPEC_FORMAT
 from sfp.store.plugins import check_option_files
 from sfp.store.runs import FORMAT, load_run
 from sfp.store.weights import is_whole, weights_file
@@ -56,7 +57,7 @@ def prepared(
     stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
     for path in [*stale, *folder.glob(".*.partial")]:  # the provenance goes first
         path.unlink(missing_ok=True)
-    write_json(folder / "spec.json", {"format": FORMAT, "spec": spec.dump()})
+    write_json(folder / "spec.json", {"format": SPEC_FORMAT, "spec": spec.dump()})
     log(f"started on {hardware.name}")
     if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
         compute_features(spec, results, data, hardware)
@@ -134,6 +135,7 @@ class Fit:
         self.record.add(result, loss)
         is_last = done == self.task.steps
         ready = is_last or (done and structure.is_ready(done) and trainer.objective.is_ready(done))
+        ready = is_last if spec.train.curve_images else ready  # a sample must not select a model
         if ready and self.record.first_selectable_step is None:
             self.record.first_selectable_step = done
         is_best = self.record.score is None or not result.score < self.record.score  # or ties

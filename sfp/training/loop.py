@@ -89,15 +89,9 @@ class Trainer:
         for rows, images in task.loader.batches(chunks):
             step = self.steps_done
             self._schedule(step)
-            batch = Batch(rows, task.labels[rows], self._groups[rows])
-            inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
-            with task.hardware.autocast():
-                logits = self._forward(inputs)
-            loss = self.structure.loss(self.objective, logits, batch, step)
-            if (scale := self.objective.scale(step)) != 1:
-                loss = loss * scale
+            scale = self.objective.scale(step)
             self.optimizer.zero_grad()
-            loss.backward()
+            loss = self._backward_in_passes(rows, images, step, scale)
             for parameter in self.parameters if self.settings.l2 else ():
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach(), alpha=2 * self.settings.l2 * scale)
@@ -107,7 +101,32 @@ class Trainer:
             with torch.no_grad():
                 self.structure.after_step(step)
             self.steps_done += 1
-            yield loss.detach()
+            yield loss
+
+    def _backward_in_passes(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
+        """Take the gradient of a batch in `train.passes` parts, and return its mean loss."""
+        passes = self.settings.passes
+        if passes == 1:
+            return self._backward(rows, images, step, scale)
+        # Dealt out in turn, so that each part has its share of every pool.
+        losses = [
+            self._backward(rows[first::passes], images[first::passes], step, scale / passes)
+            for first in range(passes)
+        ]
+        return torch.stack(losses).sum()
+
+    def _backward(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
+        """Add the gradient of these samples' loss, times `scale`, and return that loss."""
+        task = self.task
+        batch = Batch(rows, task.labels[rows], self._groups[rows])
+        inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
+        with task.hardware.autocast():
+            logits = self._forward(inputs)
+        loss = self.structure.loss(self.objective, logits, batch, step)
+        if scale != 1:
+            loss = loss * scale
+        loss.backward()
+        return loss.detach()
 
     def _schedule(self, step: int) -> None:
         factor = self.settings.rate_factor(step, self.task.steps)

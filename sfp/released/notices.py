@@ -1,1 +1,0 @@
-from sfp.planning.notices import announce, conclude, short_errors
