@@ -11,13 +11,13 @@ datasets: # sizes are multiples of the backbone's 14-pixel patch
 experiments:
   frozen:
     dataset: pacs_skew_126px
-    methods: [ERM, ERM-even, JTT, LfF, AFR, XRM, SFP, SFP-C]
+    methods: [ERM, ERM-even, JTT, LfF, AFR, XRM, SFP-update, SFP-C]
     seeds: [0, 1, 2, 3, 4]
     model: {backbone: facebook/dinov2-small, frozen: true, gates: false}
     train: {steps: 200, batch_size: 256, optimizer: adam, clip: 0, image_size: stored, evaluations: 1}
     selection: val_cells
     settings:
-      SFP: &pruned {model: {gates: true}, structure: {prune_start: 0.3, prune_end: 0.6}}
+      SFP-update: &pruned {model: {gates: true}, structure: {prune_start: 0.3, prune_end: 0.6}}
       SFP-C: *pruned
     search: {budget: 8}
     sweep:
@@ -32,7 +32,7 @@ experiments:
         structure.weight: {low: 1e-4, high: 0.1, log: true}
         structure.lr: {low: 0.1, high: 3, log: true}
       XRM: {structure.step_size: {low: 1e-3, high: 0.1, log: true}}
-      SFP: {structure.cancel: {low: 0.8, high: 1}}
+      SFP-update: {structure.cancel: {low: 0.8, high: 1}}
       SFP-C: {structure.weight: {low: 0.3, high: 3, log: true}}
   robust: # designed on the development half of the study `shortcuts`
     extends: frozen
@@ -53,7 +53,7 @@ experiments:
   celeba_groups: {extends: skew_groups, dataset: celeba_subset_84px, selection: val_worst_group}
   celeba_curves:
     extends: celeba
-    methods: [ERM, DRO, SFP, SFP-C]
+    methods: [ERM, DRO, SFP-update, SFP-C]
     seeds: [0, 1, 2]
     train: {evaluations: 8}
     search: {budget: 4}
@@ -85,7 +85,7 @@ tables:
       pacs: Ordinary PACS
     metrics: [accuracy, group_mean, worst_group]
     digits: 1
-    caption: Heads on frozen features. SFP and SFP-C keep half of the features' principal axes.
+    caption: Heads on frozen features. SFP-update and SFP-C keep half of the features' principal axes.
   against_sfp_c:
     experiments: {frozen: PACS-skew, celeba: CelebA subset, bar: BAR, pacs: Ordinary PACS}
     metrics: [accuracy, group_mean, worst_group]

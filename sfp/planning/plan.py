@@ -181,10 +181,10 @@ class Plan:
         """Give the reason that an experiment is not run, or nothing if it is."""
         if reason := self.experiment(study, name).left_out:
             return reason
-        needed = [*self.sources_of(study, name), *self.weights_of(study, name)]
-        lacking = [each for each in needed if each in self.unavailable]
-        if lacking:
-            return f"{' and '.join(lacking)} could not be had"
+        if self.unavailable:
+            needed = [*self.sources_of(study, name), *self.weights_of(study, name)]
+            if lacking := [each for each in needed if each in self.unavailable]:
+                return f"{' and '.join(lacking)} could not be had"
         if rehearsal.is_rehearsal(study) and not self.config.download:
             if (study, name) not in self._left_out:
                 self._left_out[study, name] = self._not_here(study, name)

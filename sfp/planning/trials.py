@@ -14,6 +14,7 @@ from sfp.specs.shortening import shortened
 from sfp.specs.study import Experiment, Method
 
 MOST_RUNS = 100_000  # in one experiment
+SEARCH_TEST_IMAGES = 100
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,11 @@ class Expansion:
         """Return a method's run at one point, as yet without its seed and its data."""
         values = self.methods[method].settings(self.experiment)
         values = composing.suited_to_gate(composing.at_point(values, point))
-        return validated(RunSpec, values | {"holdout": holdout}, f"{self.place}, method {method},")
+        place = f"{self.place}, method {method},"
+        spec = validated(RunSpec, values | {"holdout": holdout}, place)
+        if spec.train.test_images:
+            raise UserError(f"{place} at train: results need every test image; use curve_images")
+        return spec
 
     def _search_run(self, spec: RunSpec, data: str, is_rehearsal: bool) -> RunSpec | None:
         """Return the run that scores a point, if the search runs once."""
@@ -128,6 +133,8 @@ class Expansion:
             return None
         if settings.length < 1 and not is_rehearsal:
             spec = shortened(spec, settings.length)
+            if spec.rule.split != "test":  # scoring the test set can cost more than so short a run
+                spec = spec.replace(train=spec.train.replace(test_images=SEARCH_TEST_IMAGES))
         # Nobody reads a search's curves, so it is evaluated only where it can be selected.
         if not spec.rule.chooses_a_step or spec.train.curve_images:
             spec = spec.replace(train=spec.train.replace(evaluations=1))

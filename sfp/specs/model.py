@@ -23,7 +23,7 @@ FAMILY_KEYS: dict[str, dict[str, Any]] = {
         "head": "flat",
         "relu_first": None,
     },
-    "vgg11": {"widths": (64, 128, 256, 256, 512, 512, 512, 512)},
+    "vgg11": {"widths": (64, 128, 256, 256, 512, 512, 512, 512), "floor_pooling": None},
     "wrn16_2": {},
     "resnet18": {"small_stem": None, "pretrained": None},
     "resnet50": {"small_stem": None, "pretrained": None},
@@ -56,6 +56,7 @@ class ModelSpec(Spec):
     norm: Literal["batch", "group"] | None = None
     head: Literal["flat", "pool"] | None = None
     relu_first: bool = False  # before the normalisation, as in MRM's network
+    floor_pooling: bool = False  # pooling drops an odd last row, as in the code of SFP's author
     small_stem: bool = False
     single_logit: bool = False  # for two classes, as in the IRM paper
     pretrained: str | None = None

@@ -39,6 +39,7 @@ class TrainSpec(Spec):
     evaluations: Count = 10
     scored_images: Count = 2500  # of training, by each evaluation; the same ones for every run
     curve_images: Count | None = None  # of validation and of test, before the last step
+    test_images: Count | None = None  # set by a short search, whose test figures nobody reads
 
     @model_validator(mode="after")
     def _check(self) -> Self:

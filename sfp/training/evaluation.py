@@ -33,11 +33,12 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     structure.before_evaluation(steps_done)
     shuffled = np.random.RandomState(0).permutation(task.train_rows)
     train = np.sort(shuffled[: task.spec.train.scored_images])
-    held_out_rows = [structure.validation_rows(), data.rows("test")]
+    val, test = structure.validation_rows(), _test_rows(task)
     sample_size = task.spec.train.curve_images
     if sample_size and steps_done < task.steps:
-        held_out_rows = [even_sample(data.index, each, sample_size) for each in held_out_rows]
-    rows = np.concatenate([train, *held_out_rows])
+        val = even_sample(data.index, val, sample_size)
+        test = even_sample(data.index, test, sample_size)
+    rows = np.concatenate([train, val, test])
     logits, channels = _logits_and_saliency(structure, rows)
     labels = torch.tensor(data.column("label")[rows])
     losses = F.cross_entropy(logits, labels, reduction="none")
@@ -75,6 +76,13 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
         score,
         bool(logits.isfinite().all()),
     )
+
+
+def _test_rows(task: Task) -> np.ndarray:
+    """Return all test rows or, for a run of a short search, a sample of them."""
+    rows = task.data.rows("test")
+    sample_size = task.spec.train.test_images
+    return even_sample(task.data.index, rows, sample_size) if sample_size else rows
 
 
 def even_sample(index: pd.DataFrame, rows: np.ndarray, size: int) -> np.ndarray:
@@ -130,10 +138,13 @@ def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
 def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
     """Taken before each gate's mask. None without gates or attributes."""
     data, gates = task.data, network.gates
-    rows = data.rows("test")[data.has_attribute()[data.rows("test")]]
+    rows = _test_rows(task)
+    rows = rows[data.has_attribute()[rows]]
     if not gates or not len(rows):
         return None
-    rows = np.sort(np.random.RandomState(0).permutation(rows)[:SAMPLE])
+    rows = np.sort(
+        np.random.RandomState(0).permutation(rows)[: task.spec.train.curve_images or SAMPLE]
+    )
     parts = [torch.cat([gate.pooled for gate in gates], 1) for _ in task.passes(network, rows)]
     labels, attributes = data.column("label")[rows], data.column("attribute")[rows]
     found = shares(torch.cat(parts).cpu().numpy(), labels, attributes)
