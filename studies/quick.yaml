@@ -23,12 +23,6 @@ experiments:
         train.momentum: {low: 0.5, high: 0.9}
         train.clip: {low: 0.2, high: 2, log: true}
       DRO: {objective.step_size: {low: 0.01, high: 3, log: true}}
-  saliency: # the authors' penalty at their weight, to show what it does to the gates
-    dataset: fcmnist_5k_ink
-    methods: [SFP-authors]
-    seeds: [0, 1]
-    model: {name: convnet, head: pool, relu_first: true}
-    train: {steps: 100, lr: 0.3, evaluations: 4}
 
 figures:
   samples:
@@ -47,9 +41,10 @@ figures:
     caption: Accuracy on held-out digits of each environment.
   saliency:
     kind: saliency
-    experiments: [saliency]
+    experiments: [fcmnist]
+    methods: [ERM, SFP]
     sides: [ID, OOD]
-    caption: Mean saliency at each gate under the authors' penalty. Without one it stays near 0.5.
+    caption: Mean saliency at each gate. SFP aims to lower it on ID samples alone.
   sensitivity:
     kind: sensitivity
     experiments: [fcmnist]

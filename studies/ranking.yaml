@@ -1,6 +1,9 @@
-# Does a ranking find the channels that serve the shortcut? Each method cuts the last layer of the
-# pooled study's tuned ERM, and trains nothing.
+# Does a ranking find the channels that serve the shortcut? Each method cuts the last layer of a
+# tuned ERM, and trains nothing. Its rate, momentum and clip won a search of 17 points on other seeds.
 scale: full MNIST with the digit coloured at (1.0, 0.9); MRM's network at 16-32-64 channels
+
+datasets:
+  fcmnist_ink: {builder: full_colored_mnist, bias: [1.0, 0.9, 0.0], colored: digit, binarised: true}
 
 methods:
   cut by shortcut: {structure: {name: cut, rank: shortcut}}

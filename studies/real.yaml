@@ -5,6 +5,7 @@ scale: linear heads on DINOv2-small's frozen features
 datasets: # sizes are multiples of the backbone's 14-pixel patch
   pacs_skew_126px: {builder: pacs_skew, size: 126}
   celeba_subset_84px: {builder: celeba_subset, size: 84}
+  pacs_skew: {builder: pacs_skew, size: 64}
   bar_224px: {builder: bar}
   pacs_mixed_84px: {builder: pacs, size: 84, test_share: 0.3}
 
@@ -57,7 +58,13 @@ experiments:
     seeds: [0, 1, 2]
     train: {evaluations: 8}
     search: {budget: 4}
-  fine_tuned: {extends: photos.skew, shortcut_report: false} # a whole ResNet-18, at 64 px
+  fine_tuned: # a whole ResNet-18
+    dataset: pacs_skew
+    methods: [ERM, SFP-C]
+    model: {name: resnet18, pretrained: resnet18.a1_in1k}
+    train: {steps: 300, batch_size: 32, optimizer: adam, lr: 2e-3, weight_decay: 0, evaluations: 1}
+    split: {lr: 2e-3, vet_steps: 0}
+    settings: {SFP-C: {structure: {weight: 0.3}, train: {steps: 150}}}
 
 figures:
   headline:
@@ -65,13 +72,17 @@ figures:
     experiments: {frozen: PACS-skew, celeba: CelebA subset, bar: BAR, pacs: Ordinary PACS}
     metric: group_mean
     caption: The mean over groups, or over BAR's classes. No method reads a group label.
-  fig10:
+  celeba_mean:
     kind: curves
     experiments: [celeba_curves]
     metric: group_mean
     with_samples: true
     caption: A subset of CelebA. A sample of each group, and the mean accuracy over the four.
-  fig12: {kind: curves, experiments: [celeba_curves], by: group, caption: Each group of a subset of CelebA.}
+  celeba_by_group:
+    kind: curves
+    experiments: [celeba_curves]
+    by: group
+    caption: Each group of a subset of CelebA.
 
 tables:
   photographs:
