@@ -13,7 +13,7 @@ from sfp.store.weights import is_whole, write_sealed
 
 
 class Standardise(nn.Module):
-    """Features to a mean of 0 and, on average, a length of 1.
+    """Gives features a mean of 0 and, on average, a length of 1.
 
     Under a gate they are also turned onto their principal axes. That changes nothing for a linear
     head, but gathers what the features repeat into a few channels, so that half can be pruned.
@@ -36,29 +36,39 @@ class Standardise(nn.Module):
         return scaled @ self.axes if self.turned else scaled
 
     def fit(self, train: Tensor) -> None:
-        spread = train.std(0) * train.shape[1] ** 0.5
-        self.mean, self.scale = train.mean(0), 1 / spread.clamp(min=0.01 * spread.mean() + 1e-8)
+        """Take the mean, the scale and any axes from the training images' features."""
+        width = train.shape[1]
+        spread = train.std(0) * width**0.5
+        floor = 0.01 * spread.mean() + 1e-8  # so that a silent feature's noise is not blown up
+        self.mean = train.mean(0)
+        self.scale = 1 / spread.clamp(min=floor)
         if self.turned:
             scaled = ((train - self.mean) * self.scale).double()
-            self.axes = torch.linalg.eigh(scaled.T @ scaled)[1].flip(1).float().contiguous()
+            weakest_first = torch.linalg.eigh(scaled.T @ scaled).eigenvectors
+            self.axes = weakest_first.flip(1).float().contiguous()
 
 
 def store_axes(features: Path, train_rows: np.ndarray, turned: bool, target: Path) -> None:
-    """Once, for all the runs on these features."""
+    """Fit a `Standardise` and save it at `target`, once for all the runs on these features."""
     if is_whole(target):
         return
     with FileLock(features.with_name("lock")):
-        if not is_whole(target):
-            train = torch.from_numpy(np.load(features, "r")[train_rows])
-            layer = Standardise(train.shape[1], turned)
-            layer.fit(train)
-            write_sealed(target, safetensors.torch.save(layer.state_dict()))
+        if is_whole(target):  # another run made it while this one waited
+            return
+        train = torch.from_numpy(np.load(features, mmap_mode="r")[train_rows])
+        layer = Standardise(train.shape[1], turned)
+        layer.fit(train)
+        write_sealed(target, safetensors.torch.save(layer.state_dict()))
 
 
 @lru_cache(2)
 def in_axes(features: Path, axes: Path) -> np.ndarray:
-    """`axes` is named by the features' digest, so this is never stale."""
+    """Return stored features as a head sees them.
+
+    The file `axes` is named by the features' digest, so the cache is never stale.
+    """
     state = safetensors.torch.load_file(axes)
-    layer = Standardise(len(state["mean"]), "axes" in state)
+    layer = Standardise(len(state["mean"]), turned="axes" in state)
     layer.load_state_dict(state)
-    return np.asarray(layer(torch.from_numpy(np.load(features))))
+    stored = torch.from_numpy(np.load(features))
+    return np.asarray(layer(stored))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sfp.models.axes import Standardise
+from sfp.models.families import Site
 from sfp.models.gate import gates_of
 from sfp.models.network import Network
 
@@ -24,46 +25,67 @@ class Select(nn.Module):
 
 
 def kept_channels(model: Network) -> list[Tensor]:
+    """Return the numbers of the channels that each gate's mask lets through."""
     return [gate.mask.nonzero()[:, 0] for gate in gates_of(model)]
 
 
 def cut(model: Network, kept: Sequence[Tensor]) -> None:
-    """Keep only these channels at each gate, in place."""
+    """Keep only these channels at each gate, in place. A network without gates is left alone."""
     for site, channels in zip(model.sites, kept, strict=False):
-        gated = model.body.get_submodule(site.consumer)
-        gate = gates_of(gated)[0]
-        if len(channels) == len(gate.mask):
-            continue
-        _keep_inputs(_weighted(gated), channels, len(gate.mask))
-        _keep_inputs(gate.squeeze, channels, len(gate.mask))
-        _keep_outputs(gate.excite, channels)
-        gate.mask = torch.ones(len(channels))
-        norm = model.body.get_submodule(site.norm) if site.norm else None
-        if site.norm and isinstance(norm, nn.GroupNorm | Standardise):
-            model.body.set_submodule(site.norm, nn.Sequential(norm, Select(channels)))
-            continue
-        _keep_outputs(_weighted(model.body.get_submodule(site.producer)), channels)
-        if norm is not None:
-            _keep_outputs(norm, channels)
+        consumer = model.body.get_submodule(site.consumer)
+        if len(channels) < len(gates_of(consumer)[0].mask):
+            _cut_consumer(consumer, channels)
+            _cut_producer(model.body, site, channels)
 
 
-def _weighted(module: nn.Module) -> nn.Module:
-    """The convolution or linear layer itself, behind any gate and pooling."""
-    return [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)][-1]
+def _cut_consumer(consumer: nn.Module, channels: Tensor) -> None:
+    """Make a gate, and the layer behind it, read only these channels."""
+    gate = gates_of(consumer)[0]
+    total = len(gate.mask)
+    _keep_inputs(_weighted_layer(consumer), channels, total)
+    _keep_inputs(gate.squeeze, channels, total)
+    _keep_outputs(gate.excite, channels)
+    gate.mask = torch.ones(len(channels))
+
+
+def _cut_producer(body: nn.Module, site: Site, channels: Tensor) -> None:
+    """Make the layers before a gate give only these channels."""
+    if site.norm:
+        norm = body.get_submodule(site.norm)
+        if isinstance(norm, nn.GroupNorm | Standardise):  # these mix their channels
+            body.set_submodule(site.norm, nn.Sequential(norm, Select(channels)))
+            return
+        _keep_outputs(norm, channels)
+    producer = body.get_submodule(site.producer)
+    _keep_outputs(_weighted_layer(producer), channels)
+
+
+def _weighted_layer(module: nn.Module) -> nn.Module:
+    """Return the convolution or linear layer itself, behind any gate and pooling."""
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    return layers[-1]
 
 
 def _keep_outputs(layer: nn.Module, channels: Tensor) -> None:
+    """Drop the other output channels of a convolution, a linear layer or a BatchNorm."""
     for name in ("weight", "bias", "running_mean", "running_var"):
-        if (old := getattr(layer, name, None)) is not None:
-            new = old.detach()[channels]
-            setattr(layer, name, nn.Parameter(new) if isinstance(old, nn.Parameter) else new)
+        whole = getattr(layer, name, None)
+        if whole is None:
+            continue
+        kept = whole.detach()[channels]
+        if isinstance(whole, nn.Parameter):
+            kept = nn.Parameter(kept)
+        setattr(layer, name, kept)
     for name in ("out_channels", "out_features", "num_features"):
         if hasattr(layer, name):
             setattr(layer, name, len(channels))
 
 
 def _keep_inputs(layer: nn.Module, channels: Tensor, total: int) -> None:
-    """A flat head has several inputs for each channel."""
-    weight = layer.get_parameter("weight").detach().unflatten(1, (total, -1))
-    layer.weight = kept = nn.Parameter(weight[:, channels].flatten(1, 2))
-    setattr(layer, "in_channels" if isinstance(layer, nn.Conv2d) else "in_features", kept.shape[1])
+    """Drop the other input channels of a convolution or a linear layer, which had `total`."""
+    weight = layer.get_parameter("weight").detach()
+    by_channel = weight.unflatten(1, (total, -1))  # a flat head has several inputs for each
+    kept = by_channel[:, channels].flatten(1, 2)
+    layer.weight = nn.Parameter(kept)
+    size_name = "in_channels" if isinstance(layer, nn.Conv2d) else "in_features"
+    setattr(layer, size_name, kept.shape[1])

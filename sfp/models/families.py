@@ -1,8 +1,12 @@
-"""The plain networks, each with the places where channels can be gated and cut."""
+"""The plain networks, each with the places where channels can be gated and cut.
+
+Each family takes the model's spec, the images' channels and size, and the number of classes.
+The order in which layers are made decides which weights a seed gives them.
+"""
 
 import math
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -12,150 +16,154 @@ from sfp.models.backbones import prunable_sites
 from sfp.models.gate import mean_over_positions, start_small
 from sfp.specs.model import ModelSpec
 
+# The inputs, outputs and stride of each block of WideResNet-16-2.
+WIDE_BLOCKS = [(16, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 1), (64, 128, 2), (128, 128, 1)]
+
 
 class Site(NamedTuple):
-    """Channels that `producer` makes, `norm` normalises and only `consumer` reads."""
+    """Names the channels that `producer` makes, `norm` normalises and only `consumer` reads."""
 
     producer: str
     norm: str | None
     consumer: str
 
 
-Body = tuple[nn.Module, list[Site]]
+class Body(NamedTuple):
+    """A network before it is gated, and the sites at which it can be."""
+
+    layers: nn.Module
+    sites: list[Site]
 
 
-def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    widths = [channels * size**2, *(spec.widths or ()), classes - spec.single_logit]
-    layers: dict[str, nn.Module] = {"flatten": nn.Flatten()}
-    for number in range(1, len(widths)):
-        layers[f"fc{number}"] = linear = nn.Linear(widths[number - 1], widths[number])
-        nn.init.xavier_uniform_(linear.weight)  # as in the IRM paper
-        nn.init.zeros_(linear.bias)
-        if number < len(widths) - 1:
-            layers[f"relu{number}"] = nn.ReLU(inplace=True)
-    if spec.single_logit:
-        layers["zero"] = nn.ConstantPad1d((1, 0), 0)  # the first class's logit
-    sites = [Site(f"fc{n}", None, f"fc{n + 1}") for n in range(1, len(widths) - 1)]
-    return nn.Sequential(OrderedDict(layers)), sites
+class Pool(nn.Module):
+    """Takes each channel's mean over positions."""
 
-
-def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    widths = spec.widths or ()
-    layers: dict[str, nn.Module] = {}
-    sites = []
-    strides = spec.strides or [2] * len(widths)
-    for n, (width, stride) in enumerate(zip(widths, strides, strict=True), 1):
-        layers[f"conv{n}"] = nn.Conv2d(channels, width, 3, stride, 1, bias=False)
-        if spec.relu_first:  # a dict keeps a key's first place
-            layers[f"relu{n}"] = nn.ReLU()
-        grouped = nn.GroupNorm(math.gcd(8, width), width)
-        layers[f"norm{n}"] = grouped if spec.norm == "group" else nn.BatchNorm2d(width)
-        layers[f"relu{n}"] = nn.ReLU(inplace=True)
-        sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
-        channels, size = width, math.ceil(size / stride)
-    if spec.head == "flat":
-        layers["head"] = nn.Sequential(nn.Flatten(), nn.Linear(channels * size**2, classes))
-    else:
-        layers["head"] = _pooled_head(channels, classes)
-    return nn.Sequential(OrderedDict(layers)), sites
-
-
-def vgg11(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    """As in the code of SFP's first author. Each further pair of widths adds a pooling."""
-    widths = spec.widths or ()
-    layers: dict[str, nn.Module] = {}
-    sites = []
-    for n, width in enumerate(widths, 1):
-        conv = nn.Conv2d(channels, width, 3, padding=1, bias=False)
-        nn.init.kaiming_normal_(conv.weight, mode="fan_out")
-        # The pooling belongs to the layer after it, so that the gate comes before it.
-        pools = [nn.MaxPool2d(2, ceil_mode=True)] * (n == 2 or (n > 1 and n % 2 == 1))
-        layers[f"conv{n}"] = nn.Sequential(*pools, conv)
-        layers[f"norm{n}"], layers[f"relu{n}"] = nn.BatchNorm2d(width), nn.ReLU(inplace=True)
-        sites.append(Site(f"conv{n}", f"norm{n}", f"conv{n + 1}" if n < len(widths) else "head"))
-        channels = width
-    layers["head"] = nn.Sequential(GlobalMax(), start_small(nn.Linear(channels, classes)))
-    return nn.Sequential(OrderedDict(layers)), sites
+    def forward(self, x: Tensor) -> Tensor:
+        return mean_over_positions(x)
 
 
 class GlobalMax(nn.Module):
+    """Takes each channel's largest value over positions."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.amax((2, 3))
 
 
 class WideBlock(nn.Module):
+    """A residual block that normalises and activates before each convolution."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.bn1 = nn.BatchNorm2d(inputs)
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv1 = _conv3x3(inputs, outputs, stride)
         self.bn2 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        widens = inputs != outputs
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if widens else None
+        self.conv2 = _conv3x3(outputs, outputs)
+        self.shortcut = None
+        if inputs != outputs:
+            self.shortcut = nn.Conv2d(inputs, outputs, kernel_size=1, stride=stride, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         activated = self.bn1(x).relu_()
-        residual: Tensor = self.conv2(self.bn2(self.conv1(activated)).relu_())
-        return residual + (x if self.shortcut is None else self.shortcut(activated))
+        hidden = self.bn2(self.conv1(activated)).relu_()
+        residual: Tensor = self.conv2(hidden)
+        skipped: Tensor = x if self.shortcut is None else self.shortcut(activated)
+        return residual + skipped
+
+
+def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
+    """Build the multi-layer perceptron of the IRM paper (Arjovsky et al. 2019)."""
+    widths = spec.widths or ()
+    layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
+    sites = []
+    inputs = channels * size**2
+    for number, width in enumerate(widths, start=1):
+        layers[f"fc{number}"] = _xavier_linear(inputs, width)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        sites.append(Site(f"fc{number}", None, f"fc{number + 1}"))
+        inputs = width
+
+    logits = classes - 1 if spec.single_logit else classes
+    layers[f"fc{len(widths) + 1}"] = _xavier_linear(inputs, logits)
+    if spec.single_logit:
+        layers["zero"] = nn.ConstantPad1d((1, 0), 0)  # the first class's logit
+    return Body(nn.Sequential(layers), sites)
+
+
+def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
+    """Build a chain of strided convolutions, each with a normalisation and a ReLU."""
+    widths = spec.widths or ()
+    strides = spec.strides or [2] * len(widths)
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, (width, stride) in enumerate(zip(widths, strides, strict=True), start=1):
+        layers[f"conv{number}"] = _conv3x3(channels, width, stride)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        layers[f"norm{number}"] = _normalisation(spec, width)
+        if not spec.relu_first:
+            layers.move_to_end(f"relu{number}")
+        channels = width
+        size = math.ceil(size / stride)
+
+    if spec.head == "flat":
+        classifier = nn.Linear(channels * size**2, classes)
+        layers["head"] = nn.Sequential(nn.Flatten(), classifier)
+    else:
+        layers["head"] = _pooled_head(channels, classes)
+    return Body(nn.Sequential(layers), _sites_of_a_chain(len(widths)))
+
+
+def vgg11(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
+    """Build VGG-11 as SFP's first author has it. Each further pair of widths adds a pooling."""
+    widths = spec.widths or ()
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, width in enumerate(widths, start=1):
+        conv = _conv3x3(channels, width)
+        nn.init.kaiming_normal_(conv.weight, mode="fan_out")
+        # A pooling belongs to the convolution after it, so that the gate comes before it.
+        pooling = []
+        if number == 2 or (number > 1 and number % 2 == 1):
+            rounds_up = size == 1 or not spec.floor_pooling  # a single pixel cannot be halved
+            pooling.append(nn.MaxPool2d(2, ceil_mode=rounds_up))
+            size = math.ceil(size / 2) if rounds_up else size // 2
+        layers[f"conv{number}"] = nn.Sequential(*pooling, conv)
+        layers[f"norm{number}"] = nn.BatchNorm2d(width)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        channels = width
+
+    classifier = start_small(nn.Linear(channels, classes))
+    layers["head"] = nn.Sequential(GlobalMax(), classifier)
+    return Body(nn.Sequential(layers), _sites_of_a_chain(len(widths)))
 
 
 def wrn16_2(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    shapes = [(16, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 1), (64, 128, 2), (128, 128, 1)]
-    blocks = {f"block{n}": WideBlock(*shape) for n, shape in enumerate(shapes, 1)}
+    """Build WideResNet-16-2 (Zagoruyko and Komodakis 2016)."""
+    blocks = {}
+    for number, (inputs, outputs, stride) in enumerate(WIDE_BLOCKS, start=1):
+        blocks[f"block{number}"] = WideBlock(inputs, outputs, stride)
     layers = OrderedDict(
-        stem=nn.Conv2d(channels, 16, 3, 1, 1, bias=False),
+        stem=_conv3x3(channels, 16),
         **blocks,
         norm=nn.BatchNorm2d(128),
         relu=nn.ReLU(inplace=True),
         head=_pooled_head(128, classes),
     )
     sites = [Site(f"{name}.conv1", f"{name}.bn2", f"{name}.conv2") for name in blocks]
-    return nn.Sequential(layers), sites
+    return Body(nn.Sequential(layers), sites)
 
 
 def resnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    """Sites lie inside the blocks: channels of the residual stream cannot be cut exactly."""
+    """Build torchvision's ResNet.
+
+    Its sites lie inside the blocks, since channels of the residual stream cannot be cut exactly.
+    """
     import torchvision  # slow to import, and only needed here
 
-    body = getattr(torchvision.models, spec.name)(num_classes=classes)
+    layers = torchvision.models.get_model(spec.name, num_classes=classes)
     if spec.small_stem:
-        body.conv1, body.maxpool = nn.Conv2d(channels, 64, 3, 1, 1, bias=False), nn.Identity()
+        layers.conv1 = _conv3x3(channels, 64)
+        layers.maxpool = nn.Identity()
     elif channels != 3:
-        body.conv1 = nn.Conv2d(channels, 64, 7, 2, 3, bias=False)
-    return body, [Site(*site) for site in prunable_sites(body)]
-
-
-def users(kind: Any, spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
-    """The class lists its own `sites`, as (producer, norm, consumer)."""
-    body = kind(channels, size, classes, **spec.options or {})
-    sites = [Site(*site) for site in getattr(body, "sites", ())]
-    layers = dict(body.named_modules())
-    for name in {name for site in sites for name in site if name} - set(layers):
-        raise UserError(f"{spec.cls}.sites: {unknown('layer', name, layers)}")
-    return body, sites
-
-
-def on_backbone(spec: ModelSpec, trunk: nn.Module | None, width: int, classes: int) -> Body:
-    """The gate of a frozen model sits on its features."""
-    layers: dict[str, nn.Module] = {"trunk": trunk} if trunk else {}
-    if spec.frozen and trunk:
-        layers["standardise"] = Standardise(width, turned=spec.gates)
-    layers["head"] = head = nn.Linear(width, classes)
-    nn.init.zeros_(head.bias)
-    body = nn.Sequential(OrderedDict(layers))
-    if spec.frozen:
-        nn.init.zeros_(head.weight)
-        return body, [Site("", "standardise", "head")]
-    return body, [Site(*site) for site in prunable_sites(body)]
-
-
-class Pool(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return mean_over_positions(x)
-
-
-def _pooled_head(channels: int, classes: int) -> nn.Module:
-    return nn.Sequential(Pool(), nn.Flatten(), nn.Linear(channels, classes))  # stored as layer 2
+        layers.conv1 = nn.Conv2d(channels, 64, kernel_size=7, stride=2, padding=3, bias=False)
+    return Body(layers, _sites_found_in(layers))
 
 
 FAMILIES = {
@@ -166,3 +174,72 @@ FAMILIES = {
     "resnet18": resnet,
     "resnet50": resnet,
 }
+
+
+def users_own(
+    kind: type[nn.Module], spec: ModelSpec, channels: int, size: int, classes: int
+) -> Body:
+    """Build a user's class, which lists its own `sites` as (producer, norm, consumer)."""
+    options = spec.options or {}
+    layers = kind(channels, size, classes, **options)
+    sites = [Site(*names) for names in getattr(layers, "sites", ())]
+
+    known = dict(layers.named_modules())
+    missing = [name for site in sites for name in site if name and name not in known]
+    if missing:
+        raise UserError(f"{spec.cls}.sites: {unknown('layer', missing[0], known)}")
+    return Body(layers, sites)
+
+
+def on_backbone(spec: ModelSpec, trunk: nn.Module | None, width: int, classes: int) -> Body:
+    """Put a linear head on a backbone. Without a `trunk`, the head reads stored features."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    if trunk is not None:
+        layers["trunk"] = trunk
+        if spec.frozen:
+            layers["standardise"] = Standardise(width, turned=spec.gates)
+    head = nn.Linear(width, classes)
+    nn.init.zeros_(head.bias)
+    layers["head"] = head
+    network = nn.Sequential(layers)
+
+    if spec.frozen:
+        nn.init.zeros_(head.weight)
+        on_the_features = Site(producer="", norm="standardise", consumer="head")
+        return Body(network, [on_the_features])
+    return Body(network, _sites_found_in(network))
+
+
+def _conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel_size=3, stride=stride, padding=1, bias=False)
+
+
+def _xavier_linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _normalisation(spec: ModelSpec, width: int) -> nn.Module:
+    if spec.norm == "group":
+        return nn.GroupNorm(num_groups=math.gcd(8, width), num_channels=width)
+    return nn.BatchNorm2d(width)
+
+
+def _pooled_head(channels: int, classes: int) -> nn.Module:
+    # The Flatten changes nothing, but stored weights name the classifier as layer 2.
+    return nn.Sequential(Pool(), nn.Flatten(), nn.Linear(channels, classes))
+
+
+def _sites_of_a_chain(length: int) -> list[Site]:
+    """List the sites of conv1, norm1, conv2 and so on, of which the last feeds the head."""
+    sites = []
+    for number in range(1, length + 1):
+        consumer = f"conv{number + 1}" if number < length else "head"
+        sites.append(Site(f"conv{number}", f"norm{number}", consumer))
+    return sites
+
+
+def _sites_found_in(layers: nn.Module) -> list[Site]:
+    return [Site(*names) for names in prunable_sites(layers)]

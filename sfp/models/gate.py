@@ -1,26 +1,32 @@
-"""The squeeze-and-excitation gate, which scores, scales and masks channels."""
+"""The squeeze-and-excitation gate, which scores, scales and masks channels.
+
+It follows appendix B.3 of SFP (Wang et al. 2024), which takes it from Hu et al. 2018.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sfp.core.errors import UserError, unknown
 
+AUTHORS_KEPT = 0.7  # the share of its channels that each sample keeps under the authors' gate
+OF_THE_LAST_BATCH = ("pooled", "saliency", "response", "output")
+
 
 def mean_over_positions(x: Tensor, axis: int = 1) -> Tensor:
-    """Channels go last first, so that the gradient comes back in the layout of the maps."""
-    return x.movedim(axis, -1).mean(tuple(range(1, x.dim() - 1))) if x.dim() > 2 else x
-
-
-AUTHORS_KEPT = 0.7  # of its channels, by each sample
+    """Return samples x channels: the mean over all else. `axis` is where the channels are."""
+    if x.dim() == 2:
+        return x
+    # With the channels moved last, the gradient comes back in the layout of the maps.
+    positions = tuple(range(1, x.dim() - 1))
+    return x.movedim(axis, -1).mean(positions)
 
 
 def start_small(layer: nn.Linear) -> nn.Linear:
-    """As the code of SFP's first author starts its linear layers."""
-    nn.init.normal_(layer.weight, 0, 0.01)
+    """Initialise a linear layer as the code of SFP's first author does, and return it."""
+    nn.init.normal_(layer.weight, mean=0, std=0.01)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
@@ -29,8 +35,16 @@ def start_small(layer: nn.Linear) -> nn.Linear:
 class Gate(nn.Module):
     """Scales each channel by twice its saliency. It starts as the identity.
 
-    After a forward pass, `pooled` (the input's mean over positions), `saliency` and `response`
-    (the output's mean) hold a value for each sample and channel.
+    Args:
+        channels: How many channels it gates.
+        axis: Where they are in its input: 1 for feature maps, -1 for a transformer's tokens.
+
+    Attributes:
+        mask: 1 for each channel that is kept, and 0 for each that is pruned.
+        pooled: Samples x channels, of the last batch: the input's mean over positions.
+        saliency: The same shape: each channel's score, from 0 to 1.
+        response: The same shape: the output's mean over positions.
+        output: The last batch's whole output.
     """
 
     mask: Tensor
@@ -41,67 +55,90 @@ class Gate(nn.Module):
 
     def __init__(self, channels: int, axis: int = 1) -> None:
         super().__init__()
-        self.axis = axis  # of the channels: -1 for a transformer's tokens
-        self.squeeze, self.excite = self._layers(channels)
+        self.axis = axis
+        self.squeeze, self.excite = self._new_layers(channels)
         self.register_buffer("mask", torch.ones(channels))
 
-    def _layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
+    def _new_layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
+        """Make the squeeze and the excitation. The second is zero, so every saliency is 1/2."""
         hidden = max(channels // 16, 8)
-        squeeze, excite = nn.Linear(channels, hidden), nn.Linear(hidden, channels)
+        squeeze = nn.Linear(channels, hidden)
+        excite = nn.Linear(hidden, channels)
         nn.init.zeros_(excite.weight)
         nn.init.zeros_(excite.bias)
         return squeeze, excite
 
     def _factors(self, scores: Tensor) -> Tensor:
-        """What each saliency is multiplied by, to give the channel's scale."""
+        """Return what each saliency is multiplied by, to give the channel's scale."""
         return 2 * self.mask
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             pooled = mean_over_positions(x, self.axis).float()
             # Masking before the squeeze is what makes cutting the channels out exact.
-            scores = self.excite(self.squeeze(pooled * self.mask).relu())
+            hidden = self.squeeze(pooled * self.mask).relu()
+            scores = self.excite(hidden)
             saliency = scores.sigmoid()
             scale = saliency * self._factors(scores)
-            shape = [x.shape[n] if n in (0, self.axis % x.dim()) else 1 for n in range(x.dim())]
-            output: Tensor = x * scale.to(x.dtype).view(shape)
+            output = x * self._shaped_like(x, scale)
         if not torch.compiler.is_exporting():
-            self.pooled, self.saliency, self.response = pooled, saliency, pooled * scale
+            self.pooled = pooled
+            self.saliency = saliency
+            self.response = pooled * scale
             # Held through an evaluation, every layer's map would stay in memory at once.
-            self.output = output if torch.is_grad_enabled() or self.training else self.response
+            is_evaluating = not (torch.is_grad_enabled() or self.training)
+            self.output = self.response if is_evaluating else output
         return output
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The last batch's tensors are part of a graph, which cannot be copied."""
-        recent = ("pooled", "saliency", "response", "output")
-        return {key: value for key, value in self.__dict__.items() if key not in recent}
+    def _shaped_like(self, x: Tensor, scale: Tensor) -> Tensor:
+        """Give samples x channels an axis of length 1 for each of the positions' axes in `x`."""
+        shape = [1] * x.dim()
+        shape[0] = x.shape[0]
+        shape[self.axis] = x.shape[self.axis]
+        return scale.to(x.dtype).view(shape)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the last batch's tensors, which are part of a graph and cannot be copied."""
+        return {key: value for key, value in vars(self).items() if key not in OF_THE_LAST_BATCH}
 
 
 class AuthorsGate(Gate):
-    """Scales by the saliency itself, and passes each sample's most salient channels alone."""
+    """The gate in the code of SFP's first author.
+
+    It scales by the saliency itself, and passes each sample's most salient channels alone.
+    """
 
     def __init__(self, channels: int, axis: int = 1) -> None:
         super().__init__(channels, axis)
         self.kept = max(int(AUTHORS_KEPT * channels), 1)
 
-    def _layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
+    def _new_layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
         hidden = channels if channels < 80 else channels // 2
-        squeeze, excite = nn.Linear(channels, hidden, bias=False), nn.Linear(hidden, channels)
+        squeeze = nn.Linear(channels, hidden, bias=False)
+        excite = nn.Linear(hidden, channels)
         return start_small(squeeze), start_small(excite)
 
     def _factors(self, scores: Tensor) -> Tensor:
         # Ranked before the sigmoid, whose rounding would tie channels.
         scores = scores.detach().masked_fill(self.mask == 0, -torch.inf)
-        best = scores.topk(min(self.kept, len(self.mask)), sorted=False).indices
-        return torch.zeros_like(scores).scatter(1, best, 1.0) * self.mask
+        count = min(self.kept, len(self.mask))
+        best = scores.topk(count, sorted=False).indices
+        is_passed = torch.zeros_like(scores).scatter(1, best, 1.0)
+        return is_passed * self.mask
 
 
 GATES = {"scaling": Gate, "authors": AuthorsGate}
 
 
 def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
-    """Put a gate on the input of each named Conv2d or Linear layer, which should follow a ReLU."""
-    layers, gates = dict(model.named_modules()), []
+    """Put a gate on the input of some layers, in place, and return the gates.
+
+    Args:
+        model: Any network.
+        before: The names of Conv2d or Linear layers, each of which should follow a ReLU.
+    """
+    layers = dict(model.named_modules())
+    gates = []
     for name in before:
         if name not in layers:
             raise UserError(unknown("layer", name, layers))
@@ -109,16 +146,21 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
         if not isinstance(layer, nn.Conv2d | nn.Linear):
             raise UserError(f"'{name}' is a {type(layer).__name__}; name a Conv2d or a Linear")
         channels = layer.in_channels if isinstance(layer, nn.Conv2d) else layer.in_features
-        gates.append(insert_gate(model, name, channels).to(layer.weight.device))
+        gate = insert_gate(model, name, channels)
+        gates.append(gate.to(layer.weight.device))
     return gates
 
 
 def insert_gate(model: nn.Module, name: str, channels: int, kind: type[Gate] = Gate) -> Gate:
+    """Replace the layer `name` with a new gate followed by that layer, and return the gate."""
     layer = model.get_submodule(name)
-    gate = kind(channels, -1 if isinstance(layer, nn.Linear) else 1)
-    model.set_submodule(name, nn.Sequential(OrderedDict(gate=gate, layer=layer)))
+    axis = -1 if isinstance(layer, nn.Linear) else 1
+    gate = kind(channels, axis)
+    gated = nn.Sequential(OrderedDict(gate=gate, layer=layer))
+    model.set_submodule(name, gated)
     return gate
 
 
 def gates_of(model: nn.Module) -> list[Gate]:
+    """Return a network's gates, in the order of its layers."""
     return [module for module in model.modules() if isinstance(module, Gate)]

@@ -9,21 +9,13 @@ from torch.nn.utils import parametrize
 
 from sfp.store.weights import tensors_digest
 
-FIRST_LOGIT = 1.5
+FIRST_LOGIT = 1.5  # of a learned mask, which so starts by keeping every weight
+MARGIN = 1e-6  # by which a probability stays inside (0, 1), so that its logit is finite
 Mask = TypeVar("Mask", bound=nn.Module)
 
 
-def put_on(layer: nn.Module, mask: Mask) -> Mask:
-    parametrize.register_parametrization(layer, "weight", mask)
-    return mask
-
-
-def _logistic_noise(like: Tensor) -> Tensor:
-    return torch.rand_like(like).logit_(1e-6)
-
-
 class LearnedMask(nn.Module):
-    """A Gumbel-sigmoid draw for each weight, with straight-through gradients."""
+    """MRM's mask: a Gumbel-sigmoid draw for each weight, with straight-through gradients."""
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
@@ -31,12 +23,16 @@ class LearnedMask(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         if not self.training:
-            return weight * (self.logit > 0)
+            return weight * (self.logit > 0).float()
         soft = (self.logit + _logistic_noise(weight)).sigmoid()
-        return weight * ((soft > 0.5).float() + soft - soft.detach())
+        hard = (soft > 0.5).float()
+        straight_through = hard + soft - soft.detach()  # the value of one, the other's gradient
+        return weight * straight_through
 
 
 class FixedMask(nn.Module):
+    """Holds at 0 the weights where `kept` is 0."""
+
     kept: Tensor
 
     def __init__(self, kept: Tensor) -> None:
@@ -48,6 +44,11 @@ class FixedMask(nn.Module):
 
 
 class ProbableMask(nn.Module):
+    """SparseIRM's mask: a soft draw for each weight, by its `chance` of being kept.
+
+    All the masks of a network read one `temperature`, from `shared`. Evaluation uses `kept`.
+    """
+
     def __init__(self, weight: Tensor, shared: dict[str, Tensor]) -> None:
         super().__init__()
         self.chance = nn.Parameter(torch.ones_like(weight))
@@ -57,20 +58,37 @@ class ProbableMask(nn.Module):
     def forward(self, weight: Tensor) -> Tensor:
         if not self.training:
             return weight * self.kept
-        # Shrunk into (0, 1): a clamp would leave a chance of exactly 1 without a gradient.
-        logit = (self.chance * (1 - 2e-6) + 1e-6).logit() + _logistic_noise(weight)
+        # Shrunk, since a clamp would leave a chance of exactly 1 without a gradient.
+        chance = self.chance * (1 - 2 * MARGIN) + MARGIN
+        logit = chance.logit() + _logistic_noise(weight)
         return weight * (logit / self.shared["temperature"]).sigmoid()
+
+
+def put_on(layer: nn.Module, mask: Mask) -> Mask:
+    """Make a layer's weight pass through a mask whenever it is used, and return the mask."""
+    parametrize.register_parametrization(layer, "weight", mask)
+    return mask
+
+
+def _logistic_noise(like: Tensor) -> Tensor:
+    return torch.rand_like(like).logit_(MARGIN)
 
 
 @torch.no_grad()
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU with weight masks multiplied in, which an unmasked network can load."""
-    state = {k: value for k, value in model.state_dict().items() if "parametrizations" not in k}
+    """Return a copy on the CPU with any masks multiplied in, which an unmasked network can load."""
+    state = model.state_dict()
+    weights = {key: state[key] for key in state if "parametrizations" not in key}
     for name, module in model.named_modules():
         if parametrize.is_parametrized(module, "weight"):
-            state[f"{name}.weight"] = module.weight
-    return {key: state[key].detach().to("cpu", copy=True).contiguous() for key in sorted(state)}
+            weights[f"{name}.weight"] = module.weight
+    return {key: _copy_on_cpu(weights[key]) for key in sorted(weights)}
+
+
+def _copy_on_cpu(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True).contiguous()
 
 
 def weights_digest(state: Mapping[str, Tensor]) -> str:
+    """Return a digest of the names and values of weights that are on the CPU."""
     return tensors_digest((key, state[key].numpy()) for key in sorted(state))

@@ -1,4 +1,4 @@
-"""A model spec to a network that maps images in [0, 1] to logits."""
+"""Turn a model's spec into a network that maps images in [0, 1] to logits."""
 
 from pathlib import Path
 from typing import Self
@@ -11,18 +11,27 @@ from torch import Tensor, nn
 
 from sfp.core.errors import UserError, listing
 from sfp.models.backbones import About, build_backbone
-from sfp.models.families import FAMILIES, Site, on_backbone, users
+from sfp.models.families import FAMILIES, Body, Site, on_backbone, users_own
 from sfp.models.gate import GATES, Gate, gates_of, insert_gate
 from sfp.specs.model import ModelSpec
 from sfp.store.plugins import stored_class
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Network(nn.Module):
-    """`weights` is the file of a pretrained network, and `backbone` describes it if it is one.
+    """A body of any family, with its gates and the normalisation that its weights expect.
 
-    A frozen model is trained as its head alone, which takes features: pass `on_features`.
+    Args:
+        spec: Which network to build.
+        channels: Of the images.
+        size: The side of the images, in pixels.
+        classes: How many logits it gives.
+        weights: The file of a pretrained network.
+        results: The folder whose `plugins` has the code of a user's own network.
+        backbone: What is known of the pretrained backbone, if the spec names one.
+        on_features: Build a frozen model's head alone, which is fed stored features.
     """
 
     mean: Tensor
@@ -40,42 +49,61 @@ class Network(nn.Module):
         on_features: bool = False,
     ) -> None:
         super().__init__()
-        self.spec, self.results, self.backbone = spec, results, backbone
+        self.spec = spec
+        self.results = results
+        self.backbone = backbone
         self.on_features = on_features
-        inputs = 3 if spec.pretrained else channels
-        if backbone:
-            trunk = None if on_features else build_backbone(backbone, weights)
-            self.body, self.sites = on_backbone(spec, trunk, backbone["width"], classes)
-        elif spec.file and spec.cls:
-            kind = stored_class(spec.file, spec.cls, results)
-            self.body, self.sites = users(kind, spec, inputs, size, classes)
-        else:
-            self.body, self.sites = FAMILIES[spec.name](spec, inputs, size, classes)
+
+        if spec.pretrained or backbone:
+            channels = 3  # `normalised` makes any image so
+        self.body, self.sites = self._new_body(channels, size, classes, weights)
         if not spec.frozen:
-            _drop_idle_strides(self.body, torch.zeros(1, 3 if backbone else inputs, size, size))
+            _drop_idle_strides(self.body, torch.zeros(1, channels, size, size))
         if weights and not backbone:
             _load_pretrained(self.body, weights, spec.name)
-        # Gates come last, so a seed gives the same other weights with and without them.
-        widths = {site.consumer: self._width(site) for site in self.sites if spec.gates}
+        # Gates come last, so that a seed gives the same other weights with and without them.
+        if spec.gates:
+            self._insert_gates()
+
+        mean = backbone["mean"] if backbone else IMAGENET_MEAN
+        std = backbone["std"] if backbone else IMAGENET_STD
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+
+    def _new_body(self, channels: int, size: int, classes: int, weights: Path | None) -> Body:
+        """Build the layers: on a backbone, from the user's class, or of a plain family."""
+        spec = self.spec
+        if self.backbone:
+            trunk = None if self.on_features else build_backbone(self.backbone, weights)
+            return on_backbone(spec, trunk, self.backbone["width"], classes)
+        if spec.file and spec.cls:
+            kind = stored_class(spec.file, spec.cls, self.results)
+            return users_own(kind, spec, channels, size, classes)
+        return FAMILIES[spec.name](spec, channels, size, classes)
+
+    def _insert_gates(self) -> None:
+        # All are measured first, since a gate changes the layer that it is put before.
+        widths = {site.consumer: self._width(site) for site in self.sites}
         for consumer, width in widths.items():
-            insert_gate(self.body, consumer, width, GATES[spec.gate])
-        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
-            values = backbone[name] if backbone else values
-            self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+            insert_gate(self.body, consumer, width, GATES[self.spec.gate])
 
     def _width(self, site: Site) -> int:
+        """Count the channels at a site."""
         if self.backbone and not site.producer:  # the gate is on its features
             return int(self.backbone["width"])
-        layers = dict(self.body.get_submodule(site.producer).named_parameters())
-        return len(layers.get("weight", next(iter(layers.values()))))
+        producer = self.body.get_submodule(site.producer)
+        parameters = dict(producer.named_parameters())
+        return len(parameters.get("weight", next(producer.parameters())))
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.body(images if self.on_features else self.normalised(images))
+        inputs = images if self.on_features else self.normalised(images)
+        logits: Tensor = self.body(inputs)
         return logits.float()
 
     def normalised(self, images: Tensor) -> Tensor:
+        """Give images the colours that any pretrained weights expect, and the fastest layout."""
         if self.spec.weights:
-            if images.shape[1] == 2:  # ColoredMNIST's red and green
+            if images.shape[1] == 2:  # ColoredMNIST's red and green get an empty blue
                 images = F.pad(images, (0, 0, 0, 0, 0, 1))
             images = (images - self.mean) / self.std  # one grey channel broadcasts to three
         if self.spec.name == "plugin":
@@ -85,29 +113,39 @@ class Network(nn.Module):
         return images.contiguous(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode, but leave BatchNorm's statistics alone under `freeze_bn`."""
         super().train(mode)
-        for module in self.modules() if self.spec.freeze_bn else ():
-            if isinstance(module, nn.BatchNorm2d):
-                module.eval()
+        if self.spec.freeze_bn:
+            for module in self.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.eval()
         return self
 
     def in_fastest_layout(self) -> Self:
-        """A user's network keeps the default one, which its views may need."""
+        """Store weights with channels last, but for a user's network, whose views may break."""
         if self.spec.name != "plugin":
             self.to(memory_format=torch.channels_last)
         return self
 
     @property
     def gates(self) -> list[Gate]:
+        """Its gates, in the order of its layers."""
         return gates_of(self)
 
+    @property
+    def classifier(self) -> nn.Conv2d | nn.Linear:
+        """The last layer, which turns features into logits."""
+        return self.weighted_layers()[-1]
+
     def backbone_parameters(self) -> list[nn.Parameter]:
-        """All but the classifier's and the gates'."""
-        new = {p for part in (self.weighted_layers()[-1], *self.gates) for p in part.parameters()}
+        """Return all parameters but the classifier's and the gates'."""
+        new = set(self.classifier.parameters())
+        for gate in self.gates:
+            new.update(gate.parameters())
         return [parameter for parameter in self.parameters() if parameter not in new]
 
     def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
-        """Convolutions and linear layers outside the gates; the last is the classifier."""
+        """Return the convolutions and linear layers outside the gates."""
         return [
             module
             for name, module in self.body.named_modules()
@@ -119,24 +157,30 @@ class Twins(nn.ModuleList):
     """Networks that take turns at the samples of a batch, as the folds of a probe do."""
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = [network(images[fold :: len(self)]) for fold, network in enumerate(self)]
-        return torch.stack(logits, 1).flatten(0, 1)
+        count = len(self)
+        logits = [network(images[turn::count]) for turn, network in enumerate(self)]
+        return torch.stack(logits, dim=1).flatten(0, 1)  # back in the order of the images
 
 
 @torch.no_grad()
 def _drop_idle_strides(body: nn.Module, image: Tensor) -> None:
-    """A stride changes nothing on one pixel, but there torch's bf16 CPU gradient is garbage."""
+    """Take the stride from each convolution that sees one pixel of this image.
+
+    It changes nothing there, but with it torch's bf16 gradient on a CPU is garbage.
+    """
 
     def drop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if isinstance(layer, nn.Conv2d) and inputs[0].shape[-1] == 1:
             layer.stride = (1, 1)
 
+    body.eval()
     with nn.modules.module.register_module_forward_pre_hook(drop):
-        body.eval()(image)
+        body(image)
     body.train()
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
+    """Read a safetensors file, or say that it is not one."""
     try:
         return load_file(path)
     except (SafetensorError, OSError) as error:
@@ -144,18 +188,26 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def misfits(needed: dict[str, Tensor], found: dict[str, Tensor]) -> list[str]:
-    """The weights that are missing, or have another shape."""
-    keys = [key for key in needed if not key.endswith("num_batches_tracked")]
-    return [key for key in keys if key not in found or found[key].shape != needed[key].shape]
+    """Name the needed weights that are missing, or have another shape."""
+    shapes = {key: value.shape for key, value in found.items()}
+    return [key for key in _learnt(needed) if shapes.get(key) != needed[key].shape]
+
+
+def _learnt(state: dict[str, Tensor]) -> list[str]:
+    """List the keys but for BatchNorm's counters, which many files leave out."""
+    return [key for key in state if not key.endswith("num_batches_tracked")]
 
 
 def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
-    """Everything but the classifier, which is for other classes."""
-    found = {key.removeprefix("module."): value for key, value in read_weights(path).items()}
-    needed = {key: value for key, value in body.state_dict().items() if not key.startswith("fc.")}
-    if wrong := misfits(needed, found):
+    """Load everything but the classifier, which is for other classes."""
+    stored = read_weights(path)
+    found = {key.removeprefix("module."): stored[key] for key in stored}
+    state = body.state_dict()
+    needed = {key: state[key] for key in state if not key.startswith("fc.")}
+    wrong = misfits(needed, found)
+    if wrong:
         raise UserError(
             f"{path} is not a {name} with torchvision's or timm's layer names. "
             f"These are missing or have another shape:{listing(wrong, 5)}"
         )
-    body.load_state_dict({key: found[key] for key in needed if "num_batches" not in key}, False)
+    body.load_state_dict({key: found[key] for key in _learnt(needed)}, strict=False)
