@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 QUESTIONS = 96
-MOST_ROWS = 20_000  # enough to estimate a covariance, so larger datasets are sampled
 
 
 @dataclass(frozen=True)

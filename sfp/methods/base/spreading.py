@@ -1,14 +1,19 @@
 """Spread a few answers about an attribute over all images, and check the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sfp.methods.base.questions import MOST_ROWS, standardised
+from sfp.methods.base.mixture import fit_mixture, shares_of
+from sfp.methods.base.proofreading import proofread
+from sfp.methods.base.questions import standardised, weak_margins
 
-AXES = 128  # the principal axes of the features on which answers are spread
-SHRINKAGE = 0.3  # of the noise's covariance, towards a sphere
-FOLDS = 6  # of the answers, for the check
+AXES = 48  # the principal axes of the features on which answers are spread
+MOST_ROWS = 10_000  # that are learnt from; a larger dataset is sampled
+FOLDS = 4  # of the answers, so that each is judged by a model that was not given it
+PROOFREADINGS = 2
+# In standard errors above chance: where a finding starts to count, and where it counts in full.
+DOUBTFUL, CONVINCING = 1, 3
 
 
 @dataclass(frozen=True)
@@ -31,34 +36,65 @@ class Answers:
 
 
 @dataclass(frozen=True)
+class Check:
+    """Whether spread answers can be relied on. Each figure is from 0 to 1.
+
+    Attributes:
+        agreement: How often a guess matched an answer that it was not given. The answers that
+            are usual in their class count for one half, and the rest for the other, so that
+            guessing by the class alone scores 0.5.
+        reliability: How surely the agreement is above that.
+        link: How surely the answers differ between classes. If they do not, the attribute is no
+            shortcut, and adjusting for it would only add noise.
+    """
+
+    agreement: float
+    reliability: float
+    link: float
+
+    @property
+    def trust(self) -> float:
+        """The share of the adjustment for the attribute that is made."""
+        return self.reliability * self.link
+
+
+@dataclass(frozen=True)
 class Spreading:
     """A guess at every image's attribute, and what training should do about it.
 
     Attributes:
         probabilities: Images x values, given each image's features and label.
-        adjustments: Values x classes: what to add to the logits of an image with that value.
-        agreement: From 0 to 1: how often a guess matched an answer that it was not given, as a
-            mean over the values.
-        trust: From 0 to 1. At 0 the adjustments only even out the classes.
+        adjustments: Values x classes: log p(class | value), which fades to log p(class) as
+            trust falls. At a trust of 0, they so only even out the classes.
+        check: How the guesses fared on answers that they were not given.
     """
 
     probabilities: np.ndarray
     adjustments: np.ndarray
-    agreement: float
-    trust: float
+    check: Check
 
     @property
     def offsets(self) -> np.ndarray:
-        """Images x classes: each image's expected adjustment."""
+        """Images x classes: what to add to the logits, in training alone."""
         return np.asarray(self.probabilities @ self.adjustments)
+
+    @property
+    def agreement(self) -> float:
+        """See `Check`."""
+        return self.check.agreement
+
+    @property
+    def trust(self) -> float:
+        """See `Check`."""
+        return self.check.trust
 
 
 def exact_adjustments(
     labels: np.ndarray, probabilities: np.ndarray, class_count: int
 ) -> np.ndarray:
-    """Return log p(class | value), as values x classes. An empty group counts as one image."""
-    counts = probabilities.T @ np.eye(class_count)[labels] + 1
-    return np.asarray(np.log(counts / counts.sum(1, keepdims=True)))
+    """Return values x classes: log p(class | value). Each group gains one imagined image."""
+    classes = np.eye(class_count)[labels]
+    return np.asarray(np.log(shares_of(probabilities.T @ classes + 1)))
 
 
 def spread_answers(
@@ -79,57 +115,147 @@ def spread_answers(
         fitted: The rows that may be learnt from, by default all. The others only get guesses.
         seed: Of the folds in which the answers are checked.
     """
-    from scipy.special import softmax
-
-    fitted = np.arange(len(labels)) if fitted is None else fitted
+    if fitted is None:
+        fitted = np.arange(len(labels))
     answers = answers.where(np.isin(answers.rows, fitted))
-    rng = np.random.RandomState(seed)
     class_count = labels.max() + 1
-    classes = np.eye(class_count)[labels]
-    points = standardised(features, fitted).astype(float)
-    sample = points[rng.permutation(fitted)[:MOST_ROWS]]
-    points = points @ np.linalg.eigh(sample.T @ sample)[1][:, -AXES:]
+    anywhere = np.ones((len(fitted), 1))
+    by_class = exact_adjustments(labels[fitted], anywhere, class_count)
 
-    def spread(given: Answers) -> np.ndarray:
-        known = np.eye(value_count)[given.values]
-        counts = classes[given.rows[given.at_random]].T @ known[given.at_random] + 0.5
-        shares = counts / counts.sum(1, keepdims=True)
-        guesses = shares[labels]
-        guesses[given.rows] = known
-        for weight_of_others in (1e-3, 1, 1):
-            weights = np.zeros(len(labels))
-            weights[fitted] = weight_of_others
-            weights[given.rows] = len(fitted) / len(given.rows)
-            design = np.hstack([classes, guesses])
-            ridge = np.diag([1e-6] * class_count + [1.0] * value_count)
-            weighted = design.T * weights
-            means = np.linalg.solve(weighted @ design + ridge, weighted @ points)
-            noise = np.cov((points - design @ means)[fitted].T)
-            sphere = np.eye(len(noise)) * np.trace(noise) / len(noise)
-            effects = means[class_count:]
-            directions = np.linalg.solve((1 - SHRINKAGE) * noise + SHRINKAGE * sphere, effects.T)
-            evidence = (points - classes @ means[:class_count]) @ directions
-            evidence -= (effects * directions.T).sum(1) / 2
-            bias = np.log(shares)
-            for _ in range(9):
-                guesses = softmax(evidence + bias[labels], 1)
-                guesses[given.rows] = known
-                found = classes[fitted].T @ guesses[fitted] + 1e-3
-                bias += np.log(shares * found.sum(1, keepdims=True) / found)
-        return guesses
+    if len(np.unique(answers.values)) < 2:  # nothing can be told apart
+        probabilities = np.full((len(labels), value_count), 1 / value_count)
+        adjustments = by_class.repeat(value_count, axis=0)
+        return Spreading(probabilities, adjustments, Check(0.5, reliability=0, link=0))
 
-    folds = rng.permutation(len(answers.rows)) % FOLDS
-    is_matched = np.zeros(len(answers.rows), bool)
-    for fold in np.unique(folds):
-        held = answers.where(folds == fold)
-        guessed = spread(answers.where(folds != fold))[held.rows].argmax(1)
-        is_matched[folds == fold] = guessed == held.values
-    given_values = np.unique(answers.values)
-    agreement = float(np.mean([is_matched[answers.values == each].mean() for each in given_values]))
-    chance = 1 / max(len(given_values), 2)
-    trust = float(np.clip(2 * (agreement - chance) / (1 - chance), 0, 1))
-
-    probabilities = spread(answers)
+    probabilities, check = _guess(features, labels, answers, value_count, fitted, seed)
     by_value = exact_adjustments(labels[fitted], probabilities[fitted], class_count)
-    by_class = exact_adjustments(labels[fitted], np.ones((len(fitted), 1)), class_count)
-    return Spreading(probabilities, trust * by_value + (1 - trust) * by_class, agreement, trust)
+    adjustments = check.trust * by_value + (1 - check.trust) * by_class
+    return Spreading(probabilities, adjustments, check)
+
+
+def _guess(
+    features: np.ndarray,
+    labels: np.ndarray,
+    answers: Answers,
+    value_count: int,
+    fitted: np.ndarray,
+    seed: int,
+) -> tuple[np.ndarray, Check]:
+    """Return each image's probability of each value, and the check of the answers as given."""
+    rng = np.random.RandomState(seed)
+    answers = answers.where(rng.permutation(len(answers.rows)))
+    others = rng.permutation(np.setdiff1d(fitted, answers.rows))[:MOST_ROWS]
+    rows = np.concatenate([answers.rows, others])
+    scaled = standardised(features, rows)
+    points = _on_principal_axes(scaled, rows)
+    sample = _Sample(
+        points=points[rows],
+        labels=labels[rows],
+        margins=weak_margins(scaled[rows], labels[rows]),
+        class_count=labels.max() + 1,
+        answers=replace(answers, rows=np.arange(len(answers.rows))),
+    )
+
+    beliefs = np.eye(value_count)[answers.values]
+    evidence = sample.held_out_evidence(beliefs)
+    check = sample.check(evidence)
+    for reading in range(PROOFREADINGS):
+        if reading > 0:
+            evidence = sample.held_out_evidence(beliefs)
+        beliefs = sample.proofread(evidence, beliefs)
+
+    shares = sample.shares(beliefs)
+    mixture = fit_mixture(sample.points, sample.labels, sample.answers.rows, beliefs, shares)
+    probabilities = mixture.probabilities(points, labels)
+    probabilities[answers.rows] = beliefs
+    return probabilities, check
+
+
+def _on_principal_axes(features: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Project centred features onto the strongest axes of the `fitted` rows."""
+    seen = features[fitted].astype(float)
+    weakest_first = np.linalg.eigh(seen.T @ seen).eigenvectors
+    axes = weakest_first[:, -AXES:].astype(features.dtype)
+    return np.asarray(features @ axes, float)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The images that are learnt from. `beliefs` are answers x values, and sum to 1."""
+
+    points: np.ndarray
+    labels: np.ndarray
+    margins: np.ndarray  # of a weak head, which is sure of the images that follow the shortcut
+    class_count: int
+    answers: Answers
+
+    @property
+    def answered_labels(self) -> np.ndarray:
+        """The class of each answer's image."""
+        return np.asarray(self.labels[self.answers.rows])
+
+    def random_counts(self, beliefs: np.ndarray) -> np.ndarray:
+        """Count classes x values among the random answers, which alone say what is common."""
+        at_random = self.answers.at_random
+        classes = np.eye(self.class_count)[self.answered_labels[at_random]]
+        return np.asarray(classes.T @ beliefs[at_random])
+
+    def shares(self, beliefs: np.ndarray) -> np.ndarray:
+        """Estimate how common each value is in each class. No share is ever 0."""
+        imagined = 0.5 / (beliefs.shape[1] - 1)
+        return shares_of(self.random_counts(beliefs) + imagined)
+
+    def held_out_evidence(self, beliefs: np.ndarray) -> np.ndarray:
+        """Score each answer's image by a model that was not given that answer."""
+        rows = self.answers.rows
+        shares = self.shares(beliefs)
+        folds = np.arange(len(rows)) % FOLDS
+        evidence = np.zeros_like(beliefs)
+        for fold in np.unique(folds):
+            given = folds != fold
+            mixture = fit_mixture(self.points, self.labels, rows[given], beliefs[given], shares)
+            held = rows[~given]
+            evidence[~given] = mixture.evidence(self.points[held], self.labels[held])
+        return evidence
+
+    def proofread(self, evidence: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+        """Return new beliefs, from the answers, their held-out evidence and the weak head."""
+        labels = self.answered_labels
+        sureness = (self.margins - self.margins.mean()) / (self.margins.std() + 1e-9)
+        usualness = self.shares(beliefs) - 1 / beliefs.shape[1]
+        # An image that the weak head is sure of probably has its class's usual value.
+        follows_the_shortcut = sureness[self.answers.rows, None] * usualness[labels]
+        clues = np.stack([evidence, follows_the_shortcut], axis=2)
+        return proofread(clues, labels, self.answers.values, self.class_count)
+
+    def check(self, evidence: np.ndarray) -> Check:
+        """Compare held-out evidence with the answers as they were given."""
+        values = self.answers.values
+        given = np.eye(evidence.shape[1])[values]
+        link = _conviction(_dependence(self.random_counts(given)))
+
+        usual_values = self.shares(given).argmax(1)
+        is_usual = values == usual_values[self.answered_labels]
+        is_matched = evidence.argmax(1) == values
+        halves = [is_matched[is_usual], is_matched[~is_usual]]
+        if not all(len(half) for half in halves):  # the attribute cannot be told from the class
+            return Check(0.5, reliability=0, link=link)
+        agreement = float(np.mean([half.mean() for half in halves]))
+        error_by_chance = np.sqrt(sum(1 / len(half) for half in halves)) / 4
+        return Check(agreement, _conviction((agreement - 0.5) / error_by_chance), link)
+
+
+def _dependence(counts: np.ndarray) -> float:
+    """Return Pearson's chi-squared for a table, in standard errors above its mean by chance."""
+    counts = counts[counts.any(1)][:, counts.any(0)]
+    if min(counts.shape) < 2:
+        return 0
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    statistic = (np.square(counts - expected) / expected).sum()
+    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    return float((statistic - freedom) / np.sqrt(2 * freedom))
+
+
+def _conviction(standard_errors: float) -> float:
+    """Rise evenly from 0 for a doubtful finding to 1 for a convincing one."""
+    return float(np.interp(standard_errors, [DOUBTFUL, CONVINCING], [0, 1]))
