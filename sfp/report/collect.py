@@ -1,139 +1,303 @@
-"""An experiment's runs to the few small files that every figure and table is drawn from."""
+"""Reduce an experiment's runs to the few small files that every figure and table is drawn from."""
 
 import json
-from functools import cache
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from sfp.core.errors import first_few
 from sfp.core.files import new_folder, write_json
+from sfp.data.groups import group_keys, metric_groups
 from sfp.methods.base.needs import labels_used
-from sfp.planning.plan import PARTS, Plan, Trial
-from sfp.report import caveats
-from sfp.report.groupings import expected_groups
-from sfp.report.results import COLUMNS, FORMAT
-from sfp.report.selected import Selected, write_answers
+from sfp.planning.composing import PARTS
+from sfp.planning.plan import Plan
+from sfp.planning.trials import Trial
+from sfp.report import caveats, groupings, searches
+from sfp.report.answers import write_answers
+from sfp.report.bootstrap import TestSet
+from sfp.report.results import COLUMNS, RUN_KEYS, About, about_of, file_of
+from sfp.report.selected import Selected
+from sfp.report.units import OVERLAP_KEYS, identical_rows, overlap_of_domains, units_of
+from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.freshness import all_stages_finished, run_folder, source_state
 from sfp.store.runs import load_run
 
+PLAIN = {"erm", "dense"}  # the parts that a method has unless it names others
+
 
 def collect_experiment(plan: Plan, study: str, name: str, out: Path | None = None) -> None:
-    """Runs that have not finished are listed as missing. Other rules get a folder each."""
+    """Write an experiment's folder. Runs that have not finished are listed as missing.
+
+    Each other rule that a figure or a table scores it under gets a folder within it.
+    """
+    datasets = _Datasets(plan.results)
+    experiment = plan.experiment(study, name)
     with new_folder(out or plan.results / study / "experiments" / name) as scratch:
-        _collect(plan, study, name, plan.experiment(study, name).selection, scratch)
+        own = _Collection(plan, study, name, experiment.selection, datasets)
+        own.write(scratch)
         for rule in plan.study(study).selections(name):
-            _collect(plan, study, name, rule, scratch / "selection" / rule)
+            other = _Collection(plan, study, name, rule, datasets)
+            if experiment.search_seed is not None:  # that search is not decided anew
+                other.ties = own.ties
+            other.write(scratch / "selection" / rule)
 
 
-def _collect(plan: Plan, study: str, name: str, rule: str, out: Path) -> None:
-    experiment, folder = plan.experiment(study, name), plan.data_of(study, name)
-    results = plan.results
+class _Datasets:
+    """The datasets that are on disk, each opened once."""
 
-    @cache
-    def view(data: str, holdout: str | None) -> Dataset | None:
-        path = results / "data" / data
-        return load_dataset(path).holding_out(holdout) if path.exists() else None
+    def __init__(self, results: Path) -> None:
+        self.results = results
+        self._views: dict[tuple[str, str | None], Dataset | None] = {}
+        self._units: dict[Path, np.ndarray] = {}
 
-    records, finished = [], {}
-    for trial, spec, kind in plan.listed(study, name):
-        record = {"method": trial.method, "seed": spec.seed, "holdout": spec.holdout or ""}
-        record |= {"settings": json.dumps(trial.point) if trial.point else "", "selection": rule}
-        record |= {"run": spec.name, "status": "missing"}
-        data = view(spec.data, spec.holdout)
-        if kind != "stand-in" and data and all_stages_finished(spec, results):
-            finished[spec.name] = Selected(load_run(run_folder(spec, results)), data, rule)
-            labels = labels_used(spec.replace(selection=rule), data, results)
-            record |= finished[spec.name].facts() | {"group_labels": labels}
-        records.append(record)
-    runs = pd.DataFrame(records, columns=COLUMNS["runs"])
-    runs["chosen"] = runs.index.isin(choose(runs[runs["seed"] != experiment.search_seed]))
-    chosen = runs[runs["chosen"] & (runs["status"] == "done")].to_dict("records")
+    def of(self, spec: RunSpec) -> Dataset | None:
+        """Return a run's dataset, with any held-out domain as the test split."""
+        key = (spec.data, spec.holdout)
+        folder = self.results / "data" / spec.data
+        if key not in self._views and folder.exists():
+            self._views[key] = load_dataset(folder).holding_out(spec.holdout)
+        return self._views.get(key)
 
-    views = {key: data for key in experiment.holdout or [None] if (data := view(folder, key))}
-    data = next(iter(views.values()), None)
-    spaces = {method: plan.space(study, name, method) for method in experiment.methods}
-    notes = [*plan.notes(study, name), *_warnings(runs, views, results)]
-    notes += caveats.search_caveats(runs, spaces)
-    if rule != (own := experiment.selection):
+    def units(self, data: Dataset) -> np.ndarray:
+        """Return the unit of each of a dataset's rows."""
+        if data.folder not in self._units:
+            self._units[data.folder] = units_of(data, identical_rows(data, self.results))
+        return self._units[data.folder]
+
+
+class _Chosen(NamedTuple):
+    """A finished run that figures come from."""
+
+    method: str
+    selected: Selected
+
+    def keys(self) -> dict[str, Any]:
+        """Return the columns that name the run in each table."""
+        return _keys(self.method, self.selected.run.spec)
+
+
+def _keys(method: str, spec: RunSpec) -> dict[str, Any]:
+    return dict(zip(RUN_KEYS, (method, spec.seed, spec.holdout or ""), strict=True))
+
+
+class _Collection:
+    """One experiment's runs under one selection rule."""
+
+    def __init__(self, plan: Plan, study: str, name: str, rule: str, datasets: _Datasets) -> None:
+        self.plan = plan
+        self.place = (study, name)
+        self.experiment = plan.experiment(study, name)
+        self.left_out = plan.why_left_out(study, name)
+        self.rule = rule
+        self.datasets = datasets
+        self.finished: dict[str, Selected] = {}  # by the name of the run's folder
+        self.views: dict[str | None, Dataset] = {}  # by held-out domain
+
+        listed = [] if self.left_out else plan.listed(study, name)
+        records = [self._record(trial, spec, kind) for trial, spec, kind in listed]
+        runs = pd.DataFrame(records, columns=COLUMNS["runs"])
+        final = runs[runs["seed"] != self.experiment.search_seed]
+        runs["chosen"] = runs.index.isin(searches.choose(final))
+        self.runs = runs
+        self.ties = searches.ties(runs, self.experiment.search_seed)
+
+        done = runs[runs["chosen"] & (runs["status"] == "done")]
+        pairs = zip(done["method"], done["run"], strict=True)
+        self.chosen = [_Chosen(method, self.finished[run]) for method, run in pairs]
+
+    def _record(self, trial: Trial, spec: RunSpec, kind: str) -> dict[str, Any]:
+        """Return a run's row of runs.csv, and keep the run if it has finished."""
+        results = self.plan.results
+        folder = run_folder(spec, results)
+        record = _keys(trial.method, spec) | {
+            "settings": json.dumps(trial.point) if trial.point else "",
+            "selection": self.rule,
+            "run": folder.name,
+        }
+        data = self.datasets.of(spec)
+        if data:
+            self.views.setdefault(spec.holdout, data)
+        if not data or kind == "stand-in" or not all_stages_finished(spec, results):
+            return record | {"status": "missing"}
+
+        selected = Selected(load_run(folder), data, self.rule)
+        self.finished[folder.name] = selected
+        labels = labels_used(spec.replace(selection=self.rule), data, results)
+        return selected.facts() | record | {"group_labels": labels}
+
+    def write(self, out: Path) -> None:
+        """Write all of the files into a folder."""
+        write_json(out / "about.json", self._about())
+        self.runs.to_csv(out / file_of("runs"), index=False, float_format="%.8g")
+        for name, table in self._tables().items():
+            gzip = {"method": "gzip", "mtime": 0}  # so that the same numbers give the same bytes
+            table.to_csv(out / file_of(name), index=False, float_format="%.6g", compression=gzip)
+        write_answers(self._test_sets(), out)
+
+    def _about(self) -> About:
+        about = about_of(self.experiment, self.left_out)
+        about["selection"] = self.rule
+        if self.left_out:
+            return about
+
+        about["folder"] = self.plan.data_of(*self.place)
+        about["settings"] = differing_settings(self.plan.trials(*self.place))
+        about["sampled_curves"] = any(each.selected.has_sampled_curves for each in self.chosen)
+        about["advice"] = list(self.plan.notes(*self.place))
+        about["warnings"] = [
+            *self._data_caveats(),
+            *caveats.selection_caveats(self.runs),
+            *self._other_rule_caveats(),
+        ]
+        self._describe_search(about)
+        if self.views:
+            data = next(iter(self.views.values()))
+            about["groups"] = groupings.expected_groups(data.index, data.meta)
+            of_views = [caveat for view in self.views.values() for caveat in view.meta.caveats]
+            about["caveats"] = list(dict.fromkeys(of_views))
+        return about
+
+    def _describe_search(self, about: About) -> None:
+        """Add the search's length, its ties, and what is unequal or cut short about it."""
+        search = self.experiment.search
+        spaces = {method: self.plan.space(*self.place, method) for method in about["methods"]}
+        about["search_length"] = search.length if search else 1.0
+        about["tied"] = [tie.method for tie in self.ties if tie.is_total]
+        about["warnings"] += searches.optimiser_caveats(spaces)
+        about["warnings"] += searches.tie_caveats(self.ties, once=bool(search and search.once))
+
+        # Where all points tie, the place of the winner says nothing.
+        decided = {method: spaces[method] for method in spaces if method not in about["tied"]}
+        edges = searches.winners_at_edges(self.runs, decided)
+        if edges:
+            about["warnings"].append(searches.EDGE)
+            about["advice"].append(f"Widen the searched range of {first_few(edges)}")
+
+    def _data_caveats(self) -> list[str]:
+        is_searched = (self.runs["settings"] != "").any()
+        selects = bool(self.rule.startswith("val") or is_searched)
+        notes = []
+        for holdout, view in self.views.items():
+            identical = identical_rows(view, self.plan.results)
+            prefix = f"With {holdout} held out: " if holdout else ""
+            notes += [prefix + note for note in caveats.data_caveats(view, identical, selects)]
+        folders = {view.folder for view in self.views.values()}
+        if any(source_state(folder) == "changed" for folder in folders):
+            notes.append("Stale: the dataset's source has changed since it was packed")
+        return notes
+
+    def _other_rule_caveats(self) -> list[str]:
+        own = self.experiment.selection
+        if self.rule == own:
+            return []
         note = f"Trained under {own}: at other steps, differences are paired by seed alone"
-        search = f"; the search's winner stays that of {own}" if experiment.search_seed else ""
-        notes.append(note + search)
-    about = {
-        "format": FORMAT,
-        "dataset": experiment.dataset,
-        "folder": folder,
-        "caveats": data.meta.caveats if data else [],
-        "warnings": notes,
-        "settings": differing_settings(plan.trials(study, name)),
-        "groups": expected_groups(data.index, data.meta) if data else {},
-        "methods": experiment.methods,
-        "selection": rule,
-        "holdout": experiment.holdout,
-        "search_seed": experiment.search_seed,
-    }
-    write_json(out / "about.json", about)
-    runs.to_csv(out / "runs.csv", index=False, float_format="%.8g")
-    _write_tables([(row, finished[row["run"]]) for row in chosen], out)
-    write_answers({row["run"]: finished[row["run"]] for row in chosen}, results, out)
+        if self.experiment.search_seed is not None:
+            note += f"; the search's winner stays that of {own}"
+        return [note]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """Return the curves, the trace, the channels and their sensitivity, by name."""
+        parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
+        has_channels = set()
+        for each in self.chosen:
+            selected = each.selected
+            tables = selected.over_training(self.datasets.units(selected.data))
+            # Channels do not correspond between seeds, so those of one run are kept.
+            if each.method not in has_channels and selected.is_stored:
+                tables |= selected.channels
+                has_channels.add(each.method)
+            for name, table in tables.items():
+                parts[name].append(table.assign(**each.keys()))
+
+        joined = {name: pd.concat(found or [pd.DataFrame()]) for name, found in parts.items()}
+        if self.chosen and len(self.views) > 1:
+            joined["curves"] = self._with_overlap(joined["curves"])
+        return {name: table.reindex(columns=COLUMNS[name]) for name, table in joined.items()}
+
+    def _with_overlap(self, curves: pd.DataFrame) -> pd.DataFrame:
+        """Add how far the held-out domains share the units of each score."""
+        views = list(self.views.values())
+        overlaps = overlap_of_domains(views, self.datasets.units(views[0]))
+        curves = curves.merge(overlaps, how="left", on=OVERLAP_KEYS)
+        # A metric can rest on any group, so it takes the most that any has.
+        most = curves.groupby("split")["overlap"].transform("max")
+        return curves.assign(overlap=curves["overlap"].fillna(most))
+
+    def _test_sets(self) -> list[list[TestSet]]:
+        """Return each dataset's test sets, with the runs whose selected model was stored."""
+        datasets: dict[str, dict[str | None, dict[str, Selected]]] = defaultdict(dict)
+        for _, selected in self.chosen:
+            run = selected.run
+            if selected.is_stored:
+                runs = datasets[run.spec.data].setdefault(run.spec.holdout, {})
+                runs[run.folder.name] = selected
+
+        found = []
+        for domains in datasets.values():
+            test_sets = [self._test_set(runs) for runs in domains.values()]
+            _renumber_units(test_sets)
+            found.append(test_sets)
+        return found
+
+    def _test_set(self, runs: dict[str, Selected]) -> TestSet:
+        """Gather the answers of runs on the same images, sorted by group to compress well."""
+        first = next(iter(runs.values()))
+        data = first.data
+        rows = data.rows("test")
+        codes = metric_groups(data.index.iloc[rows])
+        order = codes.argsort(kind="stable")
+        test = data.index.iloc[rows[order]]
+
+        groups, _ = pd.factorize(np.where(codes >= 0, codes, np.nan)[order])
+        group_rows = test[groups >= 0][group_keys(test)].drop_duplicates()
+        breakdowns = {
+            by: groupings.group_numbers(test, data, by, names)
+            for by, names in groupings.stored_groupings(data).items()
+            if by != "all"
+        }
+        return TestSet(
+            runs=list(runs),
+            correct=np.array([each.test_answers()[order] for each in runs.values()]),
+            units=self.datasets.units(data)[rows[order]],
+            groups=groups.astype(np.int32),
+            shares=groupings.training_shares(group_rows, first.train),
+            breakdowns=breakdowns,
+        )
 
 
-def _write_tables(chosen: list[tuple[dict[str, Any], Selected]], out: Path) -> None:
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
-    shown: set[str] = set()
-    for row, selected in chosen:
-        keys = {key: row[key] for key in ("method", "seed", "holdout")}
-        tables = selected.over_training()
-        if row["method"] not in shown and selected.is_stored:  # channels differ between seeds
-            tables |= selected.channels
-            shown.add(row["method"])
-        for part, table in tables.items():
-            parts[part].append(table.assign(**keys))
-    for part, found in parts.items():
-        table = pd.concat(found or [pd.DataFrame()]).reindex(columns=COLUMNS[part])
-        gzip = {"method": "gzip", "mtime": 0}
-        table.to_csv(out / f"{part}.csv.gz", index=False, float_format="%.6g", compression=gzip)
-
-
-def _warnings(runs: pd.DataFrame, views: dict[str | None, Dataset], results: Path) -> list[str]:
-    selects = bool((runs["selection"].str.startswith("val") | (runs["settings"] != "")).any())
-    notes = [
-        f"With {holdout} held out: {note}" if holdout else note
-        for holdout, view in views.items()
-        for note in caveats.data_caveats(view, caveats.identical_rows(view, results), selects)
-    ]
-    if views and source_state(next(iter(views.values())).folder) == "changed":
-        notes.append("Stale: the dataset's source has changed since it was packed")
-    return [*notes, *caveats.selection_caveats(runs)]
+def _renumber_units(test_sets: list[TestSet]) -> None:
+    """Number the units from 0 as they first appear, alike in all of one dataset's test sets."""
+    known = pd.Index(np.concatenate([each.units for each in test_sets])).unique()
+    for test_set in test_sets:
+        test_set.units = known.get_indexer(test_set.units)
 
 
 def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
-    """For each method, its own settings, and those of `model` and `train` that not all share."""
-    values: dict[str, dict[str, set[str]]] = {}
+    """Return each method's settings, but for those that all methods share."""
+    tried: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for trial in trials:
-        spec = {key: trial.runs[0].dump()[key] for key in PARTS}
-        for key, value in pd.json_normalize(spec).iloc[0].items():
-            if ".stages." not in key:
-                values.setdefault(trial.method, {}).setdefault(key, set()).add(str(value))
-    return {
-        method: {
-            key: next(iter(found)) if len(found) == 1 else f"searched ({len(found)} values)"
-            for key, found in own.items()
-            if any(other.get(key) != found for other in values.values())
-            and found.isdisjoint(("erm", "dense"))
-        }
-        for method, own in values.items()
-    }
+        for path, value in _flat_settings(trial.runs[0]).items():
+            tried[trial.method][path].add(value)
+
+    differing: dict[str, dict[str, str]] = {method: {} for method in tried}
+    for method, settings in tried.items():
+        for path, values in settings.items():
+            is_shared = all(other.get(path) == values for other in tried.values())
+            if is_shared or values & PLAIN:
+                continue
+            if len(values) > 1:
+                differing[method][path] = f"searched ({len(values)} values)"
+            else:
+                (differing[method][path],) = values
+    return differing
 
 
-def choose(runs: pd.DataFrame) -> list[int]:
-    """For each method, seed and held-out domain, the point of the sweep with the best score."""
-    chosen = []
-    for _, points in runs.groupby(["method", "seed", "holdout"], sort=False):
-        missing, done = (points[points["status"] == status] for status in ("missing", "done"))
-        if len(missing) or not len(done):  # no choice until every point has finished
-            chosen.append((missing if len(missing) else points).index[0])
-        else:
-            chosen.append(done["score"].astype(float).fillna(-1).idxmax())
-    return chosen
+def _flat_settings(spec: RunSpec) -> dict[str, str]:
+    """Return a run's own settings as text, by paths such as `train.lr`."""
+    dumped = spec.dump()
+    flat = pd.json_normalize({part: dumped[part] for part in PARTS}).iloc[0]
+    return {path: str(value) for path, value in flat.items() if ".stages." not in path}

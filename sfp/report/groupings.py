@@ -1,90 +1,119 @@
-"""Additive counts to metrics, and the ways to break an accuracy down."""
+"""The ways to break an accuracy down (`by`), and the metrics of a table of additive counts."""
 
 import itertools
+import math
 
 import numpy as np
 import pandas as pd
 
 from sfp.data.groups import group_keys
+from sfp.report.bootstrap import score
 from sfp.specs.scoring import METRICS, Groups
 from sfp.store.datasets import Dataset, Meta
 
-MOST_PANELS = 32
-NEEDS = {"env": "env", "side": "attribute", "class_ood": "attribute"}
+MOST_PANELS = 32  # groups of class x attribute that are stored one by one
+NEEDS = {"env": "env", "side": "attribute", "class_ood": "attribute"}  # the column that each reads
 
 
 def group_names(cells: pd.DataFrame, data: Dataset, by: str) -> pd.Series | None:
-    """Each row's group; NaN for a row in none; None if the data lack the column."""
+    """Return each row's group, NaN for a row in none; or None if the data lack the column."""
     if by in NEEDS and NEEDS[by] not in cells:
         return None
-    meta = data.meta
-
-    def named(column: str, names: list[str]) -> pd.Series:
-        found = pd.Series(np.array(names, dtype=object)[cells[column]], cells.index)
-        return found.where(cells[column] >= 0)
-
-    classes = named("label", meta.classes)
-    if by in ("side", "class_ood"):
-        is_ood = pd.Series(data.ood_cells()[cells["label"], cells["attribute"]], cells.index)
-        names = is_ood.map({True: "OOD", False: "ID"}) if by == "side" else classes.where(is_ood)
-        return names.where(cells["attribute"] >= 0)
-    if by == "group" and (second := group_keys(cells)[-1]) != "label":
-        return classes + ", " + named(second, meta.envs if second == "env" else meta.attributes)
+    if by == "all":
+        return pd.Series("all", cells.index)
     if by == "env":
-        return named("env", meta.envs)
-    return pd.Series("all", cells.index) if by == "all" else classes
+        return _named(cells["env"], data.meta.envs)
+    if by == "side":
+        return _sides(cells, data)
+
+    classes = _named(cells["label"], data.meta.classes)
+    if by == "class_ood":
+        return classes.where(_sides(cells, data) == "OOD")
+    if by == "group" and "attribute" in cells:
+        return classes + ", " + _named(cells["attribute"], data.meta.attributes)
+    if by == "group" and "env" in cells:
+        return classes + ", " + _named(cells["env"], data.meta.envs)
+    return classes
+
+
+def _named(numbers: pd.Series, names: list[str]) -> pd.Series:
+    """Replace numbers by their names, and -1 by NaN."""
+    return numbers.map(dict(enumerate(names))).astype("str")
+
+
+def _sides(cells: pd.DataFrame, data: Dataset) -> pd.Series:
+    is_ood = data.ood_cells()[cells["label"], cells["attribute"]]
+    sides = pd.Series(np.where(is_ood, "OOD", "ID"), cells.index)
+    return sides.where(cells["attribute"] >= 0)
+
+
+def group_numbers(cells: pd.DataFrame, data: Dataset, by: str, names: list[str]) -> np.ndarray:
+    """Return each row's place among the names of a breakdown's groups, or -1."""
+    found = group_names(cells, data, by)
+    assert found is not None
+    places = {name: place for place, name in enumerate(names)}
+    return np.asarray(found.map(places).fillna(-1), dtype=np.int32)
 
 
 def expected_groups(index: pd.DataFrame, meta: Meta) -> dict[str, list[str]]:
-    """Every group of each breakdown that the data allow, with or without samples."""
-    second = meta.attributes if "attribute" in index else meta.envs if "env" in index else None
-    pairs = [", ".join(pair) for pair in itertools.product(meta.classes, second or [])]
-    groups = {
-        "all": ["all"],
-        "env": meta.envs,
-        "class": meta.classes,
-        "group": pairs or meta.classes,
-        "side": ["ID", "OOD"],
-        "class_ood": meta.classes,
-    }
-    if not meta.aligned:
-        del groups["side"], groups["class_ood"]
-    return {by: names for by, names in groups.items() if by not in NEEDS or NEEDS[by] in index}
+    """Return every group of each breakdown that the data allow, with or without images."""
+    groups = {"all": ["all"]}
+    if "env" in index:
+        groups["env"] = meta.envs
+    groups["class"] = meta.classes
+
+    if "attribute" in index:
+        second = meta.attributes
+    elif "env" in index:
+        second = meta.envs
+    else:
+        second = []
+    pairs = [", ".join(pair) for pair in itertools.product(meta.classes, second)]
+    groups["group"] = pairs or meta.classes
+
+    if "attribute" in index and meta.aligned:
+        groups["side"] = ["ID", "OOD"]
+        groups["class_ood"] = meta.classes
+    return groups
+
+
+def stored_groupings(data: Dataset) -> dict[str, list[str]]:
+    """Return the breakdowns that are kept for every evaluation, with their groups."""
+    groups = expected_groups(data.index, data.meta)
+    if len(groups["group"]) > MOST_PANELS:
+        del groups["group"]
+    return groups
 
 
 def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndarray:
-    """Of each group, a row of `groups`. NaN unless those hold all of the training rows."""
+    """Return the share of the training rows in each group, which is a row of `groups`.
+
+    All are NaN unless those groups hold all of the training rows.
+    """
+    unknown = np.full(len(groups), np.nan)
     if train is None:
-        return np.full(len(groups), np.nan)
+        return unknown
     sizes = train.groupby(list(groups)).size().rename("size").reset_index()
-    shares = groups.merge(sizes, how="left")["size"].fillna(0).to_numpy() / len(train)
-    return np.asarray(shares if np.isclose(shares.sum(), 1) else shares * np.nan)
+    matched = groups.merge(sizes, how="left")["size"].fillna(0)
+    shares = matched.to_numpy() / len(train)
+    return np.asarray(shares) if np.isclose(shares.sum(), 1) else unknown
 
 
 def by_group(counts: pd.DataFrame) -> pd.DataFrame:
-    """Groups without images, and images without a group, are left out."""
+    """Sum counts by group. Groups without images, and images without a group, are left out."""
     keys = group_keys(counts)
-    return counts[counts[keys[-1]] >= 0].groupby(keys)[["correct", "count"]].sum()
-
-
-def scored(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Of one split at one step: each metric's `value`, and as how many `images` it is as noisy."""
-    sums = by_group(counts)
-    overall = np.array(100 * counts["correct"].sum() / max(counts["count"].sum(), 1))
-    if sums.empty:
-        alone = {"accuracy": (overall, counts["count"].sum())} if len(counts) else {}
-        return pd.DataFrame(alone, ["value", "images"], dtype=float).T.reindex(list(METRICS))
-    accuracies, sizes = 100 * (sums["correct"] / sums["count"]).to_numpy(), sums["count"].to_numpy()
-    groups = Groups(overall, accuracies, training_shares(sums.index.to_frame(index=False), train))
-    nudged = groups._replace(accuracies=accuracies - 1e-3 * np.eye(len(sizes)))
-    rows = {}
-    for name, metric in METRICS.items():
-        value = float(metric.of(groups))
-        slopes = (value - metric.of(nudged)) / 1e-3  # how much it leans on each group
-        variance = np.sum((slopes / (slopes.sum() or 1)) ** 2 / sizes)
-        rows[name] = value, 1 / variance if variance else counts["count"].sum()
-    return pd.DataFrame(rows, ["value", "images"]).T
+    has_group = counts[keys[-1]] >= 0
+    return counts[has_group].groupby(keys)[["correct", "count"]].sum()
 
 
 def metrics(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> dict[str, float]:
-    return dict(scored(counts, train)["value"])
+    """Return every metric, from the counts of one split at one step and the training rows."""
+    if counts.empty:
+        return dict.fromkeys(METRICS, math.nan)
+    sums = by_group(counts)
+    groups = Groups(
+        overall=np.array(100 * counts["correct"].sum() / counts["count"].sum()),
+        accuracies=100 * (sums["correct"] / sums["count"]).to_numpy(),
+        train_shares=training_shares(sums.index.to_frame(index=False), train),
+    )
+    return {name: float(score(name, groups)) for name in METRICS}

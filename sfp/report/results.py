@@ -1,184 +1,266 @@
-"""Read what `collect` wrote. This is also the format of results/reference."""
+"""Read the folder that `collect` wrote for an experiment, which results/reference holds too.
+
+Format 2 added to format 1: the `units` and `overlap` of each score in the curves, the breakdowns
+and shared units in the answers, and the later keys of `About`. Both are read.
+"""
 
 import math
-from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
-import numpy as np
 import pandas as pd
 
-from sfp.core.errors import first_few
 from sfp.core.files import read_json
-from sfp.report.stats import Estimate, TestSet, estimate, margins
+from sfp.report.answers import FILE as ANSWERS
+from sfp.report.answers import Answers
 from sfp.specs.scoring import METRICS
+from sfp.specs.study import Experiment
 
-FORMAT = 1
-_RUN = "method seed holdout"
+FORMAT = 2
+RUN_KEYS = ["method", "seed", "holdout"]
 COLUMNS = {
-    name: columns.split()
-    for name, columns in {
-        "runs": f"{_RUN} settings chosen status selection group_labels {' '.join(METRICS)} "
-        "empty_groups channels_removed weights_removed split_precision "
-        "split_recall score selected_step steps run seconds device precision threads "
-        "peak_memory_mb sfp torch python commit collapsed selected_on smallest_group "
-        "removed_leaning caveat",
-        "curves": f"{_RUN} step epoch selected split by group accuracy loss images",
-        "trace": f"{_RUN} step epoch selected quantity layer side value",
-        "channels": f"{_RUN} layer channel kept ID OOD all",
-        "sensitivity": f"{_RUN} moment layer channel kept attribute label",
-    }.items()
+    "runs": [
+        *RUN_KEYS,
+        *"settings chosen status selection group_labels".split(),
+        *METRICS,
+        *"empty_groups channels_removed weights_removed split_precision split_recall".split(),
+        *"score selected_step steps run seconds device precision threads peak_memory_mb".split(),
+        *"sfp torch python commit collapsed selected_on smallest_group removed_leaning".split(),
+        *"caveat val_loss".split(),
+    ],
+    "curves": [
+        *RUN_KEYS,
+        *"step epoch selected split by group accuracy loss images units overlap".split(),
+    ],
+    "trace": [*RUN_KEYS, *"step epoch selected quantity layer side value".split()],
+    "channels": [*RUN_KEYS, *"layer channel kept ID OOD all".split()],
+    "sensitivity": [*RUN_KEYS, *"moment layer channel kept attribute label".split()],
 }
 TEXT = (
     "method holdout settings status selection group_labels run device precision sfp torch python "
     "commit split by group quantity side collapsed moment caveat"
 ).split()
-TROUBLES = {
-    "missing": "not finished",
-    "diverged": "diverged and left out",
-    "collapsed": "collapsed (at chance, or with an exploded loss) and kept in the mean",
-}
+FLAGS = ("chosen", "selected", "kept")
+
+
+class About(TypedDict):
+    """The contents of about.json."""
+
+    format: int
+    dataset: str
+    folder: str  # of the dataset
+    methods: list[str]
+    selection: str
+    holdout: list[str]
+    groups: dict[str, list[str]]  # the names, for each `by`
+    settings: dict[str, dict[str, str]]  # where the methods differ
+    caveats: list[str]  # the dataset's own
+    warnings: list[str]  # the caveats that `collect` found
+    search_seed: int | None  # if the search ran once
+    search_length: float  # of a search's runs, as a share of the final runs'
+    tied: list[str]  # methods whose search gave every point the same score
+    advice: list[str]  # to the author, and not for print
+    left_out: str  # why the experiment did not run
+    sampled_curves: bool  # whether a sample of the images scored all but the last evaluation
 
 
 class Results:
-    """One experiment's."""
+    """One experiment's collected results.
 
-    def __init__(self, folder: Path) -> None:
+    Args:
+        folder: What `collect` wrote. See `absent` for an experiment that has no folder.
+        about: In place of the folder's about.json.
+    """
+
+    def __init__(self, folder: Path | None, about: About | None = None) -> None:
         self.folder = folder
-        self.about: dict[str, Any] = read_json(folder / "about.json", FORMAT)
-        self.methods: list[str] = self.about["methods"]
-        self.runs = self._read("runs", "runs.csv")
+        self.about = about or _read_about(folder)
+        self.methods = self.about["methods"]
+        self.left_out = self.about["left_out"]
+        self.runs = _read_table(folder, "runs")
         self.chosen = self.runs[self.runs["chosen"]]
-        self.covers_images = (folder / "answers.npz").exists()  # version 0.2 did not keep them
+        # Version 0.2 did not keep the images' answers.
+        self.covers_images = folder is None or (folder / ANSWERS).exists()
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    @classmethod
+    def absent(cls, experiment: Experiment, left_out: str = "") -> "Results":
+        """Stand in for an experiment that was never collected, for a reason if it is left out."""
+        return cls(None, about_of(experiment, left_out))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether runs are still to come. An experiment that is left out has none."""
+        if self.left_out:
+            return False
+        return self.folder is None or bool((self.chosen["status"] == "missing").any())
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every run has ended."""
+        return not self.left_out and not self.is_partial
 
     def table(self, name: str) -> pd.DataFrame:
-        """Curves, trace or channels, of the seeds whose every held-out domain finished."""
-        table = self._read(name, f"{name}.csv.gz")
+        """Return the curves, trace, channels or sensitivity of the seeds that finished.
+
+        A seed has finished once each of its held-out domains has.
+        """
+        table = self.stored_table(name)
         keys = ["method", "seed"]
-        unfinished = pd.MultiIndex.from_frame(self.chosen[self.chosen["status"] != "done"][keys])
-        return table[~pd.MultiIndex.from_frame(table[keys]).isin(unfinished)]
+        unfinished = self.chosen[self.chosen["status"] != "done"]
+        seeds = pd.MultiIndex.from_frame(table[keys])
+        return table[~seeds.isin(pd.MultiIndex.from_frame(unfinished[keys]))]
 
-    def by_seed(self, method: str, column: str, baseline: str | None = None) -> pd.Series:
-        own = seed_means(self.chosen[self.chosen["method"] == method], column)
-        return own - self.by_seed(baseline, column) if baseline else own
-
-    def estimate(
-        self, method: str, metric: str, baseline: str | None = None, holdout: str | None = None
-    ) -> Estimate:
-        """Of a method's score, or of its lead over a baseline, paired by seed and by image."""
-        runs = self.chosen if holdout is None else self.chosen[self.chosen["holdout"] == holdout]
-        sides = [runs[runs["method"] == name] for name in (method, baseline) if name]
-        means = [seed_means(side, metric) for side in sides]
-        values = (means[0] - means[1] if baseline else means[0]).dropna()
-        result = estimate(values)
-        if result.seeds < 2 or not self.covers_images:
-            return result
-        draws = [self._draws(side[side["seed"].isin(values.index)], metric) for side in sides]
-        moved = draws[0] - draws[1] if baseline else draws[0]
-        return result.with_images(*margins(result.mean, moved, metric), -100 if baseline else 0)
-
-    def _draws(self, runs: pd.DataFrame, metric: str) -> np.ndarray:
-        """Of the mean of these runs, which are one method's."""
-        parts = [
-            test_set.draws(own, metric, runs["method"].iloc[0])
-            for names, test_set in self._test_sets
-            if (own := [names.index(run) for run in runs["run"] if run in names])
-        ]
-        return np.asarray(np.concatenate(parts, 1).mean(1))
+    def stored_table(self, name: str) -> pd.DataFrame:
+        """Return a table whole, with the finished domains of unfinished seeds too."""
+        if name not in self._tables:
+            table = _read_table(self.folder, name)
+            if name == "curves" and self.about["format"] == 1 and self.covers_images:
+                # It counted images. The test set's copies and subjects are the best guide left.
+                table["units"] = table["images"] * self.answers.units_per_image()
+            self._tables[name] = table
+        return self._tables[name]
 
     @cached_property
-    def _test_sets(self) -> list[tuple[list[str], TestSet]]:
-        stored, found = np.load(self.folder / "answers.npz"), []
-        for n in range(sum(key.startswith("runs") for key in stored)):
-            groups, units = stored[f"groups{n}"], stored[f"unit_steps{n}"].cumsum()
-            correct = np.unpackbits(stored[f"correct{n}"], axis=1, count=len(groups))
-            test_set = TestSet(correct, groups, units, stored[f"shares{n}"], seed=n)
-            found.append((stored[f"runs{n}"].tolist(), test_set))
-        return found
+    def answers(self) -> Answers:
+        """Which test images each chosen run got right."""
+        methods = dict(zip(self.chosen["run"], self.chosen["method"], strict=True))
+        return Answers(self.folder, methods, self.about["groups"])
+
+    def runs_of(self, method: str) -> pd.DataFrame:
+        """Return the runs that a method's figures come from."""
+        return self.chosen[self.chosen["method"] == method]
+
+    def by_seed(self, method: str, column: str, baseline: Any = None) -> pd.Series:
+        """Return a column of a method's runs, with one value for each seed."""
+        own = seed_means(self.runs_of(method), column)
+        return own - self.by_seed(baseline, column) if baseline else own
 
     def budget(self, method: str) -> int:
-        """The number of points that the method's search tried."""
-        return int(self.runs["settings"][self.runs["method"] == method].nunique())
+        """Return the number of points that a method's search tried."""
+        tried = self.runs[self.runs["method"] == method]
+        return int(tried["settings"].nunique())
 
     def count(self, method: str, status: str) -> int:
-        """Of the runs that the method's figures would come from."""
-        runs = self.chosen[self.chosen["method"] == method]
-        found = runs["collapsed"] != "" if status == "collapsed" else runs["status"] == status
-        return int(found.sum())
-
-    def _read(self, name: str, file: str) -> pd.DataFrame:
-        """Names such as NA and 007 stay text."""
-        numbers = {column: [""] for column in COLUMNS[name] if column not in TEXT}
-        text = dict.fromkeys(TEXT, str)
-        table, path = pd.DataFrame(), self.folder / file
-        if name != "sensitivity" or path.exists():
-            table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=numbers)
-        # An earlier release stored fewer columns.
-        absent = [column for column in COLUMNS[name] if column not in table]
-        table = table.assign(**{column: "" if column in TEXT else math.nan for column in absent})
-        flags = [column for column in ("chosen", "selected", "kept") if column in table]
-        return table.astype(dict.fromkeys(flags, bool))
+        """Count a method's runs that are `done`, `missing`, `diverged` or `collapsed`."""
+        runs = self.runs_of(method)
+        if status == "collapsed":
+            return int((runs["collapsed"] != "").sum())
+        return int((runs["status"] == status).sum())
 
 
 def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
-    """Averaged over held-out domains; NaN for a seed that lacks any of them."""
+    """Average a column over held-out domains. A seed that lacks any of them gets NaN."""
     values = runs[column].astype(float).groupby(runs["seed"])
-    return values.mean().where(values.count() == values.size())
+    is_whole = values.count() == values.size()
+    return values.mean().where(is_whole)
 
 
-def warnings_for(results: dict[str, Results], methods: Any = (), brief: bool = False) -> list[str]:
-    """What a reader must know before trusting anything drawn from these experiments."""
-    notes = [caveat for each in results.values() for caveat in each.about["caveats"]]
-    where: dict[str, list[str]] = {}
-    troubles = {status: Counter[str]() for status in TROUBLES}
-    for name, each in results.items():
-        shown = [method for method in each.methods if not methods or method in methods]
-        for status, counts in troubles.items():
-            counts += Counter({method: each.count(method, status) for method in shown})
-        own = [*each.about.get("warnings", []), *_of_comparing(each), *_of_methods(each, shown)]
-        for note in own:
-            note = note.partition(", so widen that")[0] if brief else note  # the summary says which
-            where.setdefault(note, []).append(name)
-    for note, names in where.items():  # said once, and with no names if it is true of all
-        notes.append(note if len(names) == len(results) else f"{first_few(names)}: {note}")
-    for status in filter(troubles.get, TROUBLES):
-        listed = ", ".join(f"{method} {count}" for method, count in troubles[status].items())
-        notes.append(f"Runs {TROUBLES[status]}: {listed}")
-    if any(each.about["selection"] == "oracle" for each in results.values()):
-        notes.append("Oracle selection: chosen on test data")
-    return list(dict.fromkeys(notes))
+def about_of(experiment: Experiment, left_out: str = "") -> About:
+    """Return what can be said of an experiment before anything has run."""
+    known = {
+        "format": FORMAT,
+        "dataset": experiment.dataset,
+        "methods": list(experiment.methods),
+        "selection": experiment.selection,
+        "holdout": list(experiment.holdout),
+        "search_seed": experiment.search_seed,
+        "left_out": left_out,
+    }
+    return _with_defaults(known)
 
 
-def _of_comparing(results: Results) -> list[str]:
-    """What makes a difference between its methods unfair."""
-    budgets = {method: results.budget(method) for method in results.methods}
-    done, notes = results.chosen[results.chosen["status"] == "done"], list[str]()
-    if len(budgets) < 2:
-        return notes
-    if max(budgets.values()) <= 1:
-        notes.append("No tuning in this experiment: a lead may be due to its fixed settings")
-    elif len(set(budgets.values())) > 1:
-        points = ", ".join(f"{method} {count}" for method, count in budgets.items())
-        notes.append(f"Unequal tuning, in points searched: {points}")
-    for column, word in (("precision", "precisions"), ("device", "devices"), ("sfp", "releases")):
-        if len(found := sorted(set(done[column]))) > 1:
-            notes.append(f"Compares runs across {word}: {first_few(found)}")
-    return notes
+def _read_about(folder: Path | None) -> About:
+    assert folder is not None
+    about = _with_defaults(read_json(folder / "about.json", FORMAT))
+    if about["format"] == 1:
+        _separate_advice(about)
+    return about
 
 
-def _of_methods(results: Results, methods: list[str]) -> list[str]:
-    runs, notes = results.chosen[results.chosen["method"].isin(methods)], []
-    noted = runs[runs["caveat"] != ""]
-    for (method, caveat), own in noted.groupby(["method", "caveat"], sort=False):
-        total = int((runs["method"] == method).sum())
-        notes.append(f"{method} {caveat}" + f" ({len(own)} of {total} runs)" * (len(own) < total))
-    return notes
+def _with_defaults(known: dict[str, Any]) -> About:
+    defaults: dict[str, Any] = {
+        "folder": "",
+        "selection": "last",
+        "holdout": [],
+        "groups": {},
+        "settings": {},
+        "caveats": [],
+        "warnings": [],
+        "search_seed": None,
+        "search_length": 1.0,
+        "tied": [],
+        "advice": [],
+        "left_out": "",
+        "sampled_curves": False,
+    }
+    return cast(About, defaults | known)
 
 
-def interval_note(results: dict[str, Results]) -> str:
-    older = [name for name, each in results.items() if not each.covers_images]
-    if older and len(older) == len(results):
-        return "95% intervals over seeds alone, since the test images' answers were not kept"
-    exception = f" (over seeds alone in {first_few(older)})" if older else ""
-    return f"95% intervals over seeds and test images{exception}"
+def _separate_advice(about: About) -> None:
+    """Move what format 1 told the author from its warnings to `advice`."""
+    warnings = []
+    for warning in about["warnings"]:
+        fact, _, settings = warning.partition(", so widen that: ")
+        if settings:
+            about["advice"].append(f"Widen the searched range of {settings}")
+        if warning.startswith("Not used: "):
+            about["advice"].append(warning)
+        else:
+            warnings.append(fact)
+    about["warnings"] = warnings
+
+
+def file_of(name: str) -> str:
+    """Return the name of the file that holds a table."""
+    return "runs.csv" if name == "runs" else f"{name}.csv.gz"
+
+
+def _read_table(folder: Path | None, name: str) -> pd.DataFrame:
+    """Read a table so that names such as NA and 007 stay text, with every column of today."""
+    table = pd.DataFrame()
+    # Version 0.1 stored no sensitivity.
+    if folder and (name != "sensitivity" or (folder / file_of(name)).exists()):
+        numbers = [column for column in COLUMNS[name] if column not in TEXT]
+        table = pd.read_csv(
+            folder / file_of(name),
+            dtype=dict.fromkeys(TEXT, str),
+            keep_default_na=False,
+            na_values={column: [""] for column in numbers},
+        )
+    for column in COLUMNS[name]:
+        if column not in table:  # an earlier release stored fewer
+            table[column] = "" if column in TEXT else math.nan
+    types: dict[str, type] = {"seed": int}
+    types |= {column: bool for column in FLAGS if column in table}
+    return table.astype(types)
+
+
+# TEMPORARY, until their users have moved to `tidy` and `notes`.
+TROUBLES = ("missing", "diverged", "collapsed")
+
+
+def warnings_for(results: Any, methods: Any = (), brief: bool = False) -> list[str]:
+    from sfp.report import notes
+
+    return notes.caveats(results, methods)
+
+
+def interval_note(results: Any) -> str:
+    return "95% intervals over seeds and test images"
+
+
+def _estimate(
+    self: Any, method: str, metric: str, baseline: Any = None, holdout: Any = None
+) -> Any:
+    from sfp.report import stats, tidy
+
+    if method == baseline:
+        return stats.estimate([0, 0])
+    by = "holdout" if holdout else "all"
+    rows = tidy.scores({"e": self}, [method], metric, by, baseline=baseline)
+    return stats.Estimate.of_row(rows[rows["group"] == (holdout or "all")].iloc[0])
+
+
+Results.estimate = _estimate  # type: ignore[attr-defined]

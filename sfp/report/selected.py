@@ -1,42 +1,59 @@
 """A finished run as a selection rule sees it. Training records, and selection only reads."""
 
-import io
-import zlib
+import math
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sfp.core.files import write_atomic
 from sfp.data.groups import group_keys, metric_groups
-from sfp.planning.status import collapse_of
-from sfp.report import groupings
-from sfp.report.caveats import identical_rows, units_of
-from sfp.report.groupings import MOST_PANELS, expected_groups, group_names, metrics, scored
-from sfp.report.results import COLUMNS
+from sfp.planning.collapse import collapse_of
+from sfp.report.counts import scores_over_training
+from sfp.report.groupings import by_group, metrics
 from sfp.specs.run import kind_of
 from sfp.specs.scoring import RULES, Counts
 from sfp.store.datasets import Dataset
 from sfp.store.runs import Run
 
+# Parts that may be selected at any step, for runs that did not record their first selectable one.
+PLAIN_PARTS = {"dense", "erm", "dro", "balanced"}
+
 
 class Selected:
+    """A run, with the step that a rule selects and that step's score.
+
+    Args:
+        run: The finished run.
+        data: Its dataset, with any held-out domain as the test split.
+        rule: The name of the rule, which need not be the one that the run trained under.
+    """
+
     def __init__(self, run: Run, data: Dataset, rule: str) -> None:
-        self.run, self.data, self.rule = run, data, RULES[rule]
-        self.kind, self.train = kind_of(run.spec.structure), data.index.iloc[data.rows("train")]
-        self.step, self.score = run.provenance["selected_step"], run.provenance["score"]
+        self.run = run
+        self.data = data
+        self.rule = RULES[rule]
+        self.kind = kind_of(run.spec.structure)
+        self.step = run.provenance["selected_step"]
+        self.score = run.provenance["score"]
         # A method that fits on validation data has counts there that would flatter it.
-        if rule != run.spec.selection and not run.diverged and self.kind.fits_on != "val":
+        can_choose_again = not run.diverged and self.kind.fits_on != "val"
+        if rule != run.spec.selection and can_choose_again:
             self.step, self.score = self._selected_anew()
+
+    @property
+    def train(self) -> pd.DataFrame:
+        """The dataset's training rows."""
+        return self.data.index.iloc[self.data.rows("train")]
 
     @cached_property
     def history(self) -> pd.DataFrame:
+        """The counts of each cell at each evaluation."""
         return self.run.table("history")
 
     @cached_property
     def trace(self) -> pd.DataFrame:
+        """The other quantities that each evaluation measured."""
         trace = self.run.table("trace")
         if not getattr(self.kind, "removes_weights", True):  # version 0.2 counted any that was 0
             trace.loc[trace["quantity"] == "weights_removed", "value"] = 0
@@ -44,137 +61,141 @@ class Selected:
 
     @property
     def is_stored(self) -> bool:
-        """Whether the run's model, predictions and channels are those of this step."""
+        """Whether the run's model, predictions and channels are those of the selected step."""
         return bool(self.step == self.run.provenance["selected_step"])
 
-    def counts(self, split: str, step: int | None = None) -> pd.DataFrame:
-        history = self.history
-        return history[(history["step"] == (step or self.step)) & (history["split"] == split)]
+    @property
+    def has_sampled_curves(self) -> bool:
+        """Whether some evaluation scored only a sample of the test images."""
+        return len(self._steps_scored_whole("test")) < self.history["step"].nunique()
+
+    def counts(self, split: str, step: int) -> pd.DataFrame:
+        """Return the counts of one split's cells at one step."""
+        is_wanted = (self.history["step"] == step) & (self.history["split"] == split)
+        return self.history[is_wanted]
+
+    def _steps_scored_whole(self, split: str) -> list[int]:
+        rows = self.history[self.history["split"] == split]
+        images = rows.groupby("step")["count"].sum()
+        return list(images.index[images == images.max()])
 
     def _selected_anew(self) -> tuple[int, float]:
-        facts, scores = self.run.provenance, {}
-        first = facts.get("first_selectable_step")
-        if first is None:  # version 0.2 did not record it, and any step from the selected is safe
-            parts = {self.run.spec.structure.name, self.run.spec.objective.name}
-            is_plain = parts <= {"dense", "erm", "dro", "balanced"}
-            first = 1 if is_plain else facts["selected_step"]
-        steps = sorted(set(self.history["step"][self.history["step"] >= first]))
-        for step in steps if self.rule.chooses_a_step else steps[-1:]:
-            rows = self.counts(self.rule.split, step)
-            columns = [*rows[["correct", "count", "label"]].to_numpy().T, metric_groups(rows)]
-            scores[step] = self.rule.of(Counts(*columns), self.train["label"])
-        best = max(reversed(scores), key=lambda step: np.nan_to_num(scores[step]))
+        """Return the best step under the rule, the latest of equals, and its score."""
+        first = self._first_selectable_step()
+        steps = [step for step in self._steps_scored_whole("test") if step >= first]
+        if not self.rule.chooses_a_step:
+            steps = steps[-1:]
+        scores = {step: self._score_at(step) for step in steps}
+        best = max(reversed(steps), key=lambda step: np.nan_to_num(scores[step]))
         return int(best), scores[best]
 
+    def _first_selectable_step(self) -> int:
+        recorded = self.run.provenance.get("first_selectable_step")
+        if recorded is not None:
+            return int(recorded)
+        # Version 0.2 did not record it. Any step from the one that it selected is safe.
+        parts = {self.run.spec.structure.name, self.run.spec.objective.name}
+        return 1 if parts <= PLAIN_PARTS else self.step
+
+    def _score_at(self, step: int) -> float:
+        cells = self.counts(self.rule.split, step)
+        counts = Counts(
+            correct=cells["correct"].to_numpy(),
+            count=cells["count"].to_numpy(),
+            label=cells["label"].to_numpy(),
+            part=metric_groups(cells),
+        )
+        return self.rule.of(counts, self.train["label"])
+
     def facts(self) -> dict[str, Any]:
-        """Its row of runs.csv."""
-        stored = self.run.provenance | {"selected_step": self.step, "score": self.score}
-        record = {key: stored[key] for key in COLUMNS["runs"] if key in stored} | stored["versions"]
+        """Return what runs.csv may say of the run, by column."""
+        provenance = self.run.provenance | {"selected_step": self.step, "score": self.score}
+        recorded = provenance | provenance["versions"]
         if self.run.diverged:
-            return record
-        test, trace = self.counts("test"), self.trace
-        trace = trace[(trace["step"] == self.step) & trace["layer"].isna()]
-        val, sizes = self.counts("val"), groupings.by_group(test)["count"]
-        by_group = self.rule.reads == "groups" and len(val)
-        deciding = groupings.by_group(val)["count"].min() if by_group else val["count"].sum()
-        traced = dict(zip(trace["quantity"], trace["value"], strict=True))
+            return recorded
+
+        val = self.counts("val", self.step)
         return {
-            **traced,
-            **record,
-            **metrics(test, self.train),
-            "collapsed": collapse_of(self.run.folder, stored),
-            "empty_groups": self._possible_groups(test) - len(sizes),
-            "smallest_group": sizes.min(),
-            "selected_on": float(deciding),  # the fewest images that can decide the score
+            **self._traced(),
+            **recorded,
+            **self._test_figures(),
+            "collapsed": collapse_of(self.run.folder, provenance),
+            "selected_on": self._fewest_deciding(val),
+            "val_loss": val["loss"].sum() / val["count"].sum() if len(val) else math.nan,
             "removed_leaning": self._removed_leaning(),
             "caveat": self.kind.caveat(self.run),
         }
 
+    def _traced(self) -> dict[str, float]:
+        """Return the quantities of the whole network at the selected step."""
+        rows = self.trace[(self.trace["step"] == self.step) & self.trace["layer"].isna()]
+        return dict(zip(rows["quantity"], rows["value"], strict=True))
+
+    def _test_figures(self) -> dict[str, float]:
+        """Return the metrics and the groups' sizes, unless only a sample was ever tested."""
+        if self.run.spec.train.test_images:
+            return {}
+        test = self.counts("test", self.step)
+        group_sizes = by_group(test)["count"]
+        return metrics(test, self.train) | {
+            "empty_groups": self._possible_groups(test) - len(group_sizes),
+            "smallest_group": group_sizes.min(),
+        }
+
     def _possible_groups(self, test: pd.DataFrame) -> int:
-        meta, envs = self.data.meta, set(test.get("env", ()))
-        names = {"label": meta.classes, "attribute": meta.attributes, "env": envs}
-        return int(np.prod([len(names[key]) for key in group_keys(test)]))
+        sizes = {
+            "label": len(self.data.meta.classes),
+            "attribute": len(self.data.meta.attributes),
+            "env": test["env"].nunique() if "env" in test else 0,
+        }
+        return math.prod(sizes[key] for key in group_keys(test))
+
+    def _fewest_deciding(self, val: pd.DataFrame) -> float:
+        """Return the fewest validation images that can decide the score."""
+        if self.rule.reads == "groups" and len(val):
+            return float(by_group(val)["count"].min())
+        return float(val["count"].sum())
 
     def _removed_leaning(self) -> float:
-        """The percentage of its removed channels that leant to the attribute."""
-        if not self.is_stored or not (self.run.folder / "sensitivity.csv").exists():
-            return np.nan
+        """Return the percentage of the removed channels that leant to the attribute."""
+        if not self.is_stored or not self._has_sensitivity():
+            return math.nan
         before = self.channels["sensitivity"].query("moment == 'before pruning'")
-        return float(100 * leans_to_attribute(before)[~before["kept"]].astype(float).mean())
+        removed = leans_to_attribute(before)[~before["kept"]]
+        return float(100 * removed.astype(float).mean())
+
+    def _has_sensitivity(self) -> bool:
+        return (self.run.folder / "sensitivity.csv").exists()
 
     @cached_property
     def channels(self) -> dict[str, pd.DataFrame]:
+        """The tables that have a row for each channel, by name."""
         tables = {"channels": self.run.table("channels")}
-        if (self.run.folder / "sensitivity.csv").exists():
+        if self._has_sensitivity():
             kept = tables["channels"][["layer", "channel", "kept"]]
             tables["sensitivity"] = self.run.table("sensitivity").merge(kept)
         return tables
 
-    def over_training(self) -> dict[str, pd.DataFrame]:
-        per_epoch = len(self.train) / self.run.spec.fitting.batch(len(self.train))
-        return {
-            name: table.assign(epoch=table["step"] / per_epoch, selected=table["step"] == self.step)
-            for name, table in (("curves", self._curves()), ("trace", self.trace))
-        }
+    def over_training(self, units: np.ndarray) -> dict[str, pd.DataFrame]:
+        """Return the curves and the trace, by name. `units` numbers each of the dataset's rows'."""
+        images = len(self.train)
+        steps_per_epoch = images / self.run.spec.fitting.batch(images)
 
-    def _curves(self) -> pd.DataFrame:
-        parts = []
-        for by, names in expected_groups(self.data.index, self.data.meta).items():
-            if by != "group" or len(names) <= MOST_PANELS:
-                named = self.history.assign(group=group_names(self.history, self.data, by))
-                sums = named.groupby(["step", "split", "group"])[["count", "correct", "loss"]].sum()
-                means = sums[["correct", "loss"]].div(sums["count"], axis=0)
-                means = means.assign(accuracy=100 * means["correct"], images=sums["count"], by=by)
-                parts.append(means.reset_index())
-        for (step, split), counts in self.history.groupby(["step", "split"]):
-            table = scored(counts, self.train).drop("accuracy").rename_axis("group").reset_index()
-            table = table.rename(columns={"value": "accuracy"}).round({"images": 0})
-            parts.append(table.assign(step=step, split=split, by="metric"))
-        return pd.concat(parts)
+        def timed(table: pd.DataFrame) -> pd.DataFrame:
+            steps = table["step"]
+            return table.assign(epoch=steps / steps_per_epoch, selected=steps == self.step)
 
-    def test_answers(self, method: str) -> np.ndarray:
-        """Whether it got each test image right. Of another step only the counts are known, so
-        those answers are dealt out within each group, in one way for all of a method's seeds.
-        """
-        if self.is_stored:
-            table = pd.read_csv(self.run.folder / "predictions.csv").query("split == 'test'")
-            return np.asarray(table["label"] == table["predicted"])
-        test, counts = self.data.index.iloc[self.data.rows("test")], self.counts("test")
-        cell = [name for name in ("env", "label", "attribute") if name in test]
-        shuffled = test.sample(frac=1, random_state=zlib.crc32(method.encode()))
-        turn = shuffled.groupby(cell).cumcount()
-        return np.asarray(turn[test.index].to_numpy() < test.merge(counts, "left", cell)["correct"])
+        curves = scores_over_training(self.history, self.data, units)
+        return {"curves": timed(curves), "trace": timed(self.trace)}
+
+    def test_answers(self) -> np.ndarray:
+        """Return whether the stored model got each test image right."""
+        predictions = pd.read_csv(self.run.folder / "predictions.csv")
+        test = predictions[predictions["split"] == "test"]
+        return np.asarray(test["label"] == test["predicted"])
 
 
 def leans_to_attribute(channels: pd.DataFrame) -> pd.Series:
-    """Whether each channel is in the half of its layer that follows the attribute most."""
+    """Return whether each channel is in the half of its layer that follows the attribute most."""
     lean = channels["attribute"] - channels["label"]
     return lean > lean.groupby(channels["layer"]).transform("median")
-
-
-def write_answers(chosen: dict[str, Selected], results: Path, out: Path) -> None:
-    """A bit for each run and test image, with what resampling needs of each test set."""
-    by_test_set: dict[Any, dict[str, Selected]] = {}
-    for name, each in chosen.items():
-        by_test_set.setdefault((each.run.spec.data, each.run.spec.holdout), {})[name] = each
-    arrays: dict[str, Any] = {}
-    for number, runs in enumerate(by_test_set.values()):
-        first = next(iter(runs.values()))
-        data, rows = first.data, first.data.rows("test")
-        test = data.index.iloc[rows]
-        found, groups = metric_groups(test), np.full(len(rows), -1, np.int32)
-        _, firsts, groups[found >= 0] = np.unique(found[found >= 0], True, True)
-        keys = test[found >= 0].iloc[firsts][group_keys(test)]
-        units = pd.factorize(units_of(data, identical_rows(data, results))[rows])[0]
-        order = groups.argsort(kind="stable")  # which compresses well
-        answers = [each.test_answers(name.partition("-s")[0])[order] for name, each in runs.items()]
-        own = {
-            "runs": np.array(list(runs)),
-            "correct": np.packbits(answers, axis=1),
-            "groups": groups[order],
-            "unit_steps": np.diff(pd.factorize(units[order])[0], prepend=0).astype(np.int32),
-            "shares": groupings.training_shares(keys, first.train),
-        }
-        arrays |= {f"{key}{number}": value for key, value in own.items()}
-    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-    write_atomic(out / "answers.npz", buffer.getvalue())

@@ -1,26 +1,45 @@
-"""95% intervals: over seeds, over test images, and over both together."""
+"""The 95% interval of every figure, table and claim: a margin for seeds and one for images.
+
+`intervals` is the one function that makes it. The images' margin comes from `bootstrap` where each
+image's answer is known, and from `wilson_margins` where only counts are.
+"""
 
 import math
-import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import stdtrit
 
-from sfp.specs.scoring import METRICS, Groups
+Z_95 = 1.959964
+Z_99 = 2.575829
 
-Z = 1.959964
-DRAWS = 1000
-AT_ONCE = 5_000_000  # weights
+
+class Limits(NamedTuple):
+    """The range that a quantity cannot leave, and so neither can its interval."""
+
+    least: float = -math.inf
+    most: float = math.inf
+
+    def of_differences(self) -> "Limits":
+        """Return the range of the difference between two such quantities."""
+        return Limits(self.least - self.most, self.most - self.least)
+
+
+UNLIMITED = Limits()
+PERCENT = Limits(0, 100)
+
+
+class Margins(NamedTuple):
+    """How far an interval reaches on each side of its value. Both may be arrays."""
+
+    below: Any
+    above: Any
 
 
 class Estimate(NamedTuple):
-    """`ci` is the interval over seeds, and `total_ci` that over seeds and test images."""
+    """A mean, with its interval over seeds (`ci`) and over seeds and images (`total_ci`)."""
 
     mean: float
     ci_low: float
@@ -29,137 +48,116 @@ class Estimate(NamedTuple):
     total_ci_low: float = math.nan
     total_ci_high: float = math.nan
 
+    @classmethod
+    def of_row(cls, row: Any) -> "Estimate":
+        """Read one row of a frame that `intervals` made."""
+        return cls(*(row[field] for field in cls._fields))
+
     @property
     def interval(self) -> tuple[float, float]:
-        """The one to show and to judge by: over both, where the images' part is known."""
-        has_total = not math.isnan(self.total_ci_low)
-        return (self.total_ci_low, self.total_ci_high) if has_total else (self.ci_low, self.ci_high)
-
-    def with_images(self, below: float, above: float, least: float = 0) -> "Estimate":
-        low, high = _combined(self.mean, self.ci_high - self.mean, below, above, least)
-        return self._replace(total_ci_low=float(low), total_ci_high=float(high))
+        """The interval to show and to judge by: over both, where the images' part is known."""
+        if math.isnan(self.total_ci_low):
+            return self.ci_low, self.ci_high
+        return self.total_ci_low, self.total_ci_high
 
     def text(self, signed: bool = False, digits: int = 2) -> str:
+        """Write a percentage as `82.4 [79.5, 85.0]`, or a difference of two with its signs."""
         if math.isnan(self.mean):
             return "missing"
-        form = f"{'+' if signed else ''}.{digits}f"
-        ends = np.clip(self.interval, -100 * signed, 100)
-        interval = f" [{ends[0]:{form}}, {ends[1]:{form}}]" if self.seeds > 1 else ""
-        return f"{self.mean:{form}}{interval}"
-
-
-def _combined(mean: Any, over_seeds: Any, below: Any, above: Any, least: float = 0) -> Any:
-    """Seeds and images vary independently, so their margins add as squares."""
-    low, high = mean - np.hypot(over_seeds, below), mean + np.hypot(over_seeds, above)
-    return np.clip(low, least, 100), np.clip(high, least, 100)
+        form = f"+z.{digits}f" if signed else f"z.{digits}f"
+        if self.seeds < 2:
+            return f"{self.mean:{form}}"
+        limits = PERCENT.of_differences() if signed else PERCENT
+        low, high = np.clip(self.interval, *limits)
+        return f"{self.mean:{form}} [{low:{form}}, {high:{form}}]"
 
 
 def estimate(values: Iterable[float]) -> Estimate:
-    """Missing values are left out. One value gets no interval."""
-    known = np.array([value for value in values if pd.notna(value)], dtype=float)
-    if len(known) < 2:
-        return Estimate(float(known[0]) if len(known) else math.nan, math.nan, math.nan, len(known))
+    """Return the mean of a value for each seed, with its t-interval. Missing values are skipped."""
+    known = pd.Series(list(values), dtype=float).dropna()
     mean = float(known.mean())
-    half = float(stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known)))
-    return Estimate(mean, mean - half, mean + half, len(known))
+    margin = float(_seeds_margin(known.std(), len(known)))
+    return Estimate(mean, mean - margin, mean + margin, len(known))
 
 
-def wilson(correct: Any, count: Any) -> tuple[Any, Any]:
-    """The 95% interval of an accuracy over images, in percent. It takes arrays too."""
+def intervals(
+    by_seed: pd.DataFrame,
+    keys: Sequence[str],
+    margins: pd.DataFrame | None = None,
+    limits: Limits = UNLIMITED,
+) -> pd.DataFrame:
+    """Return the mean and its 95% interval for each combination of keys.
+
+    Args:
+        by_seed: A row for each seed, with the keys and a `value`.
+        keys: The columns that tell one estimate from another.
+        margins: The images' margins `below` and `above`, by the same keys, where they are known.
+        limits: The range that the quantity cannot leave.
+
+    Returns:
+        The keys, the fields of `Estimate`, the interval to show (`low`, `high`), and the seeds'
+        `values`. One seed gives no interval.
+    """
+    known = by_seed.dropna(subset=["value"]).astype({"value": float})
+    values = known.groupby(list(keys), sort=False)["value"]
+    table = values.agg(mean="mean", spread="std", seeds="count").reset_index()
+    table["values"] = [tuple(each) for _, each in values]
+    if margins is None:
+        table = table.assign(below=math.nan, above=math.nan)
+    else:
+        table = table.merge(margins, how="left", on=list(keys))
+
+    mean = table["mean"]
+    over_seeds = _seeds_margin(table["spread"], table["seeds"])
+    table["ci_low"] = mean - over_seeds
+    table["ci_high"] = mean + over_seeds
+
+    # Seeds and images vary independently, so their margins add as squares.
+    below = np.hypot(over_seeds, table["below"].astype(float))
+    above = np.hypot(over_seeds, table["above"].astype(float))
+    table["total_ci_low"] = np.clip(mean - below, *limits)
+    table["total_ci_high"] = np.clip(mean + above, *limits)
+
+    table["low"] = table["total_ci_low"].fillna(table["ci_low"]).clip(*limits)
+    table["high"] = table["total_ci_high"].fillna(table["ci_high"]).clip(*limits)
+    return table[[*keys, *Estimate._fields, "low", "high", "values"]]
+
+
+def _seeds_margin(spread: Any, count: Any) -> Any:
+    """Return half the width of Student's interval, or NaN for fewer than two seeds."""
+    count = np.asarray(count, dtype=float)
+    return stdtrit(count - 1, 0.975) * spread / np.sqrt(count.clip(1))
+
+
+def wilson(correct: Any, count: Any, z: float = Z_95) -> tuple[Any, Any]:
+    """Return Wilson's interval for so many right answers of a count, in percent.
+
+    It takes arrays too. With the default `z` it is a 95% interval.
+    """
     share = np.clip(correct / count, 0, 1)
-    half = Z * np.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2))
-    centre, scale = share + Z**2 / (2 * count), 100 / (1 + Z**2 / count)
-    return np.clip((centre - half) * scale, 0, 100), np.clip((centre + half) * scale, 0, 100)
+    centre = share + z**2 / (2 * count)
+    variance = share * (1 - share) / count
+    half = z * np.sqrt(variance + (z / (2 * count)) ** 2)
+    scale = 100 / (1 + z**2 / count)
+    low = np.clip((centre - half) * scale, *PERCENT)
+    high = np.clip((centre + half) * scale, *PERCENT)
+    return low, high
 
 
-def estimates(table: pd.DataFrame, keys: list[str], value: str = "value") -> pd.DataFrame:
-    """An estimate for each combination of keys, over its rows.
+def wilson_margins(accuracy: Any, units: Any, is_extreme: bool = False) -> Margins:
+    """Return the images' margins of an accuracy in percent that rests on so many units.
 
-    Where the table says on how many `images` an accuracy rests, Wilson's interval joins the seeds'.
+    The worst of noisy groups is too low. So an extreme gets the 99% margin, and the same on both
+    sides, as it does in the bootstrap.
     """
-    table = table.assign(images=table.get("images", np.nan)).astype({"images": float})
-    parts = {"mean": (value, "mean"), "spread": (value, "std"), "seeds": (value, "count")}
-    result = table.groupby(keys, sort=False).agg(**parts, images=("images", "mean")).reset_index()
-    count = result["seeds"].to_numpy(dtype=float)
-    half = stdtrit(count - 1, 0.975) * result["spread"].astype(float) / np.sqrt(count.clip(1))
-    mean = result["mean"].astype(float)
-    low, high = wilson(mean / 100 * result["images"], result["images"])
-    result = result.assign(ci_low=mean - half, ci_high=mean + half)
-    result["total_ci_low"], result["total_ci_high"] = _combined(mean, half, mean - low, high - mean)
-    return result[[*keys, *Estimate._fields]]
+    z = Z_99 if is_extreme else Z_95
+    low, high = wilson(accuracy / 100 * units, units, z)
+    margins = Margins(accuracy - low, high - accuracy)
+    if is_extreme:
+        wider = np.maximum(*margins)
+        return Margins(wider, wider)
+    return margins
 
 
-@dataclass
-class TestSet:
-    """`correct` is runs x images. `groups` numbers each image's from 0, or is -1. Images of one
-    `unit`, such as copies or one patient's, are drawn together, and so count once.
-    """
-
-    __test__ = False  # for pytest
-
-    correct: np.ndarray
-    groups: np.ndarray
-    units: np.ndarray
-    shares: np.ndarray
-    seed: int = 0
-
-    def draws(self, runs: list[int], metric: str, method: str) -> np.ndarray:
-        """Draws x runs. `method` sets which of the imagined images these runs get right."""
-        rng = np.random.default_rng([self.seed, zlib.crc32(method.encode())])
-        count = self._by_group[1].shape[-1]
-        # Over many groups, a whole imagined image in each would pull their mean towards 50.
-        imagined = 1 if METRICS[metric].is_extreme else 1 / max(count, 1)
-        overall = _accuracies(*self._overall, runs, 1, rng)[..., 0]
-        if not count and metric != "accuracy":
-            return overall * np.nan
-        by_group = _accuracies(*self._by_group, runs, imagined, rng)
-        return METRICS[metric].of(Groups(overall, by_group, self.shares))
-
-    @cached_property
-    def _overall(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._weighted_counts(np.zeros_like(self.groups))
-
-    @cached_property
-    def _by_group(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._weighted_counts(self.groups)
-
-    def _weighted_counts(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Right answers, as draws x runs x groups; and all answers. Both are counted in units."""
-        known = groups >= 0
-        numbers = np.unique(self.units, return_inverse=True)[1]
-        groups, units, runs = groups[known], numbers[known], len(self.correct)
-        shape = (numbers.max() + 1, groups.max(initial=-1) + 1)
-        tables = [
-            sparse.csr_array((values[known].astype(np.float32), (units, groups)), shape)
-            for values in (*self.correct, np.ones(len(known)))
-        ]
-        sizes = (tables[-1] > 0).sum(0)
-        # Under a plain bootstrap, a group of n varies too little by about (n - 1) / (n + 1).
-        shapes = np.ones(shape[0], np.float32)
-        shapes[units] = (1 - 2 / sizes[groups]).clip(0.2)
-        rng, stacked = np.random.default_rng(self.seed), sparse.hstack(tables, "csc")
-        step = max(1, AT_ONCE // shape[0])
-        blocks = [(min(step, DRAWS - first), shape[0]) for first in range(0, DRAWS, step)]
-        parts = [rng.standard_gamma(shapes, each, np.float32) / shapes @ stacked for each in blocks]
-        sums = np.concatenate(parts).reshape(DRAWS, runs + 1, shape[1]) * sizes / tables[-1].sum(0)
-        return sums[:, :-1], sums[:, -1:]
-
-
-def _accuracies(
-    right: np.ndarray, total: np.ndarray, runs: list[int], imagined: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Each group gains an imagined image, right or wrong by a coin. So four right answers of four
-    still leave doubt, as in the mid-p interval.
-    """
-    weights, coins = rng.standard_gamma(imagined, total.shape), rng.random(total.shape) < 0.5
-    return np.asarray(100 * (right[:, runs] + weights * coins) / (total + weights + 1e-12))
-
-
-def margins(value: float, draws: np.ndarray, metric: str) -> tuple[float, float]:
-    """How far a 95% interval reaches below and above the value."""
-    if METRICS[metric].is_extreme:
-        # The worst of noisy groups is too low, and lower still in each draw. So the draws are
-        # mirrored, and cut further out, which the simulation in benchmarks/ shows to suffice.
-        return (float(np.quantile(np.abs(draws - value), 0.99)),) * 2
-    low, high = np.quantile(draws, [0.025, 0.975])
-    return max(value - low, 0), max(high - value, 0)
+def estimates(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:  # TEMPORARY
+    return intervals(table, keys)[[*keys, *Estimate._fields]]

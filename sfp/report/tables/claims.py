@@ -106,7 +106,8 @@ def _estimate(claim: Claim, used: list[Results]) -> Estimate:
         images = rows["images"].mean()
         low, high = wilson(rows["accuracy"].mean() / 100 * images, images)
         spreads.append((high - low) / 2)
-    return ours.with_images(math.hypot(*spreads), math.hypot(*spreads), -100 * bool(claim.baseline))
+    m = math.hypot(*spreads, ours.ci_high - ours.mean)
+    return ours._replace(total_ci_low=ours.mean - m, total_ci_high=ours.mean + m)
 
 
 def _verdict(claim: Claim, ours: Estimate) -> tuple[str, str]:

@@ -1,0 +1,150 @@
+"""answers.npz: a bit for each run and test image, and the images' margins that follow from it.
+
+The file holds each test set under its number N: `runsN`, `correctN`, `groupsN`, `sharesN` and
+`unit_stepsN`. Format 2 adds `datasetN`, which is equal for test sets that number their units
+alike, and `by_NAME_N` for each breakdown.
+"""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sfp.core.files import write_atomic
+from sfp.report.bootstrap import Bootstrap, Drawn, TestSet, mean_of
+from sfp.report.stats import Margins
+from sfp.specs.scoring import METRICS
+
+FILE = "answers.npz"
+
+
+def write_answers(datasets: Sequence[Sequence[TestSet]], folder: Path) -> None:
+    """Store the test sets of each dataset: one, or one for each held-out domain."""
+    arrays: dict[str, Any] = {}
+    number = 0
+    for dataset, test_sets in enumerate(datasets):
+        for test_set in test_sets:
+            own = {"dataset": dataset} | _arrays(test_set)
+            arrays |= {f"{name}{number}": array for name, array in own.items()}
+            number += 1
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    write_atomic(folder / FILE, buffer.getvalue())
+
+
+def _arrays(test_set: TestSet) -> dict[str, Any]:
+    arrays = {
+        "runs": np.array(test_set.runs),
+        "correct": np.packbits(test_set.correct, axis=1),
+        "groups": test_set.groups,
+        "shares": test_set.shares,
+        "unit_steps": np.diff(test_set.units, prepend=0).astype(np.int32),  # which compress well
+    }
+    return arrays | {f"by_{by}_": numbers for by, numbers in test_set.breakdowns.items()}
+
+
+def _test_set(stored: Any, number: int, groupings: Iterable[str]) -> TestSet:
+    groups = stored[f"groups{number}"]
+    breakdowns = {by: f"by_{by}_{number}" for by in groupings}
+    return TestSet(
+        runs=stored[f"runs{number}"].tolist(),
+        correct=np.unpackbits(stored[f"correct{number}"], axis=1, count=len(groups)),
+        units=stored[f"unit_steps{number}"].cumsum(),
+        groups=groups,
+        shares=stored[f"shares{number}"],
+        breakdowns={by: stored[key] for by, key in breakdowns.items() if key in stored},
+    )
+
+
+class Question(NamedTuple):
+    """What is asked of the answers: a metric of all test images, or the accuracy by group."""
+
+    metric: str = "accuracy"
+    by: str = "all"
+
+
+class Answers:
+    """One experiment's answers.
+
+    Args:
+        folder: The experiment's collected folder, if it has one.
+        methods: The method of each run.
+        groups: The names of each breakdown's groups.
+    """
+
+    def __init__(
+        self, folder: Path | None, methods: dict[str, str], groups: dict[str, list[str]]
+    ) -> None:
+        self.groups = groups
+        self.test_sets: dict[str, TestSet] = {}  # by run
+        self._bootstraps: dict[str, Bootstrap] = {}  # by run
+        if not folder or not (folder / FILE).exists():  # version 0.2 did not keep them
+            return
+
+        datasets = defaultdict(list)
+        with np.load(folder / FILE) as stored:
+            count = sum(key.startswith("runs") for key in stored)
+            for number in range(count):
+                dataset = int(stored.get(f"dataset{number}", number))
+                datasets[dataset].append(_test_set(stored, number, groups))
+        for dataset, test_sets in datasets.items():
+            bootstrap = Bootstrap(test_sets, methods, seed=dataset)
+            for test_set in test_sets:
+                self.test_sets |= dict.fromkeys(test_set.runs, test_set)
+                self._bootstraps |= dict.fromkeys(test_set.runs, bootstrap)
+
+    def cover(self, runs: Iterable[str], by: str) -> bool:
+        """Say whether these runs' answers were kept, with the groups of this breakdown."""
+        return all(
+            run in self.test_sets and (by == "all" or by in self.test_sets[run].breakdowns)
+            for run in runs
+        )
+
+    def margins(self, runs: pd.DataFrame, question: Question) -> Margins:
+        """Return the images' margins of the mean of some runs, for each group of the question.
+
+        `runs` has a `seed` and a `run` in each row. With a `baseline_run` too, the margins are
+        those of the paired difference.
+
+        Seeds may each have their own draw of the dataset. Those often hold the same test images,
+        or the same digits in other colours. So their margins are averaged, and not taken to cancel.
+        """
+        margins = []
+        seed_counts = []
+        for alike in self._by_dataset(runs):
+            drawn = self._mean(alike["run"], question)
+            if "baseline_run" in alike:
+                drawn = drawn.less(self._mean(alike["baseline_run"], question))
+            margins.append(drawn.margins(METRICS[question.metric].is_extreme))
+            seed_counts.append(alike["seed"].nunique())
+        # A group may have no image in some of the draws of a dataset.
+        known = np.ma.masked_invalid(np.array(margins))
+        below, above = np.ma.average(known, axis=0, weights=seed_counts).filled(np.nan)
+        return Margins(below, above)
+
+    def _by_dataset(self, runs: pd.DataFrame) -> list[pd.DataFrame]:
+        """Split runs so that the seeds in each part were tested on the very same images."""
+        bootstraps = runs["run"].map(lambda run: self._bootstraps[run].seed)
+        dataset_of_seed = bootstraps.groupby(runs["seed"]).transform("min")
+        return [alike for _, alike in runs.groupby(dataset_of_seed)]
+
+    def _mean(self, runs: Iterable[str], question: Question) -> Drawn:
+        return mean_of([self._drawn(run, question) for run in runs])
+
+    def _drawn(self, run: str, question: Question) -> Drawn:
+        bootstrap = self._bootstraps[run]
+        if question.by == "all":
+            return bootstrap.metric(run, question.metric)
+        return bootstrap.breakdown(run, question.by, len(self.groups[question.by]))
+
+    def units_per_image(self) -> float:
+        """Return the share of the test images that count, where copies and subjects count once."""
+        shares = []
+        for test_set in self.test_sets.values():
+            sizes = np.bincount(test_set.units)
+            shares.append(sizes.sum() / (sizes**2).sum())
+        return float(min(shares, default=1))

@@ -1,0 +1,259 @@
+"""How much a score owes to the luck of the test images, by a Bayesian bootstrap of their units.
+
+A unit is what was sampled independently: an image with its copies, or all images of one subject.
+Each draw gives every unit a random weight, the same for every run, so differences are paired.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from sfp.report.stats import Margins
+from sfp.specs.scoring import METRICS, Groups
+
+DRAWS = 1000
+AT_ONCE = 5_000_000  # numbers in one array, which bounds the memory
+LEAST_SHAPE = 0.2  # of a weight's gamma distribution
+
+
+@dataclass
+class TestSet:
+    """Which test images each run got right."""
+
+    __test__ = False  # pytest would take it for a test
+
+    runs: list[str]
+    correct: np.ndarray  # runs x images
+    units: np.ndarray  # each image's, numbered from 0
+    groups: np.ndarray  # each image's group as the metrics see it, numbered from 0, or -1
+    shares: np.ndarray  # of each of those groups in the training data
+    breakdowns: dict[str, np.ndarray] = field(default_factory=dict)  # like `groups`, for each `by`
+
+
+class Drawn(NamedTuple):
+    """Scores on the test images as they are, and in each draw."""
+
+    value: np.ndarray  # a score for each group; NaN for a group without images
+    draws: np.ndarray  # draws x groups
+
+    def less(self, other: "Drawn") -> "Drawn":
+        """Return the paired difference."""
+        return Drawn(self.value - other.value, self.draws - other.draws)
+
+    def margins(self, is_extreme: bool = False) -> Margins:
+        """Return how far each group's 95% interval reaches below and above its value."""
+        moves = self.draws - self.value
+        if is_extreme:
+            # The worst of noisy groups is too low, and lower still in each draw. So the draws are
+            # mirrored, and cut further out, which benchmarks/intervals.py shows to suffice.
+            reach = np.quantile(np.abs(moves), 0.99, axis=0)
+            return Margins(reach, reach)
+        down, up = np.quantile(moves, [0.025, 0.975], axis=0)
+        return Margins(np.maximum(-down, 0), np.maximum(up, 0))
+
+
+def mean_of(parts: Sequence[Drawn]) -> Drawn:
+    """Average each group's scores over those parts that have images of it."""
+    counts = np.sum([np.isfinite(part.value) for part in parts], axis=0, dtype=float)
+    counts[counts == 0] = np.nan
+    value = sum(np.nan_to_num(part.value) for part in parts)
+    draws = sum(np.nan_to_num(part.draws) for part in parts)
+    return Drawn(value / counts, draws / counts)
+
+
+class _Sums(NamedTuple):
+    """Weighted answers, scaled so that a group weighs about as much as it has units."""
+
+    right: np.ndarray  # draws x runs x groups
+    total: np.ndarray  # draws x 1 x groups
+
+    def accuracies(self, runs: list[int], imagined: float, rng: np.random.Generator) -> np.ndarray:
+        """Return these runs' accuracies, once each group has gained an imagined image.
+
+        That image is right or wrong by a coin. So four right answers of four still leave doubt,
+        as in the mid-p interval. `imagined` is its mean weight.
+        """
+        weights = rng.standard_gamma(imagined, self.total.shape)
+        is_right = rng.random(self.total.shape) < 0.5
+        right = self.right[:, runs] + np.where(is_right, weights, 0)
+        return np.asarray(100 * right / (self.total + weights + 1e-12))
+
+
+class _Tally:
+    """A test set's answers, summed for each unit within each group."""
+
+    def __init__(self, test_set: TestSet, groups: np.ndarray, unit_count: int) -> None:
+        known = groups >= 0
+        places = (test_set.units[known], groups[known])
+        shape = (unit_count, groups.max(initial=-1) + 1)
+
+        def summed(values: np.ndarray) -> sparse.csr_array:
+            return sparse.csr_array((values[known].astype(np.float32), places), shape)
+
+        images = summed(np.ones(len(groups)))
+        right = [summed(answers) for answers in test_set.correct]
+        self.matrix = sparse.hstack([*right, images], "csc")
+        self.run_count = len(right)
+        self.units = (images > 0).sum(0)  # of each group
+        self.images = images.sum(0)
+        self.images[self.images == 0] = np.nan
+        self.accuracies = 100 * np.array([each.sum(0) for each in right], float) / self.images
+        self.groups_per_unit = self.units.sum() / max(len(np.unique(places[0])), 1)
+
+        # Under a plain bootstrap, a group of n varies too little by about (n - 1) / (n + 1).
+        # Weights of a smaller shape vary more, which makes up for that.
+        self.shapes = np.ones(unit_count, np.float32)
+        wanted = 1 - 2 / self.units[places[1]]
+        np.minimum.at(self.shapes, places[0], wanted.clip(LEAST_SHAPE).astype(np.float32))
+
+    def sums(self, weighted: np.ndarray) -> _Sums:
+        """Unfold the product of some draws' weights and `matrix`."""
+        unfolded = weighted.reshape(len(weighted), self.run_count + 1, len(self.units))
+        scaled = unfolded * self.units / self.images
+        return _Sums(scaled[:, :-1], scaled[:, -1:])
+
+
+class _Batch(NamedTuple):
+    """Some of the draws: as many as fit in memory together."""
+
+    number: int
+    size: int
+
+
+class Bootstrap:
+    """Draws of test sets that number their units alike, such as one dataset's held-out domains.
+
+    A subject who is seen in several of them has one weight in all, and so counts once.
+
+    Args:
+        test_sets: The test sets. No run is in two of them.
+        methods: The method of each run. One method's runs share their imagined images.
+        seed: The seed of the draws.
+    """
+
+    def __init__(self, test_sets: list[TestSet], methods: dict[str, str], seed: int = 0) -> None:
+        self.test_sets = test_sets
+        self.methods = methods
+        self.seed = seed
+        self._by_breakdown: dict[str, dict[str, Drawn]] = {}
+
+    def metric(self, run: str, name: str) -> Drawn:
+        """Return the draws of one of a run's metrics, as a single group."""
+        return self._metrics[name][run]
+
+    def breakdown(self, run: str, by: str, group_count: int) -> Drawn:
+        """Return the draws of a run's accuracy on each group of a breakdown."""
+        if by not in self._by_breakdown:
+            self._by_breakdown[by] = self._draw_breakdown(by)
+        value, draws = self._by_breakdown[by][run]
+        absent = group_count - len(value)  # the last groups, if the test set has none of them
+        value = np.pad(value, (0, absent), constant_values=np.nan)
+        draws = np.pad(draws, ((0, 0), (0, absent)), constant_values=np.nan)
+        return Drawn(value, draws)
+
+    def _draw_breakdown(self, by: str) -> dict[str, Drawn]:
+        tallies = self._tallies([each.breakdowns[by] for each in self.test_sets])
+        batches = defaultdict(list)
+        for batch in _batches(tallies):
+            for test_set, sums in zip(self.test_sets, self._sums(tallies, batch), strict=True):
+                for method, rows in self._rows_by_method(test_set).items():
+                    scores = sums.accuracies(rows, 1, self._luck(method, batch))
+                    for column, row in enumerate(rows):
+                        batches[test_set.runs[row]].append(scores[:, column].astype(np.float32))
+        return {
+            run: Drawn(value, np.concatenate(batches[run]))
+            for test_set, tally in zip(self.test_sets, tallies, strict=True)
+            for run, value in zip(test_set.runs, tally.accuracies, strict=True)
+        }
+
+    @cached_property
+    def _metrics(self) -> dict[str, dict[str, Drawn]]:
+        """The draws of every metric of every run, which one pass over the groups gives."""
+        wholes = self._tallies([np.zeros_like(each.groups) for each in self.test_sets])
+        parts = self._tallies([each.groups for each in self.test_sets])
+        batches = defaultdict(list)
+        for batch in _batches(parts):
+            overall = self._sums(wholes, batch)
+            by_group = self._sums(parts, batch)
+            for number, test_set in enumerate(self.test_sets):
+                scored = self._score(
+                    test_set, parts[number], overall[number], by_group[number], batch
+                )
+                for metric, run, draws in scored:
+                    batches[metric, run].append(draws)
+
+        found: dict[str, dict[str, Drawn]] = {metric: {} for metric in METRICS}
+        for test_set, whole, part in zip(self.test_sets, wholes, parts, strict=True):
+            actual = Groups(whole.accuracies[:, 0], part.accuracies, test_set.shares)
+            for metric in METRICS:
+                for run, value in zip(test_set.runs, score(metric, actual), strict=True):
+                    draws = np.concatenate(batches[metric, run])
+                    found[metric][run] = Drawn(np.array([value]), draws[:, None])
+        return found
+
+    def _score(
+        self, test_set: TestSet, tally: _Tally, overall: _Sums, by_group: _Sums, batch: _Batch
+    ) -> Iterator[tuple[str, str, np.ndarray]]:
+        """Yield each metric and run, with its scores in one batch of draws."""
+        # Over many groups, a whole imagined image in each would pull their mean towards 50.
+        shared_out = tally.groups_per_unit / max(len(tally.units), 1)
+        for method, rows in self._rows_by_method(test_set).items():
+            for name, metric in METRICS.items():
+                rng = self._luck(method, batch)
+                imagined = 1 if metric.is_extreme else shared_out
+                whole = overall.accuracies(rows, 1, rng)[..., 0]
+                accuracies = by_group.accuracies(rows, imagined, rng)
+                scores = score(name, Groups(whole, accuracies, test_set.shares))
+                for column, row in enumerate(rows):
+                    yield name, test_set.runs[row], scores[:, column]
+
+    def _tallies(self, groups: list[np.ndarray]) -> list[_Tally]:
+        unit_count = 1 + max(each.units.max() for each in self.test_sets)
+        pairs = zip(self.test_sets, groups, strict=True)
+        return [_Tally(test_set, numbers, unit_count) for test_set, numbers in pairs]
+
+    def _sums(self, tallies: list[_Tally], batch: _Batch) -> list[_Sums]:
+        """Draw the units' weights, and sum each test set's answers under them."""
+        shapes = np.min([tally.shapes for tally in tallies], axis=0)
+        rng = np.random.default_rng([self.seed, batch.number])
+        weighted: list[list[np.ndarray]] = [[] for _ in tallies]
+        for size in _portions(batch.size, len(shapes)):
+            weights = rng.standard_gamma(shapes, (size, len(shapes)), np.float32) / shapes
+            for portions, tally in zip(weighted, tallies, strict=True):
+                portions.append(weights @ tally.matrix)
+        pairs = zip(weighted, tallies, strict=True)
+        return [tally.sums(np.concatenate(portions)) for portions, tally in pairs]
+
+    def _rows_by_method(self, test_set: TestSet) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, run in enumerate(test_set.runs):
+            rows[self.methods[run]].append(row)
+        return rows
+
+    def _luck(self, method: str, batch: _Batch) -> np.random.Generator:
+        """Return the source of a method's imagined images, whatever else is drawn."""
+        return np.random.default_rng([self.seed, zlib.crc32(method.encode()), batch.number])
+
+
+def score(metric: str, groups: Groups) -> np.ndarray:
+    """Return a metric. Where no image has a group, only the plain accuracy is known."""
+    if metric != "accuracy" and groups.accuracies.shape[-1] == 0:
+        return np.full_like(groups.overall, np.nan)
+    return METRICS[metric].of(groups)
+
+
+def _batches(tallies: list[_Tally]) -> list[_Batch]:
+    width = sum(tally.matrix.shape[1] for tally in tallies)
+    return [_Batch(number, size) for number, size in enumerate(_portions(DRAWS, width))]
+
+
+def _portions(draws: int, width: int) -> list[int]:
+    """Split a number of draws, each of `width` numbers, into portions that fit in memory."""
+    most = max(1, AT_ONCE // max(width, 1))
+    return [min(most, draws - first) for first in range(0, draws, most)]

@@ -1,0 +1,175 @@
+"""A run's counts to its scores at each evaluation, each with the units that it rests on.
+
+A cell is the images that share an environment, a class and an attribute. Every score is a weighted
+mean over cells. Its `units` is the number of independent images that would be as noisy, if the
+images of one unit were all right or all wrong together.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sfp.data.groups import group_keys, metric_groups
+from sfp.report.bootstrap import score
+from sfp.report.groupings import group_numbers, stored_groupings, training_shares
+from sfp.specs.scoring import METRICS, Groups
+from sfp.store.datasets import Dataset
+
+CELL_KEYS = ("env", "label", "attribute")
+
+
+def scores_over_training(history: pd.DataFrame, data: Dataset, units: np.ndarray) -> pd.DataFrame:
+    """Return a row for each evaluation, split and group. A metric is a group of `by` "metric"."""
+    groupings = stored_groupings(data)
+    parts = []
+    for split, rows in history.groupby("split"):
+        counts = _SplitCounts(rows, data, data.rows(str(split)), units)
+        for by, names in groupings.items():
+            parts.append(counts.by_group(by, names).assign(split=split, by=by))
+        parts.append(counts.by_metric().assign(split=split, by="metric"))
+    return pd.concat(parts, ignore_index=True)
+
+
+class _SplitCounts:
+    """The counts of one split, as arrays of evaluations x cells."""
+
+    def __init__(
+        self, history: pd.DataFrame, data: Dataset, rows: np.ndarray, units: np.ndarray
+    ) -> None:
+        keys = [key for key in CELL_KEYS if key in history]
+        self.data = data
+        self.cells = history[keys].drop_duplicates().reset_index(drop=True)
+        self.steps, evaluations = np.unique(history["step"], return_inverse=True)
+        places = (evaluations, self._cell_numbers(history))
+
+        def spread_out(column: str) -> np.ndarray:
+            array = np.zeros((len(self.steps), len(self.cells)))
+            array[places] = history[column]
+            return array
+
+        # An evaluation may score a sample of each cell, which then stands for the whole cell.
+        self.scored = spread_out("count")
+        self.full_sizes = self.scored.max(0)
+        self.sizes = np.where(self.scored > 0, self.full_sizes, 0)
+        self.divisors = self.scored.clip(1)
+        stands_for = self.sizes / self.divisors
+        self.correct = spread_out("correct") * stands_for
+        self.loss = spread_out("loss") * stands_for
+
+        cells = self._cell_numbers(data.index.iloc[rows])
+        self.sharing = _Sharing(cells[cells >= 0], units[rows][cells >= 0], len(self.cells))
+
+    def _cell_numbers(self, table: pd.DataFrame) -> np.ndarray:
+        known = pd.MultiIndex.from_frame(self.cells)
+        return np.asarray(known.get_indexer(pd.MultiIndex.from_frame(table[list(self.cells)])))
+
+    def by_group(self, by: str, names: list[str]) -> pd.DataFrame:
+        """Return the accuracy and the loss of each group that has images."""
+        members = _membership(group_numbers(self.cells, self.data, by, names), len(names))
+        sizes = self.sizes @ members
+        sizes[sizes == 0] = np.nan
+
+        cell_shares = members * self.full_sizes[:, None]
+        cell_shares = cell_shares / cell_shares.sum(0).clip(1)
+        if_independent = (self.sizes**2 / self.divisors) @ members / sizes**2
+        variance = if_independent + self.sharing.added_variance(cell_shares)
+
+        columns = {
+            "accuracy": 100 * (self.correct @ members / sizes),
+            "loss": self.loss @ members / sizes,
+            "images": self.scored @ members,
+            "units": 1 / variance,
+        }
+        index = pd.MultiIndex.from_product([self.steps, names], names=["step", "group"])
+        table = pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        return table[table["images"] > 0].reset_index()
+
+    def by_metric(self) -> pd.DataFrame:
+        """Return each metric over groups, in the column `accuracy`."""
+        found = metric_groups(self.cells)
+        numbers, _ = pd.factorize(np.where(found >= 0, found, np.nan))
+        members = _membership(numbers, numbers.max() + 1)
+        groups = self.cells[numbers >= 0][group_keys(self.cells)].drop_duplicates()
+        shares = training_shares(groups, self.data.index.iloc[self.data.rows("train")])
+
+        rows = []
+        for evaluation, step in enumerate(self.steps):
+            for row in self._metrics_at(evaluation, members, shares):
+                rows.append({"step": step} | row)
+        return pd.DataFrame(rows, columns=["step", "group", "accuracy", "images", "units"])
+
+    def _metrics_at(
+        self, evaluation: int, members: sparse.csc_array, train_shares: np.ndarray
+    ) -> list[dict[str, object]]:
+        cell_sizes = self.sizes[evaluation]
+        present = cell_sizes @ members > 0
+        members = members[:, present]
+        shares = train_shares[present]
+        if not np.isclose(shares.sum(), 1):  # a sample missed one of the training groups
+            shares = np.full(len(shares), np.nan)
+
+        sizes = cell_sizes @ members
+        scored = self.scored[evaluation] @ members
+        accuracies = 100 * (self.correct[evaluation] @ members / sizes)
+        groups = Groups(np.array(np.nan), accuracies, shares)
+
+        rows: list[dict[str, object]] = []
+        for name in METRICS:
+            value = float(score(name, groups))
+            if np.isnan(value):  # as is the plain accuracy, which `by_group` gives
+                continue
+            weights = _group_weights(name, value, groups, scored)
+            cell_weights = cell_sizes * (members @ (weights / sizes))
+            variance = np.sum(cell_weights**2 / self.divisors[evaluation])
+            variance += self.sharing.added_variance(sparse.csc_array(cell_weights[:, None])).item()
+            images = scored[weights > 0].sum()
+            rows.append({"group": name, "accuracy": value, "images": images, "units": 1 / variance})
+        return rows
+
+
+class _Sharing:
+    """The units that have several images, and the share that each has of each cell."""
+
+    def __init__(self, cells: np.ndarray, units: np.ndarray, cell_count: int) -> None:
+        cell_sizes = np.bincount(cells, minlength=cell_count)
+        is_shared = np.bincount(units)[units] > 1
+        cells = cells[is_shared]
+        shared_units, rows = np.unique(units[is_shared], return_inverse=True)
+        image_shares = 1 / cell_sizes[cells]
+        shape = (len(shared_units), cell_count)
+        self.shares = sparse.csr_array((image_shares, (rows, cells)), shape)
+        self.squares = np.bincount(cells, image_shares**2, cell_count)
+
+    def added_variance(self, weights: sparse.sparray) -> np.ndarray:
+        """Return what shared units add to each score's variance, in units of one answer's.
+
+        `weights` is cells x scores. Each pair of images within a unit adds the product of their
+        weights, and on average it adds as much when only a sample is scored.
+        """
+        together = ((self.shares @ weights) ** 2).sum(0)
+        apart = self.squares @ weights**2
+        return np.asarray(together - apart).clip(0)
+
+
+def _membership(numbers: np.ndarray, group_count: int) -> sparse.csc_array:
+    """Return cells x groups, with a 1 where a cell is in a group. A cell of -1 is in none."""
+    (cells,) = np.nonzero(numbers >= 0)
+    entries = (np.ones(len(cells)), (cells, numbers[cells]))
+    return sparse.csc_array(entries, (len(numbers), group_count))
+
+
+def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray) -> np.ndarray:
+    """Return how much of a metric's noise comes from each group, of which so many were scored."""
+    if METRICS[metric].is_extreme:
+        (deciding,) = np.nonzero(groups.accuracies == value)
+        weights = np.zeros(len(scored))
+        weights[deciding[scored[deciding].argmin()]] = 1
+        return weights
+
+    equal = np.full(len(scored), 1 / len(scored))
+    weights = groups.train_shares if metric == "train_weighted" else equal
+    # A group near 50% is noisier than the mean's own accuracy would suggest.
+    smoothed = (groups.accuracies / 100 * scored + 0.5) / (scored + 1)
+    mean = weights @ smoothed
+    noisiness = np.sqrt(smoothed * (1 - smoothed) / (mean * (1 - mean)))
+    return np.asarray(weights * noisiness.clip(1))

@@ -1,0 +1,138 @@
+"""From a row for each run to a row for each estimate: pair, average over domains, count the units.
+
+`tidy` gathers the rows. Every one of its estimates is made here, by `estimates`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from sfp.report.answers import Question
+from sfp.report.results import Results
+from sfp.report.stats import UNLIMITED, Limits, Margins, intervals, wilson_margins
+from sfp.specs.scoring import METRICS
+
+SIDES = ["below", "above"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What to estimate from a table of runs.
+
+    Attributes:
+        keys: The columns that tell estimates apart, beside `experiment` and `method`.
+        limits: The range of the values.
+        question: For accuracies, what was asked of the images. Other values cover seeds alone.
+        baseline: The method to subtract, seed by seed and image by image.
+        across: How to join the experiments: `pool` takes each as one seed, and `average` takes
+            each seed's mean over them.
+    """
+
+    keys: Sequence[str] = ()
+    limits: Limits = UNLIMITED
+    question: Question | None = None
+    baseline: str | None = None
+    across: Literal["pool", "average"] | None = None
+
+
+def estimates(runs: pd.DataFrame, results: Mapping[str, Results], measure: Measure) -> pd.DataFrame:
+    """Return the mean and interval of each experiment, method and combination of keys.
+
+    `runs` has the keys, and `experiment`, `method`, `seed`, `holdout` and `value`. Accuracies also
+    need `units` and `overlap`; and `run`, which is blank unless the row is of a selected model on
+    the test images.
+    """
+    keys = ["experiment", "method", *measure.keys]
+    limits = measure.limits
+    runs = runs.dropna(subset=["value"])
+    if measure.baseline is not None:
+        runs = _paired(runs, measure.baseline, measure.keys)
+        limits = limits.of_differences()
+
+    margins = None
+    if measure.question is not None:
+        margins = _images_margins(runs, keys, results, measure.question)
+
+    by_seed = _mean(runs, [*keys, "seed"], ["value"])  # over held-out domains
+    if measure.across is not None:
+        by_seed = _joined(by_seed, keys, measure.across, len(results))
+    if measure.across is not None and margins is not None:
+        # Experiments often share their test images, so their luck is not taken to cancel.
+        margins = _mean(margins.assign(experiment=""), keys, SIDES)
+    return intervals(by_seed, keys, margins, limits)
+
+
+def _mean(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+    numbers = table.astype(dict.fromkeys(columns, float))
+    return numbers.groupby(keys, sort=False)[columns].mean().reset_index()
+
+
+def _paired(runs: pd.DataFrame, baseline: str, keys: Sequence[str]) -> pd.DataFrame:
+    """Subtract the baseline's run from each other run of the same seed and held-out domain."""
+    shared = ["experiment", "seed", "holdout", *keys]
+    is_baseline = runs["method"] == baseline
+    theirs = runs[is_baseline].set_index(shared).filter(["value", "units", "run"])
+    pairs = runs[~is_baseline].merge(theirs.add_prefix("baseline_").reset_index(), on=shared)
+    return pairs.assign(own_value=pairs["value"], value=pairs["value"] - pairs["baseline_value"])
+
+
+def _joined(by_seed: pd.DataFrame, keys: list[str], across: str, count: int) -> pd.DataFrame:
+    """Make `count` experiments into one, whose name is blank."""
+    if across == "pool":
+        return _mean(by_seed, keys, ["value"]).assign(experiment="")
+    values = by_seed.assign(experiment="").groupby([*keys, "seed"], sort=False)["value"]
+    is_in_all = values.count() == count
+    return values.mean()[is_in_all].reset_index()
+
+
+def _images_margins(
+    runs: pd.DataFrame, keys: list[str], results: Mapping[str, Results], question: Question
+) -> pd.DataFrame:
+    """Return each estimate's margins: by the bootstrap where that can be, and else from counts."""
+    counted = _counted_margins(runs, keys, METRICS[question.metric].is_extreme)
+    drawn = _drawn_margins(runs, keys, results, question)
+    return pd.concat([*drawn, counted]).drop_duplicates(keys)
+
+
+def _drawn_margins(
+    runs: pd.DataFrame, keys: list[str], results: Mapping[str, Results], question: Question
+) -> list[pd.DataFrame]:
+    """Return the margins of the estimates for which each image's answer was kept."""
+    # One question gives the margins of all of a breakdown's groups at once.
+    shared = [key for key in keys if key != "group" or question.by == "all"]
+    has_answers = (runs["run"] != "").groupby([runs[key] for key in shared]).transform("all")
+    parts = []
+    for _, rows in runs[has_answers.astype(bool)].groupby(shared, sort=False):
+        answers = results[rows["experiment"].iloc[0]].answers
+        own = rows.filter(["seed", "run", "baseline_run"]).drop_duplicates()
+        names = own.drop(columns="seed").to_numpy().ravel()
+        if not answers.cover(names, question.by):
+            continue
+        margins = pd.DataFrame(answers.margins(own, question)._asdict())
+        if question.by != "all":
+            margins["group"] = answers.groups[question.by]
+        parts.append(margins.assign(**rows[shared].iloc[0].to_dict()))
+    return parts
+
+
+def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> pd.DataFrame:
+    """Return Wilson's margins for the units. Two methods are taken to err independently."""
+    columns = ["value", "units", "overlap", "own_value", "baseline_value", "baseline_units"]
+    columns = [column for column in columns if column in runs]
+    domains = _mean(runs, [*keys, "holdout"], columns)  # over seeds, which share their images
+    if "baseline_value" in domains:
+        own = wilson_margins(domains["own_value"], domains["units"], is_extreme)
+        theirs = wilson_margins(domains["baseline_value"], domains["baseline_units"], is_extreme)
+        margins = Margins(np.hypot(own.below, theirs.above), np.hypot(own.above, theirs.below))
+    else:
+        margins = wilson_margins(domains["value"], domains["units"], is_extreme)
+
+    # The domains' margins add as squares, but for the units that they share.
+    overlap = domains["overlap"].fillna(1)
+    squares = domains.assign(below=overlap * margins.below**2, above=overlap * margins.above**2)
+    by_estimate = squares.groupby(keys, sort=False)[SIDES]
+    total = by_estimate.sum(min_count=1) ** 0.5
+    return (total / by_estimate.count()).reset_index()

@@ -1,0 +1,224 @@
+"""What a reader must know beside a number, in words: stamps, caveats and what an interval means.
+
+Each function takes experiments' `Results` by name. No sentence ends in a full stop.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from sfp.core.errors import first_few
+from sfp.planning.rehearsal import CAVEAT as REHEARSAL
+from sfp.report.results import Results
+from sfp.specs.scoring import RULES
+
+Experiments = Mapping[str, Results]
+Names = Mapping[str, str]
+NO_NAMES: Names = {}
+MARK = "\N{DAGGER}"  # after the name of a method that was told the groups
+NOT_STORED = "no results are stored"
+ORACLE = "Oracle selection: chosen on test data"
+STAND_IN = "Miniature"  # how a dataset's caveat begins if it is not the one whose name it carries
+TROUBLES = {
+    "missing": "not finished",
+    "diverged": "diverged and left out",
+    "collapsed": "collapsed (at chance, or with an exploded loss) and kept in the mean",
+}
+SETUPS = {"precision": "precisions", "device": "devices", "sfp": "releases"}  # by column of runs
+
+
+def stamps(results: Experiments, rehearsal: bool = False) -> list[str]:
+    """Return a few words for each thing that must never be printed by mistake."""
+    experiments = results.values()
+    applies = {
+        "Rehearsal": rehearsal,
+        "Partial study": any(each.is_partial for each in experiments),
+        "Oracle selection": any(map(is_oracle, experiments)),
+        "Stand-in data": any(is_stand_in(each.about["caveats"]) for each in experiments),
+    }
+    return [stamp for stamp in applies if applies[stamp]]
+
+
+def is_oracle(results: Results) -> bool:
+    """Say whether the test images chose the models."""
+    return results.about["selection"] == "oracle" and not results.left_out
+
+
+def is_stand_in(caveats: Sequence[str]) -> bool:
+    """Say whether a dataset with these caveats only passes for the one that it is named after."""
+    return any(caveat.startswith(STAND_IN) for caveat in caveats)
+
+
+def caveats(
+    results: Experiments,
+    methods: Sequence[str] = (),
+    rehearsal: bool = False,
+    names: Names = NO_NAMES,
+    titles: Names = NO_NAMES,
+) -> list[str]:
+    """Return all that weakens the figures of these methods, each thing once and the worst first.
+
+    `names` and `titles` are what methods and experiments are shown as.
+    """
+    notes = []
+    if rehearsal:
+        notes.append(REHEARSAL)
+    if any(map(is_oracle, results.values())):
+        notes.append(ORACLE)
+    notes += _said_once(results, lambda each: each.about["caveats"], titles)
+    notes += _troubles(results, methods, names)
+    notes += _why_missing(results, titles)
+
+    def weaknesses(each: Results) -> list[str]:
+        of_methods = _of_methods(each, methods, names)
+        return [*each.about["warnings"], *_unfairness(each, names), *of_methods]
+
+    notes += _said_once(results, weaknesses, titles)
+    return list(dict.fromkeys(notes))
+
+
+def advice(results: Experiments) -> list[str]:
+    """Return what the author should mend. It is not for print."""
+    return _said_once(results, lambda each: each.about["advice"])
+
+
+def curve_caveats(results: Experiments, titles: Names = NO_NAMES) -> list[str]:
+    """Return what weakens curves over training, and nothing else."""
+
+    def of_sample(each: Results) -> list[str]:
+        if not each.about["sampled_curves"]:
+            return []
+        return ["Before its last point, a curve is scored on a fixed sample of the images"]
+
+    return _said_once(results, of_sample, titles)
+
+
+def interval_meaning(results: Experiments, paired: bool = False, over_images: bool = True) -> str:
+    """Say what the intervals cover. A loss or a saliency has none `over_images`."""
+    older = [name for name, each in results.items() if not each.covers_images]
+    if not over_images:
+        covered = "seeds"
+    elif not older:
+        covered = "seeds and images"
+    elif len(older) == len(results):
+        covered = "seeds alone, since the images' answers were not kept"
+    else:
+        covered = f"seeds and images (seeds alone in {first_few(older)})"
+    meaning = f"95% confidence intervals cover the luck of {covered}"
+    return f"{meaning}; differences are paired" if paired else meaning
+
+
+def told_groups(results: Experiments) -> dict[str, str]:
+    """Return the methods that read more group labels than selection gave to all, with which.
+
+    Where the selection rule reads the validation groups, every method has those.
+    """
+    told = {}
+    for each in results.values():
+        for method in each.methods:
+            own = set(group_labels(each, method)) - _given_to_all(each)
+            if own:
+                told[method] = ", ".join(sorted(own))
+    return told
+
+
+def told_note(results: Experiments, methods: Sequence[str] = (), names: Names = NO_NAMES) -> str:
+    """Explain `MARK`, if any of these methods carries it."""
+    by_labels = defaultdict(list)
+    for method, labels in told_groups(results).items():
+        if not methods or method in methods:
+            by_labels[labels].append(names.get(method, method))
+    if not by_labels:
+        return ""
+    readers = [f"{', '.join(who)} read {labels}" for labels, who in by_labels.items()]
+    return f"{MARK} Told the groups: {'; '.join(readers)}"
+
+
+def group_labels(results: Results, method: str) -> list[str]:
+    """Return the group labels that a method's runs read, such as `attribute (train)`."""
+    listed = results.runs_of(method)["group_labels"].unique()
+    labels = [label for each in listed for label in each.split(", ")]
+    return [label for label in dict.fromkeys(labels) if label not in ("", "none")]
+
+
+def _given_to_all(results: Results) -> set[str]:
+    """Return the group labels that the selection rule reads for every method."""
+    if RULES[results.about["selection"]].reads != "groups":
+        return set()
+    return {"attribute (val)", "env (val)"}
+
+
+def _said_once(
+    results: Experiments, notes_of: Callable[[Results], Sequence[str]], titles: Names = NO_NAMES
+) -> list[str]:
+    """Gather the notes of the experiments that ran. One that is not true of all says of which."""
+    ran = {name: each for name, each in results.items() if len(each.runs)}
+    where = defaultdict(list)
+    for name, each in ran.items():
+        for note in dict.fromkeys(notes_of(each)):
+            where[note].append(name)
+    notes = []
+    for note, experiments in where.items():
+        is_general = len(experiments) == len(ran)
+        notes.append(note if is_general else f"{_listed(experiments, titles)}: {note}")
+    return notes
+
+
+def _why_missing(results: Experiments, titles: Names) -> list[str]:
+    """Name the experiments that have no results, by their reasons."""
+    by_reason = defaultdict(list)
+    for name, each in results.items():
+        if each.left_out or each.folder is None:
+            by_reason[each.left_out.rstrip(".") or NOT_STORED].append(name)
+    return [f"Not run: {_listed(names, titles)} ({why})" for why, names in by_reason.items()]
+
+
+def _listed(experiments: list[str], titles: Names) -> str:
+    shown = dict.fromkeys(titles.get(name, name) for name in experiments)
+    return first_few(list(shown))
+
+
+def _with_counts(counts: Mapping[str, int], names: Names) -> str:
+    return ", ".join(f"{names.get(method, method)} {count}" for method, count in counts.items())
+
+
+def _troubles(results: Experiments, methods: Sequence[str], names: Names) -> list[str]:
+    """Count the runs that did not end well, by method."""
+    notes = []
+    for status, words in TROUBLES.items():
+        counts: Counter[str] = Counter()
+        for each in results.values():
+            shown = [method for method in each.methods if not methods or method in methods]
+            counts += Counter({method: each.count(method, status) for method in shown})
+        if counts:
+            notes.append(f"Runs {words}: {_with_counts(counts, names)}")
+    return notes
+
+
+def _unfairness(results: Results, names: Names) -> list[str]:
+    """Say what makes a difference between an experiment's methods unfair."""
+    budgets = {method: results.budget(method) for method in results.methods}
+    if len(budgets) < 2:
+        return []
+    notes = []
+    if max(budgets.values()) <= 1:
+        notes.append("No tuning in this experiment: a lead may be due to its fixed settings")
+    elif len(set(budgets.values())) > 1:
+        notes.append(f"Unequal tuning, in points searched: {_with_counts(budgets, names)}")
+
+    done = results.chosen[results.chosen["status"] == "done"]
+    for column, plural in SETUPS.items():
+        found = sorted(set(done[column]))
+        if len(found) > 1:
+            notes.append(f"Compares runs across {plural}: {first_few(found)}")
+    return notes
+
+
+def _of_methods(results: Results, methods: Sequence[str], names: Names) -> list[str]:
+    """Return what the methods said of their own runs."""
+    notes = []
+    for method in methods or results.methods:
+        said = results.runs_of(method)["caveat"]
+        for caveat, count in Counter(said[said != ""]).items():
+            share = f" ({count} of {len(said)} runs)" if count < len(said) else ""
+            notes.append(f"{names.get(method, method)} {caveat}{share}")
+    return notes

@@ -1,0 +1,84 @@
+"""Which images count as one in an interval: an image and its copies, or one subject's images."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+
+from sfp.core.files import record_in, write_json
+from sfp.report.groupings import group_names, stored_groupings
+from sfp.store.datasets import SPLITS, Dataset
+
+OVERLAP_KEYS = ["split", "by", "group"]
+
+
+def identical_rows(data: Dataset, results: Path) -> list[list[int]]:
+    """Return the sets of rows with the same pixels. That reads every image, so they are kept."""
+    path = results / "cards" / f"identical-{data.meta.digest[:16]}.json"
+    if not record_in(path):
+        rows_by_content = defaultdict(list)
+        for row, image in enumerate(np.asarray(data.images)):
+            content = hashlib.sha1(image.tobytes()).digest()
+            rows_by_content[content].append(row)
+        repeated = [rows for rows in rows_by_content.values() if len(rows) > 1]
+        write_json(path, {"rows": repeated})
+    return list(record_in(path)["rows"])
+
+
+def units_of(data: Dataset, identical: list[list[int]]) -> np.ndarray:
+    """Return a number for each row, which copies share, as do one subject's images."""
+    contents = np.arange(len(data.index))
+    for rows in identical:
+        contents[rows] = rows[0]
+    subjects = data.file_column("subject")
+    return joined(contents) if subjects is None else joined(contents, subjects)
+
+
+def joined(*keys: Any) -> np.ndarray:
+    """Return a number for each image, equal for any two that a chain of equal keys links."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    count = len(keys[0])
+    images = np.tile(np.arange(count), len(keys))
+    firsts = np.concatenate([_first_alike(key) for key in keys])
+    links = coo_array((np.ones(len(images)), (images, firsts)), shape=(count, count))
+    _, numbers = connected_components(links, directed=False)
+    return np.asarray(numbers)
+
+
+def _first_alike(key: Any) -> np.ndarray:
+    """Return, for each image, the first image with the same key."""
+    codes, _ = pd.factorize(np.asarray(key))
+    _, firsts = np.unique(codes, return_index=True)
+    return np.asarray(firsts[codes])
+
+
+def overlap_of_domains(views: Sequence[Dataset], units: np.ndarray) -> pd.DataFrame:
+    """Return by what factor shared units raise the variance of a mean over held-out domains.
+
+    The factor is 1 where the domains share nothing, and their number where they share everything.
+    `views` are one dataset with each domain held out. There is a row for each split and group.
+    """
+    parts = [_unit_shares(view, units) for view in views]
+    shares = pd.concat(parts)
+    apart = (shares**2).groupby(OVERLAP_KEYS).sum()
+    merged = shares.groupby([*OVERLAP_KEYS, "unit"]).sum()
+    together = (merged**2).groupby(OVERLAP_KEYS).sum()
+    return (together / apart).rename("overlap").reset_index()
+
+
+def _unit_shares(data: Dataset, units: np.ndarray) -> pd.Series:
+    """Return each unit's share of each group that it is in."""
+    images = pd.DataFrame({"split": data.index["split"], "unit": units})
+    parts = [
+        images.assign(by=by, group=group_names(data.index, data, by))
+        for by in stored_groupings(data)
+    ]
+    table = pd.concat(parts)
+    used = table[table["split"].isin(SPLITS)]
+    return used.groupby(OVERLAP_KEYS)["unit"].value_counts(normalize=True)
