@@ -36,12 +36,12 @@ experiments:
     train: {evaluations: 1}
     search: {budget: 16, once: true, length: 0.5, default_ranges: true}
     sweep: {all: {train.lr: {low: 0.01, high: 3, log: true}}}
-  map0_published: {extends: light_l2_published, seeds: [0]}
+  map0_published: {extends: light_l2_published, methods: &their_methods [ERM, MOD, SFP-authors], seeds: [0]}
   map1_published: {extends: map0_published, dataset: fcmnist_authors_map1}
   map2_published: {extends: map0_published, dataset: fcmnist_authors_map2}
   map3_published: {extends: map0_published, dataset: fcmnist_authors_map3}
   map4_published: {extends: map0_published, dataset: fcmnist_authors_map4}
-  map0: {extends: authors, methods: &their_methods [ERM, MOD, SFP-authors], seeds: [0]}
+  map0: {extends: authors, methods: *their_methods, seeds: [0]}
   map1: {extends: map0, dataset: fcmnist_authors_map1}
   map2: {extends: map0, dataset: fcmnist_authors_map2}
   map3: {extends: map0, dataset: fcmnist_authors_map3}
