@@ -1,3 +1,4 @@
+# From raw data to every figure. `snakemake --list-target-rules` lists what can be asked for.
 import sfp
 
 
@@ -15,4 +16,4 @@ rule all:
 # rule pets:
 #     input: "raw/pets/manifest.csv"
 #     output: dataset("pets")
-#     shell: "{SFP} pack {input} {output} --size 64"
+#     shell: "{SFP} pack {input:q} {output:q} --size 64"

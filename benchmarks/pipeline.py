@@ -16,7 +16,8 @@ import yaml
 import sfp
 from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
 from sfp.core.files import read_json
-from sfp.planning.project import init_project, read_plan
+from sfp.planning.new_project import init_project
+from sfp.planning.project import read_plan
 from sfp.store.freshness import run_folder
 
 RELEASE = "2a617a2"  # version 0.1

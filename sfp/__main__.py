@@ -1,3 +1,5 @@
+"""`python -m sfp`, which is how the workflow's rules start their jobs."""
+
 import atexit
 import gc
 

@@ -1,16 +1,18 @@
 """A project folder in which tests run the real Snakemake."""
 
 import contextlib
-import re
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import yaml
 
-import sfp
 from sfp.core.files import read_json
-from sfp.planning.project import init_project, read_plan
-from sfp.planning.yaml_files import overlaid, read_yaml
-from sfp.store.freshness import all_stages_finished
+from sfp.planning.new_project import init_project
+from sfp.planning.project import read_plan
+from sfp.planning.status import LIST_JOBS_IN
+from sfp.planning.yaml_files import read_yaml
+from sfp.specs.merging import merged
 from tests.helpers import run_command, sfp_says
 
 
@@ -18,10 +20,14 @@ class Project:
     """A folder from `sfp init`, in which nothing may be downloaded."""
 
     def __init__(self, folder):
-        self.folder, self.results = folder, folder / "results"
+        self.folder = folder
         if not (folder / "Snakefile").exists():
             init_project(folder)
             self.edit({"download": False})
+
+    @property
+    def results(self):
+        return self.folder / "results"
 
     @property
     def config(self):
@@ -36,12 +42,14 @@ class Project:
         (self.folder / "studies" / f"{name}.yaml").write_text(text)
 
     def edit(self, changes):
-        self.write(overlaid(self.config, changes))
+        """Merge changes into config.yaml."""
+        self.write(merged(self.config, changes))
 
     def write(self, config):
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 
     def only(self, **studies):
+        """Put these studies in config.yaml, and make the first the default."""
         self.write(self.config | {"studies": studies, "default_study": next(iter(studies))})
 
     def add_rules(self, text):
@@ -52,20 +60,23 @@ class Project:
         return run_command(*command, cwd=self.folder, **options)
 
     def sfp(self, *arguments):
-        """In this process, which is quicker."""
+        """Run `sfp` in this process, which is quicker."""
         with contextlib.chdir(self.folder):
             return sfp_says(*arguments)
 
     def snakemake(self, *arguments, **options):
         return self.run("snakemake", *arguments, "--cores", "2", **options)
 
-    def planned(self, *arguments):
-        """By dry run: the number of jobs of each rule, and the runs that would train."""
-        output = self.snakemake(*arguments, "--dry-run")
-        jobs = re.findall(
-            r"^    output: (results/jobs/train/\S+)\.(?:train|heads)", output, re.MULTILINE
-        )
-        specs = [spec for job in jobs for spec in read_json(self.folder / f"{job}.json")["runs"]]
-        runs = [sfp.RunSpec(**spec) for spec in specs]
-        runs = [run.name[:-13] for run in runs if not all_stages_finished(run, self.results)]
-        return Counter(re.findall(r"^(?:local)?rule (\S+):", output, re.MULTILINE)), sorted(runs)
+    def dry_run(self, *arguments, env=None):
+        """List the jobs of a dry run, each with its `rule`, its `outputs` and its `runs`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            listing = Path(scratch, "jobs.json")
+            self.snakemake(*arguments, "--dry-run", env={LIST_JOBS_IN: str(listing), **(env or {})})
+            return read_json(listing)["jobs"]
+
+    def planned(self, *arguments, env=None):
+        """Return the number of jobs of each rule, and the runs to train without their hashes."""
+        jobs = self.dry_run(*arguments, env=env)
+        runs = {run for job in jobs for run in job["runs"]}
+        slugs = [run.rpartition("-")[0] for run in runs]
+        return Counter(job["rule"] for job in jobs), sorted(slugs)

@@ -1,141 +1,177 @@
-"""What the workflow's rules ask of a plan: paths, parameters and resources. No torch."""
+"""The files that each rule reads, and that each target stands for.
 
-from collections.abc import Iterable
+Paths are text, relative to the project, and match the outputs in workflow/rules/. Asking for an
+experiment's datasets or runs prepares them first, which may leave the experiment out.
+"""
+
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import record_in
-from sfp.planning import rebuilds
-from sfp.planning.outputs import Outputs
-from sfp.planning.plan import Plan
+from sfp.planning import seals
+from sfp.planning.preparation import Preparation
 from sfp.planning.rehearsal import source_of_sample
+from sfp.planning.targets import Target
 from sfp.planning.training_jobs import TrainingJobs
-from sfp.specs.figure import Figure
-from sfp.specs.view import View
-from sfp.store.freshness import is_damaged, keep_as_newest, source_state
-from sfp.store.weights import is_stale, weights_file
+from sfp.store.weights import weights_file
 
 RESULTS = Path("results")
 
 
 class Jobs:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.config = plan, plan.config
-        self.user_datasets: list[str] = []
-        self.outputs = Outputs(plan, RESULTS)
-        self.training = TrainingJobs(plan, RESULTS)
+    """Answers Snakemake's questions about inputs. Arguments are named as the wildcards are."""
 
-    # Data
+    def __init__(self, preparation: Preparation) -> None:
+        self.preparation = preparation
+        self.plan = preparation.plan
+        self.dag = preparation.dag
+        self.training = TrainingJobs(self.plan, RESULTS, self.dag)
 
-    def user_dataset(self, name: str) -> str:
-        if name in self.config.datasets:
-            raise UserError(f"dataset('{name}') is also under datasets in the config; rename one")
-        self.user_datasets.append(name)
-        return self.data(name)
+    # The inputs of each rule
 
-    def data(self, name: str) -> str:
-        return f"{RESULTS}/data/{self.plan.data_folder(name)}"
+    def recipe_inputs(self, folder: str) -> list[str]:
+        """List the records of the sources that a built-in dataset is made from."""
+        return [f"{RESULTS}/raw/{source}.json" for source in self.plan.recipes()[folder].sources]
 
-    def data_of(self, study: str, experiment: str) -> list[str]:
-        """Nothing, for an experiment that a rehearsal leaves out."""
-        names = self.plan.trained(study, [experiment])
-        return [f"{RESULTS}/data/{self.plan.data_of(study, name)}" for name in names]
+    def sample_inputs(self, folder: str) -> list[str]:
+        """List the dataset that a rehearsal's sample is taken from."""
+        return [f"{RESULTS}/data/{source_of_sample(folder)}"]
 
-    def source_of_sample(self, folder: str) -> str:
-        return f"{RESULTS}/data/{source_of_sample(folder)}"
+    def card_inputs(self, folder: str) -> list[str]:
+        """List the dataset that a card describes."""
+        return [f"{RESULTS}/data/{folder}"]
 
-    def cards(self, study: str) -> list[str]:
-        return [f"{RESULTS}/cards/{folder}" for folder in self.plan.datasets(study).values()]
+    def check_inputs(self, study: str, name: str) -> list[str]:
+        """List the dataset that an experiment is checked against."""
+        return self._datasets(study, [name])
 
-    def damaged_or_replaced(self, study: str) -> list[str]:
-        """The study's datasets and weights that exist, and must be made again."""
-        used = self.plan.datasets(study).values()
-        folders = [RESULTS / "data" / name for name in {*used, *map(source_of_sample, used)}]
-        damaged = [str(path) for path in folders if path.exists() and is_damaged(path)]
-        data_dir = self.config.data_path
-        return damaged + [path for path in self._weights(study) if is_stale(Path(path), data_dir)]
+    def collect_inputs(self, study: str, name: str) -> list[str]:
+        """List an experiment's check and its training jobs."""
+        return [f"{RESULTS}/{study}/checks/{name}", *self._markers(study, [name])]
 
-    def _weights(self, study: str) -> list[str]:
-        return [str(weights_file(key, RESULTS)) for key in self.plan.weights(study)]
+    def shortcut_inputs(self, study: str, name: str) -> list[str]:
+        """List the collected experiment that a shortcut report is about."""
+        return self._collected(study, [name])
 
-    def stale_dataset(self, path: str, rule: str | None = None) -> bool:
-        """Of one of the user's, given a digest of its rule."""
-        dataset = Path(path)
-        if not rebuilds.is_whole(dataset):
-            return dataset.exists()
-        if rule and rebuilds.made_by_another_rule(dataset, rule):
-            return True
-        state = source_state(dataset)
-        if state == "gone":
-            keep_as_newest(dataset)
-        return state == "changed"
+    def figure_inputs(self, study: str, name: str) -> list[str]:
+        """List the collected experiments and the datasets that a figure shows."""
+        figures = self.plan.study(study).figures
+        _check_name(study, "figure", name, figures)
+        figure = figures[name]
+        inputs = []
+        if figure.needs_runs:
+            inputs += self._collected(study, figure.experiments)
+        if figure.needs_data:
+            inputs += self._datasets(study, figure.experiments)
+        return inputs
 
-    def data_dir(self, source: str) -> str:
-        """Without the setting, the last one stands: leaving it off must not start a download."""
-        if self.config.data_path:
-            return str(self.config.data_path.resolve())
-        return str(record_in(RESULTS / "raw" / f"{source}.json").get("data_dir", ""))
+    def table_inputs(self, study: str, name: str) -> list[str]:
+        """List the collected experiments that a table shows."""
+        body = self.plan.study(study)
+        _check_name(study, "table", name, body.tables)
+        return self._collected(study, body.sources(body.tables[name]))
 
-    def markers(self, study: str, *experiments: str) -> list[str]:
-        """Of the training jobs that these experiments need, or else the whole study."""
-        return self.training.of(study, experiments or None)
-
-    # Resources
-
-    def minutes(self, first_attempt: float, attempt: int) -> int:
-        return min(round(first_attempt * 2 ** (attempt - 1)), self.config.cluster.max_minutes)
-
-    def job_minutes(self, name: str, attempt: int) -> int:
-        return self.minutes(15 + 2 * self.training[name].seconds / 60, attempt)
-
-    def job_memory(self, name: str, attempt: int) -> int:
-        return self.training[name].megabytes * self.training[name].workers * attempt
-
-    # Results
-
-    def collected(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
-        experiments = self.plan.study(study).experiments if experiments is None else experiments
-        return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
-
-    def view_inputs(self, section: str, study: str, name: str) -> list[str]:
-        views = getattr(self.plan.study(study), section)
-        if name not in views:
-            raise UserError(f"the study {study}: {unknown(section[:-1], name, views)}")
-        return self.inputs_of_view(study, views[name])
-
-    def inputs_of_view(self, study: str, view: View) -> list[str]:
-        names = self.plan.study(study).sources(view)
-        if isinstance(view, Figure) and not view.needs_runs:
-            return [path for name in names for path in self.data_of(study, name)]
-        return self.collected(study, names)
-
-    def experiment_targets(self, study: str, name: str) -> list[str]:
-        """Runs are listed too: Snakemake lets an old figure stand if its inputs cannot be made."""
-        data = self.data_of(study, name)
-        return [*data, *self.markers(study, name), *self.collected(study, [name])]
-
-    def data_targets(self, study: str) -> list[str]:
-        checks = [f"{RESULTS}/{study}/checks/{name}" for name in self.plan.study(study).experiments]
-        return [*self.cards(study), *checks, *self._weights(study)]
+    def summary_inputs(self, study: str) -> list[str]:
+        """List every collected experiment of a study."""
+        return self._collected(study, self.plan.study(study).experiments)
 
     def report_inputs(self, study: str) -> list[str]:
-        body, folder = self.plan.study(study), f"{RESULTS}/{study}"
-        shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
+        """List everything that a study's report shows."""
+        body = self.plan.study(study)
+        collected = self.summary_inputs(study)  # first, since it finds out what is left out
+        shortcuts = [
+            f"{RESULTS}/{study}/shortcuts/{name}"
+            for name in self.plan.trained(study)
+            if body.experiments[name].shortcut_report
+        ]
         return [
-            f"{folder}/summary.csv",
-            *self.collected(study, body.experiments),
-            *self.cards(study),
-            *(f"{folder}/figures/{name}.png" for name in body.figures),
-            *(f"{folder}/tables/{name}.csv" for name in body.tables),
-            *(f"{folder}/shortcuts/{name}" for name in shortcuts),
+            f"{RESULTS}/{study}/summary.csv",
+            *collected,
+            *self._cards(study),
+            *view_files(study, body.figures, body.tables),
+            *shortcuts,
         ]
 
-    def study_targets(self, study: str) -> list[str]:
+    # The files of each target
+
+    def files_of(self, target: Target) -> list[str]:
+        """List the files that a target stands for."""
+        study = target.study
+        self.preparation.check_study(study)
+        if target.kind == "data":
+            return self._data_files(study)
+        # Data and runs are listed too: Snakemake lets an old figure stand if they cannot be made.
+        files = [
+            *self._collected(study, target.experiments),
+            *self._datasets(study, target.experiments),
+            *self._markers(study, target.experiments),
+            *view_files(study, target.figures, target.tables),
+        ]
+        if target.kind == "study":
+            files += [*self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+        return list(dict.fromkeys(files))
+
+    def redo_if_doubtful(self, outputs: list[Path]) -> None:
+        """Have a job run again where Snakemake's own triggers cannot see that it should.
+
+        That is when an output has been altered, or when .snakemake/ has lost its record.
+        """
+        if not any(path.exists() for path in outputs):
+            return
+        for path in outputs:
+            if not (seals.is_as_sealed(path, RESULTS) and self.dag.remembers(path)):
+                self.dag.force([path])
+
+    def _data_files(self, study: str) -> list[str]:
+        """List a study's datasets with their cards and checks, and its weights."""
         names = self.plan.study(study).experiments
-        self.plan.check(study)
-        if names and not self.plan.trained(study):
-            lacking = sorted({each for name in names for each in self.plan.absent(study, name)})
-            raise UserError(f"nothing can be rehearsed without downloads: get {', '.join(lacking)}")
-        self.markers(study)  # first, so that runs of different experiments can share a job
-        parts = [path for name in names for path in self.experiment_targets(study, name)]
-        return [*parts, *self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+        self._prepare_training(study, names)
+        trials = [
+            each for name in self.plan.trained(study) for each in self.plan.trials(study, name)
+        ]
+        folders = sorted({run.data for trial in trials for run in trial.runs})
+        return [
+            *(f"{RESULTS}/data/{folder}" for folder in folders),
+            *self._cards(study),
+            *(f"{RESULTS}/{study}/checks/{name}" for name in names),
+            *(str(weights_file(key, RESULTS)) for key in self.plan.weights(study)),
+        ]
+
+    def _datasets(self, study: str, experiments: Collection[str]) -> list[str]:
+        """List the dataset of each of these experiments that is not left out."""
+        for name in experiments:
+            _check_name(study, "experiment", name, self.plan.study(study).experiments)
+            self.preparation.prepare_data(study, name)
+        present = self.plan.trained(study, experiments)
+        return [f"{RESULTS}/data/{self.plan.data_of(study, name)}" for name in present]
+
+    def _markers(self, study: str, experiments: Collection[str]) -> list[str]:
+        self._prepare_training(study, experiments)
+        return self.training.markers(study, experiments)
+
+    def _collected(self, study: str, experiments: Collection[str]) -> list[str]:
+        """List where these experiments are collected. One that is left out is collected as such."""
+        self._prepare_training(study, experiments)
+        return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
+
+    def _cards(self, study: str) -> list[str]:
+        return [f"{RESULTS}/cards/{folder}" for folder in self.plan.datasets(study).values()]
+
+    def _prepare_training(self, study: str, experiments: Collection[str]) -> None:
+        for name in experiments:
+            _check_name(study, "experiment", name, self.plan.study(study).experiments)
+            self.preparation.prepare_training(study, name)
+
+
+def view_files(study: str, figures: Iterable[str], tables: Iterable[str]) -> list[str]:
+    """List one file of each figure and table. The job that writes it writes the others too."""
+    return [
+        *(f"{RESULTS}/{study}/figures/{name}.png" for name in figures),
+        *(f"{RESULTS}/{study}/tables/{name}.csv" for name in tables),
+    ]
+
+
+def _check_name(study: str, kind: str, name: str, known: Collection[str]) -> None:
+    """Refuse a name that the study lacks, as in a misspelt path on the command line."""
+    if name not in known:
+        raise UserError(f"the study {study}: {unknown(kind, name, known)}")

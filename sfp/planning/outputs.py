@@ -1,97 +1,101 @@
-"""What each collected result, figure and table is made from: runs, settings and our own code."""
+"""A digest of what each card, check, collected result, figure, table and report is made from.
 
-from functools import cache
+Each goes into its rule's `params`, so Snakemake makes the output again when it changes. It covers
+settings and the content of inputs, whose times prove nothing once a project has been copied.
+Snakemake asks again just before a job starts, when the inputs are final.
+"""
+
 from pathlib import Path
-from typing import Any
 
-import sfp
-from sfp.core.files import digest, file_digest, record_in, write_atomic
-from sfp.planning.plan import Plan
-from sfp.planning.rehearsal import source_of_sample
-from sfp.store import freshness
-
-# The files that each kind of job writes, under results/.
-FILES = {
-    "sample": ["data/{name}/meta.json"],
-    "card": ["cards/{name}"],
-    "check": ["{study}/checks/{name}"],
-    "collect": ["{study}/experiments/{name}"],
-    "shortcut": ["{study}/shortcuts/{name}"],
-    "figure": ["{study}/figures/{name}." + suffix for suffix in ("png", "pdf", "csv")],
-    "table": ["{study}/tables/{name}." + suffix for suffix in ("tex", "md", "csv")],
-    "summary": ["{study}/summary.csv", "{study}/summary.txt", "{study}/runs.csv"],
-    "report": ["{study}/report.html"],
-}
-SCORING = ("specs/scoring.py", "report/*.py")
+from sfp.core.files import digest, record_in
+from sfp.planning import seals
+from sfp.planning.jobs import RESULTS, Jobs
+from sfp.store.freshness import provenance_of, run_folder
 
 
-class Outputs:
-    """An output is named as its job is: a kind, then a study and a name or a dataset's folder."""
+class Digests:
+    """Has a method for each rule, whose arguments are named as the rule's wildcards are."""
 
-    def __init__(self, plan: Plan, results: Path) -> None:
-        self.plan, self.results = plan, results
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs = jobs
+        self.plan = jobs.plan
 
-    def record(self, kind: str, *names: str) -> None:
-        write_atomic(self._record(kind, *names), self._state(kind, *names))
+    def sample(self, folder: str) -> str:
+        """Digest what a rehearsal's sample is made from."""
+        return _digest(None, self.jobs.sample_inputs(folder))
 
-    def is_current(self, kind: str, *names: str) -> bool:
-        return self._recorded(kind, *names) == self._state(kind, *names)
+    def card(self, folder: str) -> str:
+        """Digest what a dataset's card is made from."""
+        return _digest(None, self.jobs.card_inputs(folder))
 
-    def _record(self, *parts: str) -> Path:
-        return self.results / "jobs" / "made" / ".".join(parts).replace("/", ".")
-
-    def _recorded(self, *parts: str) -> str | None:
-        path = self._record(*parts)
-        return path.read_text(errors="replace") if path.exists() else None
-
-    def _state(self, kind: str, *names: str) -> str:
-        key = digest([sfp.__version__, repr(self._sources(kind, *names))], 16)
-        files = [self.results / each.format(study=names[0], name=names[-1]) for each in FILES[kind]]
-        return freshness.output_state(key, files)
-
-    def needs(self, study: str, name: str) -> Any:
-        """What an experiment's data are checked against: its runs and its figures."""
-        figures = self.plan.study(study).figures.values()
+    def check(self, study: str, name: str) -> str:
+        """Digest an experiment's data, and the runs and views that those must suit."""
+        body = self.plan.study(study)
         runs = [trial.runs[0].name for trial in self.plan.trials(study, name)]
-        return runs, [figure.dump() for figure in figures if name in figure.experiments]
+        views = [*body.figures.values(), *body.tables.values()]
+        own_views = [view.dump() for view in views if name in body.sources(view)]
+        return _digest([runs, own_views], self.jobs.check_inputs(study, name))
 
-    def _data(self, folder: str) -> Any:
-        return record_in(self.results / "data" / folder / "meta.json")
+    def collect(self, study: str, name: str) -> str:
+        """Digest an experiment's settings, its data and the results of its runs."""
+        body = self.plan.study(study)
+        results = {
+            run_name: provenance_of(run_folder(run, RESULTS)).get("result")
+            for run_name, run in self.plan.runs(study, [name]).items()
+        }
+        settings = [
+            body.experiments[name].dump(),
+            body.selections(name),
+            self.plan.why_left_out(study, name),
+        ]
+        return _digest([settings, results], self.jobs.check_inputs(study, name))
 
-    def _sources(self, kind: str, study: str, name: str = "") -> Any:
-        if kind in ("card", "sample"):  # of a dataset, whose folder stands in the study's place
-            return self._data(source_of_sample(study) if kind == "sample" else study)
-        body, style = self.plan.study(study), self.plan.config.style.dump()
+    def shortcut(self, study: str, name: str) -> str:
+        """Digest what a shortcut report is made from."""
+        return _digest(self.plan.config.style.dump(), self.jobs.shortcut_inputs(study, name))
 
-        def collected(experiments: Any) -> list[Any]:
-            return [(each, self._recorded("collect", study, each)) for each in experiments]
+    def figure(self, study: str, name: str) -> str:
+        """Digest what a figure is made from."""
+        figures = self.plan.study(study).figures
+        inputs = self.jobs.figure_inputs(study, name)
+        # Methods that share any figure get different colours.
+        shown_together = [(list(each.experiments), each.methods) for each in figures.values()]
+        left_out = [self.plan.why_left_out(study, each) for each in figures[name].experiments]
+        settings = [figures[name].dump(), shown_together, left_out, self._shared_settings(study)]
+        return _digest(settings, inputs)
 
-        def data_of(experiment: str) -> Any:
-            return self._data(self.plan.data_of(study, experiment))
+    def table(self, study: str, name: str) -> str:
+        """Digest what a table is made from."""
+        table = self.plan.study(study).tables[name]
+        settings = [table.dump(), self._shared_settings(study)]
+        return _digest(settings, self.jobs.table_inputs(study, name))
 
-        if kind == "check":
-            return self.needs(study, name), data_of(name)
-        if kind == "collect":
-            folders = [self.results / "runs" / run for run in self.plan.runs(study, [name])]
-            results = [(path.name, freshness.provenance_of(path).get("result")) for path in folders]
-            settings = body.experiments[name].dump(), body.selections(name)
-            return settings, data_of(name), results, _code(*SCORING)
-        if kind == "figure":
-            figure = body.figures[name]
-            shown = None if figure.needs_runs else [*map(data_of, figure.experiments)]
-            code = _code(*SCORING, "report/figures/*.py")
-            return figure.dump(), style, shown or collected(figure.experiments), code
-        code = _code(*SCORING, "report/tables/*.py")
-        if kind == "table":
-            table = body.tables[name]
-            return table.dump(), body.scale, style["names"], collected(body.sources(table)), code
-        if kind == "shortcut":
-            return style, collected([name]), _code("audit/*.py")
-        page = [body.dump(), style, _code("report/templates/*")] if kind == "report" else None
-        return collected(body.experiments), page, code
+    def summary(self, study: str) -> str:
+        """Digest what a study's summary is made from."""
+        tables = {name: table.dump() for name, table in self.plan.study(study).tables.items()}
+        return _digest([tables, self._shared_settings(study)], self.jobs.summary_inputs(study))
+
+    def report(self, study: str) -> str:
+        """Digest what a study's report is made from."""
+        settings = [self.plan.study(study).dump(), self.plan.config.style.dump()]
+        return _digest(settings, self.jobs.report_inputs(study))
+
+    def _shared_settings(self, study: str) -> list[object]:
+        """List the settings that any figure or table may read, beside its own."""
+        without_views = self.plan.study(study).model_dump(
+            mode="json", exclude={"figures", "tables"}
+        )
+        return [without_views, self.plan.config.style.dump()]
 
 
-@cache
-def _code(*patterns: str) -> str:
-    package = Path(sfp.__file__).parent
-    return digest([file_digest(path) for each in patterns for path in sorted(package.glob(each))])
+def _digest(settings: object, inputs: list[str]) -> str:
+    """Digest settings as text, since their order is the order in which things are shown."""
+    contents = [_content_of(Path(path)) for path in inputs]
+    return digest([repr(settings), contents], 16)
+
+
+def _content_of(path: Path) -> object:
+    """Return what identifies the content of a dataset, or of another rule's output."""
+    if path.parent == RESULTS / "data":
+        return record_in(path / "meta.json")
+    return seals.sealed_digest(path, RESULTS)

@@ -1,7 +1,8 @@
-"""Keep a dataset through its own rebuild. Snakemake deletes a rule's output before it runs it,
-and a packed dataset may be the only copy.
+"""Keep a dataset through its own rebuild.
 
-Beside each dataset of the user's is a digest of the rule that made it.
+Snakemake deletes a rule's output before it runs the rule, and a packed dataset may be the only
+copy. So it is set aside first, and put back if no new one appears. Beside each dataset of the
+user's lies a digest of the rule that made it, which goes wherever the dataset goes.
 """
 
 import shutil
@@ -13,42 +14,28 @@ from filelock import FileLock, Timeout
 from sfp.core.files import write_atomic
 
 
-@cache
-def _lock(data: Path) -> FileLock:
-    """Held from the first dataset that is set aside, so that no other process puts it back."""
-    return FileLock(data / ".rebuild.lock", thread_local=False)
-
-
-def _kept(dataset: Path) -> Path:
-    return dataset.with_name(f".{dataset.name}.kept")
-
-
-def _rule(dataset: Path) -> Path:
-    return dataset.with_name(f".{dataset.name.lstrip('.')}.rule")
-
-
 def is_whole(dataset: Path) -> bool:
+    """Say whether a dataset was written to its end. Its meta.json comes last."""
     return (dataset / "meta.json").exists()
 
 
-def made_by_another_rule(dataset: Path, rule: str) -> bool:
-    return _rule(dataset).exists() and _rule(dataset).read_bytes() != rule.encode()
+def made_by_another_rule(dataset: Path, rule_digest: str) -> bool:
+    """Say whether a dataset is known to come from a rule with another digest."""
+    record = _rule_file(dataset)
+    return record.exists() and record.read_bytes() != rule_digest.encode()
 
 
-def set_aside(dataset: Path, rule: str | None) -> None:
-    """Before a rebuild, by the rule with this digest."""
+def set_aside(dataset: Path, rule_digest: str | None) -> None:
+    """Move a dataset out of Snakemake's way, and record the user's rule that will rebuild it."""
     _lock(dataset.parent).acquire()
     if is_whole(dataset):
-        _discard(_kept(dataset))
-        dataset.rename(_kept(dataset))
-        if _rule(dataset).exists():
-            _rule(dataset).rename(_rule(_kept(dataset)))
-    if rule:
-        write_atomic(_rule(dataset), rule)
+        _replace(_kept_folder(dataset), by=dataset)
+    if rule_digest:
+        write_atomic(_rule_file(dataset), rule_digest)
 
 
 def settle(data: Path) -> list[Path]:
-    """Put back each dataset whose rebuild did not finish, and return those."""
+    """Put back each dataset in `data` whose rebuild did not finish, and return those."""
     if not any(data.glob(".*.kept")):
         return []
     try:
@@ -56,20 +43,39 @@ def settle(data: Path) -> list[Path]:
     except Timeout:  # that rebuild is still going on
         return []
     restored = []
-    for kept in data.glob(".*.kept"):
-        dataset = kept.with_name(kept.name[1:].removesuffix(".kept"))
+    for kept in list(data.glob(".*.kept")):
+        dataset = data / kept.name.removeprefix(".").removesuffix(".kept")
         if is_whole(dataset):
             _discard(kept)
-            continue
-        _discard(dataset)
-        kept.rename(dataset)
-        if _rule(kept).exists():
-            _rule(kept).rename(_rule(dataset))
-        restored.append(dataset)
+        else:
+            _replace(dataset, by=kept)
+            restored.append(dataset)
     _lock(data).release(force=True)
     return restored
 
 
+@cache
+def _lock(data: Path) -> FileLock:
+    """Return the lock that a launch holds while datasets are aside, so that no other moves them."""
+    return FileLock(data / ".rebuild.lock", thread_local=False)
+
+
+def _kept_folder(dataset: Path) -> Path:
+    return dataset.with_name(f".{dataset.name}.kept")
+
+
+def _rule_file(dataset: Path) -> Path:
+    return dataset.with_name(f".{dataset.name.removeprefix('.')}.rule")
+
+
+def _replace(dataset: Path, by: Path) -> None:
+    """Move a dataset and the digest of its rule into the place of another."""
+    _discard(dataset)
+    by.rename(dataset)
+    if _rule_file(by).exists():
+        _rule_file(by).rename(_rule_file(dataset))
+
+
 def _discard(dataset: Path) -> None:
     shutil.rmtree(dataset, ignore_errors=True)
-    _rule(dataset).unlink(missing_ok=True)
+    _rule_file(dataset).unlink(missing_ok=True)

@@ -5,169 +5,227 @@ attempt, and checkpoints and finished files must survive that. The runs themselv
 job is done, and its marker is made to agree.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 from sfp.core.errors import UserError
 from sfp.core.files import digest, read_json, record_in, write_json
-from sfp.planning import costs, search
+from sfp.planning import batches, costs, search
+from sfp.planning.batches import Group, Item
+from sfp.planning.dag import Dag
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import features_folder, has_features, is_finished, run_folder
 from sfp.store.weights import weights_file
 
-JOB_SECONDS = 1200  # of estimated work: long enough to be worth a place in a queue
+FORMAT = 1  # of a job's file. It is part of the job's name, so no other format is ever read.
 SIDE_BY_SIDE = 4  # small networks on one GPU
-Work = dict[tuple[Path, ...], float]  # a run's last file, or those it may turn out to be; its cost
+
+DumpedRun = dict[str, Any]
+MarkerKind = Literal["train", "heads", "features"]  # a marker's suffix, which chooses its rule
 
 
-class TrainingJob(NamedTuple):
-    """Stored, because a cluster job parses the workflow again and must find the same."""
+@dataclass(frozen=True)
+class TrainingJob:
+    """One job. It is stored, since a cluster job parses the workflow again and must find it."""
 
-    runs: list[dict[str, Any]]
+    label: str  # STUDY.EXPERIMENT, for the queue
+    runs: list[DumpedRun]  # for a job that awaits searches, these only stand in for the winners
     inputs: list[str]
     workers: int  # on a cluster
     seconds: float
     megabytes: int  # for each worker
-    awaited: list[dict[str, Any]] = []  # in place of `runs`, which then only stand in for these
+    # For each seed at a winner: the runs of the `search`, and the `options` that they decide among.
+    awaited: list[dict[str, list[DumpedRun]]] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> "TrainingJob":
+        """Read a job from its file."""
+        return cls(**read_json(path, FORMAT)["job"])
+
+    def write(self, path: Path) -> None:
+        """Write the job to its file."""
+        write_json(path, {"format": FORMAT, "job": vars(self)})
 
     def specs(self, results: Path) -> list[RunSpec]:
-        """The runs to train, parents first. Any search that they await has finished."""
+        """Return the runs to train, parents first. Any search that they await has finished."""
         if not self.awaited:
             return [RunSpec(**values) for values in self.runs]
-        stages: dict[str, RunSpec] = {}
-        for each in self.awaited:
-            best = search.winner([RunSpec(**values) for values in each["search"]], results)
+        stages = {}
+        for awaited in self.awaited:
+            tried = [RunSpec(**values) for values in awaited["search"]]
+            best = search.winner(tried, results)
             if best is None:
                 raise UserError("a run of the search has been altered. Run the study again.")
-            stages |= {run.name: run for run in RunSpec(**each["options"][best]).lineage()}
+            winner = RunSpec(**awaited["options"][best])
+            stages |= {stage.name: stage for stage in winner.lineage()}
         return list(stages.values())
 
 
-class Item(NamedTuple):
-    """A run; or one seed's run at a search's winner, which is unknown until the search ends."""
+@dataclass(frozen=True)
+class PendingRun:
+    """A run that has yet to be trained."""
 
-    name: str
-    options: list[list[RunSpec]]  # the stages to train, for each point that may win
-    search: list[RunSpec] = []
-
-    @property
-    def run(self) -> RunSpec:
-        return self.options[0][-1]
+    folders: tuple[Path, ...]  # its own, or one for each point that may win its search
+    seconds: float
 
 
 class TrainingJobs:
-    def __init__(self, plan: Plan, results: Path) -> None:
-        self.plan, self.results, self.folder = plan, results, results / "jobs" / "train"
-        self.unfinished: list[str] = []  # markers that must not be trusted
-        self._marker_of: dict[str, str] = {}
-        self._jobs: dict[str, TrainingJob] = {}
-        self._work: dict[str, Work] = {}
+    """Plans the jobs of whichever experiments are asked for, and keeps their markers true."""
+
+    def __init__(self, plan: Plan, results: Path, dag: Dag) -> None:
+        self.plan = plan
+        self.results = results
+        self.dag = dag
         self.costs = costs.Costs(plan, results)
+        self._folder = results / "jobs" / "train"
+        self._groups: dict[str, list[Group]] = {}  # by study
+        self._jobs: dict[str, TrainingJob] = {}  # by name
+        self._run_names: dict[str, list[str]] = {}  # by the job's marker
+        self._pending: dict[str, list[PendingRun]] = {}  # by the job's marker
+        self._waits: dict[str, list[str]] = {}  # by item: the files that say that it is trained
 
     def __getitem__(self, name: str) -> TrainingJob:
+        """Return a job by its name, which is its marker's without the suffix."""
         if name not in self._jobs:
-            self._jobs[name] = TrainingJob(**read_json(self.folder / f"{name}.json"))
+            self._jobs[name] = TrainingJob.read(self._folder / f"{name}.json")
         return self._jobs[name]
 
-    def of(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
-        """The markers of all the jobs that these experiments need."""
-        names, final = self.plan.trained(study, experiments), {}
-        known = [Item(name, [[run]]) for name, run in self.plan.runs(study, names, "known").items()]
-        for rivals in (each for name in names for each in self.plan.searches(study, name)):
-            tried = [trial.search_run for trial in rivals if trial.search_run]
-            for runs in zip(*(trial.runs for trial in rivals), strict=True):
-                name = digest([run.name for run in (*tried, *runs)])
-                final[name] = Item(name, [run.lineage() for run in runs], tried)
-        for items in (known, list(final.values())):
-            for batch in self._batches([t for t in items if t.name not in self._marker_of]):
-                self._add(batch)
-        return list(dict.fromkeys(self._marker_of[item.name] for item in (*known, *final.values())))
+    def markers(self, study: str, experiments: Iterable[str] | None = None) -> list[str]:
+        """List the markers of the jobs that these experiments need, or that the study does."""
+        wanted = set(self.plan.trained(study, experiments))
+        if study not in self._groups:
+            self._groups[study] = batches.groups_of(self.plan, study)
+        markers = []
+        for group in self._groups[study]:
+            if wanted.intersection(group.experiments):
+                self._plan_group(group, study)
+                markers += [marker for item in group.items for marker in self._waits[item.name]]
+        return list(dict.fromkeys(markers))
+
+    def pending_runs(self, outputs: Iterable[str]) -> list[PendingRun]:
+        """List the unfinished runs of the jobs whose markers are among these outputs."""
+        pending = {run.folders: run for path in outputs for run in self._pending.get(path, [])}
+        return list(pending.values())
+
+    def run_names(self, output: str) -> list[str]:
+        """List the runs that the job with this marker may train. Any other output has none."""
+        return self._run_names.get(output, [])
+
+    def _plan_group(self, group: Group, study: str) -> None:
+        """Plan jobs for those of a group's items that another study's jobs do not hold."""
+        label = f"{study}.{group.experiments[0]}".replace("/", ".")
+        unplanned = [item for item in group.items if item.name not in self._waits]
+        runs_per_job = self.plan.config.compute.runs_per_job
+        for batch in batches.batches(unplanned, self._seconds, runs_per_job):
+            self._plan_job(batch, label)
+
+    def _plan_job(self, items: list[Item], label: str) -> None:
+        """Plan one job. It is the same job before and after its winners are known."""
+        possible_runs = [run for item in items for run in item.possible_runs]
+        job = TrainingJob(
+            label=label,
+            runs=[item.run.dump() for item in items],
+            inputs=self._inputs(items, label),
+            workers=min(len(items), self._most_workers(possible_runs)),
+            seconds=sum(map(self._seconds, items)),
+            megabytes=max(map(self.costs.megabytes, possible_runs)),
+            awaited=[_as_awaited(item) for item in items if item.search],
+        )
+        first = items[0].run
+        item_names = [item.name for item in items]
+        identity = digest([FORMAT, item_names, job.inputs, job.workers], 6)
+        marker = self._marker(
+            f"{first.name}-{len(items)}-{identity}", "heads" if costs.is_head(first) else "train"
+        )
+        pending = [run for item in items for run in self._pending_of(item)]
+        self._pending[str(marker)] = pending
+        self._run_names[str(marker)] = [run.name for run in possible_runs]
+        waits = self._register(marker, job, is_done=not pending)
+        self._waits |= dict.fromkeys(item_names, waits)
+
+    def _plan_features(self, run: RunSpec, label: str) -> list[str]:
+        """Plan the job that computes a head's features. Return the files to wait for."""
+        job = TrainingJob(
+            label=label,
+            runs=[run.dump()],
+            inputs=self._data_and_weights([run]),
+            workers=1,
+            seconds=self.costs.feature_seconds(run),
+            megabytes=costs.FEATURE_MEGABYTES,
+        )
+        name = f"{features_folder(run, self.results).name}-{digest([FORMAT, job.inputs], 6)}"
+        is_done = has_features(run, self.results)
+        return self._register(self._marker(name, "features"), job, is_done)
+
+    def _register(self, marker: Path, job: TrainingJob, is_done: bool) -> list[str]:
+        """Store a job, and make its marker agree with its runs. Return the files to wait for."""
+        self._jobs[marker.stem] = job
+        job_file = marker.with_suffix(".json")
+        if self.dag.is_launch() and not record_in(job_file):
+            job.write(job_file)
+        if not is_done:
+            if marker.exists():
+                self.dag.force([marker])
+        elif not marker.exists():
+            if not self.dag.is_launch():  # a dry run writes no marker, and must not list this job
+                return job.inputs
+            marker.touch()
+            self.dag.notice(marker)
+        return [str(marker)]
+
+    def _marker(self, name: str, kind: MarkerKind) -> Path:
+        return self._folder / f"{name}.{kind}"
+
+    def _inputs(self, items: list[Item], label: str) -> list[str]:
+        """List a job's dataset, its weights, and the markers of the jobs that come before it."""
+        possible_runs = [run for item in items for run in item.possible_runs]
+        inputs = self._data_and_weights(possible_runs)
+        heads = filter(costs.is_head, possible_runs)
+        by_features = {features_folder(run, self.results): run for run in heads}
+        for run in by_features.values():
+            inputs += self._plan_features(run, label)
+        earlier_runs = {run.name for item in items for run in item.waits_for}
+        in_other_jobs = earlier_runs - {item.name for item in items}
+        inputs += sorted({path for name in in_other_jobs for path in self._waits[name]})
+        return list(dict.fromkeys(inputs))
+
+    def _data_and_weights(self, runs: list[RunSpec]) -> list[str]:
+        dataset = self.results / "data" / runs[0].data
+        keys = sorted({run.model.weights for run in runs if run.model.weights})
+        return [str(dataset), *(str(weights_file(key, self.results)) for key in keys)]
+
+    def _most_workers(self, runs: list[RunSpec]) -> int:
+        """Return how many of these runs may train at once in a cluster job."""
+        if self.plan.config.compute.runs_per_job:
+            return self.plan.config.compute.runs_per_job
+        return SIDE_BY_SIDE if all(map(costs.is_small, runs)) else 1
 
     def _seconds(self, item: Item) -> float:
+        """Estimate an item's time, at its dearest option."""
         return max(sum(map(self.costs.seconds, stages)) for stages in item.options)
 
-    def _batches(self, items: list[Item]) -> Iterator[list[Item]]:
-        """Starting torch takes longer than a small run does, so those on one dataset share a job.
-        Where that takes several jobs they are cut by stage, so that few wait for each other.
-        """
-        most, by_data = self.plan.config.compute.runs_per_job, defaultdict(list)
-        for item in items:
-            by_data[item.run.data, item.run.model.family == "head"].append(item)
-        for alike in by_data.values():
-            is_cut = most or sum(map(self._seconds, alike)) > JOB_SECONDS
-            batches = defaultdict(list)
-            for item in alike:
-                batches[is_cut and not item.search and len(item.run.lineage())].append(item)
-            for _, stage in sorted(batches.items()):
-                costs = [JOB_SECONDS / most if most else self._seconds(item) for item in stage]
-                yield from filled(stage, costs)
-
-    def work_in(self, outputs: Iterable[Path]) -> Work:
-        """The unfinished runs of the jobs with these markers."""
-        return {k: v for marker in outputs for k, v in self._work.get(str(marker), {}).items()}
-
-    def _add(self, items: list[Item]) -> None:
-        """A job is the same before and after its winners are known."""
-        names, first = [item.name for item in items], items[0].run
-        possible = [run for item in items for stages in item.options for run in stages]
-        after = {run.name for item in items for run in item.search or item.run.parents.values()}
-        heads = {features_folder(r, self.results): r for r in possible if r.model.family == "head"}
-        inputs = [*self.sources(possible), *map(self._features_marker, heads.values())]
-        inputs += sorted({self._marker_of[name] for name in after - set(names)})
-        at_once = SIDE_BY_SIDE if all(map(costs.is_small, possible)) else 1
-        workers = min(len(items), self.plan.config.compute.runs_per_job or at_once)
-        awaited = [
-            {"search": [r.dump() for r in t.search], "options": [o[-1].dump() for o in t.options]}
-            for t in items
-            if t.search
-        ]
-        needs = workers, sum(map(self._seconds, items)), max(map(self.costs.megabytes, possible))
-        job = TrainingJob([item.run.dump() for item in items], inputs, *needs, awaited)
-        name = f"{first.name}-{len(names)}-{digest([names, inputs, workers], 6)}"
-        work = {key: cost for item in items for key, cost in self._left_of(item)}
-        marker = self._store("heads" if heads else "train", name, job, not work)
-        self._work[marker] = work
-        self._marker_of |= dict.fromkeys(names, marker)
-
-    def _left_of(self, item: Item) -> Iterator[tuple[tuple[Path, ...], float]]:
+    def _pending_of(self, item: Item) -> list[PendingRun]:
+        """List an item's unfinished stages."""
         best = search.winner(item.search, self.results) if item.search else 0
-        for runs in zip(*(item.options if best is None else [item.options[best]]), strict=False):
-            if best is None or not is_finished(runs[0], self.results):
-                lasts = (run_folder(run, self.results) / "provenance.json" for run in runs)
-                yield tuple(lasts), self.costs.seconds(runs[0])
-
-    def _features_marker(self, run: RunSpec) -> str:
-        name = features_folder(run, self.results).name
-        seconds, megabytes = self.costs.feature_seconds(run), costs.FEATURE_MEGABYTES
-        job = TrainingJob([run.dump()], self.sources([run]), 1, seconds, megabytes)
-        return self._store("features", name, job, has_features(run, self.results))
-
-    def sources(self, runs: list[RunSpec]) -> list[str]:
-        keys = sorted({run.model.weights for run in runs if run.model.weights})
-        weights = [str(weights_file(key, self.results)) for key in keys]
-        return [f"{self.results}/data/{runs[0].data}", *weights]
-
-    def _store(self, rule: str, name: str, job: TrainingJob, finished: bool) -> str:
-        marker = self.folder / f"{name}.{rule}"
-        self._jobs[name] = job
-        if not record_in(self.folder / f"{name}.json"):
-            write_json(self.folder / f"{name}.json", job._asdict())
-        if not finished and marker.exists():
-            self.unfinished.append(str(marker))
-        elif finished and not marker.exists():
-            marker.touch()
-        return str(marker)
+        if best is None:
+            alternatives = list(zip(*item.options, strict=False))
+        else:
+            stages = item.options[best]
+            alternatives = [(run,) for run in stages if not is_finished(run, self.results)]
+        return [
+            PendingRun(
+                folders=tuple(run_folder(run, self.results) for run in runs),
+                seconds=self.costs.seconds(runs[0]),
+            )
+            for runs in alternatives
+        ]
 
 
-def filled(items: list[Item], seconds: list[float]) -> Iterator[list[Item]]:
-    """Join items, in their order, into jobs of about `JOB_SECONDS`."""
-    start, total = 0, 0.0
-    for number, cost in enumerate(seconds):
-        if number and total + cost > JOB_SECONDS + 1e-6:
-            yield items[start:number]
-            start, total = number, 0
-        total += cost
-    yield items[start:]
+def _as_awaited(item: Item) -> dict[str, list[DumpedRun]]:
+    return {
+        "search": [run.dump() for run in item.search],
+        "options": [stages[-1].dump() for stages in item.options],
+    }

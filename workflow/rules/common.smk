@@ -1,138 +1,254 @@
-import itertools
+# Reads the plan, and defines the functions that the rules share.
+# A project's Snakefile uses three names from here: SFP, dataset and default_study.
+import atexit
 import os
+import re
 import shlex
-import subprocess
 import sys
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import yaml
 
-from sfp.core.files import digest
+from sfp.cli import jobs as job_code
+from sfp.core.files import keep_no_memos, write_json
+from sfp.core.filesystem import check_results_folder
 from sfp.data.sources.fetch import with_addresses
-from sfp.planning import rebuilds, rehearsal
+from sfp.planning import rebuilds, rehearsal, resources as job_resources
+from sfp.planning.behaviour import behaviour_of
+from sfp.planning.dataset_rules import is_family
 from sfp.planning.jobs import RESULTS, Jobs
-from sfp.planning.notices import Progress, announce, conclude, short_errors
-from sfp.planning.outputs import FILES
+from sfp.planning.launch import Launch
+from sfp.planning.notices import short_errors, warn
+from sfp.planning.outputs import Digests
 from sfp.planning.plan import Plan
+from sfp.planning.preparation import Preparation
 from sfp.planning.project import read_plan
+from sfp.planning.status import LIST_JOBS_IN
+from sfp.planning.supplies import data_dir_for
+from sfp.planning.targets import targets_of
 from sfp.planning.yaml_files import read_yaml
+from sfp.specs.figure import title_of
 
-# Jobs read a copy of the config that is frozen here, so editing it cannot change a queued job.
+# The plan
+
+
+def read_project():
+    """Read the project's files and the command line's overrides into a plan."""
+    check_results_folder(RESULTS)
+    for path in config_files():  # Snakemake has read them too, but it lets mistakes pass
+        read_yaml(path)
+    plan = read_plan(overrides=[config], strict=False)
+    for source, addresses in plan.config.sources.items():
+        with_addresses(source, addresses)  # refuses a misspelt one now
+    for study, problem in plan.broken.items():
+        warn(f"the study {study} cannot run: {problem}")
+    return plan
+
+
+def freeze_plan():
+    """Save the plan that jobs read, so that editing the config cannot change a queued job."""
+    global FROZEN
+    FROZEN = str(PLAN.freeze(RESULTS))
+    os.environ.update(SFP_PLAN=FROZEN)
+
+
+def any_of(names):
+    """Return a regular expression that matches each of these names."""
+    return "|".join(map(re.escape, names))
+
+
+SFP = f"{shlex.quote(sys.executable)} -m sfp"
+
 with short_errors():
-    if is_main_process():
-        for path in config_files():  # Snakemake has read them, and let mistakes pass
-            read_yaml(Path(path))
-        if not is_dry_run():  # after a launch that was killed
-            rebuilds.settle(RESULTS / "data")
-        PLAN = read_plan(overrides=[config], strict=False)
-        for name, addresses in PLAN.config.sources.items():
-            with_addresses(name, addresses)
-        for name, problem in PLAN.broken.items():
-            print(f"warning: the study {name} cannot run: {problem}", file=sys.stderr)
-        os.environ["SFP_PLAN"] = str(PLAN.freeze(RESULTS))
+    if not is_main_process():
+        FROZEN = os.environ.get("SFP_PLAN")
+        PLAN = Plan.thaw(Path(FROZEN))
+    elif is_dry_run():
+        keep_no_memos()
+        FROZEN = "results/jobs/plan-HASH.json"
+        PLAN = read_project()
     else:
-        PLAN = Plan.thaw(Path(os.environ["SFP_PLAN"]))
+        PLAN = read_project()
+        freeze_plan()
+        rebuilds.settle(RESULTS / "data")  # after a launch that was killed
 
 CONFIG = PLAN.config
-JOBS = Jobs(PLAN)
-PROGRESS = Progress()
-SFP = f"{shlex.quote(sys.executable)} -m sfp"
-FROZEN = os.environ["SFP_PLAN"]
+TARGETS = targets_of(CONFIG)
+PREPARATION = Preparation(PLAN, RESULTS, SnakemakeDag(), freeze_plan)
+JOBS = Jobs(PREPARATION)
+DIGESTS = Digests(JOBS)
+LAUNCH = Launch(JOBS)
 config.update(CONFIG.dump())
-if "SFP_COPY_CONFIG_TO" in os.environ:  # by slurm/submit.sh
-    Path(os.environ["SFP_COPY_CONFIG_TO"]).write_text(yaml.safe_dump(CONFIG.dump()))
 
 
 wildcard_constraints:
-    study=f"(?:{'|'.join(CONFIG.studies)})(?:{rehearsal.SUFFIX})?",
+    study=f"(?:{any_of(CONFIG.studies)})(?:{rehearsal.SUFFIX})?",
     name="[^/]+",
 
 
+# For a project's Snakefile
+
+
 def dataset(name):
-    """The output of a rule that adds a dataset."""
+    """Return the output of a rule that adds a dataset or, with wildcards, a family of them."""
     with short_errors():
-        return directory(JOBS.user_dataset(name))
+        folder = directory(str(PREPARATION.dataset_rules.declare(name)))
+    if not is_family(name):
+        return folder
+    include_family_rule()
+    return temp(folder)
 
 
 @cache
-def stale_datasets():
-    paths = map(JOBS.data, JOBS.user_datasets)
-    return [path for path in paths if JOBS.stale_dataset(path, digest(rule_that_makes(path)))]
+def include_family_rule():
+    """Add our part of a family. Without a family, it would only clutter Snakemake's errors."""
+    include_while_parsing("families.smk")
 
 
-@cache
-def check_study(study):
-    PLAN.check_datasets(study, JOBS.user_datasets)  # not at the top: the user's rules come last
-    force([*stale_datasets(), *JOBS.damaged_or_replaced(study)])
+def default_study(wildcards):
+    """List the files of the config's default study."""
+    return planned(LAUNCH.ask_for_default, TARGETS[CONFIG.default_study])
 
 
-def checked(paths, study, *names):
-    """A job's inputs, once its study is checked and what is stale is marked for redoing."""
-    if not is_main_process():  # a cluster job is told what to make, and plans nothing
+# Inputs and params
+
+
+def planned(find_files, *arguments, **wildcards):
+    """Return the files that a function finds. A cluster job is told what to make, and gets none."""
+    if not is_main_process():
         return []
     with short_errors():
-        check_study(study)
-        found = paths(study, *names)
-        force(JOBS.training.unfinished)
+        return find_files(*arguments, **wildcards)
+
+
+def files_of(target):
+    """Return the input function of a target."""
+    return lambda wildcards: planned(LAUNCH.ask_for, target)
+
+
+def inputs_from(find_inputs):
+    """Return an input function, given one that takes the wildcards by name."""
+    return lambda wildcards: planned(find_inputs, **wildcards)
+
+
+def sealed_inputs_from(find_inputs, rule_name):
+    """Do as `inputs_from` does, for a job that seals its outputs, and check those seals too."""
+
+    def inputs(wildcards):
+        found = planned(find_inputs, **wildcards)
+        planned(JOBS.redo_if_doubtful, outputs_of(rule_name, wildcards))
         return found
 
-
-def inputs(kind, output, paths):
-    """An input function that also has `output` made again if it came from anything else."""
-
-    def find(wildcards):
-        found = checked(paths, *wildcards) if "study" in wildcards.keys() else paths(*wildcards)
-        if is_main_process() and not JOBS.outputs.is_current(kind, *wildcards):
-            force([output.format(**wildcards)])
-        return found
-
-    return find
+    return inputs
 
 
-def target(paths, *names):
-    return lambda wildcards: checked(paths, *names)
+def digest_from(find_digest):
+    """Return a params function for a digest of settings and inputs. Only the launch needs it."""
+    return lambda wildcards: find_digest(**wildcards) if is_main_process() else ""
 
 
-default_study = target(JOBS.study_targets, CONFIG.default_study)
+def code_of(job):
+    """Return a params function for a digest of all the code that a job can run."""
+    return lambda wildcards: behaviour_of(job) if is_main_process() else ""
 
 
-def cpu_job(megabytes, minutes):
-    """Resources that grow with each attempt."""
-    return {
-        "mem_mb": lambda wildcards, attempt: megabytes * attempt,
-        "runtime": lambda wildcards, attempt: JOBS.minutes(minutes, attempt),
-    }
+def caption_as_rst(wildcards, output):
+    """Return a figure's caption for --report. A param that reads `output` triggers no rerun."""
+    path = Path(output.caption)
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    return re.sub(r"([^\w\s]|_)", r"\\\1", " ".join(text.split()))
 
 
-def asked_studies():
-    names = [CONFIG.default_study if name == "all" else name for name in sorted(target_rules())]
-    asked = [TARGETS[name] for name in dict.fromkeys(names) if name in TARGETS]
-    return [study for paths, study, *_ in asked if paths == JOBS.study_targets]
+def in_report(path, category, caption=None):
+    """Mark a figure's or a table's file for `snakemake --report`."""
+    file_type = Path(path).suffix.removeprefix(".").upper()
+    return report(
+        path,
+        caption=caption,
+        category=category,
+        subcategory="{study}",
+        labels=lambda wildcards: {"name": title_of(wildcards.name), "file": file_type},
+    )
+
+
+# Resources
+
+
+def megabytes(at_first):
+    """Return a request for memory that grows with each attempt."""
+    return lambda wildcards, attempt: at_first * attempt
+
+
+def minutes(at_first):
+    """Return a request for time that grows with each attempt."""
+    return lambda wildcards, attempt: job_resources.minutes(CONFIG, at_first, attempt)
+
+
+def experiment_label(wildcards):
+    """Return the name by which the queue shows a job of one experiment."""
+    return f"{wildcards.study}.{wildcards.name}".replace("/", ".")
+
+
+def training_label(wildcards):
+    """Return the name by which the queue shows a training job."""
+    return JOBS.training[wildcards.name].label
+
+
+def training_inputs(wildcards):
+    """List the inputs of a training job."""
+    return JOBS.training[wildcards.name].inputs
+
+
+def training_threads(wildcards):
+    """Return the threads of a training job."""
+    return job_resources.training_threads(CONFIG, JOBS.training[wildcards.name], on_one_machine())
+
+
+def training_megabytes(wildcards, attempt):
+    """Return the memory of a training job."""
+    return job_resources.training_megabytes(JOBS.training[wildcards.name], attempt)
+
+
+def training_minutes(wildcards, attempt):
+    """Return the time of a training job."""
+    return job_resources.training_minutes(CONFIG, JOBS.training[wildcards.name], attempt)
+
+
+# Answers for the programs that start a dry run
+
+
+def list_jobs_in(path):
+    """Write the jobs that Snakemake has chosen to a JSON file, for `sfp status`."""
+    listed = []
+    for job in jobs_to_run():
+        outputs = list(map(str, job.output))
+        runs = [run.folders[0].name for run in JOBS.training.pending_runs(outputs)]
+        listed.append({"rule": job.rule.name, "outputs": outputs, "runs": runs})
+    write_json(path, {"jobs": listed})
+
+
+if LIST_JOBS_IN in os.environ:  # a dry run has no `onsuccess`
+    atexit.register(list_jobs_in, Path(os.environ[LIST_JOBS_IN]))
+if "SFP_COPY_CONFIG_TO" in os.environ:  # for slurm/submit.sh
+    Path(os.environ.get("SFP_COPY_CONFIG_TO")).write_text(yaml.safe_dump(CONFIG.dump()))
+
+
+# The start and the end of a launch
 
 
 onstart:
     if not on_one_machine():
         start_on_slurm()
-    announce(PLAN, asked_studies(), RESULTS, on_one_machine())
+    LAUNCH.start()
     keep_the_terminal_short()
-    outputs = list(map(Path, outputs_to_make()))
-    if not on_one_machine():
-        fetch_before_queueing(outputs)
-    PROGRESS.start(JOBS.training.work_in(outputs))
-    for path in outputs:
-        if path.parent == RESULTS / "data":
-            maker = rule_that_makes(str(path))
-            rebuilds.set_aside(path, maker and digest(maker))
-
-
-onerror:
-    PROGRESS.stop()
-    for path in rebuilds.settle(RESULTS / "data"):
-        print(f"{path} could not be rebuilt, and is kept as it was.", file=sys.stderr)
+    stop_if_only_fetching()
+    LAUNCH.watch([str(path) for job in jobs_to_run() for path in job.output])
 
 
 onsuccess:
-    PROGRESS.stop()
-    rebuilds.settle(RESULTS / "data")
-    conclude(asked_studies(), RESULTS)
+    LAUNCH.succeed()
+
+
+onerror:
+    LAUNCH.fail()

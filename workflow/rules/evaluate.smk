@@ -1,37 +1,117 @@
-# All that is made from datasets and runs. sfp/planning/outputs.py says which files each rule
-# writes, and when they are stale.
-INPUTS = {
-    "card": lambda name: f"results/data/{name}",
-    "check": JOBS.data_of,
-    "collect": lambda study, name: [f"results/{study}/checks/{name}", *JOBS.markers(study, name)],
-    "shortcut": lambda study, name: JOBS.collected(study, [name]),
-    "figure": partial(JOBS.view_inputs, "figures"),
-    "table": partial(JOBS.view_inputs, "tables"),
-    "summary": JOBS.collected,
-    "report": JOBS.report_inputs,
-}
-# Megabytes and minutes. The other rules take seconds, so they stay off the queue.
-QUEUED = {"card": (4000, 30), "collect": (4000, 20), "shortcut": (8000, 60)}
+# From runs to figures, tables and the report. What takes seconds stays off the queue.
+#
+# Snakemake makes an output again when one of its params changes. `made_from` is a digest of its
+# settings and its inputs' content, and `code` is one of all the code that its job can run.
 
-for kind, paths in INPUTS.items():
-    files = [f"results/{pattern}" for pattern in FILES[kind]]
 
-    rule:
-        name:
-            kind
-        input:
-            inputs(kind, files[0], paths),
-        output:
-            [directory(file) if kind in QUEUED else file for file in files],
-        log:
-            str(Path("results/logs", FILES[kind][0]).with_suffix(".log")),
-        # A check is first in line, so that a missing column stops the study before its runs start.
-        priority: 10 if kind == "check" else 0
-        localrule: kind not in QUEUED
-        threads: 4 if kind == "shortcut" else 1
-        resources:
-            **(cpu_job(*QUEUED[kind]) if kind in QUEUED else {}),
-        params:
-            names=lambda wildcards: list(wildcards),
-        shell:
-            "{SFP} job {rule} {FROZEN} {params.names} 2>&1 | tee {log}"
+rule collect:
+    """Reduce an experiment's runs to the few small files that figures and tables read."""
+    input:
+        sealed_inputs_from(JOBS.collect_inputs, "collect"),
+    output:
+        directory("results/{study}/experiments/{name}"),
+    log:
+        "results/logs/{study}/experiments/{name}.log",
+    resources:
+        mem_mb=megabytes(4000),
+        runtime=minutes(20),
+        label=experiment_label,
+    params:
+        made_from=digest_from(DIGESTS.collect),
+        code=code_of(job_code.collect),
+    shell:
+        "{SFP} job collect {FROZEN} {wildcards.study} {wildcards.name}"
+        " --seal {output:q} 2>&1 | tee {log:q}"
+
+
+rule shortcut:
+    """Audit an experiment's ERM, and set its ID images beside its OOD images."""
+    input:
+        sealed_inputs_from(JOBS.shortcut_inputs, "shortcut"),
+    output:
+        directory("results/{study}/shortcuts/{name}"),
+    log:
+        "results/logs/{study}/shortcuts/{name}.log",
+    threads: 4
+    resources:
+        mem_mb=megabytes(8000),
+        runtime=minutes(60),
+        label=experiment_label,
+    params:
+        made_from=digest_from(DIGESTS.shortcut),
+        code=code_of(job_code.shortcut),
+    shell:
+        "{SFP} job shortcut {FROZEN} {wildcards.study} {wildcards.name}"
+        " --seal {output:q} 2>&1 | tee {log:q}"
+
+
+rule figure:
+    """Draw a figure, and write its numbers, its caption and the LaTeX that includes it."""
+    input:
+        sealed_inputs_from(JOBS.figure_inputs, "figure"),
+    output:
+        png=in_report("results/{study}/figures/{name}.png", "Figures", "../report/figure.rst"),
+        pdf=in_report("results/{study}/figures/{name}.pdf", "Figures", "../report/figure.rst"),
+        csv=in_report("results/{study}/figures/{name}.csv", "Figures", "../report/figure.rst"),
+    log:
+        "results/logs/{study}/figures/{name}.log",
+    localrule: True
+    params:
+        made_from=digest_from(DIGESTS.figure),
+        code=code_of(job_code.figure),
+    shell:
+        "{SFP} job figure {FROZEN} {wildcards.study} {wildcards.name}"
+        " --seal {output:q} 2>&1 | tee {log:q}"
+
+
+rule table:
+    """Write a table as Markdown, as LaTeX and as numbers."""
+    input:
+        sealed_inputs_from(JOBS.table_inputs, "table"),
+    output:
+        md=in_report("results/{study}/tables/{name}.md", "Tables"),
+        tex=in_report("results/{study}/tables/{name}.tex", "Tables"),
+        csv=in_report("results/{study}/tables/{name}.csv", "Tables"),
+    log:
+        "results/logs/{study}/tables/{name}.log",
+    localrule: True
+    params:
+        made_from=digest_from(DIGESTS.table),
+        code=code_of(job_code.table),
+    shell:
+        "{SFP} job table {FROZEN} {wildcards.study} {wildcards.name}"
+        " --seal {output:q} 2>&1 | tee {log:q}"
+
+
+rule summary:
+    """List a study's test figures and its runs."""
+    input:
+        sealed_inputs_from(JOBS.summary_inputs, "summary"),
+    output:
+        "results/{study}/summary.csv",
+        "results/{study}/summary.txt",
+        "results/{study}/runs.csv",
+    log:
+        "results/logs/{study}/summary.log",
+    localrule: True
+    params:
+        made_from=digest_from(DIGESTS.summary),
+        code=code_of(job_code.summary),
+    shell:
+        "{SFP} job summary {FROZEN} {wildcards.study} --seal {output:q} 2>&1 | tee {log:q}"
+
+
+rule report:
+    """Put everything of a study on one page that opens offline."""
+    input:
+        sealed_inputs_from(JOBS.report_inputs, "report"),
+    output:
+        report("results/{study}/report.html", category="Reports", labels={"study": "{study}"}),
+    log:
+        "results/logs/{study}/report.log",
+    localrule: True
+    params:
+        made_from=digest_from(DIGESTS.report),
+        code=code_of(job_code.report),
+    shell:
+        "{SFP} job report {FROZEN} {wildcards.study} --seal {output:q} 2>&1 | tee {log:q}"

@@ -1,37 +1,59 @@
-# Each target, with the function that lists its files and that function's arguments.
-TARGETS = {}
-for study, body in CONFIG.studies.items():
-    TARGETS[study] = JOBS.study_targets, study
-    TARGETS[f"{study}.data"] = JOBS.data_targets, study  # builds and checks, and books no GPU
-    TARGETS[f"{study}.rehearsal"] = JOBS.study_targets, study + rehearsal.SUFFIX
-    for experiment in body.experiments:  # one that is called rehearsal keeps its target
-        TARGETS[f"{study}.{experiment}"] = JOBS.experiment_targets, study, experiment
+# The names to ask for. They come from the config, so these few are made in loops.
 
-for title, wanted in TARGETS.items():
+# STUDY, STUDY.data, STUDY.rehearsal, STUDY.figures, and STUDY.NAME for each part of a study.
+for target_name, target in TARGETS.items():
 
     rule:
         name:
-            title
+            target_name
         input:
-            target(*wanted),
+            files_of(target),
 
 
-# These declare no output, so that Snakemake never deletes committed results.
-for study, kind in itertools.product(CONFIG.studies, ("partial", "reference")):
+# The rest declare no output, so that they always run, and never delete committed results.
+for study_name in CONFIG.studies:
 
     rule:
         name:
-            f"{study}.{kind}"
-        input:
-            target(JOBS.study_targets, study) if kind == "reference" else [],
+            f"{study_name}.partial"
+        log:
+            f"results/logs/{study_name}/partial.log",
         localrule: True
         params:
-            job=[kind, FROZEN, study],
+            study=study_name,
         shell:
-            "{SFP} job {params.job}"
+            "{SFP} job partial {FROZEN} {params.study} 2>&1 | tee {log:q}"
+
+    rule:
+        name:
+            f"{study_name}.reference"
+        input:
+            files_of(TARGETS[study_name]),
+        log:
+            f"results/logs/{study_name}/reference.log",
+        localrule: True
+        params:
+            study=study_name,
+        shell:
+            "{SFP} job reference {FROZEN} {params.study} 2>&1 | tee {log:q}"
+
+    if f"{study_name}.redraw" not in TARGETS:  # an experiment may have that name
+
+        rule:
+            name:
+                f"{study_name}.redraw"
+            log:
+                f"results/logs/{study_name}/redraw.log",
+            localrule: True
+            params:
+                study=study_name,
+            shell:
+                "{SFP} job redraw {FROZEN} {params.study} 2>&1 | tee {log:q}"
 
 
 rule redraw:
+    log:
+        "results/logs/redraw.log",
     localrule: True
     shell:
-        "{SFP} job redraw {FROZEN}"
+        "{SFP} job redraw {FROZEN} 2>&1 | tee {log:q}"

@@ -1,30 +1,67 @@
-# One rule for every method and stage. A job holds one run, or many small ones, and waits for the
-# jobs that hold their parents. Evaluation on each domain happens inside, as training goes.
-# No study or rule of a user's can have a name with a dot.
-TRAINING_RULES = {"train": "train", "heads": "train.heads", "features": "train.features"}
+# Training, for every method and stage. A job holds one run or many small ones, and waits for the
+# jobs that hold their earlier stages. Each domain is evaluated inside it, as training goes.
+#
+# The output is only a marker: see sfp/planning/training_jobs.py. What a job prints goes to its log,
+# and its errors go to the terminal too.
 
 
-def training_threads(wildcards):
-    job = JOBS.training[wildcards.name]
-    return CONFIG.compute.threads * (len(job.runs) if on_one_machine() else job.workers)
+rule train:
+    """Train whole networks."""
+    input:
+        training_inputs,
+    output:
+        touch("results/jobs/train/{name}.train"),
+    log:
+        "results/logs/train/{name}.log",
+    benchmark:
+        "results/logs/benchmarks/{name}.train.tsv"
+    threads: training_threads
+    resources:
+        **CONFIG.cluster.gpu_resources(),
+        mem_mb=training_megabytes,
+        runtime=training_minutes,
+        label=training_label,
+    shell:
+        "{SFP} job train {FROZEN} {threads} results/jobs/train/{wildcards.name:q}.json"
+        " 2>&1 >>{log:q} | tee -a {log:q}"
 
 
-for kind, title in TRAINING_RULES.items():
+rule compute_features:
+    """Pass a dataset through a frozen backbone, once for all the heads that use it."""
+    input:
+        training_inputs,
+    output:
+        touch("results/jobs/train/{name}.features"),
+    log:
+        "results/logs/features/{name}.log",
+    benchmark:
+        "results/logs/benchmarks/{name}.features.tsv"
+    threads: job_resources.feature_threads(CONFIG)
+    resources:
+        **CONFIG.cluster.gpu_resources(),
+        mem_mb=training_megabytes,
+        runtime=training_minutes,
+        label=training_label,
+    shell:
+        "{SFP} job features {FROZEN} {threads} results/jobs/train/{wildcards.name:q}.json"
+        " 2>&1 >>{log:q} | tee -a {log:q}"
 
-    rule:
-        name:
-            title
-        input:
-            lambda w: JOBS.training[w.name].inputs,
-        output:
-            touch(f"results/jobs/train/{{name}}.{kind}"),
-        log:
-            f"results/logs/{'features' if kind == 'features' else 'train'}/{{name}}.log",
-        threads: max(4, CONFIG.compute.threads) if kind == "features" else training_threads
-        resources:
-            **({} if kind == "heads" else CONFIG.cluster.gpu_resources()),
-            mem_mb=lambda w, attempt: JOBS.job_memory(w.name, attempt),
-            runtime=lambda w, attempt: JOBS.job_minutes(w.name, attempt),
-        shell:
-            "{SFP} job {rule} {FROZEN} {threads} results/jobs/train/{wildcards.name}.json"
-            " 2>&1 >>{log} | tee -a {log}"
+
+rule train_heads:
+    """Train heads on stored features, which needs no GPU."""
+    input:
+        training_inputs,
+    output:
+        touch("results/jobs/train/{name}.heads"),
+    log:
+        "results/logs/train/{name}.log",
+    benchmark:
+        "results/logs/benchmarks/{name}.heads.tsv"
+    threads: training_threads
+    resources:
+        mem_mb=training_megabytes,
+        runtime=training_minutes,
+        label=training_label,
+    shell:
+        "{SFP} job train {FROZEN} {threads} results/jobs/train/{wildcards.name:q}.json"
+        " 2>&1 >>{log:q} | tee -a {log:q}"

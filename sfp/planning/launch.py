@@ -1,0 +1,103 @@
+"""One call of `snakemake`, from the targets that it is asked for to its end."""
+
+import sys
+from pathlib import Path
+
+from sfp.core.errors import UserError, listing
+from sfp.planning import notices, rebuilds, seals, supplies
+from sfp.planning.jobs import RESULTS, Jobs
+from sfp.planning.outlook import laptop_warning, outlook_of
+from sfp.planning.progress import Progress
+from sfp.planning.targets import Target
+
+DATA = RESULTS / "data"
+CLUSTER_STUDY = "paper"  # the default study of a clone, which nobody should start by accident
+
+
+class Launch:
+    """What the workflow does when a target is asked for, and in its `onstart` and its endings."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs = jobs
+        self.plan = jobs.plan
+        self.dag = jobs.dag
+        self._asked: list[Target] = []
+        self._announced: list[Target] = []
+        self._progress = Progress()
+
+    def ask_for(self, target: Target) -> list[str]:
+        """Get what a target needs, and list the files that it stands for."""
+        self.plan.check(target.study)
+        self.jobs.preparation.check_study(target.study)
+        if target not in self._asked:
+            self._asked.append(target)
+            self._speak_before_fetching(target)
+        files = self.jobs.files_of(target)
+        if target.kind != "views":  # a figure can still be drawn, with its panels marked
+            self._refuse_if_nothing_can_run(target)
+        return files
+
+    def ask_for_default(self, target: Target) -> list[str]:
+        """Do as `ask_for` does, but start on no study for a cluster that nobody has named."""
+        if target.study == CLUSTER_STUDY and self.dag.is_launch() and self.dag.on_one_machine():
+            warning = laptop_warning(target, outlook_of(self.plan, target, RESULTS))
+            if warning:
+                raise UserError(
+                    f"{warning}\nNothing was started. To run it here all the same, name it: "
+                    f"snakemake {target.name}"
+                )
+        return self.ask_for(target)
+
+    def start(self) -> None:
+        """Say what is ahead, and clear away what the studies no longer have."""
+        for target in self._asked:
+            self._announce(target)
+        for study in self.jobs.preparation.studies:
+            seals.remove_leftovers(study, self.plan.study(study), RESULTS)
+
+    def watch(self, outputs: list[str]) -> None:
+        """Show the progress of the runs among these outputs, and keep the datasets among them."""
+        self._progress.start(self.jobs.training.pending_runs(outputs))
+        for path in map(Path, outputs):
+            if path.parent == DATA:
+                rule = self.jobs.preparation.dataset_rules.rule_of(path)
+                rebuilds.set_aside(path, rule.digest if rule else None)
+
+    def succeed(self) -> None:
+        """End a launch whose jobs have all succeeded."""
+        self._progress.stop()
+        rebuilds.settle(DATA)
+        for target in self._asked:
+            notices.conclude(self.plan, target, RESULTS)
+
+    def fail(self) -> None:
+        """End a launch in which a job has failed."""
+        self._progress.stop()
+        for dataset in rebuilds.settle(DATA):
+            print(f"{dataset} could not be rebuilt, and is kept as it was.", file=sys.stderr)
+
+    def _experiments_of(self, target: Target) -> list[str]:
+        """List the experiments whose data and weights a target needs."""
+        if target.kind == "data":
+            return list(self.plan.study(target.study).experiments)
+        return list(target.experiments)
+
+    def _speak_before_fetching(self, target: Target) -> None:
+        """Give the cost before any download starts. In a dry run, name what a launch will lack."""
+        lacking = supplies.lacking_supplies(self.plan, target.study, self._experiments_of(target))
+        if self.dag.is_launch():
+            if lacking and self.plan.config.download:
+                self._announce(target)
+        elif note := supplies.forbidden_note(self.plan, lacking):
+            notices.warn(note)
+
+    def _announce(self, target: Target) -> None:
+        if target.experiments and target not in self._announced:
+            self._announced.append(target)
+            notices.announce(self.plan, target, RESULTS, self.dag.on_one_machine())
+
+    def _refuse_if_nothing_can_run(self, target: Target) -> None:
+        names = self._experiments_of(target)
+        if names and not self.plan.trained(target.study, names):
+            reasons = dict.fromkeys(self.plan.why_left_out(target.study, name) for name in names)
+            raise UserError(f"nothing of {target.name} can run:{listing(list(reasons))}")

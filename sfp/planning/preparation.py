@@ -1,0 +1,91 @@
+"""What happens to an experiment's data and weights before Snakemake chooses its jobs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from sfp.planning import supplies
+from sfp.planning.dag import Dag
+from sfp.planning.dataset_rules import DatasetRules
+from sfp.planning.plan import Plan
+from sfp.planning.supplies import Supply
+from sfp.store.freshness import is_damaged
+
+
+class Preparation:
+    """Checks an experiment's data, gets what it lacks, and has what is stale made again.
+
+    Each step happens once, however often it is asked for.
+
+    Args:
+        plan: The plan, whose `unavailable` this fills.
+        results: The folder of results, as Snakemake names it.
+        dag: Snakemake's graph.
+        freeze: Saves the plan for jobs. It is called whenever the plan has changed.
+    """
+
+    def __init__(self, plan: Plan, results: Path, dag: Dag, freeze: Callable[[], None]) -> None:
+        self.plan = plan
+        self.results = results
+        self.dag = dag
+        self.freeze = freeze
+        self.dataset_rules = DatasetRules(plan, results, dag)
+        self.studies: list[str] = []  # that any job belongs to
+        self._with_data: set[tuple[str, str]] = set()  # studies and experiments
+        self._with_weights: set[tuple[str, str]] = set()
+        self._datasets: set[str] = set()
+        self._supplies: set[Supply] = set()
+
+    def check_study(self, study: str) -> None:
+        """Refuse a study with an unknown dataset. Only now have the user's rules been read."""
+        if study in self.studies:
+            return
+        for name, experiment in self.plan.study(study).experiments.items():
+            if not experiment.left_out:
+                self.dataset_rules.check(study, name)
+        self.studies.append(study)
+
+    def prepare_data(self, study: str, experiment: str) -> None:
+        """Prepare an experiment's datasets."""
+        self.check_study(study)
+        if (study, experiment) in self._with_data or self.plan.why_left_out(study, experiment):
+            return
+        self._with_data.add((study, experiment))
+        for source in supplies.lacking_sources(self.plan, study, experiment):
+            self._get(source)
+        for folder in supplies.data_folders(self.plan, study, experiment):
+            self._refresh_dataset(folder)
+
+    def prepare_training(self, study: str, experiment: str) -> None:
+        """Prepare an experiment's datasets, and its pretrained weights too."""
+        self.prepare_data(study, experiment)
+        if (study, experiment) in self._with_weights or self.plan.why_left_out(study, experiment):
+            return
+        self._with_weights.add((study, experiment))
+        for weights in supplies.lacking_weights(self.plan, study, experiment):
+            self._get(weights)
+
+    def _refresh_dataset(self, folder: str) -> None:
+        if folder in self._datasets:
+            return
+        self._datasets.add(folder)
+        dataset = self.results / "data" / folder
+        if dataset.exists() and is_damaged(dataset):
+            self.dag.force([dataset])
+        else:
+            self.dataset_rules.refresh(dataset)
+
+    def _get(self, supply: Supply) -> None:
+        """Get a supply now. A dry run only shows the job that would get it."""
+        if supply in self._supplies:
+            return
+        self._supplies.add(supply)
+        file = supply.file(self.results)
+        if not self.dag.is_launch():
+            self.dag.force([file])
+        elif not supplies.try_to_get(self.plan, supply):
+            self.plan.unavailable.add(supply.name)
+            self.freeze()
+        else:
+            self.dag.notice(file)
+            if supply.kind == "source":  # its rule finds it here, and Snakemake notes the data_dir
+                self.dag.force([file])
