@@ -80,4 +80,5 @@ def _check_gpu_memory(plan: Plan, study: str, results: Path) -> Iterator[Finding
     for problem in too_large:
         yield Finding("FAIL", problem)
     if not too_large:
-        yield Finding("ok", "every run is estimated to fit the GPU that it asks for")
+        room = plan.config.cluster.gpu_memory_gb
+        yield Finding("ok", f"every run is estimated to fit {room:g} GiB of GPU memory")

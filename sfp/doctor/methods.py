@@ -16,9 +16,9 @@ from sfp.doctor.findings import Finding
 from sfp.doctor.invented import invent_dataset
 from sfp.methods.base.task import Task
 from sfp.planning.project import shipped
-from sfp.planning.rehearsal import with_few_steps
-from sfp.specs.base import merged
+from sfp.specs.merging import merged
 from sfp.specs.run import RunSpec, built_in
+from sfp.specs.shortening import with_few_steps
 from sfp.store.datasets import load_dataset
 from sfp.training import checkpoint
 from sfp.training.loop import Trainer
@@ -51,17 +51,16 @@ def check_methods(scratch: Path, hardware: Hardware) -> Iterator[Finding]:
         yield Finding(finding.level, f"{name}: {finding.text}")
 
 
-def _tiny_run(parts: Settings) -> Settings:
+def _tiny_run(parts: Settings) -> RunSpec:
     """Return a method's settings for a few steps, in which any penalty of its own comes on."""
-    values = merged(TINY_RUN, parts)
-    spec = RunSpec(**values)
+    spec = with_few_steps(RunSpec(**merged(TINY_RUN, parts)), STEPS)
     if "start_step" in type(spec.objective).model_fields:
-        values = merged(values, {"objective": {"start_step": HALFWAY, "weight": 2}})
-    return values | {"structure": with_few_steps(spec.structure.dump(), STEPS)}
+        return spec.replace(objective=spec.objective.replace(start_step=HALFWAY, weight=2))
+    return spec
 
 
-def _try_method(values: Settings, data: Path, scratch: Path, hardware: Hardware) -> Finding:
-    run = train_spec(values, data, scratch)
+def _try_method(spec: RunSpec, data: Path, scratch: Path, hardware: Hardware) -> Finding:
+    run = train_spec(spec, data, scratch)
     if run.diverged:
         return Finding("FAIL", "diverged")
     parents = {role: train_spec(stage, data, scratch) for role, stage in run.spec.parents.items()}

@@ -1,6 +1,5 @@
 """Time a study's networks on a device. Requests for time and memory then use the measurements."""
 
-import resource
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -21,6 +20,7 @@ from sfp.specs.run import RunSpec, built_in
 from sfp.store.datasets import load_dataset
 from sfp.store.weights import weights_file
 from sfp.training.loop import Trainer
+from sfp.training.provenance import peak_megabytes
 
 TIMING_SECONDS = 22  # for all of a study's networks
 MOST_SECONDS = 2  # for one
@@ -104,6 +104,6 @@ def _measure(task: Task, batch: int, seconds: float) -> Measurement:
             break
     return Measurement(
         seconds_per_image=(time.perf_counter() - began) / images,
-        peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10,
+        peak_memory_mb=peak_megabytes(),
         gpu_bytes_per_image=cuda.take_peak_bytes() / batch,
     )

@@ -14,10 +14,10 @@ from sfp.core.files import read_json
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import SAMPLE
 from sfp.planning.status import is_locked
-from sfp.specs.base import validated
 from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec
 from sfp.store.freshness import features_folder, has_whole_source, run_folder
+from sfp.store.migrations import read_spec
 
 # The hyphen keeps out the folders of a study that is called features.
 CANDIDATES = ("runs/[!.]*", "features/[!.]*-*", "data/[!.]*")
@@ -124,10 +124,7 @@ def _is_collected(check: Path) -> bool:
 
 def _stages_of(folder: Path) -> list[RunSpec]:
     """Return the run in a folder and its earlier stages, if it has started."""
-    path = folder / "spec.json"
-    if not path.exists():
-        return []
-    return validated(RunSpec, read_json(path)["spec"], str(path)).lineage()
+    return read_spec(folder).lineage() if (folder / "spec.json").exists() else []
 
 
 # What is kept although it is unused

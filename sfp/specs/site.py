@@ -65,12 +65,9 @@ class Cluster(Spec):
             found.append(tuple(elsewhere[-1:]))
         return list(dict.fromkeys(found))
 
-    def gpu_resources(self, model: str | None = None) -> dict[str, str | int]:
-        """Return the resources of a rule that needs a GPU, as the Slurm executor names them.
-
-        `model` takes the place of the site's `gpu_model`.
-        """
-        model = model or self.gpu_model
+    def gpu_resources(self) -> dict[str, str | int]:
+        """Return the resources of a rule that needs a GPU, as the Slurm executor names them."""
+        model = self.gpu_model
         resources: dict[str, str | int] = {}
         partition = self.gpu_partition or self.partition
         if partition:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -17,7 +18,8 @@ NAMES = ("checkpoint.bin", "checkpoint.previous.bin")
 DIGEST_BYTES = 32
 
 
-class Checkpoint(NamedTuple):
+@dataclass(frozen=True)
+class Checkpoint:
     """A run's tensors, and its facts, which are anything that JSON can hold."""
 
     tensors: dict[str, Tensor]

@@ -1,170 +1,151 @@
 """Take a run from its last checkpoint to its finished files."""
 
-import importlib.util
 import itertools
 import math
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.numpy
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from sfp.core.errors import UserError
-from sfp.core.files import file_digest, stamp, write_atomic, write_json
-from sfp.devices.hardware import Hardware
-from sfp.methods.base.needs import check_fit
-from sfp.methods.base.task import HeadTask, Task, task_for
+from sfp.core.files import write_atomic, write_json
+from sfp.methods.base.task import Task
 from sfp.models.masks import plain_weights
-from sfp.specs.model import ModelSpec
-from sfp.specs.run import Plugin, RunSpec
-from sfp.store.datasets import FILES, Dataset, load_dataset
-from sfp.store.freshness import RESULT_FILES, inputs_of, result_digest, run_folder
-from sfp.store.migrations import SPEC_FORMAT
-from sfp.store.plugins import check_option_files
-from sfp.store.runs import FORMAT, load_run
-from sfp.store.weights import is_whole, weights_file
-from sfp.training import checkpoint
-from sfp.training.evaluation import evaluate, sensitivity
-from sfp.training.features import compute_features
+from sfp.store.freshness import result_digest, run_folder
+from sfp.store.runs import FORMAT
+from sfp.training import checkpoint, progress, provenance
+from sfp.training.evaluation import Evaluation, evaluate, sensitivity
 from sfp.training.loop import Trainer
-from sfp.training.record import Record, environment
+from sfp.training.pace import Pace
+from sfp.training.record import Record
 
 CHECK_EVERY = 50  # steps between looks at the loss, each of which waits for the GPU
-REPORT_SECONDS = 15
+LOSS_SUM = "fit/loss_sum"  # its name in a checkpoint
 
 
-def prepared(
-    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, log: Callable[[str], None]
-) -> "Fit":
-    """Check all that the run reads, and clear its folder of whatever is partial or stale."""
-    for part in (spec.model, spec.objective, spec.structure):
-        if isinstance(part, Plugin | ModelSpec):
-            check_option_files(part)
-    if (key := spec.model.weights) and not is_whole(path := weights_file(key, results)):
-        raise UserError(f"{path} is missing or damaged. Run the study again, which gets it anew.")
-    folder, source = run_folder(spec, results), data or results / "data" / spec.data
-    dataset = _dataset(source.resolve(), tuple(stamp(source / name) for name in FILES))
-    try:
-        check_fit(spec, dataset)
-    except UserError as error:
-        raise UserError(f"{spec.name} {error}") from None
-    parents = {role: load_run(run_folder(run, results)) for role, run in spec.parents.items()}
-
-    stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
-    for path in [*stale, *folder.glob(".*.partial")]:  # the provenance goes first
-        path.unlink(missing_ok=True)
-    write_json(folder / "spec.json", {"format": SPEC_FORMAT, "spec": spec.dump()})
-    log(f"started on {hardware.name}")
-    if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
-        compute_features(spec, results, data, hardware)
-    task = task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
-    return Fit(task, inputs_of(spec, results, data), log)
-
-
-@lru_cache(1)
-def _dataset(folder: Path, stamps: tuple[str | None, ...]) -> Dataset:
-    """The runs of a job share it."""
-    return load_dataset(folder)
+class Diverged(Exception):
+    """The loss or a logit is not finite."""
 
 
 class Fit:
+    """Trains a task, evaluating and saving on the way. `inputs` has digests of what it reads."""
+
     def __init__(self, task: Task, inputs: dict[str, Any], log: Callable[[str], None]) -> None:
-        self.task, self.inputs, self.log = task, inputs, log
-        self.folder, self.record = run_folder(task.spec, task.results), Record()
+        self.task = task
+        self.inputs = inputs
+        self.log = log
+        self.folder = run_folder(task.spec, task.results)
+        self.record = Record()
         self.started = time.monotonic()
         self.loss_sum = torch.zeros((), device=task.hardware.device)  # since the last evaluation
 
-    def run(self, checkpoint_seconds: float) -> None:
+    def run(self, checkpoint_seconds: float | None) -> None:
+        """Train to the end, or until the run diverges, and write its files."""
         if any(parent.diverged for parent in self.task.parents.values()):
             self.log("diverged: an earlier stage did")
-            self._finish("diverged", None)
+            self._finish("diverged", initial_weights=None)
             return
         trainer = Trainer(self.task)
         self._resume(trainer)
-        if self._train(trainer, checkpoint_seconds):
-            trainer.check_helpers()
-            self._finish("done", trainer)
-        else:
+        try:
+            self._train(trainer, Pace(checkpoint_seconds))
+        except Diverged:
             self.log(f"diverged by step {trainer.steps_done}: the loss or a logit is not finite")
             self.record = Record({"history": self.record.tables.get("history", "")})
-            self._finish("diverged", trainer)
+            self._finish("diverged", trainer.initial_digest)
+        else:
+            trainer.check_helpers()
+            self._keep_what_later_stages_need(trainer)
+            self._finish("done", trainer.initial_digest)
 
-    def _train(self, trainer: Trainer, checkpoint_seconds: float) -> bool:
-        """Whether the run stayed finite."""
-        steps, count = self.task.steps, self.task.spec.fitting.evaluations
-        stops = sorted({math.ceil(steps * number / count) for number in range(count + 1)})
-        spans = {stop: stop - previous for previous, stop in itertools.pairwise(stops)}
+    def _train(self, trainer: Trainer, pace: Pace) -> None:
+        """Take the remaining steps. Raises `Diverged`."""
+        steps = self.task.steps
         first = trainer.steps_done
-        began = saved = time.monotonic()
-        reported = -math.inf
-        if first == 0 and count > 1 and not self._evaluate(trainer, None):  # where curves start
-            return False
+        evaluations = self.task.spec.fitting.evaluations
+        spans = _steps_before_each_evaluation(steps, evaluations)
+        report = progress.Progress(self.folder, first, steps, self.log)
+        if first == 0 and evaluations > 1:  # where curves start
+            self._evaluate(trainer, report, loss=None)
+
         # The bar shows on a terminal alone, and so never in a job's log.
         for loss in tqdm(trainer.steps(), total=steps, initial=first, leave=False, disable=None):
             done = trainer.steps_done
             self.loss_sum += loss
-            if (done in spans or done % CHECK_EVERY == 0) and not self.loss_sum.isfinite():
-                return False
-            if done in spans and not self._evaluate(trainer, float(self.loss_sum) / spans[done]):
-                return False
+            looks_at_loss = done in spans or done % CHECK_EVERY == 0
+            if looks_at_loss and not self.loss_sum.isfinite():
+                raise Diverged
+            if done in spans:
+                self._evaluate(trainer, report, loss=float(self.loss_sum) / spans[done])
             if done == trainer.structure.first_pruning_step():
                 self._measure_channels(trainer, "before pruning")
-            now = time.monotonic()
-            if now - reported >= REPORT_SECONDS:
-                left = (now - began) / (done - first) * (steps - done) if done > first + 1 else None
-                self._report(done, left)
-                reported = now
-            if now - saved >= checkpoint_seconds and done < steps:
-                self._save(trainer)
-                saved = time.monotonic()
-        return True
+            report.stepped(done)
+            if done < steps:
+                pace.save_if_due(lambda: self._save(trainer), lambda: self._size(trainer))
 
-    def _evaluate(self, trainer: Trainer, loss: float | None) -> bool:
-        structure, done, spec = trainer.structure, trainer.steps_done, self.task.spec
+    # Evaluating and selecting
+
+    def _evaluate(self, trainer: Trainer, report: progress.Progress, loss: float | None) -> None:
+        """Record an evaluation, and select the model if it is the best. Raises `Diverged`."""
         self.loss_sum.zero_()
-        if not structure.evaluated:
-            return True
+        if not trainer.structure.evaluated:
+            return
         began = time.monotonic()
-        result = evaluate(structure, done)
-        if not result.finite:
-            return False
-        self.record.add(result, loss)
-        is_last = done == self.task.steps
-        ready = is_last or (done and structure.is_ready(done) and trainer.objective.is_ready(done))
-        ready = is_last if spec.train.curve_images else ready  # a sample must not select a model
-        if ready and self.record.first_selectable_step is None:
-            self.record.first_selectable_step = done
-        is_best = self.record.score is None or not result.score < self.record.score  # or ties
-        if ready and (is_best if spec.rule.chooses_a_step else is_last):
-            self.record.select(result, done, plain_weights(structure.network))
-            self._measure_channels(trainer, "selected")
+        done = trainer.steps_done
+        evaluation = evaluate(trainer.structure, done)
+        if not evaluation.finite:
+            raise Diverged
+        self.record.add(evaluation, loss)
+        if self._may_be_selected(trainer):
+            self._select_if_best(trainer, evaluation)
         self.record.evaluation_seconds += time.monotonic() - began
-        counts = result.counts[["correct", "count"]].to_numpy()
-        correct, count = counts[result.counts["split"] == "val"].sum(0)
-        val = 100 * correct / count if count else math.nan
+
+        report.evaluated(done, evaluation, loss)
         if not self.task.on_features:  # a head is done before anyone could look
-            scalars = {row["quantity"]: row["value"] for row in result.trace if "layer" not in row}
-            scalars |= {} if loss is None else {"training_loss": loss}
-            write_events(self.folder, done, scalars | {"validation_accuracy": val})
-        shown = "" if loss is None else f"loss {loss:.4g}, "
-        self.log(f"step {done}/{self.task.steps}: {shown}validation accuracy {val:.1f}")
-        structure.start_training()
-        return True
+            report.write_events(done, evaluation, loss)
+        trainer.structure.start_training()
+
+    def _may_be_selected(self, trainer: Trainer) -> bool:
+        """Return whether the method is in full force by now, and all images were scored."""
+        done = trainer.steps_done
+        if done == self.task.steps:
+            return True
+        if done == 0 or self.task.spec.train.curve_images:  # a sample must not select a model
+            return False
+        return trainer.structure.is_ready(done) and trainer.objective.is_ready(done)
+
+    def _select_if_best(self, trainer: Trainer, evaluation: Evaluation) -> None:
+        done = trainer.steps_done
+        if self.record.first_selectable_step is None:
+            self.record.first_selectable_step = done
+        if self.task.spec.rule.chooses_a_step:
+            is_best = not self.record.has_better_than(evaluation)
+        else:
+            is_best = done == self.task.steps
+        if is_best:
+            self.record.select(evaluation, done, plain_weights(trainer.structure.network))
+            self._measure_channels(trainer, "selected")
 
     def _measure_channels(self, trainer: Trainer, moment: str) -> None:
-        if not self.task.on_features:  # a search has thousands of these, and none is drawn
-            self.record.set_sensitivity(moment, sensitivity(trainer.structure.network, self.task))
-            trainer.structure.start_training()
+        if self.task.on_features:  # a search has thousands of these, and none is drawn
+            return
+        table = sensitivity(trainer.structure.network, self.task)
+        if table is not None:
+            self.record.set_sensitivity(moment, table)
+        trainer.structure.start_training()
 
-    def _report(self, done: int, left: float | None) -> None:
-        progress = {"step": done, "steps": self.task.steps, "seconds_left": left}
-        write_json(self.folder / "progress.json", progress)
-        if left is not None:
-            self.log(f"step {done}/{self.task.steps}, about {left:.0f} s left")
+    # Checkpoints
+
+    def _tensors(self, trainer: Trainer) -> dict[str, Tensor]:
+        return trainer.state() | self.record.tensors() | {LOSS_SUM: self.loss_sum}
+
+    def _size(self, trainer: Trainer) -> int:
+        """Return about how many bytes a checkpoint would take."""
+        tables = sum(map(len, self.record.tables.values()))
+        return tables + sum(tensor.nbytes for tensor in self._tensors(trainer).values())
 
     def _save(self, trainer: Trainer) -> None:
         facts = {
@@ -173,68 +154,54 @@ class Fit:
             "seconds": time.monotonic() - self.started,
             "record": self.record.facts(),
         }
-        tensors = trainer.state() | self.record.tensors() | {"fit/loss_sum": self.loss_sum}
-        checkpoint.save(self.folder, tensors, facts)
+        checkpoint.save(self.folder, self._tensors(trainer), facts)
 
     def _resume(self, trainer: Trainer) -> None:
-        if found := checkpoint.load(self.folder, self.inputs, self.log):
-            tensors, facts = found
-            trainer.restore(tensors, facts["step"])
-            self.loss_sum.copy_(tensors["fit/loss_sum"])
-            self.record = Record.restored(facts["record"], tensors)
-            self.started -= facts["seconds"]
-            self.log(f"resumed at step {facts['step']}")
+        saved = checkpoint.load(self.folder, self.inputs, self.log)
+        if saved is None:
+            return
+        trainer.restore(saved.tensors, saved.facts["step"])
+        self.loss_sum.copy_(saved.tensors[LOSS_SUM])
+        self.record = Record.restored(saved.facts["record"], saved.tensors)
+        self.started -= saved.facts["seconds"]
+        self.log(f"resumed at step {trainer.steps_done}")
 
-    def _finish(self, status: str, trainer: Trainer | None) -> None:
-        if trainer and status == "done":
-            if outputs := trainer.structure.outputs():
-                write_atomic(self.folder / "outputs.safetensors", safetensors.numpy.save(outputs))
-            elif not trainer.structure.evaluated:
-                self.record.weights = plain_weights(trainer.model.eval())
+    # Finishing
+
+    def _keep_what_later_stages_need(self, trainer: Trainer) -> None:
+        """Keep a stage's outputs, or else the last weights of one that selects no model."""
+        outputs = trainer.structure.outputs()
+        if outputs:
+            write_atomic(self.folder / "outputs.safetensors", safetensors.numpy.save(outputs))
+        elif not trainer.structure.evaluated:
+            self.record.weights = plain_weights(trainer.model.eval())
+
+    def _finish(self, status: Literal["done", "diverged"], initial_weights: str | None) -> None:
+        """Write the results, and last of all the provenance, which marks the run as finished."""
         self.record.write(self.folder)
-        data = self.task.data
+        seconds = time.monotonic() - self.started
         facts = {
             "format": FORMAT,
             "status": status,
             "inputs": self.inputs,
             "result": result_digest(self.folder),
-            "initial_weights": trainer.initial_digest if trainer else None,
+            "initial_weights": initial_weights,
             "steps": self.task.steps,
             "selected_step": self.record.selected_step,
             "first_selectable_step": self.record.first_selectable_step,
             "score": self.record.score,
-            "classes": data.meta.classes,
-            "preprocessing": {
-                "channels": data.images.shape[1],
-                "stored_size": data.images.shape[-1],
-                "fit": data.meta.fit,
-                "white": data.meta.white,
-                **self.task.view._asdict(),
-            },
-            "weights": self._loaded_weights(),
-            "backbone": self.task.backbone,
-            "axes": self.task.axes.stem if isinstance(self.task, HeadTask) else None,
-            "seconds": round(time.monotonic() - self.started, 2),
+            **provenance.model_facts(self.task),
+            "seconds": round(seconds, 2),
             "evaluation_seconds": round(self.record.evaluation_seconds, 2),
+            **provenance.environment(self.task.hardware),
         }
-        write_json(self.folder / "provenance.json", facts | environment(self.task.hardware))
-        for name in (*checkpoint.NAMES, "progress.json"):
+        write_json(self.folder / "provenance.json", facts)
+        for name in (*checkpoint.NAMES, progress.FILE):
             (self.folder / name).unlink(missing_ok=True)
-        self.log(f"{status} in {facts['seconds']:.0f} s")
-
-    def _loaded_weights(self) -> dict[str, str] | None:
-        path, backbone = self.task.weights, self.task.backbone
-        if backbone:
-            return {key: backbone.get(key, "") for key in ("name", "digest", "revision")}
-        return {"name": path.stem, "digest": file_digest(path)} if path else None
+        self.log(f"{status} in {seconds:.0f} s")
 
 
-def write_events(folder: Path, step: int, scalars: dict[str, float]) -> None:
-    """For TensorBoard, if that extra is installed."""
-    if importlib.util.find_spec("tensorboard"):
-        from tensorboard.summary import Writer
-
-        writer = Writer(str(folder / "events"))
-        for name, value in scalars.items():
-            writer.add_scalar(name, value, step)
-        writer.close()
+def _steps_before_each_evaluation(steps: int, evaluations: int) -> dict[int, int]:
+    """Spread evaluations evenly. Return each one's step, with the steps since the one before."""
+    stops = {math.ceil(steps * number / evaluations) for number in range(evaluations + 1)}
+    return {stop: stop - previous for previous, stop in itertools.pairwise(sorted(stops))}

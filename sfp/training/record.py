@@ -1,34 +1,27 @@
-"""What a run has measured so far, its best model under the selection rule, and what made it."""
+"""What a run has measured so far, and its best model under the selection rule."""
 
-import platform
-import resource
-import sys
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy
 import pandas as pd
 import safetensors.torch
-import torch
 from torch import Tensor
 
-import sfp
 from sfp.core.files import write_atomic
-from sfp.core.programs import ask
-from sfp.devices import cuda
-from sfp.devices.hardware import Hardware
 from sfp.training.evaluation import Evaluation
 
 TRACE_COLUMNS = ["step", "quantity", "layer", "side", "value"]
+# The names of its tensors in a checkpoint.
 PROBABILITIES = "fit/probabilities"
+SELECTED = "selected/"
 
 
 @dataclass
 class Record:
-    tables: dict[str, str] = field(default_factory=dict)  # as CSV text, which resumes exactly
+    """A run's results. Tables are held as CSV text, which a checkpoint restores exactly."""
+
+    tables: dict[str, str] = field(default_factory=dict)
     selected_step: int | None = None
     score: float | None = None
     sensitivities: dict[str, str] = field(default_factory=dict)  # by moment, without a header
@@ -38,42 +31,61 @@ class Record:
     weights: dict[str, Tensor] = field(default_factory=dict)
 
     def add(self, evaluation: Evaluation, loss: float | None) -> None:
-        step = evaluation.trace[0]["step"]
+        """Add an evaluation to the history and the trace."""
         entries = list(evaluation.trace)
         if loss is not None:
-            entries.append({"step": step, "quantity": "training_loss", "value": loss})
+            entries.append({"step": entries[0]["step"], "quantity": "training_loss", "value": loss})
         trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": float})
-        for name, table in (("history", evaluation.counts), ("trace", trace)):
-            self.tables[name] = self.tables.get(name, "") + _csv(table, name not in self.tables)
+        self._append("history", evaluation.counts)
+        self._append("trace", trace)
+
+    def _append(self, name: str, rows: pd.DataFrame) -> None:
+        if name in self.tables:
+            self.tables[name] += _csv(rows, header=False)
+        else:
+            self.tables[name] = _csv(rows)
+
+    def has_better_than(self, evaluation: Evaluation) -> bool:
+        """Return whether the selected model scores higher. The later of two that tie is taken."""
+        return self.score is not None and evaluation.score < self.score
 
     def select(self, evaluation: Evaluation, step: int, weights: dict[str, Tensor]) -> None:
-        self.selected_step, self.weights = step, weights
+        """Make this model the run's result, until a better one is selected."""
+        self.selected_step = step
+        self.weights = weights
         self.probabilities = evaluation.probabilities
         self.score = None if pd.isna(evaluation.score) else evaluation.score
         self.tables["predictions"] = _csv(evaluation.predictions)
         self.tables["channels"] = _csv(evaluation.channels)
 
-    def set_sensitivity(self, moment: str, table: pd.DataFrame | None) -> None:
-        if table is not None:
-            self.sensitivities[moment] = _csv(table.assign(moment=moment), header=False)
-            header = ",".join([*table.columns, "moment"]) + "\n"
-            self.tables["sensitivity"] = header + "".join(self.sensitivities.values())
+    def set_sensitivity(self, moment: str, table: pd.DataFrame) -> None:
+        """Record the channels' sensitivity at a moment, in place of any earlier record of it."""
+        table = table.assign(moment=moment)
+        self.sensitivities[moment] = _csv(table, header=False)
+        header = ",".join(table.columns) + "\n"
+        self.tables["sensitivity"] = header + "".join(self.sensitivities.values())
 
     def facts(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("weights", "probabilities")}
+        """Return all but its tensors, for a checkpoint."""
+        tensors = ("weights", "probabilities")
+        return {name: value for name, value in vars(self).items() if name not in tensors}
 
     def tensors(self) -> dict[str, Tensor]:
-        """For a checkpoint, with `facts`."""
-        tensors = {f"selected/{key}": value for key, value in self.weights.items()}
-        return tensors | ({} if self.probabilities is None else {PROBABILITIES: self.probabilities})
+        """Return its tensors, for a checkpoint."""
+        tensors = {SELECTED + key: value for key, value in self.weights.items()}
+        if self.probabilities is not None:
+            tensors[PROBABILITIES] = self.probabilities
+        return tensors
 
     @classmethod
-    def restored(cls, facts: dict[str, Any], tensors: dict[str, Tensor]) -> "Record":
-        best = [key for key in sorted(tensors) if key.startswith("selected/")]
-        weights = {key.removeprefix("selected/"): tensors[key] for key in best}
+    def restored(cls, facts: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        """Undo `facts` and `tensors`. The checkpoint's other tensors are ignored."""
+        selected = [key for key in sorted(tensors) if key.startswith(SELECTED)]
+        weights = {key.removeprefix(SELECTED): tensors[key] for key in selected}
         return cls(**facts, probabilities=tensors.get(PROBABILITIES), weights=weights)
 
     def write(self, folder: Path) -> None:
+        """Write the run's result files."""
         for name, text in self.tables.items():
             write_atomic(folder / f"{name}.csv", text)
         if self.probabilities is not None:
@@ -85,30 +97,3 @@ class Record:
 
 def _csv(table: pd.DataFrame, header: bool = True) -> str:
     return str(table.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\n"))
-
-
-def environment(hardware: Hardware) -> dict[str, Any]:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else kilobytes
-    return {
-        "versions": {
-            "sfp": sfp.__version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "numpy": numpy.__version__,
-        },
-        "commit": _commit(),
-        "device": hardware.name,
-        "precision": "bf16" if hardware.bf16 else "fp32",
-        "threads": torch.get_num_threads(),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "peak_memory_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
-        "peak_gpu_memory_mb": round(cuda.take_peak_bytes() / 2**20) or None,
-    }
-
-
-@cache
-def _commit() -> str | None:
-    """Of the package's own checkout. A wheel has none, even inside someone's repository."""
-    root = Path(sfp.__file__).parent.parent
-    command = ["git", "--no-optional-locks", "-C", str(root), "describe", "--always", "--dirty"]
-    return ask(*command) if (root / ".git").exists() else None

@@ -21,7 +21,7 @@ from sfp.data.sources.fetch import from_hub
 from sfp.specs.base import validated
 from sfp.specs.model import is_hub_name
 from sfp.specs.run import RunSpec
-from sfp.store.freshness import is_finished, run_folder
+from sfp.store.freshness import inputs_of, is_finished, run_folder
 from sfp.store.weights import backbone_name, is_whole, origin_of, weights_file, write_sealed
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def _name_of_data(data: Path, results: Path) -> str:
 def import_training() -> None:
     """Import all that training needs, so that the workers forked later need not each do it."""
     importlib.import_module("sfp.training.fit")
+    importlib.import_module("sfp.training.prepare")
     importlib.import_module("torch._dynamo")  # which every optimiser imports
     if importlib.util.find_spec("tensorboard"):
         importlib.import_module("tensorboard.summary")
@@ -100,11 +101,13 @@ def train_run(
         if is_finished(spec, results, data):
             return
         from sfp.devices.hardware import Hardware
-        from sfp.training.fit import prepared
+        from sfp.training.fit import Fit
+        from sfp.training.prepare import prepare_task
 
         hardware = (find_hardware or Hardware.detect)(spec.train.precision)
-        fit = prepared(spec, results, data, hardware, partial(log_to, folder))
-        fit.run(60 if checkpoint_seconds is None else checkpoint_seconds)
+        log = partial(log_to, folder)
+        task = prepare_task(spec, results, data, hardware, log)
+        Fit(task, inputs_of(spec, results, data), log).run(checkpoint_seconds)
 
 
 @contextmanager

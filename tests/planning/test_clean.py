@@ -1,3 +1,5 @@
+"""`sfp clean` deletes what no study uses, and nothing else."""
+
 import shutil
 
 import pytest
@@ -7,19 +9,20 @@ import sfp
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
 from tests import miniatures
-from tests.helpers import small_spec
+from tests.helpers import small_spec, write_toy
 
 
 def test_clean_deletes_only_when_told_and_only_what_can_go(project, toy):
+    pictures = {f"{n % 2}/{n}.jpg": miniatures.picture(n) for n in range(8)}
     for name in ("kept", "lost"):
-        miniatures.save(
-            {f"{n % 2}/{n}.jpg": miniatures.picture(n) for n in range(8)}, project.folder / name
-        )
+        miniatures.save(pictures, project.folder / name)
         project.sfp("pack", name, f"results/data/source-{name}", "--size", 8)
     shutil.rmtree(project.folder / "lost/0")
-    idle, busy = (sfp.train_spec(small_spec(seed=n), toy, project.results).folder for n in (0, 1))
+    idle = sfp.train_spec(small_spec(seed=0), toy, project.results).folder
+    busy = sfp.train_spec(small_spec(seed=1), toy, project.results).folder
     used = project.results / "runs" / next(iter(project.plan.runs("example")))
     used.mkdir()
+
     with FileLock(busy / "lock"):
         listed = project.sfp("clean")
         assert idle.name in listed and idle.exists() and used.name not in listed
@@ -29,23 +32,51 @@ def test_clean_deletes_only_when_told_and_only_what_can_go(project, toy):
             project.sfp("clean", "--delete")
         shutil.rmtree(project.folder / ".snakemake")
         assert "Deleted 2 folders" in project.sfp("clean", "--delete")
-    assert set(project.results.glob("[rd]*/*")) == {
-        busy,
-        used,
-        project.results / "data/source-lost",
-    }
+    left = set(project.results.glob("[rd]*/*"))
+    assert left == {busy, used, project.results / "data/source-lost"}
 
 
-def test_what_any_one_config_or_a_link_needs_is_kept(project, toy):
+def test_what_any_one_config_or_a_link_needs_is_kept(project):
     for name, seed in (("a", 7), ("b", 8)):
-        change = f"studies: {{example: {{experiments: {{first: {{seeds: [{seed}]}}}}}}}}"
-        (project.folder / f"{name}.yaml").write_text(change)
+        change = "studies: {example: {experiments: {first: {seeds: [SEED]}}}}"
+        (project.folder / f"{name}.yaml").write_text(change.replace("SEED", str(seed)))
     plans = [read_plan(project.folder, [read_yaml(project.folder / "a.yaml")]), project.plan]
     needed = [project.results / "runs" / list(plan.runs("example"))[-1] for plan in plans]
-    linked, outside = project.results / "runs/linked", project.folder.parent / "outside"
+    linked = project.results / "runs/linked"
+    outside = project.folder.parent / "outside"
     for folder in (*needed, linked, outside, project.results / "runs/idle"):
         folder.mkdir(parents=True)
     (project.folder / "best").symlink_to(linked)
     (project.results / "runs/link").symlink_to(outside)
+
     said = project.sfp("clean", "--delete", "--configfile", "a.yaml", "b.yaml")
-    assert "Deleted 1 folders" in said and all(path.exists() for path in (*needed, linked, outside))
+    assert "Deleted 1 folders" in said
+    assert all(path.exists() for path in (*needed, linked, outside))
+
+
+def test_results_keep_their_runs_with_their_stages_and_data(project):
+    data = write_toy(project.results / "data/sample.toy")
+    run = sfp.train_spec(small_spec("jtt"), data, project.results)
+    table = project.results / "other/experiments/e/runs.csv"
+    table.parent.mkdir(parents=True)
+    table.write_text(f"method,run\nJTT,{run.folder.name}\n")
+    assert project.sfp("clean").strip() == "Nothing to delete."
+
+    table.write_text("")
+    with pytest.raises(SystemExit, match=r"runs\.csv is damaged"):
+        project.sfp("clean", "--delete")
+    shutil.rmtree(project.results / "other")
+    assert "Deleted 3 folders" in project.sfp("clean", "--delete")
+
+
+def test_a_launch_from_another_config_file_keeps_its_runs_before_it_has_results(project):
+    experiment = {"dataset": "fcmnist_5k", "methods": ["ERM"], "seeds": [0], "train": {"steps": 7}}
+    plan = read_plan(project.folder, [{"studies": {"other": {"experiments": {"e": experiment}}}}])
+    plan.freeze(project.results)
+    (name,) = plan.runs("other")
+    (project.results / "runs" / name).mkdir(parents=True)
+    assert name in project.sfp("clean")
+
+    (project.results / "other/checks").mkdir(parents=True)
+    (project.results / "other/checks/e").touch()
+    assert name not in project.sfp("clean")

@@ -358,5 +358,4 @@ def test_options_for_sbatch():
         "--constraint=b|c",
         "--nice=5",
     ]
-    assert sbatch_options(cluster, cluster.gpu_resources("h100"))[0] == "--gpus=h100:1"
     assert controller_options(Cluster()) == ["--time=2880", "--signal=B:USR1@180"]

@@ -10,20 +10,20 @@ import torch
 
 import sfp
 from sfp.devices.hardware import Hardware
-from sfp.doctor import device as doctor
+from sfp.doctor import device, methods, timing
 from sfp.methods.base.task import Task
 from sfp.training.runner import get_weights
 from tests import miniatures
 from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, sfp_says, small_spec, trainer_for
 
 IS_REAL = torch.cuda.is_available()
-CPU = Hardware(torch.device("cpu"), False)
+CPU = Hardware(torch.device("cpu"), bf16=False)
 if IS_REAL:
     GPU = Hardware.detect("fp32")
 else:
     from tests.training import simulated_device
 
-    GPU = Hardware(simulated_device.DEVICE, False)
+    GPU = Hardware(simulated_device.DEVICE, bf16=False)
 METHODS = [(name, "erm") for name in STRUCTURES] + [("sfp_c", name) for name in OBJECTIVES][1:]
 
 
@@ -48,6 +48,7 @@ def assert_alike(run, other):
 
 @contextlib.contextmanager
 def no_waiting():
+    """Fail if anything in the block makes the CPU wait for the device."""
     if IS_REAL:
         torch.cuda.set_sync_debug_mode("error")
     else:
@@ -87,20 +88,26 @@ def test_a_ranking_never_waits(toy, results, rank):
         assert len(list(steps)) == 11
 
 
-def test_every_plug_in_of_the_manual(toy, tmp_path):
+def plug_ins_of_the_manual(folder):
+    """Save each of its Python examples, and yield a spec for each class in them."""
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("own-method", "plugins"))
+    roles = {"sfp.Objective": "objective", "sfp.Structure": "structure"}
     options = {"gamma": 2, "weight": 0.1, "probe_steps": 3, "power": 1, "alpha": 1, "lr": 0.01}
-    tried = 0
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", manual, re.S | re.M)):
-        (file := tmp_path / f"plugin{number}.py").write_text(code)
+        file = folder / f"plugin{number}.py"
+        file.write_text(code)
         for name, base in re.findall(r"^class (\w+)\((.+)\)", code, re.M):
-            role = {"sfp.Objective": "objective", "sfp.Structure": "structure"}.get(base, "model")
+            role = roles.get(base, "model")
             own = {"width": 8} if role == "model" else options
-            spec = small_spec() | {role: {"file": str(file), "cls": name, "options": own}}
             if name != "Probe":  # a stage of another
-                assert_alike(sfp.train_spec(spec, toy, tmp_path), on_the_cpu(spec, toy, tmp_path))
-                tried += 1
-    assert tried == 6
+                yield small_spec() | {role: {"file": str(file), "cls": name, "options": own}}
+
+
+def test_every_plug_in_of_the_manual(toy, tmp_path):
+    specs = list(plug_ins_of_the_manual(tmp_path))
+    assert len(specs) == 6
+    for spec in specs:
+        assert_alike(sfp.train_spec(spec, toy, tmp_path), on_the_cpu(spec, toy, tmp_path))
 
 
 def test_streamed_images_train_the_same_weights(toy, results, tmp_path, monkeypatch):
@@ -117,7 +124,8 @@ def test_features_and_a_head(toy, backbones, tmp_path):
             "backbone-tiny_vit", folder / "weights/backbone-tiny_vit.safetensors", backbones, False
         )
     spec = small_spec() | {"model": {"backbone": "tiny_vit", "frozen": True}}
-    run, other = sfp.train_spec(spec, toy, tmp_path), on_the_cpu(spec, toy, tmp_path)
+    run = sfp.train_spec(spec, toy, tmp_path)
+    other = on_the_cpu(spec, toy, tmp_path)
     found, wanted = (np.load(next(each.results.glob("features/*/*.npy"))) for each in (run, other))
     assert run.provenance["device"] == GPU.name and np.allclose(found, wanted, atol=1e-3)
 
@@ -127,7 +135,8 @@ def test_a_run_loads_on_the_cpu_and_predicts_alike_on_the_device(
 ):
     run = sfp.train_spec(small_spec(), toy, results)
     miniatures.save({"a.jpg": miniatures.picture(1)}, tmp_path)
-    model, devices = sfp.load_model(run.folder), []
+    model = sfp.load_model(run.folder)
+    devices = []
     assert model.network.mean.device.type == "cpu"
     wanted = model.predict([tmp_path / "a.jpg"])["p(a)"][0]
     with torch.nn.modules.module.register_module_forward_pre_hook(
@@ -138,9 +147,9 @@ def test_a_run_loads_on_the_cpu_and_predicts_alike_on_the_device(
 
 
 def test_the_doctor(project, monkeypatch):
-    monkeypatch.setattr(doctor, "TIMING_SECONDS", 0.1)
-    monkeypatch.setattr(doctor, "shipped", lambda: {"methods": {"ERM": {}}})
-    found = list(doctor.check_device(project.plan, "example", project.results))
+    monkeypatch.setattr(timing, "TIMING_SECONDS", 0.1)
+    monkeypatch.setattr(methods, "built_in_methods", lambda: {"ERM": {}})
+    found = list(device.check_device(project.plan, "example", project.results))
     assert any("agrees with the CPU" in each.text for each in found)
     assert all(each.level == "ok" for each in found)
 

@@ -12,7 +12,8 @@ _setup_privateuseone_for_python_backend("simulated")
 torch.autograd.set_multithreading_enabled(False)
 
 aten = torch.ops.aten
-DEVICE, HOST = torch.device("simulated", 0), torch.device("cpu")
+DEVICE = torch.device("simulated", 0)
+HOST = torch.device("cpu")
 waits = []
 READS_BACK = {
     aten._local_scalar_dense,
@@ -45,11 +46,14 @@ class OnDevice(torch.Tensor):
         is_copy = operation.overloadpacket is aten.copy_
         leaves = kwargs.get("device") == HOST
         if is_copy:
-            crosses = is_here(args[0]) != is_here(args[1])
-            waits.extend([operation] * (crosses and not any(args[2:])))
+            target, source, *non_blocking = args
+            makes_wait = is_here(target) != is_here(source) and not any(non_blocking)
         else:
-            waits.extend([operation] * (leaves or operation.overloadpacket in READS_BACK))
+            makes_wait = leaves or operation.overloadpacket in READS_BACK
             refuse_strangers(operation, args, kwargs)
+        if makes_wait:
+            waits.append(operation)
+
         given = tree_map_only(torch.Tensor, values_of, (args, kwargs))
         given = tree_map_only(torch.device, lambda _: HOST, given)
         result = operation(*given[0], **given[1])
@@ -74,6 +78,7 @@ def is_here(value):
 
 
 def values_of(tensor):
+    """Return the CPU's tensor that shares this one's values."""
     if not is_here(tensor):
         return tensor
     place = tensor.storage_offset(), tensor.shape, tensor.stride()
@@ -81,6 +86,7 @@ def values_of(tensor):
 
 
 def refuse_strangers(operation, args, kwargs):
+    """Raise where CUDA would: for an operand on the CPU, or a fused step over unlike layouts."""
     operands = tree_leaves((args, kwargs))
     if operation.overloadpacket in TAKES_INDICES:  # the CPU's indices are copied over, with a wait
         indices = [each for each in args[1] if each is not None]
@@ -93,9 +99,8 @@ def refuse_strangers(operation, args, kwargs):
         if isinstance(each, torch.Tensor) and not is_here(each) and (each.dim() or is_written):
             raise RuntimeError(f"{operation}: found two devices, {DEVICE} and the CPU")
     if "_fused_" in str(operation):
-        for tensors in zip(
-            *(each for each in args[:4] if isinstance(each, list) and each), strict=True
-        ):
+        lists = [each for each in args[:4] if isinstance(each, list) and each]
+        for tensors in zip(*lists, strict=True):
             if len({each.squeeze().stride() for each in map(values_of, tensors)}) > 1:
                 raise RuntimeError(f"{operation}: a parameter and its moments differ in layout")
 

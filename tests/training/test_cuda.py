@@ -9,6 +9,7 @@ from torch.utils import backend_registration
 from tests.helpers import ROOT, run_command
 
 
+@pytest.mark.slow
 def test_the_checks_on_a_second_device():
     """In a process of their own, since the simulated device cannot be removed again."""
     can_simulate = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")

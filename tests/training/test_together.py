@@ -1,8 +1,12 @@
+"""Runs that share a job."""
+
 import os
+import signal
 
 import pytest
 
 import sfp
+from sfp.planning.slurm.failures import is_curable
 from sfp.training.together import train_together
 from tests.helpers import small_spec
 
@@ -16,7 +20,7 @@ def test_a_run_that_fails_or_dies_stops_only_its_own_later_stages(tmp_path, work
         if run.seed == 0:
             raise sfp.UserError("bad")
         if run.seed == 1:
-            os._exit(1)
+            os.kill(os.getpid(), signal.SIGKILL)
         (tmp_path / run.name).touch()
 
     with pytest.raises(sfp.UserError, match=r"2 of 6 runs failed") as caught:
@@ -28,11 +32,13 @@ def test_a_run_that_fails_or_dies_stops_only_its_own_later_stages(tmp_path, work
 def test_a_worker_is_replaced_after_an_error_and_after_a_plug_in(tmp_path):
     """A CUDA error fails every later call in its process, and a plug-in can change anything."""
     runs = [sfp.RunSpec(**small_spec(seed=n)) for n in range(5)]
-    runs[2], spoilt = runs[2].replace(structure={"file": "key", "cls": "Mine"}), []
+    runs[2] = runs[2].replace(structure={"file": "key", "cls": "Mine"})
+    spoilt = []
 
     def train(run):
         (tmp_path / str(run.seed)).write_text(f"{os.getpid()} {len(spoilt)}")
-        spoilt.extend([1] * (run.seed in (0, 2)))
+        if run.seed in (0, 2):
+            spoilt.append(run)
         if run.seed == 0:
             raise RuntimeError("CUDA error: device-side assert triggered")
 
@@ -40,3 +46,19 @@ def test_a_worker_is_replaced_after_an_error_and_after_a_plug_in(tmp_path):
         train_together(runs, train, 1)
     pids, found = zip(*((tmp_path / str(n)).read_text().split() for n in range(5)), strict=True)
     assert set(found) == {"0"} and pids[3] == pids[4] and len(set(pids)) == 3
+
+
+@pytest.mark.parametrize(
+    ("train", "words", "is_retried"),
+    [
+        (lambda run: {}["slip"], "KeyError: 'slip' (at ", False),
+        (lambda run: os._exit(3), "exited with status 3", False),
+        (lambda run: bytearray(2**60), "MemoryError", True),
+        (lambda run: os.kill(os.getpid(), signal.SIGKILL), "was killed", True),
+    ],
+)
+def test_a_failure_says_whether_a_retry_could_help(train, words, is_retried):
+    with pytest.raises(sfp.UserError) as caught:
+        train_together([sfp.RunSpec(**small_spec())], train, workers=1)
+    assert words in str(caught.value)
+    assert is_curable(str(caught.value)) == is_retried

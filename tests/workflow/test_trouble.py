@@ -11,10 +11,12 @@ import sfp
 from tests import miniatures
 from tests.helpers import ENV
 
+pytestmark = pytest.mark.slow
 TINY = {"methods": ["ERM"], "seeds": [0], "train": {"steps": 2, "batch_size": 8, "evaluations": 1}}
 
 
 def wait_for(condition, seconds=120):
+    """Return what `condition` returns, once that is true."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -71,9 +73,13 @@ def test_killing_snakemake_and_restarting_beside_its_live_job_corrupts_nothing(p
     train = {"steps": 300, "batch_size": 16, "evaluations": 1}
     project.only(s={"experiments": {"e": TINY | {"dataset": "fcmnist_5k", "train": train}}})
     project.edit({"compute": {"checkpoint_seconds": 0}})
-    with (tmp_path / "log").open("w") as log:
-        command = ["snakemake", "s.e", "--cores", "1"]
-        first = subprocess.Popen(command, cwd=project.folder, env=ENV, stdout=log, stderr=log)
+
+    def launch(*options):
+        with (tmp_path / "log").open("w") as log:
+            command = ["snakemake", "s.e", "--cores", "1", *options]
+            return subprocess.Popen(command, cwd=project.folder, env=ENV, stdout=log, stderr=log)
+
+    first = launch()
     folder = wait_for(lambda: next(project.results.glob("runs/*/progress.json"), None)).parent
     jobs = psutil.Process(first.pid).children(recursive=True)
     for job in jobs:  # held still, so that the restart is sure to find it alive
@@ -83,14 +89,7 @@ def test_killing_snakemake_and_restarting_beside_its_live_job_corrupts_nothing(p
         first.wait()
         assert "1 running" in project.run("sfp", "status")
         project.snakemake("--unlock")
-        with (tmp_path / "log").open("w") as log:
-            second = subprocess.Popen(
-                [*command, "--rerun-incomplete"],
-                cwd=project.folder,
-                env=ENV,
-                stdout=log,
-                stderr=log,
-            )
+        second = launch("--rerun-incomplete")
         wait_for(lambda: "waiting for it" in (tmp_path / "log").read_text())
     finally:
         for job in jobs:
