@@ -15,10 +15,6 @@ class UserError(Exception):
     """Bad input or a bad environment. The message names the place, the cause and the fix."""
 
 
-class PermanentError(UserError):
-    """A failure that a retry would only repeat."""
-
-
 def tolerate_any_locale() -> None:
     """Escape what the terminal cannot show, so that a name or a sign never ends a job."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -10,7 +10,7 @@ from sfp.core.errors import UserError
 from sfp.doctor.findings import Finding, show
 from sfp.doctor.site import check_data, check_disk, check_file_system, check_home
 from sfp.doctor.slurm import check_earlier_launch, check_slurm
-from sfp.planning.costs import too_large_for_the_gpu
+from sfp.planning.outlook import too_large_for_the_gpu
 from sfp.planning.plan import Plan
 from sfp.planning.slurm.options import job_options
 

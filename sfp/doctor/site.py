@@ -12,7 +12,8 @@ from sfp.core.errors import UserError, describe
 from sfp.core.filesystem import check_results_folder, is_writable, read_only_cache
 from sfp.data.sources.fetch import is_complete
 from sfp.doctor.findings import Finding
-from sfp.planning.costs import checkpoint_megabytes, outlook
+from sfp.planning.costs import checkpoint_megabytes
+from sfp.planning.outlook import outlook
 from sfp.planning.plan import Plan
 from sfp.store.datasets import load_dataset
 from sfp.training.pace import BYTES_PER_SECOND
@@ -119,10 +120,3 @@ def _check_dataset(name: str, folder: Path) -> Finding:
     except UserError as error:
         return Finding("FAIL", describe(error))
     return Finding("ok", f"dataset {name}: {count:,} images, whole")
-
-
-def doctor(plan: Plan, study: str, results: Path, submit: bool) -> None:
-    """Call `command.doctor`, until cli/project.py has moved."""
-    import importlib
-
-    importlib.import_module("sfp.doctor.command").doctor(plan, study, results, submit)

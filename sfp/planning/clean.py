@@ -72,7 +72,8 @@ def unused(plans: Sequence[Plan], results: Path) -> dict[Path, str | None]:
 def _used_folders(plans: Sequence[Plan], results: Path) -> set[Path]:
     """Return the folders of every run that is planned, reported or training, and what it reads."""
     runs = list(_runs_of_unfinished_launches(results))
-    for plan in plans:
+    distinct = {plan.config.model_dump_json(): plan for plan in plans}  # planning takes seconds
+    for plan in distinct.values():
         for study in plan.config.studies.keys() - plan.broken:
             runs += plan.runs(study).values()
 

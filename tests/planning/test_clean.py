@@ -6,10 +6,22 @@ import pytest
 from filelock import FileLock
 
 import sfp
+from sfp.planning.plan import Plan
 from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
 from tests import miniatures
 from tests.helpers import small_spec, write_toy
+
+
+@pytest.fixture(autouse=True)
+def without_the_large_studies(monkeypatch):
+    """Planning their thousands of runs would take most of these tests' time."""
+    runs = Plan.runs
+
+    def of_small_studies(plan, study, *arguments):
+        return runs(plan, study, *arguments) if study in ("example", "other") else {}
+
+    monkeypatch.setattr(Plan, "runs", of_small_studies)
 
 
 def test_clean_deletes_only_when_told_and_only_what_can_go(project, toy):

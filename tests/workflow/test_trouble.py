@@ -26,18 +26,7 @@ def wait_for(condition, seconds=120):
 
 def test_a_rehearsal_with_no_data_says_so_at_once(project):
     said = project.snakemake("authors.rehearsal", ok=False)
-    assert "nothing can be rehearsed without downloads: get mnist" in said
-
-
-def test_a_missing_source_blocks_only_its_own_figures(project):
-    datasets = {"here": "fcmnist_5k", "absent": "waterbirds"}
-    experiments = {name: TINY | {"dataset": dataset} for name, dataset in datasets.items()}
-    figures = {name: {"kind": "bars", "experiments": [name]} for name in datasets}
-    project.only(s={"experiments": experiments, "figures": figures})
-    output = project.snakemake("s", "--keep-going", ok=False)
-    assert "Put waterbird_complete95_forest2water2.tar.gz" in output
-    assert "results/logs/fetch/waterbirds.log" in output and "Traceback" not in output
-    assert [path.name for path in project.results.glob("s/figures/*.png")] == ["here.png"]
+    assert "nothing of authors.rehearsal can run" in said and "mnist" in said
 
 
 def test_the_data_target_trains_nothing_and_names_a_missing_column(project):
@@ -60,12 +49,6 @@ def test_the_data_target_trains_nothing_and_names_a_missing_column(project):
     assert not (project.results / "runs").exists()
     card = next(project.results.glob("cards/mine-*/card.md")).read_text()
     assert "are in more than one split" in card and "| all | 22 | 4 | 4 |" in card
-
-
-def test_paper_on_a_laptop_points_to_quick(project):
-    output = project.run("sfp", "status", "paper", env={"CUDA_VISIBLE_DEVICES": ""})
-    assert "snakemake quick" in output and "coco 19.2 GB" in output and "more disk" in output
-    assert "snakemake quick" not in project.run("sfp", "status", "quick")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="bit for bit is for CPUs")

@@ -3,9 +3,3 @@
 `executor` is the one class that Snakemake sees. It turns each job into a request, and `tracker`
 takes that request from its submission to a verdict. No other file here knows about Snakemake.
 """
-
-from sfp.planning.slurm.options import job_options  # noqa: F401  (until cli/jobs.py has moved)
-
-
-def forbid_retry(*_: object) -> None:
-    """Do nothing, until cli/jobs.py has moved."""
