@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from sfp.core.errors import UserError, unknown
+from sfp.core.errors import UserError
 from sfp.core.files import digest, read_json, record_in, write_json
-from sfp.data.sources.fetch import has_weights, is_complete
 from sfp.methods.base.user_files import UserFiles
 from sfp.planning import rehearsal, search, user_datasets
 from sfp.planning.composing import keys_in_use
@@ -40,7 +39,6 @@ class Plan:
         self._recipes = {recipe.folder: recipe for recipe in self._every_recipe()}
         self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
-        self._left_out: dict[tuple[str, str], str] = {}
 
     # Studies
 
@@ -147,14 +145,6 @@ class Plan:
             for name in self.trained(study)
         }
 
-    def check_datasets(self, study: str, from_rules: Iterable[str]) -> None:
-        """Refuse a dataset that neither the config nor one of the user's rules gives."""
-        known = [*self.config.datasets, *from_rules]
-        for name, experiment in self.study(study).experiments.items():
-            if experiment.dataset not in known:
-                problem = unknown("dataset", experiment.dataset, known)
-                raise UserError(f"{_place(study, name)}.dataset: {problem}")
-
     def weights(self, study: str) -> list[str]:
         """List the keys of the pretrained weights that a study trains from."""
         keys = {key for name in self.trained(study) for key in self.weights_of(study, name)}
@@ -185,20 +175,7 @@ class Plan:
             needed = [*self.sources_of(study, name), *self.weights_of(study, name)]
             if lacking := [each for each in needed if each in self.unavailable]:
                 return f"{' and '.join(lacking)} could not be had"
-        if rehearsal.is_rehearsal(study) and not self.config.download:
-            if (study, name) not in self._left_out:
-                self._left_out[study, name] = self._not_here(study, name)
-            return self._left_out[study, name]
         return ""
-
-    def _not_here(self, study: str, name: str) -> str:
-        """Name the data and weights of an experiment that are on no disk of ours."""
-        place = self.config.data_path
-        hub_keys = set(self.weights_of(study, name)) - set(self.files.keys.values())
-        sources = self.sources_of(study, name)
-        lacking = [key for key in sources if not is_complete(key, place, self.results)]
-        lacking += [key for key in sorted(hub_keys) if not has_weights(key, place, self.results)]
-        return f"{' and '.join(lacking)} not found, and download is false" if lacking else ""
 
     # Runs
 

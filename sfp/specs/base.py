@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from sfp.core.errors import UserError, unknown
 
 
-class Counts(Enum):
+class StepMark(Enum):
     """Marks a setting that counts steps, so that a shortened run can shorten it too."""
 
     STEPS = "the length of a stage"
@@ -24,10 +24,10 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Steps = Annotated[int, Field(ge=1), Counts.STEPS]
-StepsOrZero = Annotated[int, Field(ge=0), Counts.STEPS]
-StepNumber = Annotated[int, Field(ge=0), Counts.STEP_NUMBER]
-Evaluations = Annotated[int, Field(ge=1), Counts.EVALUATIONS]
+Steps = Annotated[int, Field(ge=1), StepMark.STEPS]
+StepsOrZero = Annotated[int, Field(ge=0), StepMark.STEPS]
+StepNumber = Annotated[int, Field(ge=0), StepMark.STEP_NUMBER]
+Evaluations = Annotated[int, Field(ge=1), StepMark.EVALUATIONS]
 
 EXPONENT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE][+-]?\d+")
 

@@ -1,7 +1,8 @@
 """The metrics and the selection rules, as tables of functions: add one here and nowhere else."""
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -12,7 +13,8 @@ SMALL_CELL = 5  # images at which a cell counts half as much as a large one
 SMALL_SIDE = 20  # and at which the OOD side does
 
 
-class Groups(NamedTuple):
+@dataclass(frozen=True)
+class Groups:
     """Accuracies in percent. Any leading axes are kept, so that many resamples score at once."""
 
     overall: np.ndarray  # over images, with those that are in no group
@@ -20,7 +22,10 @@ class Groups(NamedTuple):
     train_shares: np.ndarray  # of each group in the training data; NaN if some are left out
 
 
-class Metric(NamedTuple):
+@dataclass(frozen=True)
+class Metric:
+    """A way to sum up the accuracies of groups."""
+
     title: str
     of: Callable[[Groups], np.ndarray]
     is_extreme: bool = False  # one group decides it, so its interval must allow for chance picks
@@ -32,67 +37,85 @@ METRICS = {
     "train_weighted": Metric(
         "Train-weighted", lambda groups: groups.accuracies @ groups.train_shares
     ),
-    "worst_group": Metric("Worst group", lambda groups: groups.accuracies.min(-1), True),
+    "worst_group": Metric("Worst group", lambda groups: groups.accuracies.min(-1), is_extreme=True),
 }
 MetricName = Annotated[str, one_of("metric", METRICS)]
 
 
-class Counts(NamedTuple):
-    """An entry for each image, or for each set of images that are alike in these."""
+@dataclass(frozen=True)
+class Counts:
+    """Right answers, with an entry for each image or for each set of images that are alike."""
 
     correct: np.ndarray
-    count: np.ndarray  # type: ignore[assignment]
+    count: np.ndarray
     label: np.ndarray
     part: np.ndarray  # what the rule `reads`: a group, -1 if that is unknown; or a side
 
     def where(self, chosen: np.ndarray) -> "Counts":
-        return Counts(*(values[chosen] for values in self))
+        """Return the chosen entries alone."""
+        return Counts(
+            self.correct[chosen], self.count[chosen], self.label[chosen], self.part[chosen]
+        )
 
     def accuracies_by(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each key that occurs, its accuracy in percent and its number of images."""
+        """Return, for each key that occurs, its accuracy in percent and its number of images."""
         sizes = np.bincount(keys, self.count)
-        return 100 * np.bincount(keys, self.correct)[sizes > 0] / sizes[sizes > 0], sizes[sizes > 0]
+        correct = np.bincount(keys, self.correct)
+        occurs = sizes > 0
+        return 100 * correct[occurs] / sizes[occurs], sizes[occurs]
 
 
 def accuracy(counts: Counts) -> float:
+    """Return the accuracy over images."""
     return 100 * float(counts.correct.sum()) / float(counts.count.sum())
 
 
 def group_mean(counts: Counts) -> float:
-    return float(counts.accuracies_by(counts.part)[0].mean())
+    """Return the mean of the groups' accuracies."""
+    accuracies, _ = counts.accuracies_by(counts.part)
+    return float(accuracies.mean())
 
 
 def worst_group(counts: Counts) -> float:
-    return float(counts.accuracies_by(counts.part)[0].min())
+    """Return the lowest of the groups' accuracies."""
+    accuracies, _ = counts.accuracies_by(counts.part)
+    return float(accuracies.min())
 
 
 def side_mean(counts: Counts) -> float:
+    """Return the mean of the accuracies on the ID and the OOD side."""
     judged = counts.where(counts.part != SUSPECT)
     return group_mean(judged) if len(judged.label) else np.nan
 
 
 def cell_mean(counts: Counts) -> float:
-    """The mean over cells of class x side, where a few images cannot outvote many."""
-    inside, outside = (counts.where(counts.part == side) for side in (ID, OOD))
-    if not (inside.count.any() and outside.count.any()):
+    """Return the mean over cells of class x side, in which a few images cannot outvote many."""
+    inside = counts.where(counts.part == ID)
+    outside = counts.where(counts.part == OOD)
+    if not inside.count.any() or not outside.count.any():
         return accuracy(counts)
-
-    def over_classes(side: Counts) -> float:
-        accuracies, sizes = side.accuracies_by(side.label)
-        return float(np.average(accuracies, weights=sizes / (sizes + SMALL_CELL)))
-
-    share = 0.5 * outside.count.sum() / (outside.count.sum() + SMALL_SIDE)
-    return float((1 - share) * over_classes(inside) + share * over_classes(outside))
+    outside_images = outside.count.sum()
+    outside_share = 0.5 * outside_images / (outside_images + SMALL_SIDE)
+    return float((1 - outside_share) * _class_mean(inside) + outside_share * _class_mean(outside))
 
 
-class Rule(NamedTuple):
+def _class_mean(side: Counts) -> float:
+    """Return the mean over classes, in which a class of very few images counts for less."""
+    accuracies, sizes = side.accuracies_by(side.label)
+    return float(np.average(accuracies, weights=sizes / (sizes + SMALL_CELL)))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A way to choose among a run's steps, and among the points of a sweep."""
+
     score: Callable[[Counts], float]
-    reads: str = "labels"  # or "groups", which takes group labels; or "sides", of a found split
+    reads: Literal["labels", "groups", "sides"] = "labels"  # sides are those of a found split
     split: str = "val"
     chooses_a_step: bool = True  # otherwise the last stands, and the score decides a sweep alone
 
     def of(self, counts: Counts, training_labels: np.ndarray) -> float:
-        """The score, or NaN if these images cannot decide."""
+        """Return the score, or NaN if these images cannot decide."""
         if self.reads == "groups":
             counts = counts.where(counts.part >= 0)
             if not np.isin(training_labels, counts.label).all():

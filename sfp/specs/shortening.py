@@ -6,11 +6,11 @@ No method is known here. A setting that counts steps says so by its type, such a
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sfp.specs.base import Counts, Spec
+from sfp.specs.base import Spec, StepMark
 from sfp.specs.run import RunSpec
 
 S = TypeVar("S", bound=Spec)
-Recount = Callable[[Counts, int], int]  # from what a setting counts and its value, to a new value
+Recount = Callable[[StepMark, int], int]  # from what a setting counts and its value, to a new value
 
 
 def shortened(run: RunSpec, share: float) -> RunSpec:
@@ -19,8 +19,8 @@ def shortened(run: RunSpec, share: float) -> RunSpec:
     Stages of a fixed length, such as a probe, keep it.
     """
 
-    def recount(counts: Counts, value: int) -> int:
-        return int(value * share) if counts is Counts.STEP_NUMBER else value
+    def recount(mark: StepMark, value: int) -> int:
+        return int(value * share) if mark is StepMark.STEP_NUMBER else value
 
     train = run.train.replace(**run.train.shortened(share))
     return _recounted(run.replace(train=train), recount)
@@ -29,10 +29,10 @@ def shortened(run: RunSpec, share: float) -> RunSpec:
 def with_few_steps(run: RunSpec, most: int) -> RunSpec:
     """Return the run with no stage longer than `most` steps, and each moment in its first half."""
 
-    def recount(counts: Counts, value: int) -> int:
-        return min(value, most if counts is Counts.STEPS else most // 2)
+    def recount(mark: StepMark, value: int) -> int:
+        return min(value, most if mark is StepMark.STEPS else most // 2)
 
-    evaluations = recount(Counts.EVALUATIONS, run.train.evaluations)
+    evaluations = recount(StepMark.EVALUATIONS, run.train.evaluations)
     train = run.train.replace(steps=most, epochs=None, evaluations=evaluations)
     return _recounted(run.replace(train=train), recount)
 
@@ -45,6 +45,6 @@ def _recounted(spec: S, recount: Recount) -> S:
         if isinstance(value, Spec):
             changes[key] = _recounted(value, recount)
         for mark in field.metadata:
-            if isinstance(mark, Counts):
+            if isinstance(mark, StepMark):
                 changes[key] = recount(mark, value)
     return spec.replace(**changes)

@@ -17,6 +17,9 @@ SPEC_FORMAT = 2  # of a run's spec.json
 
 # Version 0.2 took the first token of these models for their features, whatever it was.
 POOLED_WRONGLY = ("segformer", "poolformer", "pvt_v2", "ijepa", "vit_mae", "cvt")
+# Version 0.3 and before prepared images for these unlike their own processors do.
+PREPARED_WRONGLY = ("mobilevit", "mobilevitv2", "efficientnet", "levit")
+PREPARED_WRONGLY_AT_384 = ("convnext", "convnextv2", "resnet", "regnet", "cvt")
 
 
 def read_spec(folder: Path) -> RunSpec:
@@ -82,6 +85,18 @@ def _counted_if_written(spec: Spec, key: str) -> bool:
     return key in spec.model_fields_set or is_counted(spec, key)
 
 
+def gives_wrong_features(backbone: Mapping[str, Any]) -> bool:
+    """Say whether a stored backbone has a fault of an earlier release, and must be fetched anew."""
+    return was_pooled_wrongly(backbone) or _was_prepared_wrongly(backbone)
+
+
+def _was_prepared_wrongly(backbone: Mapping[str, Any]) -> bool:
+    if backbone["library"] != "transformers" or backbone.get("processor_checked"):
+        return False
+    kind = backbone["config"].get("model_type")
+    return kind in PREPARED_WRONGLY or (kind in PREPARED_WRONGLY_AT_384 and backbone["size"] >= 384)
+
+
 def was_pooled_wrongly(backbone: Mapping[str, Any]) -> bool:
-    """Say whether a stored backbone gives wrong features, and must be fetched again."""
+    """Say whether a stored backbone was described as version 0.2 pooled it."""
     return "pooling" not in backbone and backbone["config"].get("model_type") in POOLED_WRONGLY

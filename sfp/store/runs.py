@@ -12,39 +12,52 @@ from sfp.core.errors import UserError
 from sfp.core.files import read_json
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import load_dataset
-from sfp.store.freshness import is_undamaged
+from sfp.store.freshness import is_undamaged, run_folder
 from sfp.store.migrations import read_spec
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 1  # of provenance.json
 
 
 @dataclass(frozen=True)
 class Run:
+    """A finished run.
+
+    Attributes:
+        folder: Where it is stored.
+        spec: What was trained.
+        provenance: Its status, selected step, digests, versions, device and time.
+    """
+
     folder: Path
     spec: RunSpec
     provenance: dict[str, Any]
 
     @property
     def diverged(self) -> bool:
+        """Whether training ended early, because the loss or a logit was not finite."""
         return bool(self.provenance["status"] == "diverged")
 
     @property
     def results(self) -> Path:
-        """The folder that holds its data, weights and plugins."""
+        """The folder that holds its data, weights and plug-ins."""
         return self.folder.resolve().parent.parent
 
     def parent(self, role: str) -> "Run":
-        return load_run(self.folder.parent / self.spec.parents[role].name)
+        """Open one of its earlier stages."""
+        return load_run(run_folder(self.spec.parents[role], self.results))
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of history, trace, predictions, channels and sensitivity.
+        """Read one of its tables.
 
-        Predictions gain each image's `path` while the dataset is beside the run.
+        Args:
+            name: One of history, trace, predictions, channels and sensitivity. Predictions gain
+                each image's `path` while the dataset is beside the run.
         """
-        table, data = pd.read_csv(self._file(f"{name}.csv")), self.results / "data" / self.spec.data
+        table = pd.read_csv(self._file(f"{name}.csv"))
+        data = self.results / "data" / self.spec.data
         if name == "predictions" and (data / "files.csv").exists():
             dataset = load_dataset(data)
             if dataset.meta.digest == self.provenance["inputs"]["data"]:
@@ -52,19 +65,24 @@ class Run:
         return table
 
     def weights(self) -> dict[str, "Tensor"]:
+        """Read the state dict of the selected model."""
         from safetensors.torch import load_file
 
         return load_file(self._file("model.safetensors"))
 
     def probabilities(self) -> np.ndarray | None:
-        """For each row of `predictions`, and each class. Version 0.2 did not store them."""
+        """Read each class's probability for each row of `predictions`, if the run stored them."""
         path = self.folder / "probabilities.safetensors"
-        return safetensors.numpy.load_file(path)["probabilities"] if path.exists() else None
+        if not path.exists():
+            return None
+        return safetensors.numpy.load_file(path)["probabilities"]
 
     def outputs(self) -> dict[str, np.ndarray]:
+        """Read the arrays that a stage left for later ones, each with a value for every image."""
         return safetensors.numpy.load_file(self._file("outputs.safetensors"))
 
     def _file(self, name: str) -> Path:
+        """Return the path of one of its files, or say why it has none."""
         if not (self.folder / name).is_file():
             why = "it diverged" if self.diverged else "it is a stage of another run, or was altered"
             raise UserError(f"{self.folder} has no {name}: {why}.")
@@ -72,13 +90,19 @@ class Run:
 
 
 def find_run(given: str | Path) -> Path:
-    """A path stands as it is. A run's name is looked for in this project's results."""
-    named = Path("results/runs") / given
-    return named if not Path(given).exists() and named.exists() else Path(given)
+    """Return a path as it is, or else the run of that name in this project's results."""
+    by_name = Path("results/runs") / given
+    if by_name.exists() and not Path(given).exists():
+        return by_name
+    return Path(given)
 
 
 def load_run(folder: str | Path) -> Run:
-    """Open a finished run, by its folder or its name."""
+    """Open a finished run, after checking its files against their digest.
+
+    Args:
+        folder: The run's folder, or its name in this project's results.
+    """
     folder = find_run(folder)
     if not (folder / "provenance.json").is_file():
         raise UserError(f"{folder} is not a finished run. A study's runs.csv lists its runs.")
