@@ -37,8 +37,13 @@ def behaviour_of(function: Callable[..., object]) -> str:
     Args:
         function: A top-level function, which imports what it needs inside its own body.
     """
+    return digest(code_behind(function), 16)
+
+
+def code_behind(function: Callable[..., object]) -> dict[str, str]:
+    """Return the digest of a function, and of each file that it can reach, by their names."""
     own = _read_code(inspect.getsource(function), package=PACKAGE.name)
-    digests = {}
+    digests = {function.__name__: own.digest}
     waiting = set(own.uses)
     while waiting:
         path = waiting.pop()
@@ -47,7 +52,7 @@ def behaviour_of(function: Callable[..., object]) -> str:
             source = _read_file(path)
             digests[name] = source.digest
             waiting |= source.uses
-    return digest([own.digest, digests], 16)
+    return digests
 
 
 @cache

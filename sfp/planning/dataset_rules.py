@@ -81,7 +81,12 @@ class DatasetRules:
     def refresh(self, dataset: Path) -> None:
         """Have a dataset of the user's made again if its rule or its source has changed."""
         rule = self.rule_of(dataset)
-        if rule is None or not dataset.exists():
+        if rule is None:
+            return
+        for path in rule.inputs:
+            if path.parent == self.data and path != dataset:  # it is made from another dataset
+                self.refresh(path)
+        if not dataset.exists():
             return
         if not rebuilds.is_whole(dataset) or rebuilds.made_by_another_rule(dataset, rule.digest):
             self.dag.force([dataset])

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from sfp.core.errors import UserError, listing
-from sfp.planning import notices, rebuilds, seals, supplies
+from sfp.planning import notices, rebuilds, rehearsal, seals, supplies
 from sfp.planning.jobs import RESULTS, Jobs
 from sfp.planning.outlook import laptop_warning, outlook_of
 from sfp.planning.progress import Progress
@@ -53,7 +53,9 @@ class Launch:
         for target in self._asked:
             self._announce(target)
         for study in self.jobs.preparation.studies:
-            seals.remove_leftovers(study, self.plan.study(study), RESULTS)
+            real_study = study.removesuffix(rehearsal.SUFFIX)
+            for name in {study, real_study + rehearsal.SUFFIX}:  # the rehearsal lies inside it
+                seals.remove_leftovers(name, self.plan.study(name), RESULTS)
 
     def watch(self, outputs: list[str]) -> None:
         """Show the progress of the runs among these outputs, and keep the datasets among them."""

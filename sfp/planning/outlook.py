@@ -27,8 +27,8 @@ from sfp.store.weights import weights_file
 
 RUNS_AT_ONCE = 100  # as in the Slurm profile
 # A study that needs more than either is not for a machine without a GPU.
-LAPTOP_MEGABYTES = 10_000
-LAPTOP_GPU_HOURS = 100
+LAPTOP_DOWNLOAD_MEGABYTES = 10_000
+LAPTOP_GPU_HOURS = 10
 MOST_SEARCH_LINES = 3
 LEAST_HOURS = 0.001  # that are printed for any work: starting torch takes that long
 
@@ -49,7 +49,8 @@ class Outlook:
     @property
     def is_heavy(self) -> bool:
         """Whether it is too much for a machine without a GPU."""
-        return self.disk_megabytes > LAPTOP_MEGABYTES or self.gpu_hours > LAPTOP_GPU_HOURS
+        downloads_much = sum(self.downloads.values()) > LAPTOP_DOWNLOAD_MEGABYTES
+        return downloads_much or self.gpu_hours > LAPTOP_GPU_HOURS
 
     def lines(self) -> list[str]:
         """Put it in words: the whole, then each figure and table, then disk and downloads."""
@@ -124,7 +125,7 @@ def laptop_warning(target: Target, ahead: Outlook) -> str:
         return ""
     return (
         f"'{target.name}' is meant for a GPU cluster (snakemake --profile slurm), and this machine "
-        "has no GPU: here it could take months.\n"
+        "has no GPU: here it could take weeks or months.\n"
         "For the paper's figures at a size for two cores: snakemake paper_cpu --cores 2\n"
         "To try the pipeline in minutes: snakemake quick --cores 2"
     )

@@ -5,6 +5,7 @@ tell our files from any that the user keeps beside them.
 """
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from sfp.core.files import digest, file_digest, record_in, write_json
@@ -34,22 +35,26 @@ def remove_leftovers(study: str, body: Study, results: Path) -> None:
     No run is deleted, so an experiment that is put back is only collected again.
     """
     folder = results / study
+    with_shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
     leftovers = [
-        path
-        for part in ("experiments", "checks", "shortcuts")
-        for path in (folder / part).glob("[!.]*")
-        if path.name not in body.experiments
+        *_not_named(folder / "experiments", body.experiments),
+        *_not_named(folder / "checks", body.experiments),
+        *_not_named(folder / "shortcuts", with_shortcuts),
     ]
-    for part, names in (("figures", body.figures), ("tables", body.tables)):
-        for path in (folder / part).glob("[!.]*"):
-            name, _, _ = path.name.partition(".")
-            if name not in names and sealed_digest(path, results):
-                leftovers.append(path)
+    views = _not_named(folder / "figures", body.figures) + _not_named(
+        folder / "tables", body.tables
+    )
+    leftovers += [path for path in views if sealed_digest(path, results)]  # the rest are the user's
     for path in leftovers:
         _remove(path)
         _seal_file(path, results).unlink(missing_ok=True)
     if leftovers:  # what STUDY.partial drew shows them too
         _remove(folder / "partial")
+
+
+def _not_named(folder: Path, names: Collection[str]) -> list[Path]:
+    """List what a folder holds under any other name, whatever its suffixes."""
+    return [path for path in folder.glob("[!.]*") if path.name.partition(".")[0] not in names]
 
 
 def _seal_file(output: Path, results: Path) -> Path:

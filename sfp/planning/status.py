@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sfp.core.errors import UserError, listing
+from sfp.core.errors import UserError, first_few, listing
 from sfp.core.files import read_json, record_in
 from sfp.planning import supplies, user_datasets
 from sfp.planning.collapse import collapse_of
@@ -185,4 +185,4 @@ def _left_out(plan: Plan, target: Target) -> list[str]:
         reason = plan.why_left_out(target.study, name)
         if reason:
             by_reason.setdefault(reason, []).append(name)
-    return [f"Left out: {', '.join(names)} ({reason})" for reason, names in by_reason.items()]
+    return [f"Left out: {first_few(names, 3)} ({reason})" for reason, names in by_reason.items()]

@@ -72,6 +72,11 @@ class PendingRun:
     seconds: float
 
 
+def queue_label(study: str, experiment: str) -> str:
+    """Return the name by which the queue shows the jobs of an experiment."""
+    return f"{study}.{experiment}".replace("/", ".")
+
+
 class TrainingJobs:
     """Plans the jobs of whichever experiments are asked for, and keeps their markers true."""
 
@@ -116,7 +121,7 @@ class TrainingJobs:
 
     def _plan_group(self, group: Group, study: str) -> None:
         """Plan jobs for those of a group's items that another study's jobs do not hold."""
-        label = f"{study}.{group.experiments[0]}".replace("/", ".")
+        label = queue_label(study, group.experiments[0])
         unplanned = [item for item in group.items if item.name not in self._waits]
         runs_per_job = self.plan.config.compute.runs_per_job
         for batch in batches.batches(unplanned, self._seconds, runs_per_job):

@@ -27,6 +27,7 @@ from sfp.planning.project import read_plan
 from sfp.planning.status import LIST_JOBS_IN
 from sfp.planning.supplies import data_dir_for
 from sfp.planning.targets import targets_of
+from sfp.planning.training_jobs import queue_label
 from sfp.planning.yaml_files import read_yaml
 from sfp.specs.figure import title_of
 
@@ -187,7 +188,7 @@ def minutes(at_first):
 
 def experiment_label(wildcards):
     """Return the name by which the queue shows a job of one experiment."""
-    return f"{wildcards.study}.{wildcards.name}".replace("/", ".")
+    return queue_label(wildcards.study, wildcards.name)
 
 
 def training_label(wildcards):
