@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from sfp.core.files import digest
 from sfp.specs.base import Count, Seed, Share, Spec
+from sfp.specs.naming import identity
 
 # Raise a builder's number, from 1, when its output changes.
 REVISIONS = {"scene_object": 2, "waterbirds": 2}
@@ -22,7 +23,7 @@ class Recipe(Spec):
 
     @cached_property
     def folder(self) -> str:
-        return f"{self.builder}-{digest([self.dump(), REVISIONS.get(self.builder, 1)])}"
+        return f"{self.builder}-{digest([identity(self), REVISIONS.get(self.builder, 1)])}"
 
     @property
     def sources(self) -> tuple[str, ...]:
