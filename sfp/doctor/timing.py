@@ -1,8 +1,9 @@
 """Time a study's networks on a device. Requests for time and memory then use the measurements."""
 
+import math
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -14,7 +15,7 @@ from sfp.devices.hardware import Hardware
 from sfp.doctor.findings import Finding
 from sfp.doctor.invented import invent_dataset
 from sfp.methods.base.task import Task
-from sfp.planning.costs import FORMAT, MEASURED, Costs
+from sfp.planning.costs import FORMAT, MEASURED, Costs, Measurement
 from sfp.planning.plan import Plan
 from sfp.specs.run import RunSpec, built_in
 from sfp.store.datasets import load_dataset
@@ -25,21 +26,6 @@ from sfp.training.provenance import peak_megabytes
 TIMING_SECONDS = 22  # for all of a study's networks
 MOST_SECONDS = 2  # for one
 PIXELS_ON_CPU = 2**17  # in a batch, so that a step of a large network stays short
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What one network takes, as it is stored for `Costs`."""
-
-    seconds_per_image: float
-    peak_memory_mb: float
-    gpu_bytes_per_image: float
-
-    def text(self, batch: int) -> str:
-        text = f"{1 / self.seconds_per_image:,.0f} images a second, {self.peak_memory_mb:,.0f} MB"
-        if self.gpu_bytes_per_image:
-            text += f", {self.gpu_bytes_per_image * batch / 2**30:.1f} GiB on the GPU"
-        return text
 
 
 def measure_networks(
@@ -55,7 +41,8 @@ def measure_networks(
         if run.model.backbone and not weights_file(str(run.model.weights), results).exists():
             yield Finding("note", f"{name}: not timed until `snakemake {study}.data` fetches it")
             continue
-        batch = run.train.batch(costs.extent(run.data).images)
+        # What goes through the network at once, which decides its memory.
+        batch = math.ceil(run.train.batch(costs.extent(run.data).images) / run.train.passes)
         if hardware.device.type != "cuda":
             batch = min(batch, max(4, PIXELS_ON_CPU // side**2))
         data = load_dataset(invent_dataset(scratch / key, side))
@@ -66,7 +53,7 @@ def measure_networks(
             yield Finding("FAIL", f"{name}, batch {batch}: {str(error)[:200]}")
             continue
         measured[key] = asdict(found)
-        yield Finding("ok", f"{name}, batch {batch}: {found.text(batch)}")
+        yield Finding("ok", f"{name}, batch {batch}: {_in_words(found, batch)}")
 
     write_json(results / MEASURED, {"format": FORMAT, "device": hardware.name, "models": measured})
     informed = Costs(plan, results)
@@ -86,7 +73,7 @@ def _run_for_each_network(plan: Plan, study: str, costs: Costs) -> dict[str, Run
 
 def _plain_training(run: RunSpec, batch: int) -> RunSpec:
     """Return endless ERM on the run's network, which needs no parents and no pretrained file."""
-    plain = run.stage(built_in()["dense"], steps=10**6, batch_size=batch)
+    plain = run.stage(built_in()["dense"], steps=10**6, batch_size=batch, passes=1)
     return plain.replace(model=run.model.replace(pretrained=None), holdout=None)
 
 
@@ -107,3 +94,10 @@ def _measure(task: Task, batch: int, seconds: float) -> Measurement:
         peak_memory_mb=peak_megabytes(),
         gpu_bytes_per_image=cuda.take_peak_bytes() / batch,
     )
+
+
+def _in_words(found: Measurement, batch: int) -> str:
+    text = f"{1 / found.seconds_per_image:,.0f} images a second, {found.peak_memory_mb:,.0f} MB"
+    if found.gpu_bytes_per_image:
+        text += f", {found.gpu_bytes_per_image * batch / 2**30:.1f} GiB on the GPU"
+    return text

@@ -16,8 +16,9 @@ from sfp.planning.rehearsal import SAMPLE
 from sfp.planning.status import is_locked
 from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec
-from sfp.store.freshness import features_folder, has_whole_source, run_folder
+from sfp.store.freshness import features_folder, run_folder
 from sfp.store.migrations import read_spec
+from sfp.store.sources import has_whole_source
 
 # The hyphen keeps out the folders of a study that is called features.
 CANDIDATES = ("runs/[!.]*", "features/[!.]*-*", "data/[!.]*")

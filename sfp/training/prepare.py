@@ -12,7 +12,8 @@ from sfp.methods.base.task import Task, task_for
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import Plugin, RunSpec
 from sfp.store.datasets import FILES, Dataset, load_dataset
-from sfp.store.freshness import RESULT_FILES, run_folder
+from sfp.store.freshness import run_folder
+from sfp.store.layout import RESULT_FILES
 from sfp.store.migrations import SPEC_FORMAT
 from sfp.store.plugins import check_option_files
 from sfp.store.runs import load_run

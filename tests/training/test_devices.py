@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -115,6 +116,6 @@ def test_a_gpu_in_exclusive_mode_has_one_process_at_a_time(project, monkeypatch,
     project.only(s={"experiments": {"e": experiment | {"train": {"steps": 2}}}})
 
     plan = project.plan
-    (marker,) = TrainingJobs(plan, project.results).of("s")
-    training_jobs.train(plan, "4", marker.replace(".train", ".json"))
+    (marker,) = TrainingJobs(plan, project.results, RecordingDag(is_launch=True)).markers("s")
+    training_jobs.train_job(plan, Path(marker).with_suffix(".json"), threads=4)
     assert len(list(project.folder.glob("*.trained"))) == 4
