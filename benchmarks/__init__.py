@@ -1,1 +1,1 @@
-"""Measurements: speed, scaling and the fault run."""
+"""Measurements of speed, scaling and reliability. The package itself never imports them."""

@@ -21,8 +21,11 @@ WORKERS = 2
 
 
 class Pictures(Dataset[Any]):
+    """Image files, decoded and transformed one at a time. Training augments as DomainBed does."""
+
     def __init__(self, paths: Sequence[Path], labels: np.ndarray, size: int, train: bool) -> None:
-        steps = [transforms.Resize((size, size))]
+        self.paths = paths
+        self.labels = labels
         if train:
             steps = [
                 transforms.RandomResizedCrop(size, scale=(0.7, 1.0)),
@@ -30,48 +33,74 @@ class Pictures(Dataset[Any]):
                 transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
                 transforms.RandomGrayscale(),
             ]
+        else:
+            steps = [transforms.Resize((size, size))]
         normalise = transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)
         self.transform = transforms.Compose([*steps, transforms.ToTensor(), normalise])
-        self.paths, self.labels = paths, labels
 
     def __getitem__(self, row: int) -> tuple[Any, int]:
-        return self.transform(Image.open(self.paths[row]).convert("RGB")), self.labels[row]
+        image = Image.open(self.paths[row]).convert("RGB")
+        return self.transform(image), self.labels[row]
 
 
 def usual_run(task: Task, paths: Sequence[Path] | None) -> tuple[float, float]:
-    """The test accuracy and loss, from our run's network, initial weights, batches and samples."""
-    spec, data, device = task.spec, task.data, task.hardware.device
-    labels = data.column("label")
+    """Return the test accuracy and loss, with our run's network, initial weights and batches.
+
+    Images are read from `paths`, or without those from the packed dataset.
+    """
+    labels = task.data.column("label")
     training: Dataset[Any]
     plain: Dataset[Any]
     if paths:
-        training, plain = (Pictures(paths, labels, task.size, train) for train in (True, False))
+        training = Pictures(paths, labels, task.size, train=True)
+        plain = Pictures(paths, labels, task.size, train=False)
     else:
-        training = plain = TensorDataset(torch.tensor(data.images) / 255, torch.tensor(labels))
+        training = plain = TensorDataset(torch.tensor(task.data.images) / 255, torch.tensor(labels))
 
-    torch.manual_seed(spec.seed)
-    shape = (data.images.shape[1], task.size, len(data.meta.classes))
-    model = FAMILIES[spec.model.name](spec.model, *shape)[0]
-    if spec.model.pretrained:
-        weights = load_file(task.results / "weights" / f"{spec.model.pretrained}.safetensors")
-        model.load_state_dict({k: v for k, v in weights.items() if "fc." not in k}, strict=False)
-    optimizer = torch.optim.Adam(model.to(device).parameters(), spec.train.lr)
-
-    size = spec.train.batch(len(task.train_rows))
-    batches = np.concatenate(list(batch_chunks([task.train_rows], size, spec.seed, 0, task.steps)))
-    options: Any = {"num_workers": WORKERS, "pin_memory": device.type == "cuda"}
-    for images, targets in DataLoader(training, batch_sampler=batches.tolist(), **options):
-        optimizer.zero_grad()
-        F.cross_entropy(model(images.to(device)), targets.to(device)).backward()
-        optimizer.step()
-
-    model.eval()
-    test = data.rows("test")
-    scored = task.train_rows[: task.spec.train.scored_images]
-    rows = np.concatenate([scored, data.rows("val"), test])
-    with torch.no_grad():
-        loader = DataLoader(plain, 64, sampler=rows.tolist(), **options)
-        logits = torch.cat([model(images.to(device)) for images, _ in loader]).cpu()[-len(test) :]
-    truth = torch.tensor(labels[test])
+    model = _initial_model(task)
+    _train(model, training, task)
+    logits = _test_logits(model, plain, task)
+    truth = torch.tensor(labels[task.data.rows("test")])
     accuracy = (logits.argmax(1) == truth).double().mean()
     return 100 * float(accuracy), float(F.cross_entropy(logits, truth))
+
+
+def _initial_model(task: Task) -> torch.nn.Module:
+    spec = task.spec.model
+    channels = task.data.images.shape[1]
+    torch.manual_seed(task.spec.seed)
+    model = FAMILIES[spec.name](spec, channels, task.size, len(task.data.meta.classes)).layers
+    if spec.pretrained:
+        weights = load_file(task.results / "weights" / f"{spec.pretrained}.safetensors")
+        without_head = {key: value for key, value in weights.items() if "fc." not in key}
+        model.load_state_dict(without_head, strict=False)
+    return model.to(task.hardware.device)
+
+
+def _train(model: torch.nn.Module, images: Dataset[Any], task: Task) -> None:
+    device = task.hardware.device
+    optimizer = torch.optim.Adam(model.parameters(), task.spec.train.lr)
+    size = task.spec.train.batch(len(task.train_rows))
+    chunks = batch_chunks([task.train_rows], size, task.spec.seed, 0, task.steps)
+    batches = np.concatenate(list(chunks)).tolist()
+    for inputs, labels in _loader(images, device, batch_sampler=batches):
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs.to(device)), labels.to(device)).backward()
+        optimizer.step()
+
+
+@torch.no_grad()
+def _test_logits(model: torch.nn.Module, images: Dataset[Any], task: Task) -> torch.Tensor:
+    """Score all the images that our run scores, to be fair in time, and return the test's part."""
+    device = task.hardware.device
+    test = task.data.rows("test")
+    scored = task.train_rows[: task.spec.train.scored_images]
+    rows = np.concatenate([scored, task.data.rows("val"), test])
+    model.eval()
+    loader = _loader(images, device, batch_size=64, sampler=rows.tolist())
+    logits = torch.cat([model(inputs.to(device)) for inputs, _ in loader])
+    return logits[-len(test) :].cpu()
+
+
+def _loader(images: Dataset[Any], device: torch.device, **order: Any) -> DataLoader[Any]:
+    return DataLoader(images, num_workers=WORKERS, pin_memory=device.type == "cuda", **order)

@@ -1,47 +1,50 @@
 """Kill training with SIGKILL at seeded random moments, and compare with uninterrupted runs."""
 
 import argparse
-import itertools
+import io
 import multiprocessing
-import os
 import random
+import signal
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import timm
 import torch
 from timm.models._hub import save_for_hf
 
 import sfp
 import sfp.training.features
+import sfp.training.pace
 from sfp.core.files import stamp
+from sfp.doctor.invented import invent_dataset
 from sfp.models.backbones import fetch_backbone
 from sfp.specs.model import backbone_key
 from sfp.store.freshness import features_folder, has_features, is_finished, run_folder
 from sfp.store.weights import weights_file
 from sfp.training.runner import import_training, train_run
 
-BACKBONE = "test_resnet"
+BACKBONE = "test_resnet"  # timm's smallest
+# The lengths of these two lists share no factor, so taking both in turn gives every pair.
 STRUCTURES: list[dict[str, Any]] = [
     {"name": "dense"},
     {"name": "sfp"},
     {"name": "sfp_c", "split": {"steps": 20, "vet_steps": 20}},
     {"name": "mrm"},
     {"name": "sparse", "keep": 0.5},
-    {"name": "jtt", "first_length": 0.5},
-    {"name": "dfr", "steps": 30},
+    {"name": "jtt", "first_length": 0.5, "upweight": 2},
+    {"name": "dfr"},
     {"name": "sfp_update", "across_layers": True},
     {"name": "lff"},
     {"name": "xrm", "twin_steps": 20},
     {"name": "afr", "steps": 20},
-    {"name": "jtt", "published": True, "upweight": 2},
-    {"name": "dfr", "published": True},
+    {"name": "mod_cut"},
+    {"name": "sfp_cut"},
     {"name": "sfp_authors"},
     {"name": "mod"},
     {"name": "cut", "steps": 30},
@@ -55,39 +58,25 @@ OBJECTIVES = [
     {"name": "vrex", "start_step": 15},
     {"name": "balanced"},
 ]
-
-
-def write_data(folder: Path) -> None:
-    rng = np.random.RandomState(0)
-    index = pd.DataFrame({name: rng.randint(2, size=120) for name in ("label", "env", "attribute")})
-    index["split"] = np.repeat(["train", "val", "test"], 40)
-    images = (
-        rng.randint(128, size=(120, 3, 8, 8)) + 60 * index["label"].to_numpy()[:, None, None, None]
-    )
-    names = ["0", "1"]
-    meta = sfp.Meta(classes=names, envs=names, attributes=names, augment="domainbed")
-    sfp.write_dataset(folder, images.astype(np.uint8), index, meta)
-
-
-def write_backbone(work: Path) -> None:
-    """timm's smallest, with random weights."""
-    model = timm.create_model(BACKBONE)
-    model.pretrained_cfg = timm.get_pretrained_cfg(BACKBONE).to_dict() | {"input_size": (3, 16, 16)}  # type: ignore[union-attr]
-    save_for_hf(model, str(work / BACKBONE), safe_serialization=True)
-    for side in ("whole", "killed"):
-        fetch_backbone(BACKBONE, weights_file(backbone_key(BACKBONE), work / side), work, False)
+WITHOUT_AN_OBJECTIVE = ("afr", "dfr")
+KILLS_OF_A_RUN = 8
+KILLS_OF_ITS_FEATURES = 3
 
 
 def spec_number(number: int) -> sfp.RunSpec:
-    """13 and 5 share no factor, so 65 numbers in a row give every pair. A third are frozen."""
-    train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4}
+    """Return one of an endless series of runs. A third are on frozen features."""
     structure = STRUCTURES[number % len(STRUCTURES)]
-    solved = structure["name"] == "afr" or structure == {"name": "dfr", "published": True}
+    objective = OBJECTIVES[number % len(OBJECTIVES)]
+    if structure["name"] in WITHOUT_AN_OBJECTIVE:
+        objective = {"name": "erm"}
+    is_frozen = number % 3 == 2
+    optimizer = "sgd" if number % 2 else "adam"
+    train = {"steps": 30, "batch_size": 16, "lr": 0.01, "evaluations": 4, "optimizer": optimizer}
     values = {
-        "model": {"backbone": BACKBONE, "frozen": True} if number % 3 == 2 else {"widths": [8, 8]},
+        "model": {"backbone": BACKBONE, "frozen": True} if is_frozen else {"widths": [8, 8]},
         "structure": structure,
-        "objective": {"name": "erm"} if solved else OBJECTIVES[number % len(OBJECTIVES)],
-        "train": train | {"optimizer": ["adam", "sgd"][number % 2]},
+        "objective": objective,
+        "train": train if is_frozen else train | {"augment": "domainbed"},
         "selection": "val_accuracy",
         "seed": number,
         "data": f"copy{number}",  # so that each frozen run has features of its own to compute
@@ -95,58 +84,89 @@ def spec_number(number: int) -> sfp.RunSpec:
     return sfp.RunSpec.model_validate(values)
 
 
-def start(run: sfp.RunSpec, results: Path, data: Path) -> multiprocessing.process.BaseProcess:
-    def train() -> None:
-        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-        train_run(run, results, data, checkpoint_seconds=0)
+class Ordeal:
+    """Trains each run twice: undisturbed in `whole`, and in `killed` with kills on the way."""
 
-    process = multiprocessing.get_context("fork").Process(target=train)
-    process.start()
-    return process
+    def __init__(self, work: Path, seed: int) -> None:
+        self.whole = work / "whole"
+        self.killed = work / "killed"
+        self.data = invent_dataset(work / "data", side=8)
+        self.random = random.Random(seed)
+        self.tally = Counter[str]()
+        self._store_backbone(work)
 
+    def _store_backbone(self, work: Path) -> None:
+        """Give both sides a backbone with random weights, for images of 16 pixels."""
+        model = timm.create_model(BACKBONE)
+        settings: Any = timm.get_pretrained_cfg(BACKBONE)
+        model.pretrained_cfg = settings.to_dict() | {"input_size": (3, 16, 16)}
+        save_for_hf(model, str(work / BACKBONE), safe_serialization=True)
+        for results in (self.whole, self.killed):
+            target = weights_file(backbone_key(BACKBONE), results)
+            fetch_backbone(BACKBONE, target, work, may_download=False)
 
-def outcome(run: sfp.RunSpec, results: Path) -> tuple[object, ...]:
-    """The digest covers the weights, history, trace and predictions, byte for byte."""
-    facts = sfp.load_run(run_folder(run, results)).provenance
-    return facts["status"], facts["result"], facts["selected_step"]
+    def survives(self, run: sfp.RunSpec) -> bool:
+        """Return whether the killed run ends exactly as the undisturbed one does."""
+        began = time.monotonic()
+        self._start(run, self.whole).join()
+        duration = time.monotonic() - began
 
+        if run.model.frozen:
+            self._kill_features(run)
+        for number in range(KILLS_OF_A_RUN):
+            delay = self.random.uniform(0, 0.35 * duration)
+            self._kill_run(run, delay, aim_at_a_write=number % 2 == 1)
+        self._start(run, self.killed).join()
 
-def harass_features(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
-    progress = features_folder(run, work / "killed") / "rows.txt"
-    for _ in range(3):
-        before, process = stamp(progress), start(run, work / "killed", work / "data")
-        while process.is_alive() and stamp(progress) == before:
-            time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.01))
-        process.kill()
-        process.join()
-        if has_features(run, work / "killed", work / "data"):
-            return
-        tally.update(["kills", "in the feature job"])
+        log = (run_folder(run, self.killed) / "train.log").read_text()
+        self.tally["resumes"] += log.count("resumed at")
+        return _outcome(run, self.killed) == _outcome(run, self.whole)
 
+    def _kill_features(self, run: sfp.RunSpec) -> None:
+        """Kill the run while it computes its features, each time just after it has saved some."""
+        saved_rows = features_folder(run, self.killed) / "rows.txt"
+        for _ in range(KILLS_OF_ITS_FEATURES):
+            if has_features(run, self.killed, self.data):
+                return
+            before = stamp(saved_rows)
+            process = self._start(run, self.killed)
+            while process.is_alive() and stamp(saved_rows) == before:
+                time.sleep(0.001)
+            time.sleep(self.random.uniform(0, 0.01))
+            process.kill()
+            process.join()
+            if not has_features(run, self.killed, self.data):
+                self.tally.update(["kills", "in the feature job"])
 
-def harass(run: sfp.RunSpec, work: Path, rng: random.Random, tally: Counter[str]) -> None:
-    began = time.monotonic()
-    start(run, work / "whole", work / "data").join()
-    duration, folder = time.monotonic() - began, run_folder(run, work / "killed")
-    if run.model.frozen and not has_features(run, work / "killed", work / "data"):
-        harass_features(run, work, rng, tally)
-    for aimed in (False, True) * 4:
-        process = start(run, work / "killed", work / "data")
-        writing = folder / f".checkpoint.bin.{process.pid}.partial"
-        time.sleep(rng.uniform(0, 0.35 * duration))
-        while aimed and process.is_alive() and not writing.exists():
+    def _kill_run(self, run: sfp.RunSpec, delay: float, aim_at_a_write: bool) -> None:
+        process = self._start(run, self.killed)
+        being_written = run_folder(run, self.killed) / f".checkpoint.bin.{process.pid}.partial"
+        time.sleep(delay)
+        while aim_at_a_write and process.is_alive() and not being_written.exists():
             pass
         process.kill()
         process.join()
-        if process.exitcode == -9 and not is_finished(run, work / "killed", work / "data"):
-            tally.update(
-                ["kills", run.structure.name, *["in a checkpoint write"] * writing.exists()]
-            )
-    start(run, work / "killed", work / "data").join()
-    tally["resumes"] += (folder / "train.log").read_text().count("resumed at")
-    if outcome(run, work / "killed") != outcome(run, work / "whole"):
-        sys.exit(f"{run.name} differs from the uninterrupted run")
+        if process.exitcode == -signal.SIGKILL and not is_finished(run, self.killed, self.data):
+            self.tally.update(["kills", run.structure.name])
+            if being_written.exists():
+                self.tally["in a checkpoint write"] += 1
+
+    def _start(self, run: sfp.RunSpec, results: Path) -> BaseProcess:
+        """Train in a forked process, which saves after every step."""
+
+        def train() -> None:
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                train_run(run, results, self.data, checkpoint_seconds=0)
+
+        process = multiprocessing.get_context("fork").Process(target=train)
+        process.start()
+        return process
+
+
+def _outcome(run: sfp.RunSpec, results: Path) -> tuple[object, ...]:
+    """Return how a run ended. The digest covers its weights and every table, byte for byte."""
+    facts = sfp.load_run(run_folder(run, results)).provenance
+    return facts["status"], facts["result"], facts["selected_step"]
 
 
 def main() -> None:
@@ -154,22 +174,27 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=1000, help="at least this many")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    rng, tally = random.Random(options.seed), Counter[str]()
+
+    import_training()
+    torch.set_num_threads(1)
+    # Features are computed in small batches and saved after each, so that kills land between.
+    sfp.training.features.PIXELS_ON_CPU = 1
+    sfp.training.pace.LEAST_SECONDS = 0
+    sfp.training.pace.BYTES_PER_SECOND = float("inf")
+    sfp.training.pace.SHARE_OF_TIME = 1
+    methods = 0
     with tempfile.TemporaryDirectory() as work:
-        import_training()
-        torch.set_num_threads(1)
-        sfp.training.features.PIXELS_ON_CPU = 1  # so that kills land between batches
-        write_data(Path(work) / "data")
-        write_backbone(Path(work))
-        for number in itertools.count():
-            if tally["kills"] >= options.kills and number >= len(STRUCTURES):
-                break
-            for run in spec_number(number).lineage():
-                harass(run, Path(work), rng, tally)
-    if not tally["resumes"]:
+        ordeal = Ordeal(Path(work), options.seed)
+        while ordeal.tally["kills"] < options.kills or methods < len(STRUCTURES):
+            for run in spec_number(methods).lineage():
+                if not ordeal.survives(run):
+                    sys.exit(f"{run.name} differs from the uninterrupted run")
+            methods += 1
+
+    if not ordeal.tally["resumes"]:
         sys.exit("no run resumed from a checkpoint, so nothing was tested")
-    print(", ".join(f"{name}: {count}" for name, count in tally.most_common()))
-    print(f"Over {number} methods, every result equals the uninterrupted one.")
+    print(", ".join(f"{name}: {count}" for name, count in ordeal.tally.most_common()))
+    print(f"Over {methods} methods, every result equals the uninterrupted one.")
 
 
 if __name__ == "__main__":

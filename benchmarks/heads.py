@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,38 +15,31 @@ import sfp
 from benchmarks.common import CORES, ROOT, python, snakemake, timed
 from sfp.devices.hardware import Hardware
 from sfp.methods.base.task import Task
-from sfp.planning.project import init_project, read_plan
+from sfp.planning.new_project import init_project
+from sfp.planning.project import read_plan
 from sfp.store.freshness import features_folder
 from sfp.training.loop import Trainer
 
 TIMED_STEPS = 10
-
-
-def _search(project: Path, points: int) -> list[sfp.RunSpec]:
-    """The recipe for photographs, for ERM alone and on data that need no download."""
-    experiment: dict[str, Any] = {"extends": "real.frozen", "dataset": "fcmnist_5k"}
-    experiment |= {"methods": ["ERM"], "search": {"budget": points}, "selection": "val_accuracy"}
-    experiment |= {"model": {"backbone": "resnet18.a1_in1k"}, "train": {"image_size": 64}}
-    study = {"experiments": {"e": experiment}, "tables": {"t": {}}}
-    (project / "studies" / "example.yaml").write_text(yaml.safe_dump(study))
-    return list(read_plan(project).runs("example").values())
+TABLE = "results/example/tables/t.csv"
 
 
 def heads(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    project, table = work / "project", "results/example/tables/t.csv"
+    """Time a small search with its features, and then a large one on the stored features."""
+    project = work / "project"
     init_project(project)
-    runs = _search(project, 16)
+    runs = _write_search(project, points=16)
     snakemake("example.data", cwd=project)
-    ours = timed(lambda: snakemake(table, cwd=project))
-    usual = len(runs) * _with_the_backbone(runs[0], project / "results")
+    ours = timed(lambda: snakemake(TABLE, cwd=project))
+    usual = len(runs) * _seconds_with_the_backbone(runs[0], project / "results")
     yield (
         f"{len(runs)} heads, features included: {ours:.0f} s; with the backbone at every step, "
         f"{usual:,.0f} s: {usual / ours:.0f} times as fast"
     )
 
     (project / "results" / "runs").rename(project / "earlier")
-    runs = _search(project, 80)
-    ours = timed(lambda: snakemake(table, cwd=project))
+    runs = _write_search(project, points=80)
+    ours = timed(lambda: snakemake(TABLE, cwd=project))
     plain = timed(lambda: python("-m", "benchmarks.heads", project, cwd=ROOT))
     yield (
         f"{len(runs)} heads on stored features, to their table: {ours:.0f} s on {CORES} cores; "
@@ -55,41 +47,68 @@ def heads(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     )
 
 
-def _with_the_backbone(run: sfp.RunSpec, results: Path) -> float:
-    """Seconds for one head's steps on all cores, from a few that are timed."""
+def _write_search(project: Path, points: int) -> list[sfp.RunSpec]:
+    """Write the recipe for photographs, for ERM on data that need no download. Return its runs."""
+    experiment = {
+        "extends": "real.frozen",
+        "dataset": "fcmnist_5k",
+        "methods": ["ERM"],
+        "search": {"budget": points},
+        "selection": "val_accuracy",
+        "model": {"backbone": "resnet18.a1_in1k"},
+        "train": {"image_size": 64},
+    }
+    study = {"experiments": {"e": experiment}, "tables": {"t": {}}}
+    (project / "studies" / "example.yaml").write_text(yaml.safe_dump(study))
+    return list(read_plan(project).runs("example").values())
+
+
+def _seconds_with_the_backbone(run: sfp.RunSpec, results: Path) -> float:
+    """Estimate one head's time on all cores without stored features, from a few of its steps."""
     spec = run.replace(model=run.model.replace(frozen=False))
     data = sfp.load_dataset(results / "data" / run.data)
     trainer = Trainer(Task(spec, data, Hardware.detect(), results))
     for parameter in trainer.structure.network.backbone_parameters():
         parameter.requires_grad_(False)
     steps = trainer.steps()
-    next(steps)
+    next(steps)  # which warms up
     seconds = timed(lambda: [float(loss) for loss in itertools.islice(steps, TIMED_STEPS)])
     return seconds / TIMED_STEPS * trainer.task.steps
 
 
 def plain_fits(project: Path) -> None:
-    """As one would write them by hand: nothing is checked, counted by group or stored."""
+    """Fit the heads as one would by hand: nothing is checked, counted by group or stored."""
     runs = list(read_plan(project).runs("example").values())
     data = sfp.load_dataset(project / "results" / "data" / runs[0].data)
     stored = features_folder(runs[0], project / "results") / "features.npy"
-    features, labels = torch.tensor(np.load(stored)), torch.tensor(data.column("label"))
+    features = torch.tensor(np.load(stored))
+    labels = torch.tensor(data.column("label"))
     train = torch.tensor(data.rows("train"))
-    features = F.normalize((features - features[train].mean(0)) / (features[train].std(0) + 1e-6))
+    centred = features - features[train].mean(0)
+    features = F.normalize(centred / (features[train].std(0) + 1e-6))
+
     for run in runs:
-        torch.manual_seed(run.seed)
-        head = torch.nn.Linear(features.shape[1], len(data.meta.classes))
-        optimizer = torch.optim.Adam(head.parameters(), weight_decay=run.train.weight_decay)
-        steps = run.length(len(train))
-        for step in range(steps):
-            rate = run.train.lr * (1 + math.cos(math.pi * step / steps)) / 2
-            optimizer.param_groups[0]["lr"] = rate
-            rows = train[torch.randint(len(train), (run.train.batch(len(train)),))]
-            optimizer.zero_grad()
-            F.cross_entropy(head(features[rows]), labels[rows]).backward()
-            optimizer.step()
-        right = head(features).argmax(1) == labels
-        print([right[data.rows(split)].float().mean() for split in ("val", "test")])
+        head = _plain_fit(run, features[train], labels[train], len(data.meta.classes))
+        is_right = head(features).argmax(1) == labels
+        print([is_right[data.rows(split)].float().mean() for split in ("val", "test")])
+
+
+def _plain_fit(
+    run: sfp.RunSpec, features: torch.Tensor, labels: torch.Tensor, classes: int
+) -> torch.nn.Linear:
+    torch.manual_seed(run.seed)
+    images, width = features.shape
+    head = torch.nn.Linear(width, classes)
+    optimizer = torch.optim.Adam(head.parameters(), weight_decay=run.train.weight_decay)
+    steps = run.length(images)
+    for step in range(steps):
+        cosine = (1 + math.cos(math.pi * step / steps)) / 2
+        optimizer.param_groups[0]["lr"] = run.train.lr * cosine
+        rows = torch.randint(images, [run.train.batch(images)])
+        optimizer.zero_grad()
+        F.cross_entropy(head(features[rows]), labels[rows]).backward()
+        optimizer.step()
+    return head
 
 
 if __name__ == "__main__":

@@ -18,13 +18,16 @@ class _ProductsInFp32(TorchDispatchMode):
     """Like the hardware, sums bf16 products in fp32. torch's own emulation is 15 times slower."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if op.overloadpacket not in PRODUCTS or args[0].dtype != torch.bfloat16:
-            return op(*args, **kwargs or {})
-        result = op(*tree_map_only(Tensor, Tensor.float, args), **kwargs or {})
+            return op(*args, **kwargs)
+        in_fp32 = tree_map_only(Tensor, Tensor.float, args)
+        result = op(*in_fp32, **kwargs)
         return tree_map_only(Tensor, Tensor.bfloat16, result)
 
 
 @contextmanager
 def bf16_rounding() -> Iterator[None]:
+    """Make the runs in the block take this CPU for one with bf16."""
     with mock.patch("sfp.devices.hardware._cpu_info", return_value="amx_bf16"), _ProductsInFp32():
         yield

@@ -12,7 +12,7 @@ queue_controller() {
     [[ $name =~ ^[[:alnum:]_][[:alnum:]_.-]*$ ]] || name=all
     mkdir -p results/logs
     timeout 60 sbatch --job-name="$name:snakemake" --cpus-per-task=2 --mem=8G --requeue \
-        --output=results/logs/snakemake-%j.log --open-mode=append \
+        --output=results/logs/snakemake-%j.log --open-mode=append --export=ALL \
         "${site[@]}" "$@" "$SFP_SUBMIT_SCRIPT" --inside "${arguments[@]}"
 }
 
@@ -24,7 +24,16 @@ submit() {
     SFP_CONTROLLER_OPTIONS=$(sfp job site "$config")
     SFP_SUBMIT_SCRIPT=$(realpath "$0") # in the job, $0 is a copy that Slurm deletes
     export SFP_CONTROLLER_OPTIONS SFP_SUBMIT_SCRIPT
-    queue_controller --export=ALL
+    until said=$(queue_controller 2>&1); do
+        if ! [[ $said =~ (Max|Grp)[A-Za-z]*Submit|temporarily ]]; then
+            echo "${said:-sbatch did not answer. See squeue before you submit again.}" >&2
+            exit 1
+        fi
+        [ -n "${is_waiting:-}" ] || echo "The queue is full. Waiting for a place in it." >&2
+        is_waiting=1
+        sleep 15
+    done
+    echo "$said"
 }
 
 # Asked politely, Snakemake would cancel its jobs or wait for them. They are to run on.
@@ -39,7 +48,7 @@ hand_over() {
     stop_snakemake
     echo "The time limit is near. A successor takes over, and the study's jobs run on."
     # A successor needs a place in the queue. Where there is none, this job keeps its own.
-    queue_controller --export=ALL --dependency="afterany:$job" || scontrol requeue "$job"
+    queue_controller --dependency="afterany:$job" || scontrol requeue "$job"
     exit
 }
 

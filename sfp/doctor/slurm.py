@@ -11,7 +11,7 @@ from sfp.doctor.findings import Finding
 from sfp.planning.slurm import commands
 from sfp.planning.slurm.commands import Refusal, Refused
 from sfp.planning.slurm.options import job_options
-from sfp.planning.slurm.tickets import FOLDER, Ticket
+from sfp.planning.slurm.tickets import work_in_the_queue
 from sfp.specs.site import Cluster
 
 ANSWER_SECONDS = 20
@@ -75,10 +75,6 @@ def check_earlier_launch(cluster: Cluster, results: Path) -> Iterator[Finding]:
     if any(Path(".snakemake/locks").glob("*")):
         advice = "If it was killed, run: snakemake --unlock"
         yield Finding("note", f"Snakemake is running here, or has left its lock. {advice}")
-    if not any((results / FOLDER).glob("*/ticket.json")):
-        return
-    queue = commands.squeue(cluster) or []
-    jobs = [ticket.find(queue) for ticket in Ticket.all_in(results)]
-    alive = [job for job in jobs if job and job.is_alive]
-    if alive:
-        yield Finding("note", f"Slurm has {len(alive)} jobs of this project. A launch adopts them.")
+    jobs = len(work_in_the_queue(results, cluster))
+    if jobs:
+        yield Finding("note", f"Slurm has {jobs} jobs of this project. A launch adopts them.")

@@ -84,7 +84,7 @@ class Fit:
                 self._measure_channels(trainer, "before pruning")
             report.stepped(done)
             if done < steps:
-                pace.save_if_due(lambda: self._save(trainer), lambda: self._size(trainer))
+                pace.save_if_due(lambda: self.save(trainer), lambda: self.checkpoint_bytes(trainer))
 
     # Evaluating and selecting
 
@@ -142,12 +142,13 @@ class Fit:
     def _tensors(self, trainer: Trainer) -> dict[str, Tensor]:
         return trainer.state() | self.record.tensors() | {LOSS_SUM: self.loss_sum}
 
-    def _size(self, trainer: Trainer) -> int:
+    def checkpoint_bytes(self, trainer: Trainer) -> int:
         """Return about how many bytes a checkpoint would take."""
         tables = sum(map(len, self.record.tables.values()))
         return tables + sum(tensor.nbytes for tensor in self._tensors(trainer).values())
 
-    def _save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer) -> None:
+        """Write a checkpoint."""
         facts = {
             "inputs": self.inputs,
             "step": trainer.steps_done,

@@ -11,9 +11,9 @@ from sfp.methods.base.needs import check_fit
 from sfp.methods.base.task import Task, task_for
 from sfp.specs.model import ModelSpec
 from sfp.specs.run import Plugin, RunSpec
-from sfp.store.datasets import FILES, Dataset, load_dataset
+from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.freshness import run_folder
-from sfp.store.layout import RESULT_FILES
+from sfp.store.layout import DATASET_FILES, RESULT_FILES
 from sfp.store.migrations import SPEC_FORMAT
 from sfp.store.plugins import check_option_files
 from sfp.store.runs import load_run
@@ -49,7 +49,7 @@ def _check_files(spec: RunSpec, results: Path) -> None:
 
 
 def _checked_dataset(spec: RunSpec, folder: Path) -> Dataset:
-    stamps = tuple(stamp(folder / name) for name in FILES)
+    stamps = tuple(stamp(folder / name) for name in DATASET_FILES)
     dataset = _shared_dataset(folder.resolve(), stamps)
     try:
         check_fit(spec, dataset)

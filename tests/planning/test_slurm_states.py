@@ -10,7 +10,7 @@ from sfp.core.errors import MAY_PASS
 from sfp.planning.slurm import commands, failures, tracker
 from sfp.planning.slurm.commands import Refusal, Refused
 from sfp.planning.slurm.options import controller_options, sbatch_options
-from sfp.planning.slurm.tickets import Work
+from sfp.planning.slurm.tickets import Work, work_in_the_queue
 from sfp.planning.slurm.tracker import Action, Request, Tracker
 from sfp.specs.site import Cluster
 
@@ -287,6 +287,7 @@ def test_a_run_longer_than_the_limit_goes_on_for_free(slurm, max_minutes, got_fu
 def test_a_new_launch_adopts_a_live_job(slurm, state):
     submitted(slurm)
     slurm.states[1] = state
+    assert work_in_the_queue(slurm.results, Cluster()) == [request_for().work]
     launch, request = submitted(slurm)
     slurm.states[1] = "COMPLETED|None"
     assert actions(launch, request, 1) == [DONE]

@@ -14,6 +14,7 @@ from sfp.core.errors import MAY_PASS
 from sfp.devices import cuda, gpus
 from sfp.devices.hardware import Hardware
 from sfp.planning.training_jobs import TrainingJobs
+from tests.dags import RecordingDag
 
 
 def gpu_only():

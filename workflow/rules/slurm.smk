@@ -56,7 +56,7 @@ def start_on_slurm():
     """Prepare a launch on Slurm. `onstart` calls this before anything is queued."""
     # The profile's retries are for the queue. More time or memory cures nothing that runs here.
     for each in workflow.rules:
-        if workflow.is_local(each):
+        if workflow.is_local(each) and each._restart_times is None:  # no `retries` of its own
             each.restart_times = 0
 
 

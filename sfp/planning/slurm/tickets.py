@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Self
 
 from sfp.core.files import record_in, write_json
+from sfp.planning.slurm import commands
 from sfp.planning.slurm.commands import QueuedJob
+from sfp.specs.site import Cluster
 
 FORMAT = 1
 FOLDER = Path("jobs/slurm")
@@ -107,3 +109,13 @@ class Ticket:
             return False
         since = started.stat().st_mtime
         return any(path.exists() and path.stat().st_mtime > since for path in paths)
+
+
+def work_in_the_queue(results: Path, cluster: Cluster) -> list[Work]:
+    """List what the project's live jobs make. Without tickets, Slurm is not asked."""
+    tickets = Ticket.all_in(results)
+    if not tickets:
+        return []
+    queue = commands.squeue(cluster) or []
+    alive = [job for job in queue if job.is_alive]
+    return [ticket.work for ticket in tickets if ticket.find(alive)]
