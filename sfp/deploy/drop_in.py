@@ -1,5 +1,6 @@
 """A run's model as timm or transformers would have saved it, so that their own code loads it."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -7,67 +8,147 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL.Image import Resampling
-from torch import nn
+from torch import Tensor, nn
 
+from sfp.core.errors import UserError
+from sfp.deploy import programs
 from sfp.deploy.predict import Classifier
-from sfp.deploy.readers.libraries import TIMM_KEYS
-from sfp.models.backbones import ANY_SIZE, import_transformers
+from sfp.deploy.readers.model import Model
+from sfp.deploy.readers.networks import TorchNetwork, logits_in
+from sfp.deploy.readers.settings import Settings
+from sfp.deploy.readers.trained import Trained
+from sfp.models.backbones import ANY_SIZE
+from sfp.models.preparation import import_transformers
 
 
-def save_drop_in(model: Classifier, folder: Path) -> dict[str, Any]:
-    """Of a gateless backbone or standard ResNet. Returns its preprocessing, normalising and all."""
-    network, view = model.network, {"filter": "bilinear"} | model.preprocessing
-    view["mean"], view["std"] = network.mean.flatten().tolist(), network.std.flatten().tolist()
+def write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> str:
+    """Write the folder if the network has a library, and return what to tell the user of it.
+
+    It is kept only if that library loads it, and gives the trained model's logits for `inputs`.
+    """
+    spec = model.network.spec
+    body = model.network.body
+    if not (spec.backbone or spec.name.startswith("resnet") or isinstance(body, Trained)):
+        return ""
+    if model.network.gates:
+        return "No drop_in/: other libraries have no gates. For one, train with model.gates: false."
+    folder.mkdir()
+    if isinstance(body, Trained):
+        body.save(folder)
+        return f"drop_in/ has the form of {body.source.path.name}, and takes the same input."
+    try:
+        _save_and_check(model, inputs, folder, onnx)
+    except (ValueError, RuntimeError, UserError) as error:
+        shutil.rmtree(folder)
+        return f"No drop_in/: its own library does not run it as it was trained ({error!s:.200})."
+    return "drop_in/ loads in the network's own library. Its files alone take normalised images."
+
+
+def _save_and_check(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> None:
+    preprocessing = _with_normalisation(model)
+    backbone = model.network.backbone
+    if not backbone:
+        _save_for_timm(model, {"architecture": model.network.spec.name}, preprocessing, folder)
+    elif backbone["library"] == "timm":
+        _save_for_timm(model, backbone["config"], preprocessing, folder)
+    else:
+        _save_for_transformers(model, backbone["config"], preprocessing, folder)
+
+    reopened = Model(folder, Settings({})).network
+    assert isinstance(reopened, TorchNetwork)
+    images = model.network.normalised(inputs).contiguous()
+    if onnx:
+        record = {"classes": model.classes, "preprocessing": preprocessing}
+        program = programs.traced(reopened.module, images)
+        found = programs.write_onnx(program, images, folder, record)
+    else:
+        found = logits_in(reopened.module(images))
+    wanted = model.network(inputs)
+    if not (found - wanted).abs().max() <= programs.tolerance(wanted):
+        raise ValueError("its classifier gives other logits")
+
+
+def _with_normalisation(model: Classifier) -> dict[str, Any]:
+    """Return the preprocessing with the mean and std that our network would apply itself."""
+    network = model.network
+    preprocessing = {"filter": "bilinear"} | model.preprocessing
     if not network.spec.weights:
-        view["mean"], view["std"] = [0] * 3, [1] * 3
-    about = network.backbone or {"library": "timm", "config": {"architecture": network.spec.name}}
-    save = _save_for_timm if about["library"] == "timm" else _save_for_transformers
-    save(model, about["config"], view, folder)
-    return view
+        return preprocessing | {"mean": [0, 0, 0], "std": [1, 1, 1]}
+    mean = network.mean.flatten().tolist()
+    std = network.std.flatten().tolist()
+    return preprocessing | {"mean": mean, "std": std}
 
 
-def _save_for_timm(model: Classifier, config: Any, view: Any, folder: Path) -> None:
-    body, name, size = model.network.body, config["architecture"], view["size"]
+def _save_for_timm(
+    model: Classifier, config: dict[str, Any], preprocessing: dict[str, Any], folder: Path
+) -> None:
+    body = model.network.body
     trunk = body.get_submodule("trunk.model") if model.network.backbone else body
+    size = preprocessing["size"]
     arguments = config.get("arguments", {}) | {"num_classes": len(model.classes)}
     if getattr(trunk, "dynamic_img_size", False) and size != arguments.get("img_size"):
         arguments |= ANY_SIZE
-    own: Any = timm.create_model(name, **arguments)
-    own.load_state_dict(trunk.state_dict(), strict=False)
-    _copy_head(model, own)
-    stated = {theirs: view[ours] for theirs, ours in TIMM_KEYS.items()}
-    stated |= {"input_size": (3, size, size), "crop_mode": view["fit"].replace("crop", "center")}
-    own.pretrained_cfg = stated | {"architecture": name}
-    timm.models.save_for_hf(own, str(folder), {"label_names": model.classes}, arguments, True)
+    theirs: Any = timm.create_model(config["architecture"], **arguments)
+    theirs.load_state_dict(trunk.state_dict(), strict=False)
+    _copy_head(model, theirs)
+    theirs.pretrained_cfg = {
+        "architecture": config["architecture"],
+        "input_size": (3, size, size),
+        "crop_pct": preprocessing["crop"],
+        "crop_mode": "center" if preprocessing["fit"] == "crop" else "squash",
+        "interpolation": preprocessing["filter"],
+        "mean": preprocessing["mean"],
+        "std": preprocessing["std"],
+    }
+    timm.models.save_for_hf(
+        theirs,
+        str(folder),
+        model_config={"label_names": model.classes},
+        model_args=arguments,
+        safe_serialization=True,
+    )
 
 
-def _save_for_transformers(model: Classifier, config: Any, view: Any, folder: Path) -> None:
-    library, names = import_transformers(), dict(enumerate(model.classes))
-    labels = {"id2label": names, "label2id": {name: number for number, name in names.items()}}
-    config = library.AutoConfig.for_model(**config | labels | {"dtype": "float32"})
-    own = library.AutoModelForImageClassification.from_config(config)
+def _save_for_transformers(
+    model: Classifier, config: dict[str, Any], preprocessing: dict[str, Any], folder: Path
+) -> None:
+    transformers = import_transformers()
+    changes = {
+        "id2label": dict(enumerate(model.classes)),
+        "label2id": {name: number for number, name in enumerate(model.classes)},
+        "dtype": "float32",
+    }
+    new_config = transformers.AutoConfig.for_model(**config | changes)
+    theirs = transformers.AutoModelForImageClassification.from_config(new_config)
     trunk = model.network.body.get_submodule("trunk.model")
-    own.base_model.load_state_dict(trunk.state_dict(), strict=False)
-    _copy_head(model, own)
-    own.save_pretrained(folder)
-    sides = ["shortest_edge"] if view["fit"] == "crop" else ["height", "width"]
-    library.BitImageProcessor(  # one that can resize in either way, and then crop
-        size=dict.fromkeys(sides, round(view["size"] / view["crop"])),
-        crop_size=dict.fromkeys(["height", "width"], view["size"]),
-        resample=Resampling[view["filter"].upper()],
-        image_mean=view["mean"],
-        image_std=view["std"],
-    ).save_pretrained(folder)
+    theirs.base_model.load_state_dict(trunk.state_dict(), strict=False)
+    _copy_head(model, theirs)
+    theirs.save_pretrained(folder)
+
+    size = preprocessing["size"]
+    resized_sides = ["shortest_edge"] if preprocessing["fit"] == "crop" else ["height", "width"]
+    processor = transformers.BitImageProcessor(  # one that can resize in either way, and then crop
+        size=dict.fromkeys(resized_sides, round(size / preprocessing["crop"])),
+        crop_size={"height": size, "width": size},
+        resample=Resampling[preprocessing["filter"].upper()],
+        image_mean=preprocessing["mean"],
+        image_std=preprocessing["std"],
+    )
+    processor.save_pretrained(folder)
 
 
 @torch.no_grad()
-def _copy_head(model: Classifier, own: nn.Module) -> None:
-    """With any standardising folded in. DINOv2's classifier reads further features, which get 0."""
-    ours: Any = model.network.weighted_layers()[-1]
-    weight, bias = ours.weight, ours.bias
-    if standardise := getattr(model.network.body, "standardise", None):
+def _copy_head(model: Classifier, theirs: nn.Module) -> None:
+    """Copy our classifier into their last layer, with any standardising of features folded in."""
+    ours: Any = model.network.classifier
+    weight = ours.weight
+    bias = ours.bias
+    standardise = getattr(model.network.body, "standardise", None)
+    if standardise is not None:
         weight = weight * standardise.scale
         bias = bias - weight @ standardise.mean
-    theirs = [layer for layer in own.modules() if isinstance(layer, nn.Conv2d | nn.Linear)][-1]
-    weight = F.pad(weight, (0, theirs.weight.shape[1] - weight.shape[1])).view_as(theirs.weight)
-    theirs.load_state_dict({"weight": weight, "bias": bias})
+    layers = [layer for layer in theirs.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    head = layers[-1]
+    further = head.weight.shape[1] - weight.shape[1]  # features that DINOv2's head reads too
+    weight = F.pad(weight, (0, further)).view_as(head.weight)
+    head.load_state_dict({"weight": weight, "bias": bias})

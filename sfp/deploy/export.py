@@ -1,41 +1,35 @@
 """`sfp export`: a run's model with its pruned channels cut out, in three formats."""
 
 import copy
-import importlib.util
-import json
-import logging
-import shutil
-import timeit
-import warnings
-from functools import partial
+from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch import Tensor
 
 from sfp.core.errors import UserError
 from sfp.core.files import new_folder, write_atomic, write_json
-from sfp.deploy.drop_in import save_drop_in
+from sfp.deploy import measures, programs
+from sfp.deploy.drop_in import write_drop_in
 from sfp.deploy.outputs import check_folder
 from sfp.deploy.predict import Classifier, classifier_of, save_model
-from sfp.deploy.readers.model import Model
-from sfp.deploy.readers.settings import Settings
-from sfp.deploy.readers.trained import Trained
 from sfp.devices.hardware import cpu_name
 from sfp.models.cut import cut, kept_channels
 from sfp.models.network import Network
 from sfp.report.caveats import SPLIT_WORDS
-from sfp.report.groupings import metrics
-from sfp.report.results import Results
 from sfp.store.datasets import load_dataset
-from sfp.store.runs import Run, load_run
+from sfp.store.runs import Run
 
-FILES = set("model.safetensors model.json model.pt2 model.onnx plugins predict.py drop_in".split())
-TOLERANCE = 1e-4  # on logits
+Record = dict[str, Any]  # as model.json holds it
+FILES = {
+    *("model.safetensors", "model.json", "model.pt2", "model.onnx"),
+    *("plugins", "predict.py", "drop_in"),
+}
+ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 BATCH = 16  # of the checks and timings
 STEPS = """\
 Turn the image upright by its EXIF tag, lay any transparency on white, and convert to RGB.
@@ -45,184 +39,131 @@ Resize to {size} pixels: {filter}, antialiased, clipped to [0, 1].
 Feed float32, N x {channels} x H x W. The model normalises it. predict.py does all this."""
 
 
-def export(run: Run, out: Path, onnx: bool = True) -> dict[str, Any]:
-    """Write the export, only if every format gives the trained model's logits."""
-    if onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UserError("ONNX needs: pip install onnx onnxscript onnxruntime. Or pass --no-onnx.")
+def export(run: Run, out: Path, onnx: bool = True) -> Record:
+    """Write the export, but only if every format gives the trained model's logits."""
+    if onnx and not all(find_spec(name) for name in ONNX_PACKAGES):
+        raise UserError(f"ONNX needs: pip install {' '.join(ONNX_PACKAGES)}. Or pass --no-onnx.")
     check_folder(out, [run.folder], "model.json", FILES)
 
     trained = classifier_of(run)
     small = copy.deepcopy(trained.network)
     cut(small, kept_channels(small))
-    shape = (BATCH, trained.preprocessing["channels"], *[trained.preprocessing["stored_size"]] * 2)
-    images, data = np.random.RandomState(0).randint(256, size=shape), run.results / "data"
-    if (data / run.spec.data / "meta.json").exists():  # the run's own images test more than noise
-        images = load_dataset(data / run.spec.data).images
-    rows = np.linspace(0, len(images) - 1, BATCH, dtype=int)
-    inputs = trained.prepare(torch.tensor(images[rows]).byte()).contiguous()
-    masked = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
+    channels_cut = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
+    inputs = _sample_inputs(run, trained)
     with new_folder(out) as scratch, torch.no_grad():
-        model = Classifier(small, trained.classes, trained.preprocessing)
-        about = save_model(model, scratch, run=run.folder.resolve().name, channels_cut=masked)
-        logits = _write_programs(small, inputs, scratch, onnx, json.dumps(about))
-        wanted = trained.network(inputs)
-        # Rounding can swap which of two channels the authors' gate keeps, for an image or two.
-        quantile = 0.75 if keeps_by_sample(about) else 1.0
-        gaps = {name: (got - wanted).abs().amax(1) for name, got in logits.items()}
-        differences = {name: float(each.quantile(quantile)) for name, each in gaps.items()}
-        if not max(differences.values()) <= _tolerance(wanted):
-            raise UserError(f"not exported: logits differ from the trained model's: {differences}")
-        about["logit_differences"] = differences
-        about["drop_in"] = _write_drop_in(trained, inputs, scratch / "drop_in", onnx)
-        models = {"dense": _dense(trained), "trained": trained.network, "exported": small}
-        about["costs"] = costs(models, inputs)
-        about["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
-        erm = _erm_of(run)
-        about["accuracy"] = {"model": _accuracies(run)} | ({"ERM": _accuracies(erm)} if erm else {})
-        steps = STEPS.format(**{"filter": "bilinear"} | trained.preprocessing)
-        about["preprocessing_steps"] = steps.splitlines()
+        exported = Classifier(small, trained.classes, trained.preprocessing)
+        name = run.folder.resolve().name
+        record = save_model(exported, scratch, run=name, channels_cut=channels_cut)
+        program = programs.traced(small, inputs)
+        logits = {
+            "safetensors": small(inputs),
+            "pt2": programs.write_pt2(program, inputs, scratch, record),
+        }
+        if onnx:
+            logits["onnx"] = programs.write_onnx(program, inputs, scratch, record)
+        record["logit_differences"] = _checked(logits, trained.network(inputs), record)
+        record["drop_in"] = write_drop_in(trained, inputs, scratch / "drop_in", onnx)
+
+        networks = {"dense": _dense(trained), "trained": trained.network, "exported": small}
+        record["costs"] = measures.costs(networks, inputs)
+        record["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
+        record["accuracy"] = measures.accuracies(run)
+        steps = STEPS.format_map({"filter": "bilinear"} | trained.preprocessing)
+        record["preprocessing_steps"] = steps.splitlines()
         write_atomic(scratch / "predict.py", Path(__file__).with_name("standalone.py").read_bytes())
-        write_json(scratch / "model.json", about)
-    return about
+        write_json(scratch / "model.json", record)
+    return record
 
 
-def _tolerance(logits: Tensor) -> float:
-    """Rounding grows with the logits themselves, so very large ones get more room."""
-    return TOLERANCE * max(1, float(logits.abs().max()) / 10)
+def _sample_inputs(run: Run, model: Classifier) -> Tensor:
+    """Return a batch to check and time on: the run's own images, or noise if they are gone."""
+    folder = run.results / "data" / run.spec.data
+    if (folder / "meta.json").exists():
+        stored = load_dataset(folder).images
+        images = stored[np.linspace(0, len(stored) - 1, BATCH, dtype=int)]
+    else:
+        side = model.preprocessing["stored_size"]
+        shape = (BATCH, model.preprocessing["channels"], side, side)
+        images = np.random.RandomState(0).randint(256, size=shape)
+    return model.prepare(torch.tensor(images).byte()).contiguous()
 
 
-def _write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> str:
-    """It is kept only if its library loads it, to the same logits. Returns what to say of it."""
-    spec, body = model.network.spec, model.network.body
-    if not (spec.backbone or spec.name.startswith("resnet") or isinstance(body, Trained)):
-        return ""
-    if model.network.gates:
-        return "No drop_in/: other libraries have no gates. For one, train with model.gates: false."
-    folder.mkdir()
-    if isinstance(body, Trained):
-        body.save(folder)
-        return f"drop_in/ has the form of {body.source.path.name}, and takes the same input."
-    try:
-        view, images = save_drop_in(model, folder), model.network.normalised(inputs).contiguous()
-        own, wanted = Model(folder, Settings({})).loaded.network.cpu(), model.network(inputs)
-        about = json.dumps({"classes": model.classes, "preprocessing": view})
-        found = _write_onnx(_program(own, images), images, folder, about) if onnx else own(images)
-        if not (getattr(found, "logits", found) - wanted).abs().max() <= _tolerance(wanted):
-            raise ValueError("its classifier gives other logits")
-    except (ValueError, RuntimeError, UserError) as error:
-        shutil.rmtree(folder)
-        return f"No drop_in/: its own library does not run it as it was trained ({error!s:.200})."
-    return "drop_in/ loads in the network's own library. Its files alone take normalised images."
+def _checked(logits: Mapping[str, Tensor], wanted: Tensor, record: Record) -> dict[str, float]:
+    """Return how far each format's logits are from the trained model's, and refuse if too far."""
+    # Rounding can swap which of two channels the authors' gate keeps, for an image or two.
+    quantile = 0.75 if _keeps_by_sample(record) else 1.0
+    differences = {}
+    for name, found in logits.items():
+        by_image = (found - wanted).abs().amax(dim=1)
+        differences[name] = float(by_image.quantile(quantile))
+    if not all(each <= programs.tolerance(wanted) for each in differences.values()):
+        raise UserError(f"not exported: logits differ from the trained model's: {differences}")
+    return differences
 
 
-def keeps_by_sample(about: dict[str, Any]) -> bool:
-    return bool(about["model"].get("gate") == "authors" and about["gated_channels"])
-
-
-def _write_programs(model: Network, inputs: Tensor, folder: Path, onnx: bool, about: str) -> Any:
-    """Returns what each format gives on `inputs`. Each carries `about`, and takes any batch."""
-    program, path = _program(model, inputs), folder / "model.pt2"
-    torch.export.save(program, path, extra_files={"sfp.json": about})
-    logits = {"safetensors": model(inputs), "pt2": torch.export.load(path).module()(inputs)}
-    return logits | ({"onnx": _write_onnx(program, inputs, folder, about)} if onnx else {})
-
-
-def _program(model: nn.Module, inputs: Tensor) -> Any:
-    model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
-    shapes = ({0: torch.export.Dim.DYNAMIC},)
-    program = torch.export.export(model, (inputs[:2].clone(),), dynamic_shapes=shapes)
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # it holds paths of this machine
-    return program
-
-
-def _write_onnx(program: Any, inputs: Tensor, folder: Path, about: str) -> Tensor:
-    import onnxruntime
-
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        names: Any = {"input_names": ["images"], "output_names": ["logits"]}
-        converted: Any = torch.onnx.export(program, verbose=False, **names)
-        converted.model.metadata_props["sfp"] = about
-        converted.save(path := str(folder / "model.onnx"), external_data=False)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return torch.from_numpy(session.run(None, {"images": inputs.numpy()})[0])
+def _keeps_by_sample(record: Record) -> bool:
+    """Whether each image keeps channels of its own, as under the authors' gate."""
+    return bool(record["model"].get("gate") == "authors" and record["gated_channels"])
 
 
 def _dense(model: Classifier) -> Network:
-    """The same architecture without gates: what one would deploy without this package."""
-    spec = model.network.spec.replace(gates=False)
-    settings = model.preprocessing
-    shape = (settings["channels"], settings["size"], len(model.classes))
-    return Network(spec, *shape, None, model.network.results, model.network.backbone).eval()
-
-
-@torch.no_grad()
-def costs(models: dict[str, Any], inputs: Tensor, rounds: int = 7) -> dict[str, dict[str, float]]:
-    """Timed in turns, so that a busy machine slows all alike."""
-    found: dict[str, dict[str, float]] = {}
-    for name, model in models.items():
-        with FlopCounterMode(display=False) as counter:
-            model.in_fastest_layout()(inputs[:1])
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        found[name] = {"parameters": parameters, "flops": counter.get_total_flops()}
-    timers = [timeit.Timer(partial(model, inputs)) for model in models.values()]
-    seconds = np.median([[timer.timeit(1) for timer in timers] for _ in range(rounds)], 0)
-    for name, each in zip(models, seconds.tolist(), strict=True):
-        found[name]["milliseconds"] = round(1000 * each, 3)
-    return found
-
-
-def describe_export(about: dict[str, Any]) -> str:
-    table = pd.DataFrame(about["costs"]).T.astype({"parameters": int, "flops": int})
-    uncut = "Nothing was cut: under the authors' gate, each image keeps its own channels.\n"
-    return uncut * (keeps_by_sample(about) and not about["channels_cut"]) + (
-        f"{table.to_string()}\n"
-        "dense: the same architecture without gates. FLOPs are for one image.\n"
-        f"{describe_savings(about)}\n"
-        f"Logits are within {max(about['logit_differences'].values()):.1e} of the trained "
-        f"model's.\n{describe_quality(about['accuracy'])}\n{about['drop_in']}"
+    """Build the same architecture without gates: what one would deploy without this package."""
+    network = Network(
+        model.network.spec.replace(gates=False),
+        channels=model.preprocessing["channels"],
+        size=model.preprocessing["size"],
+        classes=len(model.classes),
+        results=model.network.results,
+        backbone=model.network.backbone,
     )
+    return network.eval()
 
 
-def describe_savings(about: dict[str, Any]) -> str:
-    dense, exported = about["costs"]["dense"], about["costs"]["exported"]
+def describe_export(record: Record) -> str:
+    """Word what was exported, for the terminal."""
+    lines = []
+    if _keeps_by_sample(record) and not record["channels_cut"]:
+        lines.append("Nothing was cut: under the authors' gate, each image keeps its own channels.")
+    table = pd.DataFrame(record["costs"]).T.astype({"parameters": int, "flops": int})
+    difference = max(record["logit_differences"].values())
+    lines += [
+        table.to_string(),
+        "dense: the same architecture without gates. FLOPs are for one image.",
+        describe_savings(record),
+        f"Logits are within {difference:.1e} of the trained model's.",
+        _describe_accuracy(record["accuracy"]),
+    ]
+    if record["drop_in"]:
+        lines.append(record["drop_in"])
+    return "\n".join(lines)
+
+
+def describe_savings(record: Record) -> str:
+    """Say in a sentence what the exported model costs beside the dense one."""
+    dense = record["costs"]["dense"]
+    exported = record["costs"]["exported"]
     return (
         f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
         f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
-        f"({about['timed_on']})."
+        f"({record['timed_on']})."
     )
 
 
-def _accuracies(run: Run) -> dict[str, float]:
-    counts = run.table("history").query(f"step == {run.provenance['selected_step']}")
-    found = {split: metrics(rows)["accuracy"] for split, rows in counts.groupby("split")}
-    return {split: round(found[split], 2) for split in ("val", "test") if split in found}
-
-
-def _erm_of(run: Run) -> Run | None:
-    """The one chosen in the run's experiment; else the one with its own settings."""
-    names = []
-    for path in sorted(run.results.glob("*/experiments/*/runs.csv")):
-        runs = Results(path.parent).runs
-        if run.folder.name in set(runs["run"]):
-            alike = (runs["seed"] == run.spec.seed) & (runs["holdout"] == (run.spec.holdout or ""))
-            names += list(runs["run"][alike & runs["chosen"] & (runs["method"] == "ERM")])
-    for name in [*names, run.spec.stage().name]:
-        if name != run.folder.name and (run.folder.parent / name / "model.safetensors").exists():
-            return load_run(run.folder.parent / name)
-    return None
-
-
-def describe_quality(found: dict[str, Any]) -> str:
-    def words(scores: dict[str, float]) -> str:
-        return ", ".join(f"{SPLIT_WORDS[split]} {value:.1f}%" for split, value in scores.items())
-
-    text = f"Accuracy: {words(found['model'])}."
-    text += f" Its ERM: {words(found['ERM'])}." if "ERM" in found else ""
-    if (loss := found.get("ERM", {}).get("val", 0) - found["model"].get("val", 0)) > 0:
+def _describe_accuracy(accuracies: Mapping[str, Mapping[str, float]]) -> str:
+    own = accuracies["model"]
+    text = f"Accuracy: {_by_split_in_words(own)}."
+    if "ERM" not in accuracies:
+        return text
+    erm = accuracies["ERM"]
+    text += f" Its ERM: {_by_split_in_words(erm)}."
+    loss = erm.get("val", 0) - own.get("val", 0)
+    if loss > 0:
         text += (
             f"\nwarning: it is {loss:.1f} points worse than its ERM on validation data. Giving up "
             "a shortcut costs some of that, so compare them where the shortcut fails: sfp audit."
         )
     return text
+
+
+def _by_split_in_words(accuracies: Mapping[str, float]) -> str:
+    return ", ".join(f"{SPLIT_WORDS[split]} {value:.1f}%" for split, value in accuracies.items())

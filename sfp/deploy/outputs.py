@@ -1,6 +1,6 @@
 """The one check of every --out: no input or stored result is lost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sfp.core.errors import UserError
@@ -8,15 +8,57 @@ from sfp.data.images import is_image
 
 # The files by which a stored folder is known.
 STORED = {"a run": ("spec.json", "train.log"), "a dataset": ("meta.json", "images.npy")}
+START = 2048  # bytes of a file, in which a command's mark is looked for
 
 
 def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes] = ()) -> None:
-    """A file that exists is replaced only if it is empty, or begins with one of the `marks` of
-    this command's own output.
+    """Refuse an output that would replace an input, or a file that this command did not write.
+
+    Args:
+        out: Where the command would write. None is standard output.
+        inputs: The files and folders that it reads.
+        marks: Texts of which one is near the start of any file that it wrote, and may replace.
     """
     if out is None:
         return
-    place, advice = out.resolve(), "Give another --out."
+    _check_place(out, inputs)
+    if out.is_file():
+        with out.open("rb") as file:
+            start = file.read(START)
+        if start and not any(mark in start for mark in marks):
+            raise UserError(f"--out {out} would overwrite a file of another kind. Give a new name.")
+
+
+def check_folder(
+    out: Path, inputs: Sequence[Path], own: str, others: set[str], replaced_whole: bool = True
+) -> None:
+    """Refuse an output folder in which anything but this command's own files would be lost.
+
+    Args:
+        out: The folder that the command would write.
+        inputs: The files and folders that it reads.
+        own: The name of the file that marks a folder as this command's.
+        others: The names of the other files that it writes.
+        replaced_whole: Whether the folder's other contents would go too.
+    """
+    written = {own, *others}
+    present = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    if replaced_whole:
+        _check_place(out, inputs)
+        lost = present
+    else:
+        for name in sorted(written):
+            _check_place(out / name, inputs)
+        lost = present & written
+    is_ours = own in lost and lost <= written
+    if out.is_file() or (lost and not is_ours):
+        raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
+
+
+def _check_place(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path that is or holds an input, lies in a stored folder, or names an image."""
+    place = out.resolve()
+    advice = "Give another --out."
     for path in inputs:
         both_exist = path.exists() and out.exists()
         if both_exist and (out.samefile(path) or place in path.resolve().parents):
@@ -27,20 +69,3 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
                 raise UserError(f"--out {out} lies in {folder}, which is {kind}. {advice}")
     if is_image(out.name) or out.suffix.lower() in (".safetensors", ".onnx"):
         raise UserError(f"--out {out} names an image or a model, which would be lost. {advice}")
-    if out.is_file():
-        with out.open("rb") as file:
-            start = file.read(2048)
-        if start and not any(mark in start for mark in marks):
-            raise UserError(f"--out {out} would overwrite a file of another kind. Give a new name.")
-
-
-def check_folder(
-    out: Path, inputs: list[Path], own: str, others: set[str], replaced_whole: bool = True
-) -> None:
-    """What would be lost must be this command's files: `own`, which marks them, and `others`."""
-    for path in [out] if replaced_whole else [out / name for name in (own, *others)]:
-        check_output(path, inputs, [b""])
-    lost = {path.name for path in out.iterdir()} if out.is_dir() else set()
-    lost = lost if replaced_whole else lost & {own, *others}
-    if out.is_file() or lost - {own, *others} or (lost and own not in lost):
-        raise UserError(f"{out} holds files that this command did not write. Choose another --out.")

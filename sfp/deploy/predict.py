@@ -1,7 +1,7 @@
-"""Load a run's or an export's model, and classify image files with it."""
+"""A model that sfp trained: loading it from a run or an export, saving it, and running it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -20,8 +20,6 @@ from sfp.core.files import check_format, write_atomic
 from sfp.data import transforms
 from sfp.data.images import load_all, load_square
 from sfp.data.listing import File
-from sfp.data.transforms import View
-from sfp.deploy.readers.settings import Outputs, Prepare
 from sfp.models.cut import cut
 from sfp.models.masks import plain_weights
 from sfp.models.network import Network
@@ -30,119 +28,180 @@ from sfp.store.runs import Run, find_run, load_run
 from sfp.store.weights import is_whole, read_backbone, weights_file
 
 FORMAT = 1
+BATCH = 32
 
 
 @dataclass
 class Classifier:
-    """`network` maps what `prepare` returns to a logit for each of `classes`."""
+    """A trained network, with the names of its classes and the way to feed it.
+
+    Attributes:
+        network: Maps what `prepare` returns to a logit for each class.
+        classes: Their names, in the order of the logits.
+        preprocessing: The sizes, crop and filter that it was evaluated with, as in model.json.
+    """
 
     network: Network
     classes: list[str]
     preprocessing: dict[str, Any]
 
     def prepare(self, images: Tensor) -> Tensor:
-        """From uint8 images as a dataset stores them."""
-        return _viewed(self.preprocessing, images)
+        """Turn images as a dataset stores them (uint8, N x C x H x W) into the network's input."""
+        return _as_evaluated(self.preprocessing, images)
+
+    def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
+        """Return a row for each image file: its path, its class, and each class's probability."""
+        files = [File(Path(path).parent, Path(path).name) for path in paths]
+        prepare = partial(prepared_file, self.preprocessing)
+        probabilities = in_batches(self._probabilities, prepare, files)
+        shape = (len(files), len(self.classes))  # which no file at all does not show
+        return prediction_table(files, self.classes, probabilities.reshape(shape))
 
     @torch.no_grad()
-    def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
-        """A row for each image file: its path, predicted class and each class's probability."""
-        files = [File(Path(path).parent, Path(path).name) for path in paths]
-
-        def outputs(images: np.ndarray) -> Any:
-            return self.network(torch.tensor(images).to(self.network.mean.device)).softmax(1).cpu()
-
-        found = in_batches(outputs, partial(prepared_file, self.preprocessing), files)
-        return prediction_table(files, self.classes, found.reshape(len(files), len(self.classes)))
+    def _probabilities(self, images: np.ndarray) -> np.ndarray:
+        logits: Tensor = self.network(torch.tensor(images, device=self.network.mean.device))
+        return logits.softmax(dim=1).cpu().numpy()
 
 
-def _viewed(settings: dict[str, Any], images: Tensor) -> Tensor:
-    view = {key: value for key, value in settings.items() if key in View._fields}
+def _as_evaluated(preprocessing: Mapping[str, Any], images: Tensor) -> Tensor:
+    view = {key: preprocessing[key] for key in ("size", "crop", "filter") if key in preprocessing}
     return transforms.plain(images, **view)
 
 
-def prepared_file(settings: dict[str, Any], file: File) -> np.ndarray:
-    """As packing stores it, and then as evaluation sees it."""
-    stored = load_square(file, settings["stored_size"], settings["fit"], settings.get("white"))
-    image, channels = torch.tensor(stored)[None], settings["channels"]
-    image = image.float().mean(1, keepdim=True).round() if channels == 1 else image[:, :channels]
-    mean, std = np.float32(settings.get("mean", 0)), np.float32(settings.get("std", 1))
-    return ((_viewed(settings, image)[0].numpy().T - mean) / std).T  # only a drop-in has those
+def prepared_file(preprocessing: Mapping[str, Any], file: File) -> np.ndarray:
+    """Return an image as packing would store it, and evaluation would then see it."""
+    side = preprocessing["stored_size"]
+    stored = load_square(file, side, preprocessing["fit"], preprocessing.get("white"))
+    batch = torch.tensor(stored)[None]
+    if preprocessing["channels"] == 1:
+        batch = batch.float().mean(dim=1, keepdim=True).round()
+    else:
+        batch = batch[:, : preprocessing["channels"]]
+    pixels = _as_evaluated(preprocessing, batch)[0].numpy()
+    # Only a drop-in has these. Our other networks normalise their input themselves.
+    mean = np.array(preprocessing.get("mean", 0), np.float32).reshape(-1, 1, 1)
+    std = np.array(preprocessing.get("std", 1), np.float32).reshape(-1, 1, 1)
+    return np.asarray((pixels - mean) / std)
 
 
-def in_batches(outputs: Outputs, prepare: Prepare, files: Sequence[File]) -> np.ndarray:
-    images, parts = load_all(prepare, files, 1), []
-    while batch := list(islice(images, 32)):
-        parts.append(outputs(np.stack(batch)))
-    return np.concatenate(parts or [np.zeros(0)])
+def in_batches(
+    network: Callable[[np.ndarray], np.ndarray],
+    prepare: Callable[[File], np.ndarray],
+    files: Sequence[File],
+    batch_size: int = BATCH,
+) -> np.ndarray:
+    """Return a network's outputs for image files, which are read a batch at a time."""
+    images = load_all(prepare, files, workers=1)
+    outputs = []
+    while batch := list(islice(images, batch_size)):
+        outputs.append(network(np.stack(batch)))
+    return np.concatenate(outputs) if outputs else np.zeros(0)
 
 
-def prediction_table(files: list[File], classes: list[str], found: np.ndarray) -> pd.DataFrame:
-    named = {"path": list(map(str, files)), "predicted": [classes[n] for n in found.argmax(1)]}
-    return pd.DataFrame(named).join(pd.DataFrame(found, columns=[f"p({name})" for name in classes]))
+def prediction_table(
+    files: Sequence[File], classes: Sequence[str], probabilities: np.ndarray
+) -> pd.DataFrame:
+    """Return the columns path and predicted, and then p(CLASS) for each class."""
+    table = pd.DataFrame(probabilities, columns=[f"p({name})" for name in classes])
+    table.insert(0, "path", [str(file) for file in files])
+    table.insert(1, "predicted", [classes[number] for number in probabilities.argmax(axis=1)])
+    return table
 
 
 def is_ours(file: Path) -> bool:
+    """Whether a file is the weights of a run or of an export."""
     if not file.is_file() or file.suffix != ".safetensors":
         return False
     with file.open("rb") as stored:
-        return b'"sfp"' in stored.read(64) or file.with_name("provenance.json").exists()
+        has_record = b'"sfp"' in stored.read(64)  # the metadata comes first
+    return has_record or file.with_name("provenance.json").exists()
 
 
 def load_model(path: str | Path) -> Classifier:
-    """From a run's folder, or from an export's folder or model.safetensors."""
+    """Load a trained model, on the CPU and ready to predict.
+
+    Args:
+        path: A run's folder or name, or an export's folder or its model.safetensors.
+    """
     path = find_run(path)
     folder = path.parent if path.name == "model.safetensors" else path
     if (folder / "spec.json").exists():
         return classifier_of(load_run(folder))
     file = path / "model.safetensors" if path.is_dir() else path
+    record = record_in(file)
+    return _built(ModelSpec(**record["model"]), record, load_file(file), file.parent)
+
+
+def record_in(file: Path) -> dict[str, Any]:
+    """Return what an export's model.safetensors says of itself."""
     try:
         with safe_open(file, "pt") as stored:
-            about = json.loads((stored.metadata() or {})["sfp"])
+            record: dict[str, Any] = json.loads((stored.metadata() or {})["sfp"])
     except (SafetensorError, OSError, KeyError):
         raise UserError(
-            f"{path} is not a model. Give a finished run's folder, or what sfp export wrote: "
+            f"{file} is not a model. Give a finished run's folder, or what sfp export wrote: "
             "its folder or its model.safetensors."
         ) from None
-    check_format(file, about.get("format"), FORMAT)
-    return _built(ModelSpec(**about["model"]), about, load_file(file), file.parent)
+    check_format(file, record.get("format"), FORMAT)
+    return record
 
 
-def save_model(model: Classifier, folder: Path, **facts: Any) -> dict[str, Any]:
-    """As `load_model` reads it. Returns what the file says of itself."""
+def save_model(model: Classifier, folder: Path, **facts: object) -> dict[str, Any]:
+    """Write a model as `load_model` reads it. Return its record, which includes the `facts`."""
     network = model.network
-    about = {"format": FORMAT, **facts, "model": network.spec.dump(), "backbone": network.backbone}
-    about["gated_channels"] = [len(gate.mask) for gate in network.gates]
-    about |= {"classes": model.classes, "preprocessing": model.preprocessing}
-    weights = save(plain_weights(network), {"sfp": json.dumps(about)})
+    record = {
+        "format": FORMAT,
+        **facts,
+        "model": network.spec.dump(),
+        "backbone": network.backbone,
+        "gated_channels": [len(gate.mask) for gate in network.gates],
+        "classes": model.classes,
+        "preprocessing": model.preprocessing,
+    }
+    weights = save(plain_weights(network), metadata={"sfp": json.dumps(record)})
     write_atomic(folder / "model.safetensors", weights)
-    if network.spec.file:  # the user's own network is built from it
+    if network.spec.file:  # the user's own network is built from this code
         code = f"plugins/{network.spec.file}.py"
         write_atomic(folder / code, (network.results / code).read_bytes())
-    return about
+    return record
 
 
 def classifier_of(run: Run) -> Classifier:
+    """Build a finished run's whole model, from pixels to logits."""
     weights = run.weights()
-    if run.spec.model.frozen:  # the run stores its head alone
-        path = weights_file(str(run.spec.model.weights), run.results)
-        stored = weights_file(run.provenance["axes"], run.results)
-        for needed in (path, stored):
-            if not is_whole(needed):
-                raise UserError(f"{needed} is missing or damaged. Run {run.folder}'s study again.")
-        if read_backbone(path)["digest"] != run.provenance["backbone"]["digest"]:
-            raise UserError(f"{path} is not the backbone that {run.folder} was trained on.")
-        weights |= {f"body.trunk.{key}": value for key, value in load_file(path).items()}
-        axes = load_file(stored)
-        weights |= {f"body.standardise.{key}": value for key, value in axes.items()}
+    if run.spec.model.frozen:
+        weights |= _frozen_weights(run)
     return _built(run.spec.model, run.provenance, weights, run.results)
 
 
-def _built(spec: ModelSpec, about: Any, weights: dict[str, Tensor], results: Path) -> Classifier:
-    settings = about["preprocessing"]
-    shape = settings["channels"], settings["size"], len(about["classes"])
+def _frozen_weights(run: Run) -> dict[str, Tensor]:
+    """Read what a run on a frozen backbone shares with others, and so does not store itself."""
+    trunk_file = weights_file(str(run.spec.model.weights), run.results)
+    axes_file = weights_file(run.provenance["axes"], run.results)
+    for file in (trunk_file, axes_file):
+        if not is_whole(file):
+            raise UserError(f"{file} is missing or damaged. Run {run.folder}'s study again.")
+    if read_backbone(trunk_file)["digest"] != run.provenance["backbone"]["digest"]:
+        raise UserError(f"{trunk_file} is not the backbone that {run.folder} was trained on.")
+    trunk = {f"body.trunk.{key}": value for key, value in load_file(trunk_file).items()}
+    axes = {f"body.standardise.{key}": value for key, value in load_file(axes_file).items()}
+    return trunk | axes
+
+
+def _built(
+    spec: ModelSpec, record: Mapping[str, Any], weights: dict[str, Tensor], results: Path
+) -> Classifier:
+    """Build the network that an export's record, or a run's provenance, describes."""
+    preprocessing = record["preprocessing"]
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
-        network = Network(spec, *shape, None, results, about.get("backbone"))
-    cut(network, [torch.arange(width) for width in about.get("gated_channels", ())])
+        network = Network(
+            spec,
+            channels=preprocessing["channels"],
+            size=preprocessing["size"],
+            classes=len(record["classes"]),
+            results=results,
+            backbone=record.get("backbone"),
+        )
+    cut(network, [torch.arange(width) for width in record.get("gated_channels", ())])
     network.load_state_dict(weights)
-    return Classifier(network.in_fastest_layout().eval(), about["classes"], settings)
+    return Classifier(network.in_fastest_layout().eval(), record["classes"], preprocessing)

@@ -11,59 +11,69 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sfp.core.errors import UserError
+from sfp.core.errors import UserError, first_few
 from sfp.data.sources.fetch import from_hub
 from sfp.models.masks import plain_weights, weights_digest
-from sfp.released.names import was_pooled_wrongly
+from sfp.models.preparation import Processor, import_transformers
 from sfp.specs.model import backbone_key
+from sfp.store.migrations import was_pooled_wrongly
 from sfp.store.weights import FORMAT, origin_of, write_sealed
 
-About = dict[str, Any]
+About = dict[str, Any]  # how to build and feed a backbone, as its file stores that in JSON
+SiteNames = tuple[str, str | None, str]  # the layers that make, normalise and read some channels
+
 # How a transformers model's own classifier pools, where the model has no pooler of its own.
 POOLINGS = {
-    "first": ("vit", "deit", "pvt", "vit_hybrid", "vit_msn", "vit_mae", "yolos"),
-    "tokens": ("ijepa",),
-    "positions": ("segformer", "poolformer", "pvt_v2"),
+    **dict.fromkeys(("vit", "deit", "pvt", "vit_hybrid", "vit_msn", "vit_mae", "yolos"), "first"),
+    **dict.fromkeys(("segformer", "poolformer", "pvt_v2"), "positions"),
+    "ijepa": "tokens",
 }
-ANY_SIZE: Any = {"dynamic_img_size": True, "dynamic_img_pad": True}  # only timm's ViTs take these
-MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))
+ANY_SIZE: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True}  # for timm's ViTs
+MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))  # in timm, and in transformers
 
 
 class Backbone(nn.Module):
-    """Takes images that are already normalised."""
+    """A library's model, which turns images that are already normalised into a row of features."""
 
     def __init__(self, library: str, model: nn.Module, pooling: str | None) -> None:
         super().__init__()
-        self.library, self.model, self.pooling = library, model, pooling
-        flexible = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if flexible else {}
+        self.library = library
+        self.model = model
+        self.pooling = pooling
+        self.options = {}
+        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True  # so that it takes any size
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.model(images, **self.options)
-        if self.library == "transformers":
-            pooled = getattr(output, "pooler_output", None)
-            output = self._pooled(output.last_hidden_state) if pooled is None else pooled
-        features: Tensor = output.flatten(1)
-        return features
+        features: Tensor = self._pooled(output) if self.library == "transformers" else output
+        return features.flatten(1)
 
-    def _pooled(self, states: Tensor) -> Tensor:
-        if self.pooling is None:
-            raise UserError(
-                f"model.backbone: sfp does not know how a {type(self.model).__name__} pools its "
-                "features. Take that network from timm, or choose another."
-            )
+    def _pooled(self, output: Any) -> Any:
+        if getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output
+        states = output.last_hidden_state
         if self.pooling == "first":
             return states[:, 0]
-        return states.mean(1 if self.pooling == "tokens" else (2, 3))
+        if self.pooling == "tokens":
+            return states.mean(dim=1)
+        if self.pooling == "positions":
+            return states.mean(dim=(2, 3))
+        raise UserError(
+            f"model.backbone: sfp does not know how a {type(self.model).__name__} pools its "
+            "features. Take that network from timm, or choose another."
+        )
 
 
 def build_backbone(about: About, weights: Path | None = None) -> Backbone:
+    """Build the backbone that `fetch_backbone` stored, with its weights if their file is given."""
+    config = about["config"]
     if about["library"] == "timm":
-        model = _timm(about["config"]["architecture"], **about["config"]["arguments"])
+        model = _headless_timm(config["architecture"], **config["arguments"])
     else:
         transformers = import_transformers()
-        config = transformers.AutoConfig.for_model(**about["config"])
-        model = _vision_part(transformers.AutoModel.from_config(config))
+        whole = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config))
+        model = _vision_part(whole)
     backbone = Backbone(about["library"], model.float(), about.get("pooling", "first"))
     if weights:
         try:
@@ -77,54 +87,63 @@ def build_backbone(about: About, weights: Path | None = None) -> Backbone:
 
 
 def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
-    """From the folder DATA_DIR/NAME if there is one, and otherwise from the hub."""
+    """Store a backbone in one file, with all that is needed to build and feed it.
+
+    Args:
+        name: A tag of timm, or OWNER/NAME of transformers. Either may end in @COMMIT.
+        target: The file to write.
+        data_dir: If it has a folder of that name, the backbone is taken from there.
+        may_download: Whether to ask the hub otherwise, or only its cache.
+    """
     library = "transformers" if "/" in name.removeprefix("timm/") else "timm"
-    tag, at, pin = name.removeprefix("timm/").partition("@")
-    folder, revision = (data_dir or Path("DATA_DIR")) / tag, ""
-    if not folder.is_dir():
-        repository = tag if library == "transformers" else _timm_repository(tag)
-        advice = f"Check the name, or save its files in {folder}/ and set data_dir."
-        folder = from_hub(repository + at + pin, may_download, advice)
-        revision = folder.name  # the hub's cache names each snapshot by its commit
+    folder, revision = _find_folder(name, library, data_dir, may_download)
     # Under any other name, the library would prefer a pickle that lies beside it.
-    if not any(folder.glob("model.safetensors*" if library != "timm" else "model.safetensors")):
+    weights_name = "model.safetensors" if library == "timm" else "model.safetensors*"
+    if not any(folder.glob(weights_name)):
         raise UserError(f"{folder} has no model.safetensors. Pickled weights can run code.")
+    if (folder / "adapter_config.json").exists():
+        raise UserError(
+            f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
+            "model.merge_and_unload().save_pretrained(NEW_FOLDER), and name that folder."
+        )
+
     model, about = _load_timm(folder) if library == "timm" else _load_transformers(folder)
-    kind = about["config"].get("model_type")
-    pooling = next((name for name, kinds in POOLINGS.items() if kind in kinds), None)
+    pooling = POOLINGS.get(about["config"].get("model_type"))
     backbone = Backbone(library, model.float(), pooling).eval()
     with torch.no_grad():
-        width = backbone(torch.zeros(1, 3, about["size"], about["size"])).shape[1]
+        features = backbone(torch.zeros(1, 3, about["size"], about["size"]))
     state = plain_weights(backbone)
-    about |= {"format": FORMAT, "name": name, "library": library, "width": width}
-    about |= {"version": importlib.import_module(library).__version__}
-    corrected = "-pooled" * was_pooled_wrongly(about)  # so that their features are made again
-    about |= {"digest": weights_digest(state) + corrected, "pooling": pooling, "revision": revision}
-    stored = safetensors.torch.save(state, {"backbone": json.dumps(about)})
+    digest = weights_digest(state)
+    if was_pooled_wrongly(about):  # its stored features must not be taken for the right ones
+        digest += "-pooled"
+    about |= {
+        "format": FORMAT,
+        "name": name,
+        "library": library,
+        "version": importlib.import_module(library).__version__,
+        "revision": revision,
+        "digest": digest,
+        "width": features.shape[1],
+        "pooling": pooling,
+    }
+    stored = safetensors.torch.save(state, metadata={"backbone": json.dumps(about)})
     write_sealed(target, stored, origin_of(backbone_key(name), data_dir))
 
 
-def prunable_sites(backbone: nn.Module) -> Iterator[tuple[str, str | None, str]]:
-    """The units of plain MLPs, and the channels inside timm's and torchvision's residual blocks."""
-    for name, block in backbone.named_modules():
-        layers: dict[str, Any] = dict(block.named_modules())
-        for first, second in MLPS:
-            if first in layers and second in layers and _is_plain(block, first, second):
-                yield f"{name}.{first}", None, f"{name}.{second}"
-        has_no_blur = isinstance(getattr(block, "aa", nn.Identity()), nn.Identity)
-        if type(block).__module__.endswith(".models.resnet") and has_no_blur:
-            for n in (1, 2):
-                pair = [layers.get(f"conv{n}"), layers.get(f"conv{n + 1}")]
-                plain = all(getattr(layer, "groups", 0) == 1 for layer in pair)
-                if plain and type(layers[f"bn{n}"]) is nn.BatchNorm2d:
-                    yield f"{name}.conv{n}", f"{name}.bn{n}", f"{name}.conv{n + 1}"
-
-
-def _is_plain(block: nn.Module, first: str, second: str) -> bool:
-    """Nothing mixes the units between the two layers, as a gated MLP or a norm would."""
-    makes, reads = (block.get_parameter(f"{name}.weight").shape for name in (first, second))
-    others = [n for n, _ in block.named_parameters() if not n.startswith((first, second))]
-    return makes[0] == reads[1] and (first != "fc1" or not others)
+def _find_folder(
+    name: str, library: str, data_dir: Path | None, may_download: bool
+) -> tuple[Path, str]:
+    """Return a backbone's folder, and its commit on the hub if it comes from there."""
+    tag, _, commit = name.removeprefix("timm/").partition("@")
+    local = (data_dir or Path("DATA_DIR")) / tag
+    if local.is_dir():
+        return local, ""
+    repository = tag if library == "transformers" else _timm_repository(tag)
+    if commit:
+        repository += f"@{commit}"
+    advice = f"Check the name, or save its files in {local}/ and set data_dir."
+    folder = from_hub(repository, may_download, advice)
+    return folder, folder.name  # the hub's cache names each snapshot by its commit
 
 
 def _timm_repository(tag: str) -> str:
@@ -135,11 +154,13 @@ def _timm_repository(tag: str) -> str:
             f"model.backbone: timm has no model '{tag}'. See timm.list_models(pretrained=True); "
             "a Hugging Face model is written OWNER/NAME."
         )
-    default = None if "." in tag else timm.get_pretrained_cfg(tag)
+    names_its_weights = "." in tag
+    default = None if names_its_weights else timm.get_pretrained_cfg(tag)
     return str(getattr(default, "hf_hub_id", None) or f"timm/{tag}")
 
 
-def _timm(name: str, **options: Any) -> Any:
+def _headless_timm(name: str, **options: Any) -> Any:
+    """Build a timm model without its classifier, for any size of image if it can be."""
     import timm
 
     options["num_classes"] = 0
@@ -151,70 +172,95 @@ def _timm(name: str, **options: Any) -> Any:
 
 def _load_timm(folder: Path) -> tuple[nn.Module, About]:
     stored = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    model = _timm(f"local-dir:{folder}", pretrained=True)
-    own = model.pretrained_cfg
+    model = _headless_timm(f"local-dir:{folder}", pretrained=True)
+    stated = model.pretrained_cfg
+    size = stated["input_size"][-1]
     arguments = stored.get("model_args", {})
-    fixed = own.get("fixed_input_size") and not getattr(model, "dynamic_img_size", False)
-    if own.get("fixed_input_size"):  # timm sizes the model by its weights' own settings
-        arguments = {"img_size": own["input_size"][-1]} | arguments
+    has_own_size = bool(stated.get("fixed_input_size"))
+    if has_own_size:  # timm took it from the weights' settings, which a later build will not have
+        arguments = {"img_size": size} | arguments
     return model, {
         "config": {"architecture": stored["architecture"], "arguments": arguments},
-        "size": own["input_size"][-1],
-        "fixed_size": bool(fixed),
-        "crop": min(own.get("crop_pct", 1.0), 1.0),
-        "filter": "bicubic" if own.get("interpolation") == "bicubic" else "bilinear",
-        "mean": own["mean"],
-        "std": own["std"],
+        "size": size,
+        "fixed_size": has_own_size and not getattr(model, "dynamic_img_size", False),
+        "crop": min(stated.get("crop_pct", 1.0), 1.0),
+        "filter": "bicubic" if stated.get("interpolation") == "bicubic" else "bilinear",
+        "mean": stated["mean"],
+        "std": stated["std"],
     }
 
 
 def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
-    if not (found := processor_in(folder)):
+    if not Processor.is_in(folder):
         raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
-    loader = import_transformers().AutoModel
-    whole = loader.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+    processor = Processor(folder)
+    if not processor.is_reproduced(only_square=True):  # as a dataset's images are
+        raise UserError(
+            f"model.backbone: the {processor.name} in {folder} does more to an image than a size, "
+            "a crop, a mean and a std say, so sfp would feed the network wrongly. Take that "
+            "network from timm, or choose another."
+        )
+    whole, loading = import_transformers().AutoModel.from_pretrained(
+        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    )
     if hasattr(whole.config, "mask_ratio"):  # ViT-MAE would hide patches at random
         whole.config.mask_ratio = 0.0
-    about = found[1] | {"config": json.loads(whole.config.to_json_string()), "fixed_size": False}
-    return _vision_part(whole), about
+    model = _vision_part(whole)
+    _check_trained(whole, set(loading["missing_keys"]), folder)
+    config = json.loads(whole.config.to_json_string())
+    about = processor.stated() | {"config": config, "fixed_size": False, "processor_checked": True}
+    return model, about
 
 
-def processor_in(folder: Path) -> tuple[Any, About] | None:
-    """transformers' own image processor, if the folder has one; and what it does."""
-    if not any(folder.glob("*processor_config.json")):
-        return None
-    loader = import_transformers().AutoImageProcessor
-    own = (processor := loader.from_pretrained(folder, trust_remote_code=False)).to_dict()
-
-    def side(key: str) -> int:
-        return int(own[key].get("shortest_edge") or own[key]["height"])
-
-    size = side("crop_size" if own.get("do_center_crop") else "size")
-    normalises = own.get("do_normalize", True)
-    keeps_shape = own.get("do_center_crop") or own["size"].get("shortest_edge")
-    return processor, {
-        "size": size,
-        "crop": min(own.get("crop_pct") or size / side("size"), 1.0),
-        "fit": "center" if keeps_shape else "squash",
-        "filter": "bicubic" if own.get("resample") == 3 else "bilinear",
-        "mean": own["image_mean"] if normalises and own.get("image_mean") else [0, 0, 0],
-        "std": own["image_std"] if normalises and own.get("image_std") else [1, 1, 1],
-    }
+def _check_trained(whole: nn.Module, missing: set[str], folder: Path) -> None:
+    """Refuse a model with a layer that the library had to make up at random."""
+    matrices = [name for name, values in whole.named_parameters() if values.ndim > 1]
+    made_up = [name for name in matrices if name in missing and "mask_token" not in name]
+    if made_up:
+        raise UserError(f"{folder} is not a whole {type(whole).__name__}: no {first_few(made_up)}.")
 
 
 def _vision_part(model: Any) -> nn.Module:
-    """Without CLIP's text tower, or a ViT's dense pooler, which its checkpoints leave untrained."""
-    if hasattr(getattr(model, "pooler", None), "dense"):
+    """Drop CLIP's text tower, and a ViT's dense pooler, which its checkpoints leave untrained."""
+    pooler = getattr(model, "pooler", None)
+    if hasattr(pooler, "dense"):
         model.pooler = None
     part: nn.Module = getattr(model, "vision_model", model)
     return part
 
 
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError("a Hugging Face model needs: pip install transformers") from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
+def prunable_sites(backbone: nn.Module) -> Iterator[SiteNames]:
+    """Yield where channels can be cut exactly: in plain MLPs, and inside residual blocks."""
+    for name, block in backbone.named_modules():
+        for maker, norm, reader in [*_mlp_sites(block), *_residual_sites(block)]:
+            yield f"{name}.{maker}", f"{name}.{norm}" if norm else None, f"{name}.{reader}"
+
+
+def _mlp_sites(block: nn.Module) -> Iterator[SiteNames]:
+    layers = dict(block.named_modules())
+    for first, second in MLPS:
+        if first in layers and second in layers and _is_plain_mlp(block, first, second):
+            yield first, None, second
+
+
+def _is_plain_mlp(block: nn.Module, first: str, second: str) -> bool:
+    """Whether nothing mixes the units between the two layers, as a gated MLP or a norm would."""
+    made = block.get_parameter(f"{first}.weight").shape[0]
+    read = block.get_parameter(f"{second}.weight").shape[1]
+    if first != "fc1":  # the block is then a whole layer of a transformer, with its attention
+        return made == read
+    names = [name for name, _ in block.named_parameters()]
+    return made == read and all(name.startswith((first, second)) for name in names)
+
+
+def _residual_sites(block: nn.Module) -> Iterator[SiteNames]:
+    """Yield the sites between the convolutions of one of timm's or torchvision's ResNet blocks."""
+    is_resnet = type(block).__module__.endswith(".models.resnet")
+    blurs = not isinstance(getattr(block, "aa", nn.Identity()), nn.Identity)
+    if not is_resnet or blurs:
+        return
+    layers = dict(block.named_modules())
+    for maker, norm, reader in (("conv1", "bn1", "conv2"), ("conv2", "bn2", "conv3")):
+        are_ungrouped = all(getattr(layers.get(name), "groups", 0) == 1 for name in (maker, reader))
+        if are_ungrouped and type(layers[norm]) is nn.BatchNorm2d:
+            yield maker, norm, reader

@@ -14,6 +14,7 @@ from PIL import Image
 import sfp
 from sfp.devices.hardware import Hardware
 from sfp.models.backbones import build_backbone, fetch_backbone, prunable_sites
+from sfp.models.preparation import Processor
 from sfp.specs.model import backbone_key
 from sfp.store.freshness import features_folder
 from sfp.store.weights import is_stale, read_backbone, weights_file
@@ -27,9 +28,8 @@ NAMES = ["tiny_vit", "lab/dino"]
 def results(tmp_path_factory, backbones):
     folder = tmp_path_factory.mktemp("results")
     for name in NAMES:
-        fetch_backbone(
-            name, weights_file(backbone_key(name), folder), backbones, may_download=False
-        )
+        target = weights_file(backbone_key(name), folder)
+        fetch_backbone(name, target, backbones, may_download=False)
     return folder
 
 
@@ -38,26 +38,20 @@ def spec_on(name, frozen, structure="dense", **changes):
 
 
 def test_features_are_the_models_own_under_its_own_preprocessing(results, backbones, tmp_path):
-    images = np.stack(
-        [
-            np.asarray(Image.fromarray(each).resize((16, 16)))
-            for each in np.random.RandomState(0).randint(256, size=(6, 4, 4, 3)).astype(np.uint8)
-        ]
-    )
+    noise = np.random.RandomState(0).randint(256, size=(6, 4, 4, 3), dtype=np.uint8)
+    pictures = [Image.fromarray(each).resize((16, 16)) for each in noise]
+    images = np.stack(pictures).transpose(0, 3, 1, 2)
     index = pd.DataFrame({"split": ["train"] * 4 + ["test"] * 2, "label": [0, 1] * 3})
-    sfp.write_dataset(
-        tmp_path / "d", images.transpose(0, 3, 1, 2), index, sfp.Meta(classes=["a", "b"])
-    )
-    pictures = list(map(Image.fromarray, images))
-    vit = timm.create_model(
-        f"local-dir:{backbones / 'tiny_vit'}", pretrained=True, num_classes=0
-    ).eval()
+    sfp.write_dataset(tmp_path / "d", images, index, sfp.Meta(classes=["a", "b"]))
+
+    vit = timm.create_model(f"local-dir:{backbones / 'tiny_vit'}", pretrained=True, num_classes=0)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(vit))
     dino = transformers.AutoModel.from_pretrained(backbones / "lab/dino")
-    inputs = transformers.AutoImageProcessor.from_pretrained(backbones / "lab/dino")(
-        pictures, return_tensors="pt"
-    )
-    wanted = [vit(torch.stack(list(map(transform, pictures)))), dino(**inputs).pooler_output]
+    processor = transformers.AutoImageProcessor.from_pretrained(backbones / "lab/dino")
+    wanted = [
+        vit.eval()(torch.stack([transform(picture) for picture in pictures])),
+        dino(**processor(pictures, return_tensors="pt")).pooler_output,
+    ]
     for name, own in zip(NAMES, wanted, strict=True):
         run = sfp.train_spec(spec_on(name, True), tmp_path / "d", results)
         stored = np.load(features_folder(run.spec, results) / "features.npy")
@@ -65,6 +59,7 @@ def test_features_are_the_models_own_under_its_own_preprocessing(results, backbo
         assert len(run.provenance["weights"]["digest"]) == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "frozen"), [("tiny_vit", False), ("lab/dino", False), ("lab/dino", True)]
 )
@@ -73,8 +68,10 @@ def test_a_pruned_model_is_cut_exactly_and_goes_from_pixels_to_logits(
 ):
     train = {"optimizer": "adam", "lr": 0.02 if frozen else 1e-3}
     run = sfp.train_spec(spec_on(name, frozen, "sfp_c", train=train), toy, results)
-    sfp_says("export", run.folder, "--out", tmp_path / "out", *["--no-onnx"] * (not frozen))
-    model, stored = sfp.load_model(tmp_path / "out"), run.table("predictions")
+    flags = [] if frozen else ["--no-onnx"]
+    sfp_says("export", run.folder, "--out", tmp_path / "out", *flags)
+    model = sfp.load_model(tmp_path / "out")
+    stored = run.table("predictions")
     assert [len(gate.mask) for gate in model.network.gates] == ([12] if frozen else [48, 48])
     images = sfp.load_dataset(toy).images[stored["row"]]
     logits = model.network(model.prepare(torch.tensor(images)))
@@ -95,7 +92,8 @@ def test_features_are_shared_and_resume_exactly(toy, results, monkeypatch, capsy
         for seed, kind in enumerate(("dense", "sfp_update", "xrm"))
     ]
     (folder,) = {features_folder(run.spec, results) for run in runs}
-    calls, extract = [], features.Extractor.__call__
+    calls = []
+    extract = features.Extractor.__call__
 
     def stop_once(self, images):
         calls.append(len(images))
@@ -115,11 +113,13 @@ def test_features_are_shared_and_resume_exactly(toy, results, monkeypatch, capsy
     np.testing.assert_allclose(np.load(folder / "features.npy"), whole, atol=1e-5)
 
     # Another dataset with some of these images computes only its new one, and a damaged row.
-    whole, images = np.load(folder / "features.npy"), np.array(sfp.load_dataset(toy).images)
+    whole = np.load(folder / "features.npy")
+    images = np.array(sfp.load_dataset(toy).images)
     np.load(folder / "features.npy", "r+")[5] = 0
     images[0] += 1
     other = write_toy(results / "data" / "other", images=images[::-1])
-    spec, calls[:] = runs[0].spec.replace(data="other"), []
+    spec = runs[0].spec.replace(data="other")
+    calls.clear()
     features.compute_features(spec, results, other, Hardware.cpu("fp32"))
     found = np.load(features_folder(spec, results) / "features.npy")[::-1]
     assert calls == [2] and (found[6:] == whole[6:]).all()
@@ -162,12 +162,12 @@ HEADS = {"num_attention_heads": [1, 1, 1, 1]}
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16}
 
 
-def fetched_from(model, folder):
+def fetched_from(model, folder, processor=None):
+    processor = processor or transformers.ViTImageProcessor(size={"height": 64, "width": 64})
     model.eval().save_pretrained(folder / "lab/net")
-    transformers.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained(
-        folder / "lab/net"
-    )
-    fetch_backbone("lab/net", path := folder / "net.safetensors", folder, False)
+    processor.save_pretrained(folder / "lab/net")
+    path = folder / "net.safetensors"
+    fetch_backbone("lab/net", path, folder, may_download=False)
     return build_backbone(read_backbone(path), path).eval()
 
 
@@ -182,39 +182,78 @@ def fetched_from(model, folder):
 )
 def test_features_are_what_the_models_own_classifier_reads(tmp_path, kind, sizes):
     config = transformers.AutoConfig.for_model(kind, **sizes)
-    model, images = transformers.AutoModelForImageClassification.from_config(config), []
+    model = transformers.AutoModelForImageClassification.from_config(config)
     backbone = fetched_from(model, tmp_path)
-    model.classifier.register_forward_pre_hook(lambda _, given: images.append(given[0]))
-    model(pixels := torch.randn(2, 3, 64, 64))
+    read = []
+    model.classifier.register_forward_pre_hook(lambda _, given: read.append(given[0]))
+    pixels = torch.randn(2, 3, 64, 64)
+    model(pixels)
     if kind == "poolformer":  # its classifier has a norm of its own, which is no part of the trunk
-        images[0] = model.poolformer(pixels).last_hidden_state.mean((2, 3))
-    torch.testing.assert_close(backbone(pixels), images[0], atol=1e-4, rtol=1e-4)
+        read[0] = model.poolformer(pixels).last_hidden_state.mean((2, 3))
+    torch.testing.assert_close(backbone(pixels), read[0], atol=1e-4, rtol=1e-4)
 
 
 def test_a_masked_autoencoder_hides_no_patch(tmp_path):
     config = transformers.ViTMAEConfig(image_size=64, **TOKENS)
-    backbone, pixels = (
-        fetched_from(transformers.ViTMAEModel(config), tmp_path),
-        torch.rand(2, 3, 64, 64),
-    )
+    backbone = fetched_from(transformers.ViTMAEModel(config), tmp_path)
+    pixels = torch.rand(2, 3, 64, 64)
     torch.testing.assert_close(backbone(pixels), backbone(pixels), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "is_reproduced"),
+    [
+        ("ViT", {}, True),
+        ("DeiT", {}, True),
+        ("Beit", {}, True),
+        ("Bit", {"size": {"shortest_edge": 256}}, True),
+        ("CLIP", {}, True),
+        ("Siglip", {}, True),
+        ("Segformer", {}, True),
+        ("PoolFormer", {}, True),
+        ("MobileNetV2", {}, True),
+        ("ConvNext", {"size": {"shortest_edge": 224}}, True),
+        ("ConvNext", {"size": {"shortest_edge": 384}}, False),
+        ("MobileViT", {}, False),
+        ("EfficientNet", {}, False),
+        ("Levit", {}, False),
+        ("ViT", {"do_rescale": False}, False),
+    ],
+)
+def test_our_preparation_is_compared_with_the_processors(tmp_path, kind, settings, is_reproduced):
+    getattr(transformers, f"{kind}ImageProcessor")(**settings).save_pretrained(tmp_path)
+    processor = Processor(tmp_path)
+    assert processor.is_reproduced() == is_reproduced
+    assert processor.is_reproduced(only_square=True) == is_reproduced
+
+
+def test_a_backbone_that_would_be_fed_wrongly_or_used_in_part_is_refused(tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(image_size=64, **TOKENS))
+    with pytest.raises(sfp.UserError, match=r"MobileViT.*from timm"):
+        fetched_from(model, tmp_path, transformers.MobileViTImageProcessor())
+    model.config.num_hidden_layers = 2
+    with pytest.raises(sfp.UserError, match="is not a whole ViTModel"):
+        fetched_from(model, tmp_path)
+    (tmp_path / "lab/net/adapter_config.json").write_text("{}")
+    with pytest.raises(sfp.UserError, match="adapter"):
+        fetched_from(model, tmp_path)
 
 
 def test_a_clip_processor_as_transformers_5_saves_it(tmp_path):
     config = transformers.CLIPVisionConfig(image_size=32, **TOKENS)
-    transformers.CLIPVisionModel(config).save_pretrained(folder := tmp_path / "lab/clip")
+    folder = tmp_path / "lab/clip"
+    transformers.CLIPVisionModel(config).save_pretrained(folder)
     own = transformers.CLIPImageProcessor(size={"shortest_edge": 40}, crop_size=32).to_dict()
     stored = {"image_processor": own, "processor_class": "CLIPProcessor"}
     (folder / "processor_config.json").write_text(json.dumps(stored))
-    fetch_backbone("lab/clip", path := tmp_path / "clip.safetensors", tmp_path, False)
+    path = tmp_path / "clip.safetensors"
+    fetch_backbone("lab/clip", path, tmp_path, may_download=False)
     assert (read_backbone(path)["size"], read_backbone(path)["crop"]) == (32, 0.8)
 
 
 def test_replaced_weights_are_stale(results, backbones, tmp_path):
-    path, copy = (
-        weights_file("backbone-tiny_vit", results),
-        shutil.copytree(backbones, tmp_path / "d"),
-    )
+    path = weights_file("backbone-tiny_vit", results)
+    copy = shutil.copytree(backbones, tmp_path / "d")
     assert not is_stale(path, copy)
     with (copy / "tiny_vit/model.safetensors").open("r+b") as file:
         file.seek(-4, 2)

@@ -1,50 +1,228 @@
-"""Open any model that takes images, and get its answers."""
+"""Any model that takes images, opened and ready to answer."""
 
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from scipy.special import bdtr, softmax
-from timm.data import ImageNetInfo, create_transform
+from timm.data import ImageNetInfo
 
-from sfp.core.errors import UserError, describe, first_few
-from sfp.core.files import write_atomic
-from sfp.data.images import SUFFIXES, is_image, open_rgb
-from sfp.data.listing import File, list_files
-from sfp.data.packing.pack import naturally
-from sfp.data.sources.fetch import from_hub
+from sfp.core.errors import UserError, describe, first_few, listing
+from sfp.data.images import open_rgb
+from sfp.data.listing import File
+from sfp.data.packing.reading import loosely
 from sfp.deploy import predict
-from sfp.deploy.outputs import check_output
-from sfp.deploy.readers import libraries
-from sfp.deploy.readers.onnx_files import open_onnx
-from sfp.deploy.readers.settings import ASSUMED, PICKLED, SCALES, Prepare, Settings, in_words
-from sfp.report.tables.formats import to_csv
+from sfp.deploy.readers import forms, networks
+from sfp.deploy.readers.configs import add_stated, config_in
+from sfp.deploy.readers.networks import TorchNetwork
+from sfp.deploy.readers.onnx_files import OnnxNetwork
+from sfp.deploy.readers.probabilities import LOGITS, as_probabilities
+from sfp.deploy.readers.settings import ASSUMED, IMAGENET, Settings
+from sfp.models.preparation import Preparation, Processor
 
-HUB_NAME = r"[\w-]+/[\w.-]+(@\w+)?|\w+\.\w*in\d+k\w*"
-USUAL = {"size": 224, "crop": "squash", "filter": "bilinear"} | SCALES["ImageNet's statistics"]
-MAIN_FILE = r"model(-0+1-of-\d+)?"
-SAMPLE = 96  # images on which other usual settings are tried
+USUAL = {"size": 224, "crop": "squash", "filter": "bilinear"} | IMAGENET
+WHOLE_PREPARATION = ("size", "crop", "mean", "std")  # the flags that replace an image processor
+WORDNET_ID = re.compile(r"n\d{8}")  # as ImageNet's folders are named
 
 
 class Model:
-    def __init__(self, path: Path, settings: Settings, to_train: bool = False) -> None:
-        self.path, self.settings = path, settings
-        self.file = _file_in(path if path.exists() else _from_hub(path))
+    """A model in any form that `forms.model_file` finds.
+
+    Args:
+        path: A file, a folder or a hub name.
+        settings: The flags. They gain what the model states, and what is assumed.
+        to_train: Whether it will be trained further, which asks more of it.
+        strict: Whether to refuse a model that can only be used in part. Otherwise the reasons
+            are kept in `objections`.
+    """
+
+    def __init__(
+        self, path: Path, settings: Settings, to_train: bool = False, strict: bool = True
+    ) -> None:
+        self.path = path
+        self.settings = settings
+        self.file = forms.model_file(path)
+        self.objections: list[str] = []
+        self._to_train = to_train
+        self._strict = strict
+        self._own_preparation: Callable[[File], np.ndarray] | None = None
         if to_train and self.file.suffix != ".safetensors":
             raise UserError(
                 f"{path} cannot be trained. Give a timm or transformers folder, safetensors "
                 "weights with --architecture, a run or an export."
             )
         with self._explained():
-            self.loaded: Any = _opened(self.file, settings)
-        if not settings.prepare:
-            settings.add(ASSUMED, **USUAL)
+            self.network = self._open_onnx() if self._is_onnx() else self._open_safetensors()
+            if not self._own_preparation:
+                self._complete_preparation()
+        self.score_kind = settings.get("scores") or self.network.score_kind
+        if to_train and self.score_kind not in (LOGITS, None):
+            self._object(f"{path} cannot be trained, since its scores are {self.score_kind}.")
+
+    def preparation(self, **changes: Any) -> Callable[[File], np.ndarray]:
+        """Return what turns an image file into the network's input, with any settings changed."""
+        if self._own_preparation:
+            return self._own_preparation
+        values = self.settings | changes
+        preparation = Preparation.from_settings(values | normalisation_in(values))
+        return lambda file: preparation(open_rgb(file))
+
+    def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
+        """Return a probability for each image and class, with any settings changed."""
+        return as_probabilities(self._scores(files, **changes), self.score_kind, str(self.path))
+
+    def classes(self, file: File, labels: Iterable[str] = ()) -> list[str]:
+        """Name each class, in the outputs' order. One image shows whether the model fits."""
+        outputs = self._scores([file]).shape[1]
+        count = max(outputs, 2)
+        names = sorted(set(labels))
+        if count == 1000 and names and all(WORDNET_ID.fullmatch(name) for name in names):
+            self.settings.add(f"{ASSUMED}, ImageNet's order", classes=ImageNetInfo().label_names())
+        self.settings.add(ASSUMED, classes=names or [str(number) for number in range(count)])
+        classes = list(self.settings["classes"])
+        if outputs == len(classes) == 1 and not self.settings.is_assumed("classes"):
+            classes = self.settings["classes"] = _with_opposite(classes[0], names)
+        if len(classes) != count:
+            has = "one output to tell two classes apart" if outputs == 1 else f"{count} outputs"
+            raise UserError(
+                f"{self.path} has {has}, for the {len(classes)} classes {first_few(classes)}. "
+                f"Name all {count}, in order and with no heading, with --classes."
+            )
+        return classes
+
+    def _scores(self, files: Sequence[File], **changes: Any) -> np.ndarray:
+        with self._explained():
+            prepare = self.preparation(**changes)
+            alone = len(files) > 1 and self._heeds_neighbours(prepare(files[0]))
+            batch = 1 if alone else predict.BATCH
+            scores = predict.in_batches(self.network, prepare, files, batch)
+        if not np.isfinite(scores).all():
+            raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
+        return scores
+
+    def _heeds_neighbours(self, image: np.ndarray) -> bool:
+        """Whether the rest of a batch changes an image's scores, as dynamic quantising does."""
+        if not self._is_onnx() and "network" not in self.settings:
+            return False  # the libraries' own networks do not
+        alone = self.network(image[None])[0]
+        beside_another = self.network(np.stack([image, 3 * image + 1]))[0]
+        return not np.allclose(alone, beside_another, rtol=1e-4, atol=1e-4)
+
+    def _is_onnx(self) -> bool:
+        return self.file.suffix.lower() == ".onnx"
+
+    def _open_onnx(self) -> OnnxNetwork:
+        network = OnnxNetwork(self.file)
+        record = network.own_record
+        weights = self.file.with_name("model.safetensors")
+        if not record and self.file.name == "model.onnx" and predict.is_ours(weights):
+            record = predict.record_in(weights)  # early exports kept it only there
+        if record:
+            self._follow_record(record["classes"], record["preprocessing"])
+        else:
+            network.add_stated(self.settings)
+            add_stated(self.settings, self.file.parent)
+        return network
+
+    def _open_safetensors(self) -> TorchNetwork:
+        if predict.is_ours(self.file):
+            ours = predict.load_model(self.file)
+            self._follow_record(ours.classes, ours.preprocessing)
+            return TorchNetwork(ours.network, partial(predict.save_model, ours))
+
+        self._check_files_beside()
+        if "network" in self.settings:
+            network = networks.open_users_network(self.file, self.settings)
+        elif self._is_of_transformers():
+            network = networks.open_transformers(self.file.parent, self.settings)
+        else:
+            network = networks.open_architecture(self.file, self.settings)
+        if network.unused:
+            self._object(
+                f"{self.file} holds tensors that its network has no place for, so another model "
+                f"would be scored:{listing(network.unused, 8)}\n{networks.ANOTHER_WAY}"
+            )
+        return network
+
+    def _is_of_transformers(self) -> bool:
+        if "architecture" in self.settings or not forms.MAIN_STEM.fullmatch(self.file.stem):
+            return False
+        return "model_type" in config_in(self.file.parent)
+
+    def _check_files_beside(self) -> None:
+        """Object to an adapter, and to other weights in a folder that was given as a whole."""
+        folder = self.file.parent
+        is_whole_folder = self.path != self.file
+        is_adapter = self.file.stem == "adapter_model"
+        has_adapter = (folder / "adapter_config.json").exists()
+        others = forms.other_weights(self.file)
+        if is_adapter or (has_adapter and (is_whole_folder or self._is_of_transformers())):
+            self._object(
+                f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
+                "model.merge_and_unload().save_pretrained(NEW_FOLDER), and give that folder."
+            )
+        elif is_whole_folder and others:
+            self._object(
+                f"{folder} also holds {first_few(others)}, which would not be used. If they are no "
+                f"part of the model, give {self.file}. {networks.ANOTHER_WAY}"
+            )
+
+    def _follow_record(self, classes: list[str], preprocessing: dict[str, Any]) -> None:
+        """Feed a model of ours as it was trained. The flags are for other people's models."""
+        self.settings.clear()
+        stated = {key: preprocessing[key] for key in ("size", "crop", "fit")}
+        self.settings.add("the model's own record", classes=classes, **stated)
+        self._own_preparation = partial(predict.prepared_file, preprocessing)
+
+    def _complete_preparation(self) -> None:
+        """Use the model's image processor if it has one, and assume what is still not known."""
+        settings = self.settings
+        folder = self.file.parent
+        is_grey = settings.get("channels") == 1
+        if Processor.is_in(folder) and self._config_applies():
+            self._use_processor(Processor(folder, is_grey))
+        settings.add(str(folder / "config.json"), size=self._size_in_config())
+        settings.add(ASSUMED, **USUAL)
+        if is_grey:
+            for key in ("mean", "std"):
+                settings[key] = [float(np.mean(settings[key]))]
+        if not self._own_preparation:
+            _check_scale(settings)
+
+    def _config_applies(self) -> bool:
+        """Whether the files beside the model describe it: --architecture may name another."""
+        if self._is_onnx() or "network" in self.settings or "architecture" not in self.settings:
+            return True
+        named = self.settings["architecture"].partition(".")[0]
+        return bool(config_in(self.file.parent).get("architecture") == named)
+
+    def _size_in_config(self) -> int | None:
+        return config_in(self.file.parent).get("image_size") if self._config_applies() else None
+
+    def _use_processor(self, processor: Processor) -> None:
+        """Run the processor itself. Flags and training need plain settings that do the same."""
+        settings = self.settings
+        is_changed = any(settings.is_flag(key) for key in (*WHOLE_PREPARATION, "bgr"))
+        is_replaced = all(settings.is_flag(key) for key in WHOLE_PREPARATION)
+        needs_settings = is_changed or self._to_train
+        if needs_settings and not is_replaced and not processor.is_reproduced():
+            self._object(
+                f"the {processor.name} of {self.path} does more to an image than a size, a crop, "
+                "a mean and a std say, so sfp can neither train with it nor change a part of it. "
+                "State the whole preparation with --input-size, --crop, --mean, --std and, if it "
+                "takes blue first, --bgr."
+            )
+        settings.add(f"the image processor in {processor.folder}", **processor.stated())
+        if not is_changed:
+            self._own_preparation = lambda file: processor(open_rgb(file))
+
+    def _object(self, reason: str) -> None:
+        if self._strict:
+            raise UserError(reason)
+        self.objections.append(reason)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -58,124 +236,39 @@ class Model:
                 "--input-size, or give a CSV of its predictions."
             ) from None
 
-    def preparation(self, **changes: Any) -> Prepare:
-        return self.settings.prepare or _preparation(self.settings | changes)
 
-    def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
-        with self._explained():
-            scores = predict.in_batches(self.loaded, self.preparation(**changes), files)
-        if not np.isfinite(scores).all():
-            raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
-        are_shares = ((scores >= 0) & (scores <= 1)).all()
-        if scores.shape[1] == 1:  # the second class's logit or probability
-            scores = np.hstack([1 - scores if are_shares else 0 * scores, scores])
-        is_softmax = are_shares and np.allclose(scores.sum(1), 1, atol=1e-2)
-        return scores if is_softmax else np.asarray(softmax(scores, 1))
-
-    def classes(self, file: File, labels: Sequence[str] = ()) -> list[str]:
-        """The name of each output. One image shows early whether the model fits."""
-        count, names = self.probabilities([file]).shape[1], sorted(set(labels))
-        if count == 1000 and names and all(re.fullmatch(r"n\d{8}", name) for name in names):
-            self.settings.add(f"{ASSUMED}, ImageNet's order", classes=ImageNetInfo().label_names())
-        self.settings.add(ASSUMED, classes=names or list(map(str, range(count))))
-        if len(classes := self.settings["classes"]) != count:
-            raise UserError(
-                f"{self.path} has {count} outputs, for the {len(classes)} classes "
-                f"{first_few(classes)}. Name every output, in order, with --classes."
-            )
-        return list(classes)
-
-    def doubt(self, files: list[File], labels: np.ndarray, picked: np.ndarray) -> None:
-        """Warn if another usual choice for what was assumed scores clearly better on a sample."""
-        rows, settings = np.random.RandomState(0).permutation(len(files))[:SAMPLE], self.settings
-        orders, inputs = {"": np.array(settings["classes"])}, {"": picked[rows]}
-        right = orders[""][picked[rows]] == labels[rows]
-        if settings.is_assumed("classes"):
-            numeric = sorted(settings["classes"], key=naturally)
-            orders[f"numeric class order (--classes {' '.join(numeric[:20])})"] = np.array(numeric)
-        for name, scale in SCALES.items() if settings.is_assumed("std") and any(~right) else ():
-            flags = " ".join(f"--{key} {in_words(scale[key]).replace(',', '')}" for key in scale)
-            found = self.probabilities([files[row] for row in rows], **scale)
-            inputs[f"{name} ({flags})"] = found.argmax(1)
-        tried = {(a, b): orders[b][inputs[a]] == labels[rows] for a in inputs for b in orders}
-        choice, best = max(tried.items(), key=lambda item: item[1].sum())
-        if any(choice) and bdtr((right & ~best).sum(), (right != best).sum(), 0.5) < 0.02:
-            settings.doubts.append(
-                f"With {' and '.join(filter(None, choice))}, a sample of {len(rows)} images scores "
-                f"{best.mean():.1%}, against {right.mean():.1%}. Nothing was switched."
-            )
+def normalisation_in(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the mean and the std, with what GoogLeNet's `transform_input` does folded in."""
+    mean = settings.get("mean", 0)
+    std = settings.get("std", 1)
+    if not settings.get("transform_input"):
+        return {"mean": mean, "std": std}
+    # It maps x to x * scale + shift, which takes ImageNet's statistics to pixels from -1 to 1.
+    scale = 2 * np.array(IMAGENET["std"])
+    shift = 2 * np.array(IMAGENET["mean"]) - 1
+    std = std / scale
+    return {"mean": (mean - shift * std).tolist(), "std": std.tolist()}
 
 
-def predict_files(model: Model, sources: Sequence[Path], out: Path | None) -> None:
-    files = []
-    for source in sources:
-        found = [file for file in list_files(source) if is_image(file.name) or source.is_file()]
-        if not found:
-            raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")
-        files += found
-    check_output(out, [model.path, *sources], [b"path,predicted,p("])
-    table = predict.prediction_table(files, model.classes(files[0]), model.probabilities(files))
-    print(*model.settings.describe(), sep="\n", file=sys.stderr)
-    write_atomic(out, to_csv(table)) if out else sys.stdout.write(to_csv(table))
-
-
-def _preparation(values: dict[str, Any]) -> Prepare:
-    """timm's own transform for evaluation, which is torchvision's too."""
-    squashes, is_grey = values["crop"] == "squash", values.get("channels") == 1
-    height, width = np.broadcast_to(values["size"], 2).tolist()
-    transform = create_transform(
-        (3, height, width),
-        interpolation=values["filter"],
-        mean=np.ravel(values["mean"]).tolist(),
-        std=np.ravel(values["std"]).tolist(),
-        crop_pct=1.0 if squashes else values["crop"],
-        crop_mode="squash" if squashes else values.get("fit", "center"),
-    )
-
-    def prepare(file: File) -> np.ndarray:
-        image = open_rgb(file).convert("L" if is_grey else "RGB").convert("RGB")
-        image = Image.merge("RGB", image.split()[::-1]) if values.get("bgr") else image
-        return np.asarray(transform(image).mean(0, True) if is_grey else transform(image))
-
-    return prepare
-
-
-def _file_in(path: Path) -> Path:
-    files = [path] if path.is_file() else [*path.glob("*.safetensors"), *path.glob("*.onnx")]
-    files = [file for file in files if re.fullmatch(MAIN_FILE, file.stem)][:1] or files
-    if len(files) != 1 or path.suffix.lower() in PICKLED:
+def _check_scale(settings: Settings) -> None:
+    """Refuse a mean or a std that is meant for pixels from 0 to 255, as Keras states them."""
+    mean = np.ravel(settings["mean"])
+    std = np.ravel(settings["std"])
+    if mean.max() > 1 or std.max() > 1:
+        flags = [
+            f"--{name} {' '.join(f'{value / 255:.6g}' for value in values)}"
+            for name, values in (("mean", mean), ("std", std))
+        ]
         raise UserError(
-            f"{path} is not one model in safetensors or ONNX, and a pickle can run code. Save its "
-            "state_dict with safetensors.torch.save_file, or give a CSV of its predictions."
+            f"--mean and --std are of pixels from 0 to 1, and the model's, from "
+            f"{settings.origins['mean']}, are above 1. If they are of pixels from 0 to 255, "
+            f"give {' '.join(flags)}"
         )
-    return files[0]
 
 
-def _opened(file: Path, settings: Settings) -> Any:
-    ours = file.with_name("model.safetensors") if file.name == "model.onnx" else file
-    is_transformers = "model_type" in libraries.config_in(file.parent)
-    outputs: Any
-    if predict.is_ours(ours):
-        about = vars(model := predict.load_model(ours))
-        outputs = libraries.Loaded(model.network, partial(predict.save_model, model))
-    elif file.suffix.lower() == ".onnx":
-        outputs, about = open_onnx(file, settings)
-        libraries.add_stated(settings, file.parent)
-    elif is_transformers and re.fullmatch(MAIN_FILE, file.stem) and "architecture" not in settings:
-        return libraries.open_transformers(file.parent, settings)
-    else:
-        return libraries.open_weights(file, settings)
-    if about:  # it was trained on this preparation, and normalises it itself
-        settings.clear()
-        stated = {key: about["preprocessing"][key] for key in ("size", "crop", "fit")}
-        settings.add("the model's own record", classes=about["classes"], **stated)
-        settings.prepare = partial(predict.prepared_file, about["preprocessing"])
-    return outputs
-
-
-def _from_hub(path: Path) -> Path:
-    is_file = path.suffix in (".onnx", ".safetensors", ".csv") or Path(path.parts[0]).is_dir()
-    if is_file or not re.fullmatch(HUB_NAME, str(path)):
-        raise UserError(f"{path} does not exist. Give a model's folder, file or hub name.")
-    repository = str(path) if path.parts[1:] else f"timm/{path}"
-    return from_hub(repository, True, f"There is no folder {path} either. Check the name.")
+def _with_opposite(name: str, labels: list[str]) -> list[str]:
+    """Return both classes of a model whose one output is the score of `name`."""
+    others = [label for label in labels if loosely(label) != loosely(name)]
+    if not others:
+        return [f"not {name}", name]
+    return [others[0], name] if len(others) == 1 and len(labels) == 2 else [name]

@@ -1,67 +1,134 @@
 """ONNX classifiers."""
 
-import ast
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sfp.core.errors import UserError
-from sfp.deploy.readers.settings import SCALES, Outputs, Settings, in_order
+from sfp.deploy.readers.class_names import in_order, literal_in
+from sfp.deploy.readers.probabilities import LOGITS, PROBABILITIES
+from sfp.deploy.readers.settings import ASSUMED, ZERO_TO_255, ZERO_TO_ONE, Settings
 from sfp.devices import cuda
 
 FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
-KEYS = {  # in its metadata
+METADATA_KEYS = {  # under which exporters store each setting
     "classes": ("names", "classes", "labels", "class_names", "label_names", "id2label"),
     "size": ("imgsz", "image_size"),
     "mean": ("mean", "image_mean"),
     "std": ("std", "image_std"),
 }
+# What the scores are, by the operation that makes them.
+SCORE_KINDS = {
+    **dict.fromkeys(("Softmax", "Sigmoid"), PROBABILITIES),
+    **dict.fromkeys(("Gemm", "MatMul", "Conv", "Add", "LogSoftmax"), LOGITS),
+}
+KEEP_THE_KIND = {  # operations that only reshape, round or average the scores
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast"),
+    *("QuantizeLinear", "DequantizeLinear", "ReduceMean", "GlobalAveragePool"),
+}
 
 
-def open_onnx(path: Path, settings: Settings) -> tuple[Outputs, dict[str, Any]]:
-    """With what an export of ours says of itself."""
+class OnnxNetwork:
+    """An ONNX file, which takes arrays with their channels first whatever its own layout."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._session = _start_session(path)
+        inputs = self._session.get_inputs()
+        self._outputs = [each.name for each in self._session.get_outputs() if each.type in FLOATS]
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or not self._outputs:
+            raise UserError(
+                f"{path} must take one batch of images, and give a score for each class. For any "
+                "other model, give a CSV of its predictions."
+            )
+        self._input = inputs[0]
+        self._batch, *sides = [_fixed_length(each) for each in self._input.shape]
+        self._channels_last = sides[2] in (1, 3) and sides[0] not in (1, 3)
+        self._channels = sides.pop(2 if self._channels_last else 0)
+        self._size = sides
+        self._metadata = self._session.get_modelmeta().custom_metadata_map
+        self.score_kind = _score_kind(path, self._outputs[0])
+
+    @property
+    def own_record(self) -> dict[str, Any]:
+        """What `sfp export` wrote into the file. It is empty for any other file."""
+        return dict(json.loads(self._metadata.get("sfp", "{}")))
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        if self._channels_last:
+            images = images.transpose(0, 2, 3, 1)
+        if self._input.type in FLOATS:
+            images = images.astype(FLOATS[self._input.type])
+        else:
+            images = images.round().clip(0, 255).astype(np.uint8)
+        # A model for batches of one size gets whole batches, filled up with repeats.
+        batch = self._batch or len(images)
+        batches = math.ceil(len(images) / batch)
+        padded = np.resize(images, (batches * batch, *images.shape[1:]))
+        parts = [self._run(part) for part in np.split(padded, batches)]
+        scores = np.concatenate(parts).reshape(len(padded), -1)
+        return scores[: len(images)].astype(np.float32)
+
+    def _run(self, images: np.ndarray) -> np.ndarray:
+        (scores,) = self._session.run(self._outputs[:1], {self._input.name: images})
+        return np.asarray(scores)
+
+    def add_stated(self, settings: Settings) -> None:
+        """Add the settings that the file's input and metadata state."""
+        size = self._size if all(self._size) else None
+        settings.add("the model's input", size=size, channels=self._channels)
+        if self._input.type not in FLOATS:
+            settings.add("the model's input", **ZERO_TO_255)
+        if len(self._outputs) > 1:
+            settings.add(ASSUMED, output=self._outputs[0])
+
+        origin = "the model's metadata"
+        for setting, keys in METADATA_KEYS.items():
+            texts = [self._metadata[key] for key in keys if key in self._metadata]
+            if texts and setting not in settings:
+                value = _value_in(texts[0])
+                if setting == "classes":
+                    value = in_order(value, f"the metadata of {self.path}")
+                settings.add(origin, **{setting: value})
+        if self._metadata.get("author") == "Ultralytics":  # its classifiers all take this
+            settings.add(origin, crop=1.0, **ZERO_TO_ONE)
+
+
+def _start_session(path: Path) -> Any:
     try:
+        import onnx  # noqa: F401
         import onnxruntime
     except ImportError:
-        raise UserError("an ONNX model needs: pip install onnxruntime") from None
-    usable = ["CUDAExecutionProvider"] * cuda.is_usable() + ["CPUExecutionProvider"]
-    providers = [name for name in usable if name in onnxruntime.get_available_providers()]
-    session = onnxruntime.InferenceSession(path, providers=providers)
-    given, metadata = session.get_inputs()[0], session.get_modelmeta().custom_metadata_map
-    scores = [each.name for each in session.get_outputs() if each.type in FLOATS][:1]
-    if len(session.get_inputs()) > 1 or len(given.shape) != 4 or not scores:
-        raise ValueError("it must take one batch of images, and give a score for each class")
-    batch, *shape = [size if isinstance(size, int) and size > 0 else None for size in given.shape]
-    channels_last = shape[2] in (1, 3) and shape[0] not in (1, 3)
-    channels, *size = [shape[2], *shape[:2]] if channels_last else shape
-
-    def outputs(images: np.ndarray) -> np.ndarray:
-        images = images.transpose(0, 2, 3, 1) if channels_last else images
-        kind = FLOATS.get(given.type)
-        images = images.astype(kind) if kind else images.round().clip(0, 255).astype(np.uint8)
-        count = -(-len(images) // batch) if batch else 1
-        padded = np.resize(images, (count * (batch or len(images)), *images.shape[1:]))
-        parts = [session.run(scores, {given.name: part})[0] for part in np.split(padded, count)]
-        return np.concatenate(parts).reshape(len(padded), -1)[: len(images)].astype(np.float32)
-
-    scale = {} if given.type in FLOATS else SCALES["0 to 255"]
-    settings.add("the model's input", size=size if all(size) else None, channels=channels, **scale)
-    settings.add("the model's metadata", **_stated_in(metadata))
-    return outputs, json.loads(metadata.get("sfp", "{}"))
+        raise UserError("an ONNX model needs: pip install onnx onnxruntime") from None
+    providers = ["CPUExecutionProvider"]
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers() and cuda.is_usable():
+        providers.insert(0, "CUDAExecutionProvider")
+    return onnxruntime.InferenceSession(path, providers=providers)
 
 
-def _stated_in(metadata: Mapping[str, str]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    if metadata.get("author") == "Ultralytics":  # its classifiers all take this
-        found = SCALES["0 to 1"] | {"crop": 1.0}
-    for setting, keys in KEYS.items():
-        for text in (metadata[key] for key in keys if key in metadata):
-            value = [name.strip() for name in text.replace("\n", ",").split(",")]
-            with suppress(ValueError, SyntaxError):  # JSON, or Python's spelling of it
-                value = ast.literal_eval(text)
-            found[setting] = in_order(value) if setting == "classes" else value
-    return found
+def _fixed_length(dimension: object) -> int | None:
+    return dimension if isinstance(dimension, int) and dimension > 0 else None
+
+
+def _score_kind(path: Path, output: str) -> str | None:
+    """Follow an output back to the operation that makes it. None if that does not tell."""
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False).graph
+    makers = {name: node for node in graph.node for name in node.output}
+    node = makers.get(output)
+    while node is not None and node.op_type in KEEP_THE_KIND:
+        node = makers.get(node.input[0])
+    return None if node is None else SCORE_KINDS.get(node.op_type)
+
+
+def _value_in(text: str) -> object:
+    """Read a text of the metadata as JSON or Python, or else as a list of names."""
+    value = literal_in(text)
+    if value is not None:
+        return value
+    names = text.strip().splitlines() if "\n" in text.strip() else text.split(",")
+    return [name.strip() for name in names]

@@ -1,178 +1,273 @@
 """A table of predictions, as people and tools write them, in place of a model."""
 
-import os
 import re
-from collections import defaultdict
-from collections.abc import Sized
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
-from sfp.core.errors import UserError, first_few, listing, unknown
-from sfp.data.images import is_image
-from sfp.data.listing import File
-from sfp.data.packing.manifest import PATH_HEADINGS
+from sfp.core.errors import UserError, first_few, listing
 from sfp.data.packing.reading import loosely
-from sfp.data.packing.splits import is_plain, split_in
-from sfp.data.tables import heading, read_table
+from sfp.data.tables import heading
+from sfp.deploy.readers.class_names import literal_in, numbers_for
+from sfp.deploy.readers.paths import lines_of_images
+from sfp.deploy.readers.prediction_columns import (
+    CONFIDENCE,
+    LABEL,
+    PATH,
+    PREDICTION,
+    SCORE_KINDS,
+    TRUE_LABELS,
+    Cells,
+    ScoreColumns,
+    columns_for,
+    families_in,
+    read_cells,
+)
+from sfp.deploy.readers.probabilities import PROBABILITIES, as_probabilities
 from sfp.deploy.readers.settings import ASSUMED, Settings
 
-HEADINGS = {  # of each setting's column, the likeliest first
-    "path column": [*PATH_HEADINGS, "img", "fname", "image_file", "img_name", "name"],
-    "prediction column": "predicted prediction predictions pred preds y_pred y_hat predicted_label "
-    "predicted_class pred_label pred_class top1 top_1 label_0 index_0".split(),
-    "confidence column": "confidence conf score prob probability proba prob_0 y_prob".split(),
-    "label column": "y_true true true_label ground_truth label class category target index".split(),
-}
-SCORE_OF = re.compile(r"(?:(p|prob|proba|probability|score|logit|class)[_( ]+)?(.*?)\)?", re.I)
-FIRST_OF_A_LIST = re.compile(r"""^\[\s*(?:['"](.*?)['"]|([^\s,\]]+)).*\]$""")  # as timm writes
+LIST_OF_SCORES = re.compile(r"\[ *-?\d*\.\d")
+LIST_OF_NUMBERS = re.compile(r"\[ *(\d+)[\d ,]*\]")  # timm's top k, which numpy prints
+WHOLE_NUMBER = re.compile(r"-?\d+")
+TOP_K = ("index_0", "label_0")  # beside these, prob_1 is of the second best, and not of class 1
 
 
 def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame:
-    """For each image, `predicted` and `confidence`."""
-    cells, labels = _cells(path, settings, images), list(images["label"])
+    """Return `predicted` and `confidence` for each of the source's images, in its order."""
+    labels = list(images["label"])
     classes = settings.get("classes") or sorted(set(labels))
-    scores, column = _scores(cells, settings, classes), settings.get("prediction column")
-    truth = settings.get("label column", "")
-    pairs = set(zip(cells[truth].map(loosely), labels, strict=True)) if truth else set()
-    is_truth = len(pairs) == len(dict(pairs)) == len(set(labels))  # perhaps under other names
-    if is_truth and "classes" not in settings and set(dict(pairs)) == set(_counted(pairs)):
-        classes = [dict(pairs)[number] for number in _counted(pairs)]
-        settings.add(f"the column {truth}", classes=classes)
-    if not column and scores.empty and truth and "tru" not in truth.lower():  # as on Kaggle
-        settings.add(ASSUMED, **{"prediction column": (column := truth)})
-        if is_truth:
-            raise UserError(
-                f"{path}: its column {truth} has the true labels. Name the column of predictions "
-                "with --prediction-column."
-            )
-    if (name := column or settings.get("confidence column")) and scores.empty:
-        scores = _two_sides(cells[name], classes[-1], classes, settings)
-        column = column if scores.empty else None
-    if not column and scores.empty:
-        raise UserError(f"{path} has no column of predictions. Name it with --prediction-column.")
-    written = cells[column] if column else scores.dropna().idxmax(axis=1)
-    written = written.reindex(cells.index, fill_value="")
-    if blank := [f"line {line}" for line in cells.index[written == ""]]:
+    cells = read_cells(path, settings, classes)
+    lines = lines_of_images(cells.texts[settings[PATH]], images, path)
+    table = _Table(cells.on_lines(lines), settings, classes, labels)
+    del cells  # a wide table is large
+
+    answers = table.answers()
+    blank = [f"line {line}" for line in answers.index[answers["predicted"] == ""]]
+    if blank:
         raise UserError(f"{path} has rows with no prediction. Fill them in:{listing(blank)}")
-    names = dict(zip(_counted(classes), classes, strict=True))
-    are_labels = "classes" not in settings and set(written.map(loosely)) & set(map(loosely, labels))
-    if set(written.map(loosely)) <= set(names) and not are_labels:
-        settings.add(ASSUMED, classes=classes)
-        written = written.map(loosely).map(names)
-    confidence = scores.max(axis=1, skipna=False)
-    if scores.empty and "confidence column" in settings:
-        confidence = _numbers(cells[settings["confidence column"]])
-        if len(classes) == 2 and (confidence < 0.5).any():  # of one class, and not of the answer
-            confidence = np.maximum(confidence, 1 - confidence)
-    return pd.DataFrame({"predicted": written, "confidence": confidence}).reset_index(drop=True)
+    answers["predicted"] = table.as_names(answers["predicted"])
+    return answers.reset_index(drop=True)
 
 
-def _counted(items: Sized) -> list[str]:
-    return list(map(str, range(len(items))))
+@dataclass
+class _Table:
+    """The rows of the source's images, with what is known of their classes."""
+
+    cells: Cells
+    settings: Settings
+    classes: list[str]  # from --classes, or else the labels in alphabetical order
+    labels: list[str]  # of each row
+
+    def answers(self) -> pd.DataFrame:
+        """Return each row's answer, as a name or a number, and its confidence."""
+        column = self.settings.get(PREDICTION)
+        if column is None:
+            scores = self._whole_family() or self._bare_columns() or self._single_score()
+            self._check_not_one_hot(scores)
+            return self._highest(scores)
+        self._check_rivals(column)
+        if self._holds_scores(column):
+            return self._highest(self._of_second_class(column))
+        predicted = self.cells.texts[column].map(self._best_of_a_list(column))
+        return pd.DataFrame({"predicted": predicted, "confidence": self._confidence(column)})
+
+    def as_names(self, answers: pd.Series) -> pd.Series:
+        """Replace the classes' numbers by their names. Answers that are names stay as they are."""
+        plain = answers.map(loosely)
+        written = set(plain)
+        if not all(WHOLE_NUMBER.fullmatch(answer) for answer in written):
+            return answers
+        numbers = numbers_for(self.classes)
+        labels = {loosely(label): label for label in set(self.labels)}
+        if not written <= set(numbers):
+            if written.isdisjoint(labels):
+                raise UserError(
+                    f"{self.cells.path} answers {first_few(sorted(written, key=int))}, but the "
+                    f"numbers of {len(numbers)} classes are 0 to {numbers[-1]}. Name every class, "
+                    "from number 0 on, with --classes."
+                )
+            return answers  # the labels are numbers themselves
+
+        self._add_order_of_true_labels()
+        if labels.keys() == set(numbers):
+            self.settings.add(ASSUMED, classes=[labels[number] for number in numbers])
+        elif written <= labels.keys() and "classes" not in self.settings:
+            return answers
+        self.settings.add(ASSUMED, classes=self.classes)
+        return plain.map(dict(zip(numbers, self.settings["classes"], strict=True)))
+
+    def _add_order_of_true_labels(self) -> None:
+        """Take the classes' order from a column that has each image's true class as a number."""
+        if LABEL not in self.settings:
+            return
+        column = self.settings[LABEL]
+        pairs = set(zip(self.cells.texts[column].map(loosely), self.labels, strict=True))
+        name_of = dict(pairs)
+        numbers = numbers_for(pairs)
+        if name_of.keys() == set(numbers) and len(pairs) == len(set(self.labels)):
+            self.settings.add(f"the column {column}", classes=[name_of[n] for n in numbers])
+
+    def _check_rivals(self, column: str) -> None:
+        """Refuse two columns that are both called as predictions are, and that disagree."""
+        if self.settings.is_flag(PREDICTION):
+            return
+        texts = self.cells.texts
+        for rival in columns_for(PREDICTION, list(texts.columns.drop(column))):
+            pairs = set(zip(texts[column], texts[rival], strict=True))
+            if not len(pairs) == texts[column].nunique() == texts[rival].nunique():
+                raise UserError(
+                    f"{self.cells.path} has the columns {column} and {rival}, which differ. Name "
+                    "the one to score with --prediction-column."
+                )
+
+    def _holds_scores(self, column: str) -> bool:
+        """Whether a column of predictions has fractions, and these are not the classes' names."""
+        class_names = {loosely(name) for name in self.classes}
+        is_name = self.cells.texts[column].map(loosely).isin(class_names)
+        values = self.cells.numbers[column][~is_name].dropna()
+        has_fractions = (values % 1 != 0).any()
+        return bool(has_fractions or (len(values) and "scores" in self.settings))
+
+    def _best_of_a_list(self, column: str) -> dict[str, str]:
+        """Map each text of a column to its answer, which is the first if the text is a top k."""
+        class_names = {loosely(name) for name in self.classes}
+        answers = {text: text for text in self.cells.texts[column].unique()}
+        for text in answers:
+            if not text.startswith("[") or loosely(text) in class_names:
+                continue
+            if LIST_OF_SCORES.match(text):
+                raise UserError(
+                    f"{self.cells.path} has lists of scores in {column}. Give each class a column."
+                )
+            numbers = LIST_OF_NUMBERS.fullmatch(text)
+            names = literal_in(text.replace("' '", "', '"))  # numpy prints no commas
+            if numbers:
+                answers[text] = numbers[1]
+            elif isinstance(names, list) and names:
+                answers[text] = str(names[0])
+        return answers
+
+    def _confidence(self, prediction_column: str) -> pd.Series:
+        """Return the probability of each written answer, or NaN where the table has none."""
+        family = None if prediction_column in TOP_K else self._whole_family()
+        if family:
+            return self._highest(family)["confidence"]
+        unknown = pd.Series(np.nan, self.cells.texts.index)
+        if CONFIDENCE not in self.settings:
+            return unknown
+        values = self.cells.numbers[self.settings[CONFIDENCE]]
+        if not values.dropna().between(0, 1).all():
+            return unknown
+        if len(self.classes) == 2:  # below a half, it is of one class and not of the answer
+            return np.maximum(values, 1 - values)
+        return values
+
+    def _families(self) -> list[ScoreColumns]:
+        return families_in(list(self.cells.numbers.columns), self.classes)
+
+    def _whole_family(self) -> ScoreColumns | None:
+        """Find columns such as p(cat) and p(dog), or 0 and 1, that cover every class."""
+        class_names = {loosely(name) for name in self.classes}
+        for family in self._families():
+            names = {loosely(name) for name in family.by_class}
+            is_whole = class_names <= names or names == set(numbers_for(self.classes))
+            if is_whole and len(names) > 1:
+                return family
+        return None
+
+    def _columns_named_as_classes(self) -> list[str]:
+        class_names = {loosely(name) for name in self.classes}
+        return [name for name in self.cells.numbers if loosely(name) in class_names]
+
+    def _bare_columns(self) -> ScoreColumns | None:
+        """Find a column under each class's bare name, with those of classes that no image has."""
+        numbers = self.cells.numbers
+        named = self._columns_named_as_classes()
+        if len(named) < len(self.classes):
+            return None
+        rest = numbers.drop(columns=[*named, *self.cells.texts])
+        others = list(rest.columns[(rest % 1 > 0).any()])  # whole numbers are ids or counts
+        if others and "classes" not in self.settings and not _sum_to_one(numbers[named]):
+            if not _sum_to_one(numbers[named + others]):
+                raise UserError(
+                    f"{self.cells.path}: no image is labelled {first_few(others)}, so those "
+                    "columns may be classes or not. Name all of the model's with --classes."
+                )
+            named += others
+        return ScoreColumns({name: name for name in named})
+
+    def _single_score(self) -> ScoreColumns:
+        """Find the one score that tells two classes apart. This is the last resort."""
+        names = {*numbers_for(self.classes), *map(loosely, self.classes)}
+        lone = [ScoreColumns({name: name}) for name in self._columns_named_as_classes()]
+        for family in self._families():
+            if len(family.by_class) == 1 and loosely(*family.by_class) in names:
+                lone.append(family)
+        if len(self.classes) == 2 and len(lone) == 1:
+            return lone[0]
+        if len(self.classes) == 2 and self._has_nothing_but_a_score():
+            return self._of_second_class(self.settings[CONFIDENCE])
+
+        advice = "Name it with --prediction-column."
+        if LABEL in self.settings:
+            advice += f" Its column {self.settings[LABEL]} may have the true labels."
+        raise UserError(f"{self.cells.path} has no column of predictions. {advice}")
+
+    def _has_nothing_but_a_score(self) -> bool:
+        """Whether no other column could hold the answers, of which the score is the confidence."""
+        score = self.settings.get(CONFIDENCE)
+        if score is None or heading(score) in ("confidence", "conf"):
+            return False
+        others = set(self.cells.numbers) - {score, self.settings[PATH], ""}
+        return all(heading(name) in TRUE_LABELS for name in others)
+
+    def _of_second_class(self, column: str) -> ScoreColumns:
+        if len(self.classes) != 2:
+            raise UserError(
+                f"{self.cells.path} has one score in {column}, for {len(self.classes)} classes. "
+                "Give each class a column, or name that of the answers with --prediction-column."
+            )
+        return ScoreColumns({"1": column}, SCORE_KINDS.get(heading(column)))
+
+    def _check_not_one_hot(self, columns: ScoreColumns) -> None:
+        """Refuse columns of 0 and 1 that nothing calls scores, since labels are written so."""
+        if columns.kind or "scores" in self.settings:
+            return
+        names = list(columns.by_class.values())
+        if np.isin(self.cells.numbers[names].to_numpy(), (0, 1)).all():
+            raise UserError(
+                f"{self.cells.path} has only 0 and 1 under {first_few(names)}, as true labels do. "
+                "If they are the model's answers, add --scores probabilities. Otherwise name the "
+                "column of those with --prediction-column."
+            )
+
+    def _highest(self, columns: ScoreColumns) -> pd.DataFrame:
+        """Answer with the class that scores highest. A row that lacks a score gets no answer."""
+        names = list(columns.by_class)
+        headings = list(columns.by_class.values())
+        scores = self.cells.numbers[headings].to_numpy()
+        self.settings.add("its header", **{"scores in": headings})
+        kind = self.settings.get("scores", columns.kind)
+        if len(names) == 1:
+            names.insert(0, self._opposite_of(names[0]))
+            if kind is None and not ((scores < 0) | (scores > 1)).any():
+                kind = PROBABILITIES
+                self.settings.add(ASSUMED, **{f"{headings[0]} is": "a probability"})
+        is_whole = ~np.isnan(scores).any(axis=1)
+        probabilities = as_probabilities(scores, kind, str(self.cells.path))
+        # Probabilities can round to the same 1, where the scores still differ.
+        ranked = scores if scores.shape[1] > 1 else probabilities
+        predicted = np.where(is_whole, np.array(names)[ranked.argmax(axis=1)], "")
+        answers = {"predicted": predicted, "confidence": probabilities.max(axis=1)}
+        return pd.DataFrame(answers, index=self.cells.texts.index)
+
+    def _opposite_of(self, name: str) -> str:
+        """Return the other of two classes, as a number if this one is given as a number."""
+        pair = ["0", "1"] if name in ("0", "1") else self.classes
+        return next(other for other in pair if loosely(other) != loosely(name))
 
 
-def _cells(path: Path, settings: Settings, images: pd.DataFrame) -> pd.DataFrame:
-    """A row for each image, indexed by its line. Settings gain the heading of each role."""
-    wanted = [settings["path column"]] if "path column" in settings else HEADINGS["path column"]
-    file = File(path.parent, path.name)
-    if not (table := read_table(file, lambda found: bool(set(map(heading, wanted)) & set(found)))):
-        raise UserError(
-            f"{path} has no header with the columns path and predicted. Add one, or name them "
-            "with --prediction-path-column and --prediction-column."
-        )
-    for role, names in HEADINGS.items():
-        if role in settings and settings[role] not in table.written:
-            raise UserError(f"{path}: {unknown('column', settings[role], table.written)}")
-        found = (each for name in names for each in table.written if heading(each) == name)
-        settings.add("its header", **{role: next(found, None)})
-    cells = pd.DataFrame({name: table.column(name) for name in table.written if name})
-    if (own := settings.get("prediction column")) and cells[own].str.match(r"\[ *-?\d*\.\d").any():
-        raise UserError(f"{path} has lists of scores in {own}. Give each class a column.")
-    cells = cells.replace([r"^'(?=[=+\-@])", FIRST_OF_A_LIST], ["", r"\1\2"], regex=True)
-    cells.index = pd.Index([line for line, _ in table.lines])
-    return cells.loc[_lines_of(cells[settings["path column"]], images, path)]
-
-
-def _numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-
-
-def _two_sides(cells: pd.Series, of: str, classes: list[str], settings: Settings) -> pd.DataFrame:
-    """Both classes' probabilities, if these cells can be one's; otherwise empty."""
-    values = _numbers(cells)
-    if len(classes) != 2 or not values.between(0, 1, "neither").any() or values.max() > 1:
-        return pd.DataFrame()
-    settings.add(ASSUMED, **{f"{cells.name} is the probability of": of})
-    return pd.DataFrame({name: values if name == of else 1 - values for name in classes})
-
-
-def _scores(cells: pd.DataFrame, settings: Settings, classes: list[str]) -> pd.DataFrame:
-    """A column for each class, by its name or its number; empty if the table has none."""
-    families: dict[str, dict[str, str]] = defaultdict(dict)
-    are_ranks = settings.get("prediction column") in ("index_0", "label_0")
-    for found in filter(None, map(SCORE_OF.fullmatch, () if are_ranks else cells)):
-        families[found[1] or ""][found[2]] = found[0]
-    spelt, numbers = {loosely(name): name for name in classes}, set(_counted(classes))
-    for prefix, columns in families.items():
-        named = [name for name in columns if loosely(name) in spelt]
-        if len(named) == 1 and (len(columns) == 1 or not prefix):
-            return _two_sides(cells[columns[named[0]]], spelt[loosely(named[0])], classes, settings)
-        if len(named) == len(classes) or numbers <= set(columns):
-            scores = pd.DataFrame({name: _numbers(cells[columns[name]]) for name in columns})
-            # The other classes that a model knows count too, but a bare column may be anything.
-            others = [name for name in scores if (scores[name] % 1 > 0).any()]
-            is_whole = np.allclose(scores[others].sum(axis=1), 1, atol=0.02)
-            is_whole |= (scores[others].min() < 0).all() and len(others) > len(classes)  # logits
-            scores = scores if prefix else scores[others if is_whole else named or sorted(numbers)]
-            settings.add("its header", **{"scores of": list(scores)})
-            is_logit = scores.min(axis=None) < 0 or scores.max(axis=None) > 1
-            return scores.apply(softmax, axis=1, raw=True) if is_logit else scores
-    return pd.DataFrame()
-
-
-def _parts(path: str, with_suffix: bool) -> list[str]:
-    path = os.path.normpath(path.replace("\\", "/"))
-    return (path if with_suffix or not is_image(path) else path.rpartition(".")[0]).split("/")
-
-
-def _lines_of(paths: pd.Series, images: pd.DataFrame, file: Path) -> list[int]:
-    """For each image, the line whose path shares the longest ending with its own."""
-    by_ending, with_suffix = defaultdict(list), any(map(is_image, paths))
-    for line, path in paths.items():
-        parts = ["/", *_parts(path, with_suffix)]  # a whole path begins so
-        for start in range(len(parts)):
-            by_ending[*parts[start:],].append(line)
-    lines, problems = [], []
-    for entry in images.itertuples():
-        own = _parts(entry.path, with_suffix)
-        whole = _parts(os.path.abspath(str(entry.file)), with_suffix)
-        keys = [("/", *own), *(("/", *whole[n:]) for n in range(len(whole)))]
-        keys += [*(tuple(whole[n:]) for n in range(len(whole) - len(own))), tuple(own)]
-        found = next((by_ending[key] for key in keys if key in by_ending), [])
-        if len(found) != 1:
-            rows = first_few([f"line {line}" for line in found])
-            problems.append(f"{entry.written}: {rows or 'no row'}")
-        elif _is_another_image(paths[found[0]], entry.file, file.parent):
-            problems.append(f"{entry.file}: line {found[0]} is of another image, {paths[found[0]]}")
-        lines += found[:1]
-    if problems or len(set(lines)) < len(lines):
-        raise UserError(
-            f"{file} must have one row for each image, with its path as the source gives it:"
-            + listing(problems or ["several images have the name that one row gives"], 8)
-        )
-    return lines
-
-
-def _is_another_image(written: str, file: File, beside: Path) -> bool:
-    """A folder may have moved since. But where the two paths part, one must not name another
-    split, nor lead to a file with other contents.
-    """
-    theirs, ours = (_parts(each, False)[::-1] for each in (written, os.path.abspath(str(file))))
-    parting = next((pair for pair in zip(theirs, ours, strict=False) if len(set(pair)) > 1), ())
-    if all(map(is_plain, parting)) and len(set(map(split_in, parting))) > 1:
-        return True
-    others = [path for path in (Path(written), beside / written) if parting and path.is_file()]
-    return bool(others) and file.read() not in [path.read_bytes() for path in others]
+def _sum_to_one(scores: pd.DataFrame) -> bool:
+    return bool(np.allclose(scores.sum(axis=1), 1, atol=0.02))

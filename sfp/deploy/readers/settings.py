@@ -1,60 +1,61 @@
 """How a model's input is prepared and its outputs are named, with where each setting came from."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from sfp.core.errors import first_few
-from sfp.data.listing import File
 
-PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".pt2", ".joblib", ".h5", ".keras")
-FLAGS, ASSUMED = "the flags", "an assumption"
-SCALES: dict[str, dict[str, Any]] = {  # the usual choices
-    "ImageNet's statistics": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
-    "0 to 1": {"mean": (0,), "std": (1,)},
-    "-1 to 1": {"mean": (0.5,), "std": (0.5,)},
-    "0 to 255": {"mean": (0,), "std": (1 / 255,)},
-}
-Prepare = Callable[[File], np.ndarray]
-Outputs = Callable[[np.ndarray], np.ndarray]  # of a batch of what `Prepare` gives
+# Two origins of a setting. The others are worded where they are read, such as a config's path.
+FLAGS = "the flags"
+ASSUMED = "an assumption"
+
+# The usual ranges of a network's input, as a mean and a standard deviation of pixels from 0 to 1.
+IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+ZERO_TO_ONE: dict[str, Any] = {"mean": (0,), "std": (1,)}
+MINUS_ONE_TO_ONE: dict[str, Any] = {"mean": (0.5,), "std": (0.5,)}
+ZERO_TO_255: dict[str, Any] = {"mean": (0,), "std": (1 / 255,)}
 
 
 class Settings(dict[str, Any]):
-    """The first source that gives a setting decides it: the flags, the model, its architecture."""
+    """Settings by name. The first origin to give one decides it: flags, model, then defaults."""
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self.origins: dict[str, str] = {}
-        self.prepare: Prepare | None = None  # if the model brings its own
-        self.doubts: list[str] = []
         self.add(FLAGS, **flags)
 
     def add(self, origin: str, **values: Any) -> None:
+        """Take the values that are not None, and that no earlier origin has given."""
         for key, value in values.items():
             if value is not None and key not in self:
-                self[key], self.origins[key] = value, origin
+                self.overrule(origin, key, value)
+
+    def overrule(self, origin: str, key: str, value: Any) -> None:
+        """Set a value, whatever an earlier origin said."""
+        self[key] = value
+        self.origins[key] = origin
 
     def flags(self) -> dict[str, Any]:
-        """Those that would read the same model in the same way again."""
-        return {key: self[key] for key in self if self.origins[key] == FLAGS or key == "classes"}
+        """Return the flags that would read the same model in the same way again."""
+        return {key: self[key] for key in self if self.is_flag(key) or key == "classes"}
+
+    def is_flag(self, key: str) -> bool:
+        return key in self and self.origins[key] == FLAGS
 
     def is_assumed(self, key: str) -> bool:
-        return self.origins.get(key, "").startswith(ASSUMED)
+        return key in self and self.origins[key].startswith(ASSUMED)
 
     def describe(self) -> list[str]:
-        lines: dict[str, list[str]] = {}
+        """Return a sentence for each origin, with the settings that it gave."""
+        by_origin = defaultdict(list)
         for key, value in self.items():
-            lines.setdefault(self.origins[key], []).append(f"{key} {in_words(value)}")
-        return [f"From {origin}: {'; '.join(each)}." for origin, each in lines.items()]
+            by_origin[self.origins[key]].append(f"{key} {_in_words(value)}")
+        return [f"From {origin}: {'; '.join(given)}." for origin, given in by_origin.items()]
 
 
-def in_words(value: Any) -> str:
+def _in_words(value: object) -> str:
     if isinstance(value, list | tuple):
-        return first_few(list(map(in_words, value)), 12)
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def in_order(names: Any) -> list[str]:
-    """Class names, from a list or from a mapping of their numbers."""
-    ordered = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
-    return list(map(str, ordered))
+        return first_few([_in_words(each) for each in value], 12)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return str(value)

@@ -2,58 +2,106 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.transforms.functional import rgb_to_grayscale
 
 from sfp.core.errors import UserError
-from sfp.data.packing.pack import naturally
+from sfp.data.listing import File
+from sfp.data.packing.reading import naturally
 from sfp.data.sources.fetch import CONFIGS
-from sfp.deploy.readers.model import Model
+from sfp.deploy.readers.model import Model, normalisation_in
+from sfp.deploy.readers.networks import TorchNetwork, logits_in
 from sfp.deploy.readers.settings import Settings
 from sfp.models.backbones import prunable_sites
 
 
 class Trained(nn.Module):
-    """It takes pixels in [0, 1], and orders its outputs by name, as a packed dataset does."""
+    """A network that takes pixels in [0, 1], and orders its outputs by name as a dataset does.
 
-    def __init__(self, channels: int, size: int, classes: int, /, path: Any, **flags: Any) -> None:
+    Args:
+        channels: Of the dataset's images.
+        size: Their side, or 0 not to check the model against a dataset.
+        classes: How many the dataset has.
+        path: The model's file or folder, or the model once it is open.
+        flags: Its settings, such as `architecture`. With `head_only`, only the last layer learns.
+    """
+
+    def __init__(
+        self, channels: int, size: int, classes: int, /, path: str | Path | Model, **flags: Any
+    ) -> None:
         super().__init__()
-        model = path if isinstance(path, Model) else Model(Path(path), Settings(flags), True)
-        self.source, self.network, settings = model, model.loaded.network.cpu(), model.settings
+        if isinstance(path, Model):
+            self.source = path
+        else:  # not strict, so that a stored run always opens: `forward` refuses to train it
+            self.source = Model(Path(path), Settings(flags), to_train=True, strict=False)
+        assert isinstance(self.source.network, TorchNetwork)
+        self._save_weights = self.source.network.save
+        self.network = self.source.network.module.cpu()
+        self.sites = list(prunable_sites(self))
         if flags.get("head_only"):
-            layers = [each for each in self.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
-            self.requires_grad_(False)
-            layers[-1].requires_grad_(True)
-        names = settings.get("classes") or list(map(str, range(classes)))
-        self.classes, self.sites = sorted(names, key=naturally), list(prunable_sites(self))
-        self.fit: Any = "squash" if settings.get("fit", settings["crop"]) == "squash" else "crop"
-        self.order = nn.Buffer(torch.tensor([names.index(name) for name in self.classes]))
-        self.mean, self.std = (
-            nn.Buffer(torch.tensor(settings.get(key, usual)).float().view(-1, 1, 1))
-            for key, usual in (("mean", 0), ("std", 1))
-        )
-        if size and self._logits(torch.zeros(1, channels, size, size)).shape[1] != classes:
-            raise UserError(f"model.start_from: {path} is not for the dataset's {classes} classes.")
+            self._freeze_all_but_the_head()
 
-    def _logits(self, images: Tensor) -> Tensor:
-        found = self.network((images - self.mean) / self.std)
-        logits: Tensor = getattr(found, "logits", found)
-        return F.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+        settings = self.source.settings
+        names = settings.get("classes") or [str(number) for number in range(classes)]
+        self.classes = sorted(names, key=naturally)
+        self.order = nn.Buffer(torch.tensor([names.index(name) for name in self.classes]))
+        squashes = settings.get("fit", settings["crop"]) == "squash"
+        self.fit: Literal["squash", "crop"] = "squash" if squashes else "crop"
+        self._is_grey = settings.get("channels") == 1
+        normalisation = normalisation_in(settings)
+        self.mean = nn.Buffer(_for_each_channel(normalisation["mean"]))
+        self.std = nn.Buffer(_for_each_channel(normalisation["std"]))
+
+        if size:
+            outputs = self._logits(torch.zeros(1, channels, size, size)).shape[1]
+            if not outputs == len(names) == classes:
+                raise UserError(
+                    f"model.start_from: {path} is not for the dataset's {classes} classes. If it "
+                    "is, name each of them under options.classes."
+                )
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Wrap a model that is open, and whose classes have been named."""
+        return cls(0, 0, 0, path=model)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.source.objections and self.training and torch.is_grad_enabled():
+            raise UserError(f"model.start_from: {self.source.objections[0]}")
         return self._logits(images)[:, self.order]
 
     def save(self, folder: Path) -> None:
-        """In the form that the model came in, beside its config files."""
-        self.source.loaded.save(folder)
-        for file in filter(Path.is_file, map(self.source.file.with_name, CONFIGS)):
-            shutil.copyfile(file, folder / file.name)
+        """Write the weights in the form that they came in, beside their config files."""
+        self._save_weights(folder)
+        for name in CONFIGS:
+            config = self.source.file.with_name(name)
+            if config.is_file():
+                shutil.copyfile(config, folder / name)
 
-    def pixels(self, file: Any) -> np.ndarray:
-        """An image as the model's own preparation gives it, but for the normalising."""
-        values = torch.tensor(self.source.preparation()(file)) * self.std + self.mean
-        return (255 * values).round().clamp(0, 255).byte().numpy()
+    def pixels(self, file: File) -> np.ndarray:
+        """Return an image as the model's own preparation gives it, but as bytes, unnormalised."""
+        normalised = torch.tensor(self.source.preparation()(file))
+        values = 255 * (normalised * self.std + self.mean)
+        return values.round().clamp(0, 255).byte().numpy()
+
+    def _logits(self, images: Tensor) -> Tensor:
+        if self._is_grey:
+            images = rgb_to_grayscale(images)
+        logits = logits_in(self.network((images - self.mean) / self.std))
+        if logits.shape[1] == 1:  # it is the second class's, against 0 for the first
+            return F.pad(logits, (1, 0))
+        return logits
+
+    def _freeze_all_but_the_head(self) -> None:
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+        self.requires_grad_(False)
+        layers[-1].requires_grad_(True)
+
+
+def _for_each_channel(values: object) -> Tensor:
+    return torch.tensor(values).float().view(-1, 1, 1)

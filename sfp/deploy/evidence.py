@@ -1,0 +1,121 @@
+"""Which images a gate may rest on, and whether they are enough to pass it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice, product
+
+import numpy as np
+import pandas as pd
+
+from sfp.core.errors import UserError
+from sfp.deploy.scores import breakdown, contents_of, group_column, name_of
+
+NAMED = 5  # groups that a sentence spells out
+TO_ALLOW_FEWER = "Add images, or lower --fewest-images."
+
+
+@dataclass
+class Judged:
+    """The images of a source on which a model is judged."""
+
+    rows: np.ndarray  # for each image of the source, whether it is one of them
+    split: str | None = None  # None if the source has no splits
+    notes: list[str] = field(default_factory=list)
+
+
+def judged_images(listed: pd.DataFrame) -> Judged:
+    """Choose the test split, or else the validation split, without copies of training images."""
+    if "split" not in listed:
+        return Judged(np.ones(len(listed), bool))
+    splits = listed["split"].to_numpy()
+    split = next(name for name in ("test", "val", "train") if name in splits)
+    judged = Judged(splits == split, split)
+    if judged.rows.all():
+        return judged
+    judged.notes.append(f"Of {len(listed):,} images, only those of the split {split} are judged.")
+
+    if "train" in splits:
+        contents = pd.Series(listed["content"] if "content" in listed else contents_of(listed))
+        was_trained_on = contents.isin(contents[splits == "train"]).to_numpy()
+        copies = int((judged.rows & was_trained_on).sum())
+        judged.rows &= ~was_trained_on
+        if not judged.rows.any():
+            raise UserError(f"every {split} image is a copy of a training image. Give new ones.")
+        if copies:
+            judged.notes.append(f"{copies:,} of those are copies of training images, and left out.")
+    return judged
+
+
+def shortfalls(
+    images: pd.DataFrame, listed: pd.DataFrame, fewest: int, classes: Iterable[str] = ()
+) -> list[str]:
+    """Say why these images are too little evidence of a model, overall or on some group.
+
+    Args:
+        images: The judged images, each with its `unit`.
+        listed: All of the source's images, which show what groups there are.
+        fewest: How many independent images each class and group needs. 0 lets one be missing.
+        classes: Those that the model knows.
+    """
+    overall = overall_shortfalls(images, fewest)
+    return overall or group_shortfalls(images, listed, fewest, classes)
+
+
+def overall_shortfalls(images: pd.DataFrame, fewest: int) -> list[str]:
+    """Say why these images are too little evidence of a model's accuracy."""
+    reasons = []
+    if set(images.get("split", ())) == {"train"}:
+        reasons.append(
+            "These are all training images. If the model has not seen them, add --split-map "
+            "train=test."
+        )
+    units = images["unit"].nunique()
+    if units < fewest:
+        reasons.append(f"Only {units} images are independent, not {fewest}. {TO_ALLOW_FEWER}")
+    return reasons
+
+
+def group_shortfalls(
+    images: pd.DataFrame, listed: pd.DataFrame, fewest: int, classes: Iterable[str] = ()
+) -> list[str]:
+    """Say which classes and groups are missing or too small. The arguments are `shortfalls`'s."""
+    reasons = []
+    missing = missing_groups(images, listed, classes)
+    if missing and fewest:
+        reasons.append(f"{missing} Add images, or allow that with --fewest-images 0.")
+
+    parts = breakdown(images, lambda part: {"units": part["unit"].nunique()})
+    small = [row for row in [*parts["class"], *parts.get("group", ())] if row["units"] < fewest]
+    if small:
+        small.sort(key=lambda row: row["units"])
+        named = _some_of((f"{name_of(row)} ({row['units']})" for row in small), len(small))
+        reasons.append(f"Fewer than {fewest} independent images are of {named}. {TO_ALLOW_FEWER}")
+    return reasons
+
+
+def missing_groups(
+    images: pd.DataFrame, listed: pd.DataFrame, classes: Iterable[str] = ()
+) -> str | None:
+    """Name in a sentence the classes, or else the groups, that none of the judged images is of."""
+    labels = sorted({*listed["label"], *classes})
+    absent = sorted(set(labels) - set(images["label"]))
+    if absent:
+        return f"A class is missing: no image is of {_some_of(absent, len(absent))}."
+    column = group_column(listed)
+    if column is None:
+        return None
+    # Any split's attributes may turn up in use, but a test is often meant to be of other domains.
+    shown_by = listed if column == "attribute" else images
+    values = sorted(set(shown_by[column]) - {""})
+    known = images[images[column] != ""]
+    present = set(zip(known["label"], known[column], strict=True))
+    count = len(labels) * len(values) - len(present)
+    if not count:
+        return None
+    names = (", ".join(group) for group in product(labels, values) if group not in present)
+    return f"A group is missing: no image is of {_some_of(names, count)}."
+
+
+def _some_of(names: Iterable[str], count: int) -> str:
+    rest = f"; and {count - NAMED:,} more" if count > NAMED else ""
+    return "; ".join(islice(names, NAMED)) + rest

@@ -1,0 +1,104 @@
+"""Which row of a table of predictions is of which image, although folders may have moved."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sfp.core.errors import UserError, first_few, listing
+from sfp.data.images import is_image
+from sfp.data.listing import File
+from sfp.data.packing.splits import is_plain, split_in
+
+Parts = tuple[str, ...]
+START = "/"  # a part that stands before a whole path, to tell it from the ending of a longer one
+NEAR = 3  # folders above where two paths part, in which a split's name is taken to mean one
+
+
+def lines_of_images(paths: pd.Series, images: pd.DataFrame, table: Path) -> list[int]:
+    """Return for each image the line whose path shares the longest ending with its own.
+
+    Args:
+        paths: As the table writes them, indexed by line.
+        images: The source's images.
+        table: The table's own path.
+    """
+    with_suffix = any(is_image(path) for path in paths)  # Kaggle's ids have none
+    lines_by_ending = defaultdict(list)
+    for line, path in paths.items():
+        parts = (START, *_parts(path, with_suffix))
+        for start in range(len(parts)):
+            lines_by_ending[parts[start:]].append(line)
+
+    lines = []
+    problems = []
+    for image in images.itertuples():
+        endings = _endings(image.path, image.file, with_suffix)
+        found = next((lines_by_ending[each] for each in endings if each in lines_by_ending), [])
+        if len(found) != 1:
+            rows = first_few([f"line {line}" for line in found])
+            problems.append(f"{image.written}: {rows or 'no row'}")
+            continue
+        (line,) = found
+        lines.append(line)
+        if _is_another_image(paths[line], image, table.parent):
+            problems.append(f"{image.file}: line {line} is of another image, {paths[line]}")
+    if not problems and len(set(lines)) < len(lines):
+        problems.append("several images have the name that one row gives")
+    if problems:
+        raise UserError(
+            f"{table} must have one row for each image, with its path as the source gives it. "
+            f"To leave a split out, add --split-map NAME=skip.{listing(problems, 8)}"
+        )
+    return lines
+
+
+def _parts(path: str, with_suffix: bool) -> Parts:
+    path = os.path.normpath(path.replace("\\", "/"))
+    if is_image(path) and not with_suffix:
+        path = path.rpartition(".")[0]
+    return tuple(path.split("/"))
+
+
+def _endings(path: str, file: File, with_suffix: bool) -> Iterator[Parts]:
+    """Yield the ways in which a row may name an image, the surest first."""
+    in_source = _parts(path, with_suffix)
+    absolute = _parts(os.path.abspath(str(file)), with_suffix)
+    yield (START, *in_source)
+    for start in range(len(absolute)):  # the row's whole path is an ending of the image's
+        yield (START, *absolute[start:])
+    for start in range(len(absolute) - len(in_source)):  # they begin otherwise, and end alike
+        yield absolute[start:]
+    yield in_source
+
+
+def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
+    """Whether a path that ends as that of a source's image does is of another file."""
+    file = image.file
+    theirs = _parts(written, with_suffix=False)[::-1]
+    ours = _parts(os.path.abspath(str(file)), with_suffix=False)[::-1]
+    shared = 0
+    while shared < min(len(theirs), len(ours)) and theirs[shared] == ours[shared]:
+        shared += 1
+    if shared == len(theirs):
+        return False
+    named_files = [path for path in (Path(written), table_folder / written) if path.is_file()]
+    if named_files:
+        return all(path.read_bytes() != file.read() for path in named_files)
+
+    # The file is elsewhere, perhaps on another machine, so only its folders can tell.
+    if any(is_plain(folder) and folder != image.label for folder in ours[1:shared]):
+        return False  # both lie in one split's folder
+    their_split = _nearest_split(theirs[shared:])
+    our_splits = {_nearest_split(ours[shared:]), getattr(image, "split", None)} - {None}
+    if their_split is None or their_split in our_splits:
+        return False
+    return bool(our_splits) or split_in(theirs[shared]) == "train"
+
+
+def _nearest_split(folders: Sequence[str]) -> str | None:
+    splits = (split_in(folder) for folder in folders[:NEAR])
+    return next(filter(None, splits), None)

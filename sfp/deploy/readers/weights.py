@@ -1,0 +1,108 @@
+"""Which stored tensor is which of a network's, whatever the network was wrapped in."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from sfp.core.errors import UserError
+from sfp.models.network import misfits
+
+WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|module)\.")  # of torch.compile and DataParallel
+# Two kinds of tensor serve only in training: a loss's weights for the classes, and these heads.
+CLASS_WEIGHTS = re.compile(r"(?:^|\.)(?:criterion|loss|loss_fn|loss_func)\.(?:pos_)?weight$")
+AUXILIARY_HEADS = {"GoogLeNet": ("aux1.", "aux2."), "Inception3": ("AuxLogits.",)}
+AUXILIARY_HEADS["InceptionV3"] = AUXILIARY_HEADS["Inception3"]  # as timm calls it
+
+
+@dataclass
+class Match:
+    """How a file's tensors fit a network. Each of them is placed, for training, or unused."""
+
+    module: nn.Module
+    stored: dict[str, Tensor]
+    stored_names: dict[str, str]  # by the network's name for each tensor that is placed
+    misfits: list[str]  # the network's tensors that the file lacks, or has in another shape
+    for_training: list[str]
+    unused: list[str]
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The stored tensors under the network's names."""
+        return {name: self.stored[stored] for name, stored in self.stored_names.items()}
+
+    def save(self, folder: Path) -> None:
+        """Write the network's present weights with the file's names and types."""
+        present = self.module.state_dict()
+        written = dict(self.stored)
+        for name, stored in self.stored_names.items():
+            copy = present[name].to("cpu", self.stored[stored].dtype, copy=True)
+            written[stored] = copy.contiguous()
+        save_file(written, folder / "model.safetensors")
+
+
+def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> Match:
+    """Find a place in the network for each of the tensors that were read from `path`."""
+    auxiliary = AUXILIARY_HEADS.get(type(module).__name__, ())
+    needed = {
+        name: tensor
+        for name, tensor in module.state_dict().items()
+        if not name.startswith(auxiliary)
+    }
+    # A network's own layers may be called `module` too, so both sides are compared unwrapped.
+    by_bare_name = {_unwrapped(name): name for name in stored}
+    prefix = _prefix(by_bare_name, [_unwrapped(name) for name in needed], path)
+    left = {
+        bare.removeprefix(prefix): name
+        for bare, name in by_bare_name.items()
+        if bare.startswith(prefix)
+    }
+    stored_names = {name: left.pop(_unwrapped(name)) for name in needed if _unwrapped(name) in left}
+
+    # A head that gained or lost a Sequential differs in its numbers alone, as fc.1.weight does.
+    for name in list(needed)[-2:]:
+        alike = [bare for bare in left if _unnumbered(bare) == _unnumbered(name)]
+        if name not in stored_names and len(alike) == 1:
+            stored_names[name] = left.pop(alike[0])
+
+    for_training = {name for bare, name in left.items() if bare.startswith(auxiliary)}
+    unplaced = stored.keys() - stored_names.values()
+    for_training |= {name for name in unplaced if _is_class_weights(name, stored[name])}
+    placed = {name: stored[stored_name] for name, stored_name in stored_names.items()}
+    return Match(
+        module,
+        stored,
+        stored_names,
+        misfits=misfits(needed, placed),
+        for_training=sorted(for_training),
+        unused=sorted(unplaced - for_training),
+    )
+
+
+def _prefix(stored: Collection[str], needed: list[str], path: Path) -> str:
+    """Return what stands before the network's names in the file, such as "model."."""
+    first = needed[0]
+    candidates = [name.removesuffix(first) for name in stored if f".{name}".endswith(f".{first}")]
+    if not candidates:
+        return ""
+    hits = {prefix: sum(prefix + name in stored for name in needed) for prefix in candidates}
+    most = max(hits.values())
+    best, *rivals = sorted(prefix for prefix in hits if hits[prefix] == most)
+    if rivals:
+        raise UserError(f"{path} has networks under '{best}' and '{rivals[0]}'. Save one alone.")
+    return best
+
+
+def _unwrapped(name: str) -> str:
+    return WRAPPER.sub("", name)
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\.\d+(?=\.)", "", name)
+
+
+def _is_class_weights(name: str, tensor: Tensor) -> bool:
+    return tensor.ndim <= 1 and CLASS_WEIGHTS.search(name) is not None
