@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 from PIL import Image
 
-from sfp.data.builders.objects import CLASSES
+from sfp.data.builders.coco import CLASSES
 from sfp.data.sources.catalog import SCENES
 
 PACS_CLASSES = "dog elephant giraffe guitar horse house person".split()

@@ -2,77 +2,111 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
 CHUNK = 2**16  # rows drawn at a time
+LEAST_SHUFFLED = 1024  # a smaller pool is shuffled several times at once
+IMAGES_COPIED = 4096  # to the device at a time
+
+Batch = tuple[Tensor, Tensor]  # the numbers of its rows, and their images or features
 
 
 def batch_chunks(
     pools: Sequence[np.ndarray], size: int, seed: int, start: int, stop: int
 ) -> Iterator[np.ndarray]:
-    """Arrays of steps x size rows. Pools take turns, each going through its rows in new orders."""
-    steps = max(1, CHUNK // size)
-    for first in range(start, stop, steps):
-        slots = range(first * size, min(first + steps, stop) * size)
-        rows = np.empty(len(slots), np.int64)
+    """Yield the rows of the batches from step `start` to step `stop`, as arrays of steps x size.
+
+    The pools take turns to fill the places in the batches, and each goes through its rows in ever
+    new orders. A step's rows do not depend on `start`, so a resumed run sees the same batches.
+    """
+    steps_per_chunk = max(1, CHUNK // size)
+    for first_step in range(start, stop, steps_per_chunk):
+        steps = min(steps_per_chunk, stop - first_step)
+        first_place = first_step * size
+        rows = np.empty(steps * size, np.int64)
         for number, pool in enumerate(pools):
-            offset = (number - slots.start) % len(pools)
-            turns = rows[offset :: len(pools)]
-            already_drawn = (slots.start + offset) // len(pools)
-            turns[:] = _stream(pool, [seed, number], already_drawn, len(turns))
-        yield rows.reshape(-1, size)
+            first_turn = (number - first_place) % len(pools)
+            turns = rows[first_turn :: len(pools)]
+            already_drawn = (first_place + first_turn) // len(pools)
+            turns[:] = _shuffles(pool, [seed, number], already_drawn, len(turns))
+        yield rows.reshape(steps, size)
 
 
-def _stream(pool: np.ndarray, key: list[int], start: int, count: int) -> np.ndarray:
-    """Part of an endless series of shuffles. A small pool is shuffled many times at once."""
-    passes = max(1, 1024 // len(pool))
-    block = passes * len(pool)
-    orders = [
-        np.random.RandomState([*key, number]).rand(passes, len(pool)).argsort(1).ravel()
-        for number in range(start // block, (start + count) // block + 1)
-    ]
-    return np.asarray(pool[np.concatenate(orders)[start % block :][:count]])
+def _shuffles(pool: np.ndarray, key: list[int], start: int, count: int) -> np.ndarray:
+    """Return `count` rows, from place `start` on, of an endless series of shuffles of the pool."""
+    passes_per_block = max(1, LEAST_SHUFFLED // len(pool))
+    block_length = passes_per_block * len(pool)
+    first_block, offset = divmod(start, block_length)
+    last_block = (start + count) // block_length
+
+    orders = []
+    for block in range(first_block, last_block + 1):
+        draws = np.random.RandomState([*key, block]).rand(passes_per_block, len(pool))
+        orders.append(draws.argsort(axis=1).ravel())
+    order = np.concatenate(orders)[offset : offset + count]
+    return np.asarray(pool[order])
 
 
 class Loader:
+    """Brings batches to a device: from a copy that is kept there, or else from disk.
+
+    Args:
+        images: uint8 pixels as N x C x H x W, or features as N x D. Features are always kept.
+        device: Where the batches are wanted.
+        room: The bytes that a copy of the pixels may take there.
+    """
+
     def __init__(self, images: np.ndarray, device: torch.device, room: float) -> None:
-        self.images, self.device = images, device
+        self.images = images
+        self.device = device
         self.resident: Tensor | None = None
         if images.ndim == 2:
             self.resident = torch.from_numpy(images).to(device)
         elif images.nbytes <= room:
-            count, channels, height, width = images.shape
-            shape = (count, height, width, channels)  # channels last
-            self.resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for start in range(0, count, 4096):
-                part = torch.from_numpy(np.array(images[start : start + 4096]))
-                self.resident[start : start + 4096] = part.to(device).permute(0, 2, 3, 1)
+            self.resident = self._copy_with_channels_last()
 
-    def batches(self, chunks: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Rows and their images, for each line of each chunk."""
+    def batches(self, chunks: Iterable[np.ndarray]) -> Iterator[Batch]:
+        """Yield a batch for each line of each chunk of rows."""
         if self.resident is None:
-            yield from self._streamed(rows for chunk in chunks for rows in chunk)
+            yield from self._streamed(chain.from_iterable(chunks))
             return
         for chunk in chunks:
             for rows in torch.from_numpy(chunk).to(self.device):
                 yield rows, self.resident.index_select(0, rows).movedim(-1, 1)
 
-    def in_order(self, rows: np.ndarray, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self.batches(rows[None, start : start + size] for start in range(0, len(rows), size))
+    def in_order(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
+        """Yield these rows once, in batches of `size` and a last one that may be smaller."""
+        starts = range(0, len(rows), size)
+        return self.batches(rows[None, start : start + size] for start in starts)
 
-    def _streamed(self, batches: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        def read() -> list[Tensor]:
-            if (rows := next(batches, None)) is None:
-                return []
-            parts = [torch.from_numpy(rows), torch.from_numpy(np.asarray(self.images[rows]))]
-            return [part.pin_memory() for part in parts] if self.device.type == "cuda" else parts
+    def _copy_with_channels_last(self) -> Tensor:
+        count, channels, height, width = self.images.shape
+        copy = torch.empty((count, height, width, channels), dtype=torch.uint8, device=self.device)
+        for start in range(0, count, IMAGES_COPIED):
+            part = slice(start, start + IMAGES_COPIED)
+            pixels = torch.from_numpy(np.array(self.images[part]))
+            copy[part] = pixels.to(self.device).permute(0, 2, 3, 1)
+        return copy
 
-        with ThreadPoolExecutor(1) as reader:  # reads a batch ahead
-            coming = reader.submit(read)
-            while parts := coming.result():
-                coming = reader.submit(read)
-                rows, images = (part.to(self.device, non_blocking=True) for part in parts)
+    def _streamed(self, batches: Iterator[np.ndarray]) -> Iterator[Batch]:
+        """Read each batch from disk while the one before it is being used."""
+        with ThreadPoolExecutor(max_workers=1) as reader:
+            coming = reader.submit(self._read_next, batches)
+            while (batch := coming.result()) is not None:
+                coming = reader.submit(self._read_next, batches)
+                rows, images = (part.to(self.device, non_blocking=True) for part in batch)
                 yield rows, images.contiguous(memory_format=torch.channels_last)
+
+    def _read_next(self, batches: Iterator[np.ndarray]) -> Batch | None:
+        numbers = next(batches, None)
+        if numbers is None:
+            return None
+        rows = torch.from_numpy(numbers)
+        images = torch.from_numpy(np.asarray(self.images[numbers]))
+        if self.device.type == "cuda":
+            return rows.pin_memory(), images.pin_memory()
+        return rows, images

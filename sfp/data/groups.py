@@ -11,20 +11,27 @@ if TYPE_CHECKING:
 
     from sfp.store.datasets import Dataset
 
+NO_GROUP = -1  # of a row whose attribute is unknown
+
 
 def group_keys(table: "pd.DataFrame") -> list[str]:
-    """A group is label x attribute; without attributes, label x env; without either, a label."""
-    return ["label", *[name for name in ("attribute", "env") if name in table][:1]]
+    """Return the columns that make a group: the label, with the attribute or else the env."""
+    for second in ("attribute", "env"):
+        if second in table:
+            return ["label", second]
+    return ["label"]
 
 
 def metric_groups(table: "pd.DataFrame") -> np.ndarray:
-    """A number for each row's group, as metrics and selection see it; -1 if that is unknown."""
-    labels, second = (table[group_keys(table)[n]].to_numpy(dtype=np.int64) for n in (0, -1))
-    return np.where(second < 0, -1, labels * (second.max(initial=0) + 1) + second)
+    """Return a number for each row's group, as metrics and selection see it, or -1 if unknown."""
+    labels = table["label"].to_numpy(dtype=np.int64)
+    seconds = table[group_keys(table)[-1]].to_numpy(dtype=np.int64)
+    groups_per_class = seconds.max(initial=0) + 1
+    return np.where(seconds < 0, NO_GROUP, labels * groups_per_class + seconds)
 
 
 def group_column(data: "Dataset", groups: str) -> str:
-    """The column behind a `groups` setting. `auto` prefers attributes."""
+    """Return the column behind a method's `groups` setting. `auto` prefers attributes."""
     wanted = ["attribute", "env"] if groups == "auto" else [groups]
     for name in wanted:
         if name in data.index:
@@ -36,14 +43,17 @@ def group_column(data: "Dataset", groups: str) -> str:
 
 
 def group_ids(data: "Dataset", groups: str) -> np.ndarray:
-    """For each row, its environment or its label x attribute; -1 if that is unknown."""
+    """Return a number for each row's environment, or its label x attribute, or -1 if unknown."""
     name = group_column(data, groups)
-    by_label = len(data.meta.attributes) if name == "attribute" else 0
     values = data.column(name)
-    return np.where(values < 0, -1, values + data.column("label") * by_label)
+    if name != "attribute":
+        return values
+    pairs = data.column("label") * len(data.meta.attributes) + values
+    return np.where(values < 0, NO_GROUP, pairs)
 
 
 def group_pools(data: "Dataset", groups: str, rows: np.ndarray) -> list[np.ndarray]:
-    """`rows` by group. Empty groups are left out."""
+    """Sort `rows` into their groups. Empty groups, and rows of no known group, are left out."""
     ids = group_ids(data, groups)[rows]
-    return [rows[ids == group] for group in np.unique(ids[ids >= 0])]
+    present = np.unique(ids[ids != NO_GROUP])
+    return [rows[ids == group] for group in present]

@@ -21,6 +21,7 @@ SUFFIXES = tuple(
     ".pgm .pbm .pnm .tga".split()
 )
 WHITE = 65535  # in a 16-bit file, unless its camera used fewer bits
+WORTH_WORKERS = 256  # fewer images are loaded sooner than a pool of processes starts
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -28,17 +29,24 @@ pillow_heif.register_heif_opener()
 
 
 class BadImage(UserError):
-    pass
+    """A file that is missing, or that cannot be decoded in full."""
 
 
 def is_image(name: str) -> bool:
+    """Return whether a file's name ends like an image's."""
     return name.lower().endswith(SUFFIXES)
 
 
 def open_rgb(file: File, upright: bool = True, white: int | None = None) -> Image.Image:
-    """Decode in full, since Pillow's verify() passes a JPEG that is cut in half.
+    """Decode a file in full, since Pillow's verify() passes a JPEG that is cut in half.
 
-    Its `info` gains the file's `digest` and, for 16-bit pixels, their `peak`.
+    Args:
+        file: The image.
+        upright: Whether to turn it as its EXIF tag says.
+        white: The value that is white in a 16-bit file, if not the highest.
+
+    Returns:
+        The image. Its `info` has the file's `digest`, and the `peak` of any 16-bit pixels.
     """
     try:
         raw = file.read()
@@ -51,7 +59,7 @@ def open_rgb(file: File, upright: bool = True, white: int | None = None) -> Imag
         image = _to_rgb(image, white or WHITE)
         image.info["digest"] = content_digest(raw)
         return image
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         problem = "no such file"
     except Image.DecompressionBombError:
         problem = f"more than {MAX_PIXELS:,} pixels; shrink it"
@@ -63,34 +71,58 @@ def open_rgb(file: File, upright: bool = True, white: int | None = None) -> Imag
 
 
 def _to_rgb(image: Image.Image, white: int) -> Image.Image:
+    """Convert to RGB. Pillow alone would clip 16 bits to white, and turn transparency black."""
     peak = None
-    if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these to white
+    has_deep_pixels = image.mode.startswith("I") or image.mode == "F"
+    if has_deep_pixels:
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > WHITE:
             raise ValueError("32-bit pixels have no standard range; save it with 8 or 16 bits")
         peak = int(values.max())
-        image = Image.fromarray((values / (white / 255)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:  # convert() would turn it black
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image if image.mode == "RGB" else image.convert("RGB")
+        scaled = values / (white / 255)
+        image = Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     image.info["peak"] = peak
     return image
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
-    """C x H x W to H x W x 3. Two channels are red and green."""
-    padded = np.concatenate([image, 0 * image[:1]]) if len(image) == 2 else image
-    return np.broadcast_to(padded, (3, *image.shape[1:])).transpose(1, 2, 0)
+    """Turn stored pixels, C x H x W, into H x W x 3. Two channels are red and green."""
+    channels, height, width = image.shape
+    if channels == 2:
+        no_blue = np.zeros_like(image[:1])
+        image = np.concatenate([image, no_blue])
+    return np.broadcast_to(image, (3, height, width)).transpose(1, 2, 0)
 
 
 def squared(image: Image.Image, size: int, fit: str = "squash") -> np.ndarray:
+    """Return the pixels as 3 x size x size. `fit` is "squash", or "crop" to keep the centre."""
     if fit == "crop":
         image = ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    square = image.resize((size, size), Image.Resampling.BILINEAR)
+    return np.asarray(square).transpose(2, 0, 1)
 
 
 def load_square(file: File, size: int, fit: str = "squash", white: int | None = None) -> np.ndarray:
+    """Decode a file, and return its pixels as 3 x size x size."""
     return squared(open_rgb(file, white=white), size, fit)
+
+
+def try_all(
+    load: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Iterator[Result | BadImage]:
+    """Load the items in order on several cores, yielding each fault in its image's place."""
+    attempt = partial(_attempt, load)
+    with_progress = partial(tqdm, total=len(items), unit="image", mininterval=5, delay=2)
+    if workers == 1 or len(items) < WORTH_WORKERS:
+        yield from with_progress(map(attempt, items))
+        return
+    with multiprocessing.Pool(workers) as pool:
+        yield from with_progress(pool.imap(attempt, items, chunksize=64))
 
 
 def _attempt(load: Callable[[Item], Result], item: Item) -> Result | BadImage:
@@ -100,23 +132,10 @@ def _attempt(load: Callable[[Item], Result], item: Item) -> Result | BadImage:
         return problem
 
 
-def try_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int
-) -> Iterator[Result | BadImage]:
-    """Load in order on several cores, yielding each fault in its image's place."""
-    attempt = partial(_attempt, load)
-    progress = partial(tqdm, total=len(items), unit="image", mininterval=5, delay=2)
-    if workers == 1 or len(items) < 256:
-        yield from progress(map(attempt, items))
-        return
-    with multiprocessing.Pool(workers) as pool:
-        yield from progress(pool.imap(attempt, items, chunksize=64))
-
-
 def load_all(
     load: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Iterator[Result]:
-    """Like try_all, but ends with one error that lists every bad image."""
+    """Do as `try_all` does, but end with one error that lists every bad image."""
     problems = []
     for result in try_all(load, items, workers):
         if isinstance(result, BadImage):

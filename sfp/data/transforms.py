@@ -11,84 +11,130 @@ from sfp.core.errors import UserError
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset
 
-JITTER, GREY_CHANCE, SMALLEST_AREA = 0.3, 0.1, 0.7  # DomainBed's
-LUMA = (0.299, 0.587, 0.114)
+# DomainBed's augmentation.
+JITTER = 0.3
+GREY_CHANCE = 0.1
+SMALLEST_AREA = 0.7
+WIDEST_RATIO = 4 / 3
+
+LUMA = (0.299, 0.587, 0.114)  # the share of red, green and blue in brightness
 
 
 class View(NamedTuple):
+    """How a network sees a stored image."""
+
     size: int
     crop: float = 1.0  # the central share of each side
     filter: str = "bilinear"
 
 
 def view_of(spec: RunSpec, data: Dataset, backbone: dict[str, Any] | None) -> View:
-    """A backbone gets its own size, crop and filter, unless `image_size` says otherwise."""
-    wanted, stored = spec.train.image_size, data.images.shape[-1]
+    """Return a run's view. A backbone has its own, unless `train.image_size` says otherwise."""
+    stored = data.images.shape[-1]
+    wanted = spec.train.image_size
     size = stored if wanted == "stored" else wanted
     if not backbone:
         return View(int(size or data.meta.input_size or stored), data.meta.crop)
     if size is None:
-        return View(backbone["size"], min(backbone["crop"], data.meta.crop), backbone["filter"])
+        crop = min(backbone["crop"], data.meta.crop)
+        return View(backbone["size"], crop, backbone["filter"])
     if backbone["fixed_size"] and size != backbone["size"]:
         raise UserError(
             f"{backbone['name']} takes only {backbone['size']} pixels. "
             "Set train.image_size to null."
         )
-    patch = backbone["config"].get("patch_size")
-    patch = patch if isinstance(patch, int) else 1  # pixels past the last whole patch would be lost
-    return View(max(round(int(size) / patch), 1) * patch, data.meta.crop, backbone["filter"])
+    size = _in_whole_patches(int(size), backbone["config"].get("patch_size"))
+    return View(size, data.meta.crop, backbone["filter"])
+
+
+def _in_whole_patches(size: int, patch: object) -> int:
+    """Round a size, since a transformer would lose the pixels past its last whole patch."""
+    if not isinstance(patch, int):
+        return size
+    patches = max(round(size / patch), 1)
+    return patches * patch
 
 
 def plain(images: Tensor, size: int, crop: float = 1.0, filter: str = "bilinear") -> Tensor:
-    """What evaluation sees: the central `crop` of each side, at `size`."""
+    """Return what evaluation sees: the central `crop` of each side, at `size`."""
     margin = round(images.shape[-1] * (1 - crop) / 2)
     if margin:
         images = images[..., margin:-margin, margin:-margin]
-    return _resized(images.float().div_(255), size, filter)
+    return _resized(_as_floats(images), size, filter)
 
 
 def augmented(images: Tensor, size: int, jitter: bool) -> Tensor:
-    """A random resized crop and flip, and with `jitter` random colours."""
-    # Sampling does not filter, so much larger images are first shrunk.
-    pixels = _resized(images.float().div_(255), min(images.shape[-1], round(size * 1.2)))
+    """Return a random resized crop and flip of each image, with random colours if `jitter`."""
+    # Cropping samples without a filter, so much larger images are first shrunk.
+    working_size = min(images.shape[-1], round(size * 1.2))
+    pixels = _resized(_as_floats(images), working_size)
     pixels = _random_crop(pixels, size)
-    return _random_colors(pixels) if jitter and pixels.shape[1] == 3 else pixels
+    is_rgb = pixels.shape[1] == 3
+    return _random_colors(pixels) if jitter and is_rgb else pixels
+
+
+def _as_floats(images: Tensor) -> Tensor:
+    return images.float().div_(255)
 
 
 def _resized(pixels: Tensor, size: int, filter: str = "bilinear") -> Tensor:
-    if pixels.shape[-1] == size:
+    side = pixels.shape[-1]
+    if side == size:
         return pixels
     if filter == "bicubic":  # with antialiasing, torch's kernel is Pillow's
-        return F.interpolate(pixels, (size, size), mode="bicubic", antialias=True).clamp_(0, 1)
-    return F.interpolate(pixels, (size, size), mode="bilinear", antialias=size < pixels.shape[-1])
+        resized = F.interpolate(pixels, (size, size), mode="bicubic", antialias=True)
+        return resized.clamp_(0, 1)
+    return F.interpolate(pixels, (size, size), mode="bilinear", antialias=size < side)
+
+
+def _signed(draws: Tensor) -> Tensor:
+    """Stretch draws from [0, 1] to [-1, 1]."""
+    return 2 * draws - 1
 
 
 def _random_crop(pixels: Tensor, size: int) -> Tensor:
-    area, ratio, across, down, flip = torch.rand(5, len(pixels), 1, device=pixels.device)
-    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * area
-    ratio = torch.exp((2 * ratio - 1) * math.log(4 / 3))
-    width, height = (area * ratio).sqrt().clamp(max=1), (area / ratio).sqrt().clamp(max=1)
+    """Sample each image on a grid of its own. Coordinates run from -1 to 1 across an image."""
+    draws = torch.rand(5, len(pixels), 1, device=pixels.device)
+    area_draw, ratio_draw, across, down, flip_draw = draws
+    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * area_draw
+    ratio = torch.exp(_signed(ratio_draw) * math.log(WIDEST_RATIO))
+    width = (area * ratio).sqrt().clamp(max=1)
+    height = (area / ratio).sqrt().clamp(max=1)
+    direction = torch.where(flip_draw < 0.5, -1, 1)
+
     centres = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
-    x = centres * width * torch.where(flip < 0.5, -1, 1) + (2 * across - 1) * (1 - width)
-    y = centres * height + (2 * down - 1) * (1 - height)
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
+    x = centres * width * direction + _signed(across) * (1 - width)
+    y = centres * height + _signed(down) * (1 - height)
+    x, y = torch.broadcast_tensors(x[:, None, :], y[:, :, None])
+    grid = torch.stack([x, y], dim=-1)
     return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
 
 
 def _random_colors(pixels: Tensor) -> Tensor:
-    """Brightness, contrast, saturation, hue and greying are all affine, so they are one product.
+    """Change brightness, contrast, saturation and hue, and turn some images grey.
 
-    Hue turns about the grey axis of RGB, which is close to HSV's turn but not equal to it.
+    All of these are affine in RGB, so they are done by one product with a 3 x 3 matrix.
     """
     draws = torch.rand(5, len(pixels), 1, 1, device=pixels.device)
-    brightness, contrast, saturation = 1 + JITTER * (2 * draws[:3] - 1)
-    angle = 2 * math.pi * JITTER * (2 * draws[3] - 1)
-    same = torch.eye(3, device=pixels.device)
-    grey = sum(weight * same[n] for n, weight in enumerate(LUMA)) * torch.ones_like(same)
-    cross = (same.roll(1, 0) - same.roll(-1, 0)) / math.sqrt(3)
-    matrix = angle.cos() * same + angle.sin() * cross + (1 - angle.cos()) / 3
-    matrix = torch.where(draws[4] < GREY_CHANCE, grey, same) @ matrix
-    matrix = matrix @ (saturation * same + (1 - saturation) * grey) * brightness * contrast
+    brightness, contrast, saturation = 1 + JITTER * _signed(draws[:3])
+    hue_angle = 2 * math.pi * JITTER * _signed(draws[3])
+    turns_grey = draws[4] < GREY_CHANCE
+
+    identity = torch.eye(3, device=pixels.device)
+    # Built from the identity, since copying a constant to a GPU would make it wait.
+    luma = sum(weight * axis for weight, axis in zip(LUMA, identity, strict=True))
+    to_grey = luma * torch.ones_like(identity)
+    saturate = saturation * identity + (1 - saturation) * to_grey
+    maybe_grey = torch.where(turns_grey, to_grey, identity)
+    matrix = maybe_grey @ _hue_turn(hue_angle, identity) @ saturate * brightness * contrast
+
     flat = pixels.flatten(2)
-    offset = (1 - contrast) * brightness * (grey @ flat.mean(2, keepdim=True))
+    mean_grey = to_grey @ flat.mean(dim=2, keepdim=True)
+    offset = (1 - contrast) * brightness * mean_grey  # contrast stretches about the mean
     return torch.baddbmm(offset, matrix, flat).clamp_(0, 1).view_as(pixels)
+
+
+def _hue_turn(angle: Tensor, identity: Tensor) -> Tensor:
+    """Return rotations about RGB's grey axis, which are close to HSV's turn but not equal to it."""
+    cross_product = (identity.roll(1, dims=0) - identity.roll(-1, dims=0)) / math.sqrt(3)
+    return angle.cos() * identity + angle.sin() * cross_product + (1 - angle.cos()) / 3

@@ -22,8 +22,8 @@ from pydantic import BaseModel
 from sfp.core.errors import UserError, first_few, unknown
 from sfp.core.files import is_intact, new_folder, read_json, write_json
 from sfp.specs.base import validated
-from sfp.store.freshness import DATASET_FILES as FILES
 from sfp.store.holdout import TIES, withheld_rows
+from sfp.store.layout import DATASET_FILES as FILES
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")

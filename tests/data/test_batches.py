@@ -1,3 +1,5 @@
+"""Which rows make each batch, and what a network sees of their images."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""The built-in datasets, built from miniatures of their raw files."""
+
 import json
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from sfp import UserError, load_dataset
+from sfp.data.archives import unpack_tar
 from sfp.data.builders import bias
 from sfp.data.builders.build import build
 from sfp.data.sources.fetch import fetch
@@ -164,11 +167,25 @@ def test_a_missing_source_says_which_file_to_put_where(tmp_path):
 
 
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):
-    files = miniatures.waterbirds() | {"../../escaped": b"x"}
+    files = miniatures.waterbirds() | {"../../001.Escaped/bird.jpg": b"x"}
     miniatures.save(files, tmp_path / "raw" / "waterbirds.tar.gz")
     with pytest.raises(UserError, match="unsafe"):
         fetch("waterbirds", tmp_path / "raw", tmp_path / "results", may_download=False)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["waterbirds.tar.gz"]
+
+
+def test_unpacking_checks_the_paths_of_wanted_members_only(tmp_path, monkeypatch):
+    checked = []
+
+    def check(member, destination):
+        checked.append(member.name)
+        return member
+
+    monkeypatch.setattr("tarfile.data_filter", check)
+    archive = miniatures.save({"beach/1.jpg": b"x", "attic/1.jpg": b"x"}, tmp_path / "places.tar")
+    unpack_tar(archive, tmp_path / "out", [r"beach/\d\.jpg"])
+    assert checked == ["beach/1.jpg"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["beach"]
 
 
 def test_the_aligned_faces_win_over_the_originals_beside_them(tmp_path):

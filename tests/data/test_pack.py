@@ -1,3 +1,5 @@
+"""Manifests as people save them, and image files in their many forms."""
+
 import io
 import json
 import unicodedata

@@ -1,20 +1,25 @@
 """Against real files, where SFP_TEST_DATA has them."""
 
 import numpy as np
+import pytest
 
 import sfp
-from sfp.data.builders import photos
-from sfp.data.builders.objects import choose_instances
+from sfp.data.builders.built import group_counts
+from sfp.data.builders.celeba import celeba_index
+from sfp.data.builders.coco import choose_instances
+from sfp.data.builders.waterbirds import waterbirds_index
 from sfp.data.listing import File, Listing
 from tests.data.test_builders import built
 from tests.helpers import shared, small_spec
+
+pytestmark = pytest.mark.slow
 
 
 def test_celeba_lists_give_the_published_counts():
     for unwanted in ("partition.txt", "partition.csv"):
         files = Listing([shared("celeba/metadata.zip")])
         files.files = [file for file in files.files if not file.name.endswith(unwanted)]
-        assert photos.group_counts(photos.celeba_index(files)) == [
+        assert group_counts(celeba_index(files)) == [
             [71629, 66874, 22880, 1387],
             [8535, 8276, 2874, 182],
             [9767, 7535, 2480, 180],
@@ -22,8 +27,8 @@ def test_celeba_lists_give_the_published_counts():
 
 
 def test_waterbirds_metadata_give_the_published_counts():
-    index = photos.waterbirds_index(File(shared("waterbirds"), "metadata.csv"))
-    assert photos.group_counts(index) == [
+    index = waterbirds_index(File(shared("waterbirds"), "metadata.csv"))
+    assert group_counts(index) == [
         [3498, 184, 56, 1057],
         [467, 466, 133, 133],
         [2255, 2255, 642, 642],

@@ -11,25 +11,10 @@ from PIL import Image
 
 import sfp
 from sfp.report.groupings import group_names
-from tests import miniatures
-from tests.helpers import sfp_says, small_spec
-from tests.miniatures import picture, save
+from tests.helpers import small_spec
+from tests.miniatures import picture
 
 KINDS = ("moss", "reed")
-
-
-@pytest.fixture
-def pack(tmp_path, monkeypatch):
-    """Of images at these paths, or of a manifest beside them. Gives the dataset and its words."""
-    monkeypatch.chdir(tmp_path)
-
-    def packed(paths, *options, manifest=None):
-        files = paths if isinstance(paths, dict) else {p: picture(n) for n, p in enumerate(paths)}
-        save(files | ({"m.csv": "\n".join(manifest)} if manifest else {}), tmp_path / "raw")
-        said = sfp_says("pack", "raw/m.csv" if manifest else "raw", "out", "--size", 8, *options)
-        return sfp.load_dataset("out"), said
-
-    return packed
 
 
 def numbered(count):
@@ -66,23 +51,8 @@ def test_the_users_test_images_are_never_trained_on(pack, layout, listed):
 
 
 def test_a_class_called_train_is_a_class(pack):
-    assert pack([f"{kind}/{n}.jpg" for kind in ("car", "train") for n in range(4)])[
-        0
-    ].meta.classes == ["car", "train"]
-
-
-def test_unclear_splits_are_named_and_can_be_mapped(pack):
-    manifest = ["path,label,is_valid", *(f"{n}.jpg,{KINDS[n % 2]},{int(n > 7)}" for n in range(12))]
-    assert (
-        "'is_valid' (0, 1) may hold a split"
-        in pack(numbered(12), manifest=manifest)[0].meta.caveats[0]
-    )
-    with pytest.raises(SystemExit, match="--split-map"):
-        pack([], "--split-column", "is_valid", manifest=manifest)
-    data, _ = pack(
-        [], "--split-column", "is_valid", "--split-map", "0=train", "1=test", manifest=manifest
-    )
-    assert set(data.paths()[data.rows("test")]) == {"8.jpg", "9.jpg", "10.jpg", "11.jpg"}
+    data, _ = pack([f"{kind}/{n}.jpg" for kind in ("car", "train") for n in range(4)])
+    assert data.meta.classes == ["car", "train"]
 
 
 def test_no_test_class_in_training_is_refused(pack):
@@ -158,20 +128,6 @@ def test_doubtful_names_get_a_caveat(pack, labels, attribute, words):
     assert "columns ignored: note" in said
 
 
-def test_a_patients_images_stay_together(pack):
-    manifest = [
-        "path,label,patient_id",
-        *(f"{n}.jpg,{KINDS[n // 20]},p{n // 4}" for n in range(40)),
-    ]
-    advice = re.search(
-        r"--subject-column \S+", pack(numbered(40), manifest=manifest)[0].meta.caveats[0]
-    )[0]
-    data, _ = pack([], *shlex.split(advice), manifest=manifest)
-    patients = [int(path[:-4]) // 4 for path in data.paths()]
-    assert set(data.index["split"].groupby(patients).nunique()) == {1}
-    assert data.index["split"].nunique() == 3 and not data.meta.caveats
-
-
 @pytest.mark.parametrize("blank", ["", "unknown", "NA"])
 @pytest.mark.parametrize("skewed", [True, False])
 def test_attributes_known_only_for_held_out_images(pack, tmp_path, blank, skewed):
@@ -194,12 +150,8 @@ def test_attributes_known_only_for_held_out_images(pack, tmp_path, blank, skewed
     )
     with pytest.raises(sfp.UserError, match="needs the attribute of every train image"):
         sfp.train_spec(small_spec("dense", "dro"), data.folder, tmp_path)
-    assert (
-        sfp.train_spec(small_spec(selection="val_worst_group"), data.folder, tmp_path).provenance[
-            "score"
-        ]
-        is not None
-    )
+    run = sfp.train_spec(small_spec(selection="val_worst_group"), data.folder, tmp_path)
+    assert run.provenance["score"] is not None
 
 
 def test_a_usual_attribute_is_not_ood(tmp_path):
@@ -219,9 +171,8 @@ def test_an_edited_dataset_is_refused(pack):
         sfp.load_dataset(data.folder)
 
 
-def test_a_level_with_one_name_is_neither_a_class_nor_a_domain(tmp_path):
-    names = [f"{split}/n0{n % 2}/images/{n}.jpg" for split in ("train", "test") for n in range(8)]
-    miniatures.save({name: miniatures.picture(n) for n, name in enumerate(names)}, tmp_path / "raw")
-    sfp_says("pack", tmp_path / "raw", tmp_path / "out", "--size", 8)
-    meta = sfp.load_dataset(tmp_path / "out").meta
-    assert (meta.classes, meta.envs) == (["n00", "n01"], [])
+def test_a_level_with_one_name_is_neither_a_class_nor_a_domain(pack):
+    splits = ("train", "test")
+    data, _ = pack([f"{split}/n0{n % 2}/images/{n}.jpg" for split in splits for n in range(8)])
+    assert data.meta.classes == ["n00", "n01"]
+    assert not data.meta.envs

@@ -33,36 +33,48 @@ PALETTE = np.array(list(COLORS.values()), dtype=np.uint8)
 
 
 def random_state(seed: int, stream: int = 0) -> np.random.RandomState:
-    """NumPy freezes this generator's streams, which keeps datasets byte-identical over versions."""
+    """Return a generator whose numbers NumPy never changes, which keeps datasets byte-identical."""
     return np.random.RandomState([seed, stream])
+
+
+def random_mapping(seed: int) -> np.ndarray:
+    """Return the attribute that each of ten classes is paired with."""
+    return random_state(seed, stream=2).permutation(10)
 
 
 def stratified_split(
     strata: np.ndarray, val: float, test: float, rng: np.random.RandomState
 ) -> np.ndarray:
-    """Hold out shares of each stratum: one row at least, while training keeps one."""
+    """Hold out these shares of each stratum: one row at least, as long as training keeps one."""
     split = np.full(len(strata), "train", dtype=object)
-    for _, members in sorted(pd.Series(strata).groupby(strata).indices.items()):
-        rows = rng.permutation(members)
+    rows_by_stratum = pd.Series(strata).groupby(strata).indices
+    for _, members in sorted(rows_by_stratum.items()):
+        remaining = rng.permutation(members)
         for name, share in (("test", test), ("val", val)):
-            count = min(max(round(share * len(members)), share > 0), len(rows) - 1)
-            split[rows[:count]] = name
-            rows = rows[count:]
+            if not share:
+                continue
+            wanted = max(round(share * len(members)), 1)
+            count = min(wanted, len(remaining) - 1)
+            split[remaining[:count]] = name
+            remaining = remaining[count:]
     return split
 
 
 def deal_envs(split: np.ndarray, envs: int, rng: np.random.RandomState) -> np.ndarray:
-    """The last environment is the test split; the other rows are dealt evenly among the rest."""
-    env = np.full(len(split), envs - 1)
+    """Return each row's environment: the last for the test, and the others dealt out evenly."""
+    training_envs = envs - 1
+    env = np.full(len(split), training_envs)
     for name in ("train", "val"):
         rows = rng.permutation(np.flatnonzero(split == name))
-        env[rows] = np.arange(len(rows)) % (envs - 1)
+        env[rows] = np.arange(len(rows)) % training_envs
     return env
 
 
 def env_names(bias: Sequence[float]) -> list[str]:
-    names = [f"env {number} ({value:g})" for number, value in enumerate(bias[:-1], 1)]
-    return [*names, f"test ({bias[-1]:g})"]
+    """Name each training environment, and then the test, after its bias."""
+    *training, test = bias
+    names = [f"env {number} ({value:g})" for number, value in enumerate(training, start=1)]
+    return [*names, f"test ({test:g})"]
 
 
 def biased_index(
@@ -72,14 +84,29 @@ def biased_index(
     mapping: np.ndarray,
     rng: np.random.RandomState,
 ) -> pd.DataFrame:
-    """With probability `bias` a sample takes its class's attribute, otherwise any of the ten."""
+    """Return an index with environments and attributes.
+
+    With its environment's probability `bias`, a sample takes the attribute that `mapping` pairs
+    its class with. Otherwise it takes any of the ten.
+    """
     env = deal_envs(split, len(bias), rng)
-    follows = rng.rand(len(labels)) < np.array(bias)[env]
-    attribute = mapping[np.where(follows, labels, rng.randint(len(mapping), size=len(labels)))]
+    follows_its_class = rng.rand(len(labels)) < np.array(bias)[env]
+    any_class = rng.randint(len(mapping), size=len(labels))
+    attribute = mapping[np.where(follows_its_class, labels, any_class)]
     return pd.DataFrame({"split": split, "label": labels, "env": env, "attribute": attribute})
 
 
+def noisy_labels(
+    labels: np.ndarray, classes: int, noise: float, is_test: np.ndarray, rng: np.random.RandomState
+) -> np.ndarray:
+    """Give a share `noise` of the labels outside the test to another class, at random."""
+    is_wrong = (rng.rand(len(labels)) < noise) & ~is_test
+    another_class = (labels + rng.randint(1, classes, len(labels))) % classes
+    return np.where(is_wrong, another_class, labels)
+
+
 def blend(front: np.ndarray, back: np.ndarray, opacity: np.ndarray) -> np.ndarray:
-    """`front` over `back`, in integers, with `opacity` from 0 to 255."""
+    """Lay `front` over `back`, with `opacity` from 0 to 255. Integers round alike everywhere."""
     weight = opacity.astype(np.uint16)
-    return np.asarray((front * weight + back * (255 - weight) + 127) // 255, dtype=np.uint8)
+    mixed = front * weight + back * (255 - weight)
+    return np.asarray((mixed + 127) // 255, dtype=np.uint8)

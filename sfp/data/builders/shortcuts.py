@@ -4,44 +4,41 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError, unknown
-from sfp.data.builders import bias, photos
-from sfp.data.builders.digits import Built
+from sfp.data.builders import bias, celeba
+from sfp.data.builders.built import Built, with_images
+from sfp.data.builders.domains import pacs_index
 from sfp.data.listing import Listing
 from sfp.specs.recipes import Shortcut
 from sfp.store.datasets import Meta
 
-VALIDATION = 0.15  # of the images that do not test
+VAL_SHARE = 0.15  # of the images that do not test
 FEWEST = 12  # images in a group
 
 
 def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
-    """The test has every group in equal numbers. Validation is as skewed as training."""
+    """Build a task whose test has every group in equal numbers. The other splits are skewed."""
     facts = _pacs_facts(files) if recipe.source == "pacs" else _celeba_facts(files)
-    classes, rng = sorted(recipe.pairs), bias.random_state(recipe.seed)
+    classes = sorted(recipe.pairs)
     attributes = [recipe.pairs[name] for name in classes]
-    labels, seconds = _numbered(facts, classes), _numbered(facts, attributes)
-    groups = {
-        (label, second): rng.permutation(np.flatnonzero((labels == label) & (seconds == second)))
-        for label, second in np.ndindex(len(classes), len(classes))
-    }
-    sizes = np.reshape(list(map(len, groups.values())), (len(classes), -1))
-    for label, second in np.argwhere(sizes < FEWEST):
-        pair = f"'{classes[label]}' and '{attributes[second]}'"
-        raise UserError(f"pairs: only {sizes[label, second]} images are {pair}. Choose others.")
+    rng = bias.random_state(recipe.seed)
 
-    rare = 1 - 1 / len(classes) if recipe.counter_share == "even" else recipe.counter_share
-    shares = np.where(np.eye(len(classes)), 1 - rare, rare / (len(classes) - 1))
-    tested = min(recipe.test_per_group, sizes.min() // 3)
-    per_class = ((sizes - tested) / shares).min(1, keepdims=True).clip(max=recipe.per_class)
-    counts, parts = np.ceil(per_class * shares - 1e-6).astype(int), []
-    for (label, second), rows in groups.items():
-        seen = bias.stratified_split(np.zeros(counts[label, second]), VALIDATION, 0, rng)
-        drawn = facts[["file"]].iloc[rows[: tested + len(seen)]]
-        parts.append(drawn.assign(split=["test"] * tested + [*seen], label=label, attribute=second))
+    groups = _shuffled_groups(facts, classes, attributes, rng)
+    sizes = np.array([len(rows) for rows in groups.values()]).reshape(len(classes), -1)
+    test_count = min(recipe.test_per_group, sizes.min() // 3)
+    seen_counts = _seen_counts(recipe, available=sizes - test_count)
+
+    parts = []
+    for (label, attribute), rows in groups.items():
+        one_stratum = np.zeros(seen_counts[label, attribute])
+        seen = bias.stratified_split(one_stratum, VAL_SHARE, test=0, rng=rng)
+        split = ["test"] * test_count + list(seen)
+        drawn = facts[["file"]].iloc[rows[: len(split)]]
+        parts.append(drawn.assign(split=split, label=label, attribute=attribute))
     index = pd.concat(parts, ignore_index=True)
-    wrong = (rng.rand(len(index)) < recipe.label_noise) & (index["split"] != "test")
-    index["label"] += wrong * rng.randint(1, len(classes), len(index))
-    index["label"] %= len(classes)
+
+    labels = index["label"].to_numpy()
+    is_test = index["split"].to_numpy() == "test"
+    index["label"] = bias.noisy_labels(labels, len(classes), recipe.label_noise, is_test, rng)
     meta = Meta(
         classes=classes,
         attributes=attributes,
@@ -49,26 +46,64 @@ def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
         fit="crop" if recipe.source == "celeba" else "squash",
         augment="crop",
     )
-    return photos.with_images(index, meta, recipe.size, workers)
+    return with_images(index, meta, recipe.size, workers)
+
+
+def _shuffled_groups(
+    facts: pd.DataFrame, classes: list[str], attributes: list[str], rng: np.random.RandomState
+) -> dict[tuple[int, int], np.ndarray]:
+    """Return the rows of each class and attribute, in a random order."""
+    class_of_row = _which_holds(facts, classes)
+    attribute_of_row = _which_holds(facts, attributes)
+    groups = {}
+    for label, class_name in enumerate(classes):
+        for attribute, attribute_name in enumerate(attributes):
+            rows = np.flatnonzero((class_of_row == label) & (attribute_of_row == attribute))
+            if len(rows) < FEWEST:
+                raise UserError(
+                    f"pairs: only {len(rows)} images are '{class_name}' and '{attribute_name}'. "
+                    "Choose others."
+                )
+            groups[label, attribute] = rng.permutation(rows)
+    return groups
+
+
+def _seen_counts(recipe: Shortcut, available: np.ndarray) -> np.ndarray:
+    """Return how many images of each group go to training and validation.
+
+    Each class is as large as its scarcest group allows, with the recipe's shares of the groups.
+    """
+    count = len(available)
+    counter_share = 1 - 1 / count if recipe.counter_share == "even" else recipe.counter_share
+    is_paired = np.eye(count, dtype=bool)
+    shares = np.where(is_paired, 1 - counter_share, counter_share / (count - 1))
+    class_sizes = (available / shares).min(axis=1, keepdims=True).clip(max=recipe.per_class)
+    rounding_error = 1e-6
+    return np.asarray(np.ceil(class_sizes * shares - rounding_error), dtype=int)
 
 
 def _pacs_facts(files: Listing) -> pd.DataFrame:
-    """A row for each image: its file, and whether it is of each class and in each style."""
-    index, meta = photos.domain_index(files, is_pacs=True)
-    named = [np.array(meta.classes)[index["label"]], np.array(meta.envs)[index["env"]]]
-    return pd.concat([index["file"], *map(pd.get_dummies, named)], axis=1)
+    """Return a row for each image: its file, and whether it is of each class and in each style."""
+    index, meta = pacs_index(files)
+    is_of_class = pd.get_dummies(np.array(meta.classes)[index["label"]])
+    is_in_style = pd.get_dummies(np.array(meta.envs)[index["env"]])
+    return pd.concat([index["file"], is_of_class, is_in_style], axis=1)
 
 
 def _celeba_facts(files: Listing) -> pd.DataFrame:
-    facts, images = photos.celeba_attributes(files), photos.celeba_images(files)
-    return (facts > 0).assign(file=facts.index.str[:6].map(images)).dropna().sort_index()
+    """Return a row for each face that is at hand: its file, and whether it has each attribute."""
+    facts = celeba.celeba_attributes(files) > 0
+    numbers = facts.index.str[: celeba.NUMBER_LENGTH]
+    facts["file"] = numbers.map(celeba.celeba_images(files))
+    return facts.dropna().sort_index()
 
 
-def _numbered(facts: pd.DataFrame, names: list[str]) -> np.ndarray:
-    """Which of these holds for each image; -1 where none does, or several."""
-    known = facts.drop(columns="file")
-    known = known.join((~known).add_prefix("not "))
-    for name in set(names) - set(known):
-        raise UserError(f"pairs: {unknown('class or attribute', name, known)}")
+def _which_holds(facts: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """Return which of these facts holds for each image, or -1 where none does, or several."""
+    plain = facts.drop(columns="file")
+    known = plain.join((~plain).add_prefix("not "))
+    for name in names:
+        if name not in known:
+            raise UserError(f"pairs: {unknown('class or attribute', name, known)}")
     holds = known[names].to_numpy()
-    return np.where(holds.sum(1) == 1, holds.argmax(1), -1)
+    return np.where(holds.sum(axis=1) == 1, holds.argmax(axis=1), -1)

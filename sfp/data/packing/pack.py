@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError, first_few, unknown
+from sfp.data.listing import File
 from sfp.data.packing.answers import out_of_the_test, read_answers
 from sfp.data.packing.decoding import NEARLY_BLACK, Survey, survey
 from sfp.data.packing.decoding import decoded as decoded
@@ -16,7 +17,7 @@ from sfp.data.packing.reading import Labelled, Reading, numbered_names
 from sfp.data.packing.reading import naturally as naturally
 from sfp.data.packing.source import read_source
 from sfp.store.datasets import NOT_ASKED, SPLITS, Augmentation, Meta, dataset_writer
-from sfp.store.freshness import record_sources
+from sfp.store.sources import record_sources
 
 FEW_CLASSES = 5  # so few may be real, even with one training image each
 
@@ -58,12 +59,19 @@ def pack(
         meta.caveats = reading.caveats
         meta.aligned = _paired_attributes(meta, aligned) if aligned else []
 
-        # A file that was skipped is recorded too, so that mending it rebuilds the dataset.
-        digests: dict[str, str | None] = dict.fromkeys(map(str, listed_files))
-        digests.update(zip(map(str, reading.images["file"]), found.digests, strict=True))
-        record_sources(writer.folder, source.path, digests)
+        digests = _digests_on_disk(listed_files, reading, found)
+        record_sources(writer.folder, source.path, digests, others=[answers] if answers else [])
         meta = writer.finish(index, meta)
     print(_describe(out, index, meta, reading))
+
+
+def _digests_on_disk(listed: list[File], reading: Reading, found: Survey) -> dict[str, str | None]:
+    """Return the digest of each image that is a file of its own.
+
+    One that was skipped has None, so that mending it rebuilds the dataset.
+    """
+    decoded_digests = dict(zip(reading.images["file"], found.digests, strict=True))
+    return {str(file): decoded_digests.get(file) for file in listed if file.is_on_disk()}
 
 
 def _check_before_decoding(
@@ -181,6 +189,8 @@ def _describe(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> s
         absent = list(sizes.index[sizes == 0])
         if absent:
             lines.append(f"warning: No {split} image of {first_few(absent)}")
+    if "test" not in counts and "val" in set(reading.images.get("split", ())):
+        lines.append("note: to test on the source's validation images, add --split-map NAME=test")
     return "\n".join(lines)
 
 

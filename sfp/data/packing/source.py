@@ -1,140 +1,198 @@
-"""A manifest, a folder or a zip as one checked list of labelled images."""
+"""Any source as one checked list of labelled images. This file only chooses the reader."""
 
-import re
-import unicodedata
 from collections import Counter
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-import pandas as pd
-
-from sfp.core.errors import UserError, listing
+from sfp.core.errors import UserError, first_few
+from sfp.data.archives import is_tar, is_zip
 from sfp.data.images import SUFFIXES, is_image
 from sfp.data.listing import File, list_files
-from sfp.data.packing import reading as checks
-from sfp.data.packing.manifest import from_manifest
+from sfp.data.packing import beside, webdataset
+from sfp.data.packing.arrays import read_arrays
+from sfp.data.packing.checks import check_reading
+from sfp.data.packing.columns import assign_roles
+from sfp.data.packing.manifest import read_manifest
+from sfp.data.packing.parquet import is_parquet, read_parquet
 from sfp.data.packing.reading import Labelled, Reading
-from sfp.data.packing.splits import rename_splits, split_in, split_level
+from sfp.data.packing.splits import split_in
+from sfp.data.packing.tree import read_tree
 
-METADATA = ("metadata.jsonl", "metadata.csv", "_classes.csv")  # Hugging Face's and Roboflow's
-FROM_NAMES = (
-    "If the file names hold the labels, as in diving_12.jpg, add --labels-from-names. Otherwise "
-    "write a manifest: a CSV with the columns path and label."
-)
+FEW_PICTURES = 10  # so few, in one folder beside shards, only illustrate a README
+
+WRITE_IMAGES = "Write its images as image files, in a folder for each class."
+UNPACK = "Unpack it, and give the folder."
+ADVICE_BY_SUFFIX = {
+    ".arrow": "Save each split with Hugging Face's to_parquet().",
+    ".npy": "Save images and labels in one file: np.savez(FILE, images=..., labels=...).",
+    **dict.fromkeys((".7z", ".rar", ".zst", ".gz", ".bz2", ".xz"), UNPACK),
+    **dict.fromkeys((".h5", ".hdf5", ".mat", ".tfrecord", ".tfrecords", ".mdb"), WRITE_IMAGES),
+    **dict.fromkeys(
+        (".pkl", ".pickle", ".pt", ".pth"), f"Pickles are never loaded. {WRITE_IMAGES}"
+    ),
+}
 
 
 def read_source(source: Labelled) -> Reading:
-    """Images are sorted by path, so that the order of the rows changes nothing."""
-    if not (path := source.path).exists():
+    """Return the source's images, sorted by path so that the order of its rows changes nothing."""
+    path = source.path
+    if not path.exists():
         raise UserError(f"{path} does not exist. Give a manifest or a folder of images.")
-    if path.is_dir() or path.suffix.lower() == ".zip":
-        reading = _from_folder(source)
-    elif source.label_pattern:
-        raise UserError(f"{path} is a manifest, and labels are taken from names only in a folder.")
+    if path.is_dir() or is_zip(path.name) or is_tar(path.name):
+        reading = _read_container(source)
     else:
-        reading = from_manifest(File(path.parent, path.name), source)
-    if "split" in reading.images or source.split_map:
-        rename_splits(reading, source.split_map)
+        reading = _read_single_file(source)
     reading.images = reading.images.sort_values("path", kind="stable", ignore_index=True)
-    if reading.images.empty:
-        raise UserError(f"{path} has no image in any split that is kept.")
-    if "attribute" in reading.images:
-        checks.blank_unknown_attributes(reading)
-    if problems := checks.problems_of(reading.images):
-        raise UserError(f"{path} cannot be read until these are fixed:{listing(problems)}")
-    reading.caveats += checks.doubts_about_names(reading.images)
+    check_reading(path, reading)
     return reading
 
 
-def _from_folder(source: Labelled) -> Reading:
-    files = list_files(source.path)
-    tables = [file for file in files if PurePosixPath(file.name).name in METADATA]
-    # Where images lie in class folders, those give the labels, whatever table is beside them.
-    homes = {PurePosixPath(file.name).parent for file in files if is_image(file.name)}
-    flat = len(homes) == 1 or all(split_in(home.name) for home in homes)
-    if not (tables and flat and source.path.is_dir()) or source.label_pattern:
-        return from_tree(source, files)
-    whole = Reading(tables=[Path(str(table)) for table in tables])
-    for table in tables:
-        folder, part = PurePosixPath(table.name).parent, from_manifest(table, source)
-        images, paths = part.images, [str(folder / path) for path in part.images["path"]]
-        images = images.assign(path=paths, written=paths, place=f"{table.name}, " + images["place"])
-        if split_in(folder.name) and "split" not in images:
-            images["split"] = folder.name
-        whole.images = pd.concat([whole.images, images])
-        if whole.images.isna().any(axis=None):
-            raise UserError(f"{table} has other columns than {tables[0]}. Give both the same.")
-        whole.notes += [f"{table.name}: {note}" for note in part.notes]
-        whole.caveats += part.caveats
-    return whole
+def _read_single_file(source: Labelled) -> Reading:
+    path = source.path
+    suffix = path.suffix.lower()
+    file = File(path.parent, path.name)
+    if suffix in ADVICE_BY_SUFFIX:
+        raise UserError(f"{path} is in a format that is not read. {ADVICE_BY_SUFFIX[suffix]}")
+    if is_image(path.name):
+        raise UserError(f"{path} is one image. Give a manifest or a folder of images.")
+    if source.excluded:
+        raise UserError(f"--exclude has no effect, since {path} is no folder. Remove it.")
+
+    if suffix == ".npz":
+        return read_arrays(source)
+    if is_parquet(path.name):
+        return read_parquet(source, [file])
+    if source.label_pattern:
+        raise UserError(f"{path} is a manifest, and labels are taken from names only in a folder.")
+    reading = read_manifest(file, source)
+    assign_roles(reading, source)
+    return reading
 
 
-def from_tree(source: Labelled, listed: list[File]) -> Reading:
-    files, reading = [file for file in listed if is_image(file.name)], Reading()
+def _read_container(source: Labelled) -> Reading:
+    """Read a folder or an archive, and say which of its files were not used."""
+    everything = list_files(source.path)
+    files = _without_excluded(source, everything)
+    images = [file for file in files if is_image(file.name)]
+
+    shards = _shards_among(files, images)
+    if shards:
+        is_webdataset = is_tar(shards[0].name)
+        read = webdataset.read_webdataset if is_webdataset else read_parquet
+        reading = read(source, shards)
+        _note_left_out(reading, [file for file in files if file not in shards], "shards")
+    elif _is_one_shard(source, files, images):
+        shard = File(source.path.parent, source.path.name)
+        reading = webdataset.read_webdataset(source, [shard], members=files)
+    else:
+        reading = _read_images(source, files, images)
+
+    if len(files) < len(everything):
+        reading.notes.append(f"--exclude left out {len(everything) - len(files):,} files")
+    return reading
+
+
+def _read_images(source: Labelled, files: list[File], images: list[File]) -> Reading:
+    """Read image files, by the tables beside them or else by their paths."""
+    if not images:
+        raise _no_images(source.path, files)
+    tables = beside.tables_about(images, files)
+    flags = _flags_for_tables(source)
+
+    wants_table = bool(flags) or not _has_class_folders(images)
+    if tables and wants_table and not source.label_pattern:
+        if source.root and not source.path.is_dir():
+            raise UserError(f"--root has no effect, since {source.path} holds its images.")
+        reading = beside.read_tables(source, tables, files)
+        is_excluded = [_is_excluded(file.name, source) for file in reading.images["file"]]
+        reading.images = reading.images.drop(index=reading.images.index[is_excluded])
+        return reading
+
+    if flags:
+        why = "labels come from names" if tables else f"no table in {source.path} lists its images"
+        raise UserError(
+            f"{flags[0]} has no effect, since {why}. Remove it, or give a manifest as the source."
+        )
+    reading = read_tree(source, images)
+    beside.refuse_overlooked(source, tables, files, reading)
+    _note_left_out(reading, [file for file in files if not is_image(file.name)], "images")
+    return reading
+
+
+def _flags_for_tables(source: Labelled) -> list[str]:
+    """Return the options that were given, of those that only a table has a use for."""
+    flags = [f"--{role}-column" for role in source.columns]
+    if source.ignored_columns:
+        flags.append("--ignore-column")
+    if source.root:
+        flags.append("--root")
+    return flags
+
+
+def _without_excluded(source: Labelled, files: list[File]) -> list[File]:
+    for glob in source.excluded:
+        if not any(_matches(file.name, glob) for file in files):
+            raise UserError(f"--exclude {glob} matches no file in {source.path}.")
+    return [file for file in files if not _is_excluded(file.name, source)]
+
+
+def _is_excluded(name: str, source: Labelled) -> bool:
+    return any(_matches(name, glob) for glob in source.excluded)
+
+
+def _matches(name: str, glob: str) -> bool:
+    """Return whether a glob matches a file, or a folder above it, at any depth."""
+    return name == glob or fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*")
+
+
+def _homes(images: list[File]) -> set[str]:
+    """Return the names of the folders that directly hold images."""
+    folders = {file.name.rpartition("/")[0] for file in images}
+    return {PurePosixPath(folder).name for folder in folders}
+
+
+def _has_class_folders(images: list[File]) -> bool:
+    homes = _homes(images)
+    return len(homes) > 1 and not all(map(split_in, homes))
+
+
+def _shards_among(files: list[File], images: list[File]) -> list[File]:
+    """Return a folder's Parquet files or else its tars, unless it is a folder of images."""
+    if len(images) >= FEW_PICTURES or len(_homes(images)) > 1:
+        return []
+    on_disk = [file for file in files if file.is_on_disk()]
+    parquet = [file for file in on_disk if is_parquet(file.name)]
+    tars = [file for file in on_disk if is_tar(file.name)]
+    return tars or parquet  # beside tars, Parquet is their index
+
+
+def _is_one_shard(source: Labelled, files: list[File], images: list[File]) -> bool:
+    """Return whether a tar is WebDataset. Class folders with captions in them are not."""
+    if not is_tar(source.path.name) or source.label_pattern or not webdataset.has_samples(files):
+        return False
+    if webdataset.has_class_files(files):
+        return True
+    wants_fields = bool(source.columns) or not _has_class_folders(images)
+    return wants_fields and not beside.tables_about(images, files)
+
+
+def _no_images(source: Path, files: list[File]) -> UserError:
+    message = f"{source} holds no images ({', '.join(SUFFIXES)})."
+    for file in files:
+        suffix = PurePosixPath(file.name).suffix.lower()
+        if suffix in (".npz", ".zip") or is_parquet(file.name) or is_tar(file.name):
+            advice = "Give that as the source." if file.is_on_disk() else UNPACK
+            return UserError(f"{message} It has {file.name}. {advice}")
+        if suffix in ADVICE_BY_SUFFIX:
+            return UserError(f"{message} It has {file.name}. {ADVICE_BY_SUFFIX[suffix]}")
+    return UserError(message)
+
+
+def _note_left_out(reading: Reading, files: list[File], wanted: str) -> None:
     if not files:
-        raise UserError(f"{source.path} holds no images ({', '.join(SUFFIXES)}).")
-    if source.columns or source.root:
-        reading.notes.append("this is no manifest, so column names and the root are not used")
-    if others := [file.name for file in listed if not is_image(file.name)]:
-        kinds = Counter(PurePosixPath(name).suffix or name for name in others)
-        reading.notes.append(
-            f"left out {len(others):,} files that are not images ({', '.join(list(kinds)[:8])}), "
-            f"such as {others[0]}"
-        )
-    paths = [unicodedata.normalize("NFC", file.name).split("/") for file in files]
-    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):  # an extra top folder
-        paths = [path[1:] for path in paths]
-    level = split_level([path[:-1] for path in paths])
-    strays, placed = [], []
-    for file, path in zip(files, paths, strict=True):
-        folders, cells = path[:-1], {"file": file, "path": "/".join(path), "written": file.name}
-        if level is not None:
-            cells["split"] = split = folders.pop(level) if len(folders) > level else ""
-            if not split_in(split) and split not in source.split_map:
-                strays.append(file.name)
-                continue
-        placed.append((file, folders, cells))
-    idle = _idle_levels([folders for _, folders, _ in placed])
-    for name in idle.values():
-        reading.notes.append(f"every path has the folder '{name}', so it is no class or domain")
-    for file, folders, cells in placed:
-        folders = [name for depth, name in enumerate(folders) if depth not in idle]
-        if source.label_pattern:
-            cells["label"] = _label_in(file, source.label_pattern)
-        else:
-            cells |= dict(zip(("label", "env", "too deep"), reversed(folders), strict=False))
-    reading.images = pd.DataFrame([cells | {"place": file.name} for file, _, cells in placed])
-    if strays:
-        reading.notes.append(
-            f"left out {len(strays):,} images that are in no split's folder, such as {strays[0]}"
-        )
-    _check_depths(source.path, reading.images)
-    return reading
-
-
-def _idle_levels(folders: list[list[str]]) -> dict[int, str]:
-    """The depths at which every path has one name, such as images/, if another depth varies."""
-    levels = [set(names) for names in zip(*folders, strict=False)]
-    idle = {depth: min(names) for depth, names in enumerate(levels) if len(names) == 1}
-    return idle if len(idle) < len(levels) else {}
-
-
-def _label_in(file: File, pattern: str) -> str:
-    found = re.match(pattern, unicodedata.normalize("NFC", PurePosixPath(file.name).stem))
-    if not found or not found[1]:
-        raise UserError(
-            f"{file}: the pattern {pattern} finds no label in this name. Rename the file, or give "
-            "a pattern whose first group is the label."
-        )
-    return found[1]
-
-
-def _check_depths(source: Path, images: pd.DataFrame) -> None:
-    if "label" not in images:
-        what = "its folders are splits, and hold" if "split" in images else "it holds"
-        raise UserError(f"{source} gives no labels: {what} no class folders. {FROM_NAMES}")
-    depths = images.filter(["label", "env", "too deep"]).count(axis=1)
-    if odd := list(images["place"][(depths != depths[depths > 0].mode()[0]) | (depths > 2)]):
-        raise UserError(
-            f"{source} must hold all its images as class/image or as domain/class/image. "
-            f"Move these, or write a manifest:{listing(odd)}"
-        )
+        return
+    kinds = Counter(PurePosixPath(file.name).suffix or file.name for file in files)
+    reading.notes.append(
+        f"left out {len(files):,} files that are not {wanted} "
+        f"({first_few(list(kinds), most=8)}), such as {files[0].name}"
+    )

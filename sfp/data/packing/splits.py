@@ -1,9 +1,9 @@
-"""The user's own split in our three names, or a new one."""
+"""The many names that sources give their splits, as our three."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,67 +13,134 @@ from sfp.core.errors import UserError, listing
 from sfp.data.builders.bias import random_state, stratified_split
 from sfp.data.packing.reading import Reading
 
-HELD_OUT = 0.15  # each of validation and test, where the source names none
 WORDS = {
-    **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": "train",
+    "training": "train",
+    "trainval": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
 }
 FILLERS = {"set", "data", "dataset", "images", "imgs", "img", "split", "seg", "dir"}
-NUMBERS = {"0": "train", "1": "val", "2": "test"}
+NUMBERS = {"0": "train", "1": "val", "2": "test"}  # as in Waterbirds and CelebA
 SKIP = "skip"
 
+# Between the words of PublicTest, and before the ending of testset or traindataset.
+HIDDEN_GAP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])(?=(?:data)?set$)(?<!data)")
 
-@cache
-def _words(name: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])(?=(?:data)?set$)(?<!data)", " ", name)
-    return re.findall(r"[a-z]+", spaced.lower())
+
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> tuple[str, ...]:
+    """Return the words of a name, in lower case and without its digits."""
+    return tuple(re.findall(r"[a-z]+", HIDDEN_GAP.sub(" ", name).lower()))
 
 
 def split_in(name: str) -> str | None:
-    """The split that a name mentions: training_set, PublicTest, id_val."""
-    found = {WORDS[word] for word in _words(name) if word in WORDS}
-    return found.pop() if len(found) == 1 else None
-
-
-def are_splits(names: Iterable[str]) -> bool:
-    """Whether these include a split for training and another."""
-    found = set(map(split_in, names)) - {None}
-    return len(found) > 1 and "train" in found
+    """Return the one split that a name mentions, as training_set, PublicTest and id_val do."""
+    mentioned = {WORDS[word] for word in words_of(name) if word in WORDS}
+    return mentioned.pop() if len(mentioned) == 1 else None
 
 
 def is_plain(name: str) -> bool:
-    return bool(split_in(name)) and set(_words(name)) <= {*WORDS, *FILLERS}
+    """Return whether a name says which split it is and no more, as test_images does."""
+    says_more = any(word not in WORDS and word not in FILLERS for word in words_of(name))
+    return split_in(name) is not None and not says_more
 
 
-def rename_splits(reading: Reading, given: Mapping[str, str]) -> None:
-    """An extra split beside the plain one, such as id_val beside val, is left out."""
-    images, counts = reading.images, Counter[str](list(reading.images.get("split", ())))
-    if strange := [name for name in given if name not in counts]:
-        found = ", ".join(counts) or "none"
-        raise UserError(f"--split-map names '{strange[0]}', but the source's splits are: {found}.")
-    plain = {split_in(name) for name in counts if is_plain(name)}
-    numbered = set(counts) == set(NUMBERS)
-    names: dict[str, str | None] = {"": ""}
-    for name in filter(None, counts):
-        extra = not is_plain(name) and split_in(name) in plain
-        own = NUMBERS[name] if numbered else SKIP if extra else split_in(name)
-        names[name] = given.get(name, own)
-        if names[name] == SKIP:
-            note = f"left out the {counts[name]:,} images of the split '{name}'"
-            advice = f"; to keep them, add {name}={split_in(name)} under --split-map"
-            reading.notes.append(note if name in given else note + advice)
-        elif names[name] not in (None, name.lower()):
-            reading.notes.append(f"the split '{name}' is {names[name]}")
-    if unclear := [name for name, split in names.items() if split is None]:
-        first = images.groupby("split")["place"].first()
-        places = [f"{first[name]}: split '{name}' is not train, val or test" for name in unclear]
-        how = "Add them to" if given else "Correct them, or say what each is with"
-        raise UserError(
-            f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {how} "
-            f"--split-map, as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(places)}"
-        )
-    reading.images = images.assign(split=images["split"].map(names)).query("split != @SKIP")
+def are_splits(names: Iterable[str]) -> bool:
+    """Return whether these names include a split for training, and another."""
+    mentioned = {split_in(name) for name in names} - {None}
+    return len(mentioned) > 1 and "train" in mentioned
+
+
+def splits_among(names: set[str]) -> set[str]:
+    """Return those of the names that are splits, where they might also be classes.
+
+    A train is a vehicle, a test tube is glassware, and a ticket is valid or invalid.
+    """
+    mentioning = {name for name in names if split_in(name)}
+    kinds = {split_in(name) for name in mentioning}
+    if mentioning == names and len(kinds) > 1:
+        return mentioning
+    has_held_out = any(is_plain(name) and split_in(name) != "train" for name in names)
+    has_invalid = any("invalid" in words_of(name) for name in names)
+    return mentioning if has_held_out and not has_invalid else set()
+
+
+def rename_splits(reading: Reading, split_map: Mapping[str, str]) -> None:
+    """Call each image's split train, val or test, and drop the images that are to be skipped."""
+    images = reading.images
+    counts = Counter[str](list(images.get("split", ())))
+    _check_map_is_used(split_map, counts, images)
+    if "split" not in images:
+        return
+
+    meanings = _meanings(set(counts), split_map)
+    unclear = [name for name in counts if name not in meanings]
+    if unclear:
+        raise _unclear_splits(unclear, images, has_map=bool(split_map))
+    for name, count in counts.items():
+        if meanings[name] == SKIP:
+            note = f"left out the {count:,} images of the split '{name}'"
+            if name not in split_map:
+                note += f"; to keep them, add {name}={split_in(name)} under --split-map"
+            reading.notes.append(note)
+        elif meanings[name] != name.lower():
+            reading.notes.append(f"the split '{name}' is {meanings[name]}")
+
+    images = images.assign(split=images["split"].map(meanings))
+    images = images[images["split"] != SKIP]
+    # Leaving out a test that has no labels, say, leaves one pool for us to split.
+    is_one_pool = set(images["split"]) in ({""}, {"train"})
+    if is_one_pool and SKIP in split_map.values():
+        images = images.drop(columns="split")
+    reading.images = images
+
+
+def _check_map_is_used(
+    split_map: Mapping[str, str], splits: Counter[str], images: pd.DataFrame
+) -> None:
+    for name in split_map:
+        if name in splits:
+            continue
+        # A folder that was mapped may have had folders inside it that were mapped too.
+        is_outer_folder = splits and any(f"/{name}/" in f"/{path}" for path in images["path"])
+        if not is_outer_folder or not any(split in split_map for split in splits):
+            found = ", ".join(splits) or "none"
+            raise UserError(f"--split-map names '{name}', but the source's splits are: {found}.")
+
+
+def _meanings(names: set[str], split_map: Mapping[str, str]) -> dict[str, str]:
+    """Return what each name means, but for those that are unclear."""
+    plainly_named = {split_in(name) for name in names if is_plain(name)}
+    meanings = {"": ""}  # an empty cell is refused later, with its line
+    for name in names:
+        split = split_in(name)
+        if name in split_map:
+            meanings[name] = split_map[name]
+        elif names == set(NUMBERS):
+            meanings[name] = NUMBERS[name]
+        elif split in plainly_named and not is_plain(name):  # such as id_val beside val
+            meanings[name] = SKIP
+        elif split:
+            meanings[name] = split
+    return meanings
+
+
+def _unclear_splits(names: list[str], images: pd.DataFrame, has_map: bool) -> UserError:
+    first_places = images.groupby("split")["place"].first()
+    problems = [f"{first_places[name]}: split '{name}' is not train, val or test" for name in names]
+    advice = "Add them to" if has_map else "Correct them, or say what each is with"
+    return UserError(
+        f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {advice} "
+        f"--split-map, as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(problems)}"
+    )
+
+
+HELD_OUT = 0.15
 
 
 def complete_split(table: pd.DataFrame, strata: Any, seed: int, reading: Reading) -> np.ndarray:
@@ -97,13 +164,3 @@ def complete_split(table: pd.DataFrame, strata: Any, seed: int, reading: Reading
     if shared := int((pd.Series(split).groupby(subjects).nunique() > 1).sum()):
         reading.caveats.append(f"{shared:,} subjects are in two splits, which flatters accuracy")
     return np.asarray(split)
-
-
-def split_level(folders: list[list[str]]) -> int | None:
-    """The depth at which folders name splits. One called train among classes is a class."""
-    for level in (0, 1):
-        names = {path[level] for path in folders if len(path) > level}
-        above_classes = any(len(path) > level + 1 for path in folders)
-        if are_splits(names) or (names and above_classes and all(map(is_plain, names))):
-            return level
-    return None

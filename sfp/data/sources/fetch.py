@@ -1,19 +1,22 @@
-"""Find a source in the user's data_dir, and download only what is not there."""
+"""Finding a source in the user's data_dir, and downloading only what is not there."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from sfp.core.errors import UserError, unknown
+from sfp.core.errors import UserError, describe, unknown
 from sfp.core.files import digest, is_stray, read_json, write_json
-from sfp.data.listing import TAR_SUFFIXES, Listing, unpack_tar
+from sfp.data.archives import is_tar, is_zip, unpack_tar
+from sfp.data.listing import Listing
 from sfp.data.sources.catalog import SOURCES, Download, Source
 from sfp.store.weights import backbone_name, local_files, weights_file
 
 CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")  # beside weights
+DEEPEST = 3  # levels below data_dir at which a source is looked for
+INNER_ZIP = r"[^/]+\.zip"
 
 
 def fetch(
@@ -23,87 +26,37 @@ def fetch(
     may_download: bool = True,
     addresses: str | Mapping[str, str] | None = None,
 ) -> None:
-    """Record in results/raw/NAME.json which folders and archives hold the source."""
-    source, files = with_addresses(name, addresses or {}), Listing()
-    patterns = [pattern for wanted in source.downloads for pattern in wanted.provides]
+    """Record in results/raw/NAME.json which folders and archives hold a source.
 
-    def add(path: Path) -> None:
-        if path.name.lower().endswith(TAR_SUFFIXES):
-            stamp = digest([str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns])
-            unpacked = results / "raw" / f"{name}-{stamp}"
-            if not unpacked.exists():
-                unpack_tar(path, unpacked, [*patterns, *source.enough, r"[^/]+\.zip"])
-            path = unpacked
-        files.add(path)
+    Args:
+        name: One of the catalog's `SOURCES`.
+        data_dir: The user's own copies, which come before any download. It is never written.
+        results: Downloads and unpacked tars go under it.
+        may_download: Whether to fetch what is not found.
+        addresses: The user's addresses in place of ours. See `with_addresses`.
 
-    # Archives are opened only while something is lacking: an unneeded one can be huge.
-    candidates = list(_candidates(data_dir, source)) if data_dir else []
-    for path in candidates:
-        if not _is_archive(path):
-            add(path)
-    archives = {Path(str(file)) for file in files.files if _is_archive(Path(file.name))}
-    archives.update(filter(_is_archive, candidates))
-    for path in sorted(archives, key=lambda path: (path.stat().st_size, path)):
-        if _lacking(source, files):
-            add(path)
-    for wanted in _lacking(source, files):
-        add(_download(name, wanted, data_dir, results, may_download))
-    for wanted in _lacking(source, files):
-        raise UserError(f"{wanted.filename} does not hold {name} in a known layout.")
-    record = {"data_dir": str(data_dir or ""), "containers": list(map(str, files.containers))}
-    write_json(results / "raw" / f"{name}.json", record)
+    Raises:
+        UserError: If the source cannot be had, for whatever reason.
+    """
+    source = with_addresses(name, addresses or {})
+    try:
+        files = _find_locally(name, source, data_dir, results)
+        for wanted in _lacking(source, files):
+            path = _download(name, wanted, data_dir, results, may_download)
+            files.add(_readable(path, name, source, results))
+    except OSError as error:
+        raise UserError(f"could not get {name}: {describe(error)}") from None
 
-
-def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
-    """The user gives an address for each file, or one that ends in / and holds them all."""
-    if name not in SOURCES:
-        raise UserError(f"config at sources: {unknown('source', name, SOURCES)}")
-    files = [wanted.filename for wanted in SOURCES[name].downloads]
-    if isinstance(given, str):
-        if files[1:] and not given.endswith("/"):
-            raise UserError(
-                f"config at sources.{name}: give a folder's address, ending in /, or one for each "
-                f"of {', '.join(files)}."
-            )
-        given = {file: given + file * given.endswith("/") for file in files}
-    for file in set(given) - set(files):
-        raise UserError(f"config at sources.{name}: {unknown('file', file, files)}")
-    downloads = (
-        each._replace(urls=(given[each.filename],)) if each.filename in given else each
-        for each in SOURCES[name].downloads
-    )
-    return SOURCES[name]._replace(downloads=tuple(downloads))
-
-
-@cache
-def is_complete(name: str, data_dir: Path | None, results: Path) -> bool:
-    """Whether `fetch` can do without a download. A tar is taken on trust: opening it is slow."""
-    if (results / "raw" / f"{name}.json").exists():
-        return True
-    found = [*_candidates(data_dir, SOURCES[name])] if data_dir else []
-    found += results.glob(f"downloads/{name}/[!.]*")
-    files = Listing(found)
-    for path in [Path(str(file)) for file in files.files if _is_archive(Path(file.name))]:
-        if not path.name.lower().endswith(".zip"):
-            return True
-        if path.is_file():  # and not inside another zip
-            files.add(path)
-    return not _lacking(SOURCES[name], files)
-
-
-def has_weights(key: str, data_dir: Path | None, results: Path) -> bool:
-    """Whether these weights can be had without a download."""
-    from huggingface_hub import try_to_load_from_cache
-
-    name, _, revision = backbone_name(key).partition("@")
-    repository = name if "/" in name else f"timm/{name}"
-    cached = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
-    is_here = weights_file(key, results).exists() or local_files(key, data_dir)
-    return bool(is_here) or isinstance(cached, str)
+    still_lacking = _lacking(source, files)
+    if still_lacking:
+        raise UserError(f"{still_lacking[0].filename} does not hold {name} in a known layout.")
+    containers = [str(path) for path in files.containers]
+    write_json(_record(name, results), {"data_dir": str(data_dir or ""), "containers": containers})
 
 
 def fetched(name: str, results: Path) -> Listing:
-    record = results / "raw" / f"{name}.json"
+    """Return the files of a source that `fetch` has recorded."""
+    record = _record(name, results)
     containers = [Path(path) for path in read_json(record)["containers"]]
     for path in containers:
         if not path.exists():
@@ -111,19 +64,114 @@ def fetched(name: str, results: Path) -> Listing:
     return Listing(containers)
 
 
+def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
+    """Return a source with the user's addresses in place of ours.
+
+    `given` has an address for each file, or is one address: that of the source's only file, or of
+    a folder that ends in / and holds them all.
+    """
+    if name not in SOURCES:
+        raise UserError(f"config at sources: {unknown('source', name, SOURCES)}")
+    source = SOURCES[name]
+    filenames = [wanted.filename for wanted in source.downloads]
+    addresses = _by_file(name, given, filenames) if isinstance(given, str) else given
+    for filename in addresses:
+        if filename not in filenames:
+            raise UserError(f"config at sources.{name}: {unknown('file', filename, filenames)}")
+
+    downloads = []
+    for wanted in source.downloads:
+        address = addresses.get(wanted.filename)
+        downloads.append(replace(wanted, urls=(address,)) if address else wanted)
+    return replace(source, downloads=tuple(downloads))
+
+
+def _by_file(name: str, address: str, filenames: list[str]) -> dict[str, str]:
+    if address.endswith("/"):
+        return {filename: address + filename for filename in filenames}
+    if len(filenames) > 1:
+        raise UserError(
+            f"config at sources.{name}: give a folder's address, ending in /, or one for each "
+            f"of {', '.join(filenames)}."
+        )
+    return {filenames[0]: address}
+
+
+@cache
+def is_complete(name: str, data_dir: Path | None, results: Path) -> bool:
+    """Return whether `fetch` can do without a download."""
+    if _record(name, results).exists():
+        return True
+    source = SOURCES[name]
+    downloaded = results.glob(f"downloads/{name}/[!.]*")
+    files = Listing([*_candidates(data_dir, source), *downloaded])
+    for archive in _archives_among(files):
+        if is_tar(archive.name):  # taken on trust, since opening it is slow
+            return True
+        if archive.is_file():  # and not inside another zip
+            files.add(archive)
+    return not _lacking(source, files)
+
+
+def has_weights(key: str, data_dir: Path | None, results: Path) -> bool:
+    """Return whether a backbone's weights can be had without a download."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if weights_file(key, results).exists() or local_files(key, data_dir):
+        return True
+    name, _, revision = backbone_name(key).partition("@")
+    repository = name if "/" in name else f"timm/{name}"
+    cached = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    return isinstance(cached, str)
+
+
 def from_hub(name: str, may_download: bool, advice: str) -> Path:
-    """The folder of OWNER/NAME or OWNER/NAME@COMMIT, with no code and no pickle in it."""
+    """Return the folder of OWNER/NAME or OWNER/NAME@COMMIT, with no code and no pickle in it."""
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.partition("@")
-    wanted = [*CONFIGS, "model*.safetensors*"]
     try:
-        options: Any = {"allow_patterns": wanted, "local_files_only": not may_download}
-        return Path(snapshot_download(repository, revision=revision or None, **options))
+        folder = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=[*CONFIGS, "model*.safetensors*"],
+            local_files_only=not may_download,
+        )
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise UserError(
             f"could not get {name} from huggingface.co ({type(error).__name__}). {advice}"
         ) from None
+    return Path(folder)
+
+
+def _record(name: str, results: Path) -> Path:
+    return results / "raw" / f"{name}.json"
+
+
+def _find_locally(name: str, source: Source, data_dir: Path | None, results: Path) -> Listing:
+    """Return the source's files in data_dir."""
+    candidates = _candidates(data_dir, source)
+    files = Listing(path for path in candidates if not _is_archive(path))
+
+    archives = set(filter(_is_archive, candidates)) | set(_archives_among(files))
+    smallest_first = sorted(archives, key=lambda path: (path.stat().st_size, path))
+    for archive in smallest_first:
+        if not _lacking(source, files):  # an archive that is not needed can be huge
+            break
+        files.add(_readable(archive, name, source, results))
+    return files
+
+
+def _readable(path: Path, name: str, source: Source, results: Path) -> Path:
+    """Return a container that can be read in any order: `path`, or the folder of a tar's files."""
+    if not is_tar(path.name):
+        return path
+    status = path.stat()
+    version = digest([str(path.resolve()), status.st_size, status.st_mtime_ns])
+    unpacked = results / "raw" / f"{name}-{version}"
+    if not unpacked.exists():
+        unpack_tar(path, unpacked, [*source.patterns, *source.enough, INNER_ZIP])
+    return unpacked
 
 
 def _download(
@@ -132,38 +180,60 @@ def _download(
     from sfp.data.sources.download import download
 
     folder = results / "downloads" / name
+    place = data_dir or Path("DATA_DIR")
+    advice = (
+        f"Put {wanted.filename}, or its unpacked contents, in {place / name}/ "
+        f"and run again with --config data_dir={place}"
+    )
+    if not may_download and not (folder / wanted.filename).exists():
+        raise UserError(f"{wanted.filename} was not found, and download is false.\n{advice}")
     try:
-        if not may_download and not (folder / wanted.filename).exists():
-            raise UserError(f"{wanted.filename} was not found, and download is false.")
         return download(wanted, folder)
     except UserError as error:
-        place = data_dir or Path("DATA_DIR")
-        raise UserError(
-            f"{error}\nPut {wanted.filename}, or its unpacked contents, in {place / name}/ "
-            f"and run again with --config data_dir={place}"
-        ) from None
+        raise UserError(f"{error}\n{advice}") from None
 
 
 def _lacking(source: Source, files: Listing) -> list[Download]:
+    """Return the downloads that provide something which these files lack."""
     if source.enough and all(map(files.find, source.enough)):
         return []
     return [wanted for wanted in source.downloads if not all(map(files.find, wanted.provides))]
 
 
 def _is_archive(path: Path) -> bool:
-    return path.name.lower().endswith((".zip", *TAR_SUFFIXES))
+    return is_zip(path.name) or is_tar(path.name)
 
 
-def _candidates(path: Path, source: Source, depth: int = 3) -> Iterator[Path]:
-    """Folders and archives named after the source, and its loose files at the top."""
-    name = path.resolve().name if depth == 3 else path.name
-    if re.sub(r"[^a-z0-9]", "", name.lower()).startswith(source.aliases):
-        yield path
-    elif path.is_file():
-        patterns = (pattern for wanted in source.downloads for pattern in wanted.provides)
-        if depth == 2 and any(re.fullmatch(pattern, name, re.IGNORECASE) for pattern in patterns):
+def _archives_among(files: Listing) -> list[Path]:
+    return [Path(str(file)) for file in files.files if is_zip(file.name) or is_tar(file.name)]
+
+
+def _candidates(data_dir: Path | None, source: Source) -> list[Path]:
+    """Return the folders and archives named after a source, and its loose files at the top."""
+    if data_dir is None:
+        return []
+    if _is_named_after(data_dir.resolve().name, source):
+        return [data_dir]
+    return list(_search(data_dir, source, depth=1))
+
+
+def _search(folder: Path, source: Source, depth: int) -> Iterator[Path]:
+    if depth > DEEPEST or not folder.is_dir() or not os.access(folder, os.R_OK):
+        return
+    for path in sorted(folder.iterdir()):
+        if is_stray(path.name):
+            continue
+        if _is_named_after(path.name, source) or (depth == 1 and _is_loose_file(path, source)):
             yield path
-    elif depth and path.is_dir() and os.access(path, os.R_OK):
-        for child in sorted(path.iterdir()):
-            if not is_stray(child.name):
-                yield from _candidates(child, source, depth - 1)
+        else:
+            yield from _search(path, source, depth + 1)
+
+
+def _is_named_after(name: str, source: Source) -> bool:
+    letters_and_digits = re.sub(r"[^a-z0-9]", "", name.lower())
+    return letters_and_digits.startswith(source.aliases)
+
+
+def _is_loose_file(path: Path, source: Source) -> bool:
+    matches = (re.fullmatch(pattern, path.name, re.IGNORECASE) for pattern in source.patterns)
+    return any(matches) and path.is_file()

@@ -1,0 +1,111 @@
+"""Recognising segmentation masks among photographs, so that they are not packed as photographs."""
+
+import posixpath
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from sfp.core.errors import UserError
+from sfp.data.images import BadImage, open_rgb
+from sfp.data.listing import File
+from sfp.data.packing.splits import words_of
+
+MASK_WORD = re.compile(
+    r"(seg)?masks?|segs?|segm(ent|ented|entations?)?|gt|groundtruth|truth|anno(t|tations?)?"
+    r"|labels?|labelmap|trimaps?|mattes?|alpha|depth|superpixels|saliency"
+)
+SAMPLED = 5  # images of each kind whose pixels are looked at
+MOST_MASK_COLOURS = 32
+FLAT_SHARE = 0.9  # of a mask's pixels are near its two commonest colours, even as a JPEG
+
+
+def refuse_masks(source: Path, files: list[File]) -> None:
+    """Raise UserError if some of these images seem to be masks of the others.
+
+    A name such as 003_mask.png beside 003.jpg is enough. Other suspects must also look like masks,
+    since "mask" can be a class.
+    """
+    stems = Counter(_stem(file) for file in files)
+    named = [file for file in files if _mask_word(file.name)]
+    companions = [file for file in files if _is_companion(file, stems)]
+
+    beside = [file for file in companions if _has_word_of_its_own(file, stems)]
+    if beside:
+        raise _refusal(source, beside)
+    for suspects in (companions, *_by_word(named)):
+        if not suspects or not _look_like_masks(suspects):
+            continue
+        others = sorted(set(files) - set(suspects))
+        if not _look_like_masks(others):  # or all the images are plain drawings
+            raise _refusal(source, suspects)
+
+
+def _stem(file: File) -> str:
+    return posixpath.splitext(file.name)[0]
+
+
+def _mask_word(path: str) -> str | None:
+    """Return the last word of a path that could mean a mask."""
+    words = [word for word in words_of(path) if MASK_WORD.fullmatch(word)]
+    return words[-1] if words else None
+
+
+def _by_word(files: list[File]) -> list[list[File]]:
+    """Group files by their mask word, since photographs may have one too, as in seg_train/."""
+    groups: dict[str | None, list[File]] = {}
+    for file in files:
+        groups.setdefault(_mask_word(file.name), []).append(file)
+    return list(groups.values())
+
+
+def _addition(file: File, stems: Counter[str]) -> str | None:
+    """Return what a file's name adds to that of another in its folder: _mask, for 003_mask."""
+    folder, name = posixpath.split(_stem(file))
+    for gap in re.finditer(r"[-_. ]", name):
+        if posixpath.join(folder, name[: gap.start()]) in stems:
+            return name[gap.start() :]
+        if posixpath.join(folder, name[gap.end() :]) in stems:
+            return name[: gap.end()]
+    return None
+
+
+def _is_companion(file: File, stems: Counter[str]) -> bool:
+    """Return whether a file is named after another, with more words or another suffix."""
+    is_lossless_twin = stems[_stem(file)] > 1 and not file.name.lower().endswith((".jpg", ".jpeg"))
+    return is_lossless_twin or _addition(file, stems) is not None
+
+
+def _has_word_of_its_own(file: File, stems: Counter[str]) -> bool:
+    return _mask_word(_addition(file, stems) or "") is not None
+
+
+def _look_like_masks(files: list[File]) -> bool:
+    step = max(len(files) // SAMPLED, 1)
+    return all(map(_looks_like_mask, files[::step]))
+
+
+def _looks_like_mask(file: File) -> bool:
+    try:
+        image = open_rgb(file)
+    except BadImage:  # which is reported when the images are decoded
+        return False
+    if image.getcolors(MOST_MASK_COLOURS):
+        return True
+    coarse_levels = np.asarray(image.convert("L")) // 16
+    commonest_two = np.sort(np.bincount(coarse_levels.ravel()))[-2:]
+    return bool(commonest_two.sum() > FLAT_SHARE * coarse_levels.size)
+
+
+def _refusal(source: Path, masks: list[File]) -> UserError:
+    example = masks[0].name
+    word = _mask_word(example)
+    spelt = re.search(word, example, re.IGNORECASE) if word else None
+    glob = f"*{spelt[0]}*" if spelt else f"*{posixpath.splitext(example)[1]}"
+    return UserError(
+        f"{source}: {len(masks):,} of its images seem to be masks of the others, such as "
+        f"{example}. Leave them out, as in --exclude {shlex.quote(glob)}. If they are to be "
+        "classified too, list every image in a manifest."
+    )
