@@ -43,10 +43,13 @@ STRUCTURES = {
     "cut": {"steps": 12},
     "lisa": {},
     "wla": {},
+    "spread": {"questions": 48},
+    "coral": {},
 }
 OBJECTIVES = {
     "erm": {},
     "balanced": {},
+    "adjusted": {},
     "dro": {},
     "irm": {"start_step": 5, "weight": 4},
     "vrex": {"start_step": 5, "weight": 4},

@@ -1,8 +1,9 @@
-"""Cut channels out of the trained ERM model and train nothing, which tests a ranking alone."""
+"""ERM-cut, our test of a ranking alone: cut channels out of the ERM model, and train nothing."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from sfp.methods.base.pruning import Pruned, Pruning, Rank
+from sfp.methods.base.structure import ParameterGroup
 from sfp.specs.base import Evaluations, Share, Steps
 from sfp.specs.run import RunSpec
 from sfp.specs.train import TrainSpec
@@ -23,25 +24,32 @@ class Cut(Pruned["Cut.Settings"]):
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
+        """Ask for the experiment's own ERM run, and for whatever the ranking needs."""
         return {"dense": run.stage()} | Pruned.parent_stages(settings, run)
 
     @staticmethod
     def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
-        own = {"steps": settings.steps, "evaluations": settings.evaluations}
-        return train.replace(epochs=None, backbone_lr=None, **own)
+        """Measure for a length of its own."""
+        return train.replace(
+            steps=settings.steps, epochs=None, evaluations=settings.evaluations, backbone_lr=None
+        )
 
     def attach(self) -> None:
+        """Load ERM's weights, and freeze them."""
         self.network.load_state_dict(self.task.parents["dense"].weights())
+        self.network.requires_grad_(False)
         # The classifier alone keeps a gradient, which gives the loop something to go back through.
-        self.network.requires_grad_(False).weighted_layers()[-1].requires_grad_(True)
+        self.network.classifier.requires_grad_(True)
         super().attach()
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Give the optimiser a rate of 0."""
         return [group | {"lr": 0} for group in super().parameter_groups()]
 
     def start_training(self) -> None:
-        self.model.eval()  # BatchNorm's statistics stay as they are
+        """Keep BatchNorm's statistics as they are."""
+        self.model.eval()
 
     def is_ready(self, steps_done: int) -> bool:
-        """A rule that chooses a step so chooses the share."""
+        """Allow any step, so that a rule which chooses a step chooses the share."""
         return True

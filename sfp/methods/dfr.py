@@ -1,10 +1,19 @@
-"""DFR (Kirichenko et al. 2023): refit the ERM run's last layer on even groups."""
+"""DFR (Kirichenko et al. 2023, "Last Layer Re-Training is Sufficient for Robustness to Spurious
+Correlations"), in the form that is fitted on validation data.
+
+1. Train ERM, and standardise its features.
+2. Fit L1 logistic regressions on samples of the validation data in which every group is as small
+   as the smallest. Choose their strength on half of those data.
+3. Make the mean of 20 such fits the last layer.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from sfp.core.lazy import torch
 from sfp.data.groups import group_pools
-from sfp.methods.base.heads import one_step, refuse_an_objective
+from sfp.methods.base.stages import one_step, refuse_an_objective
 from sfp.methods.base.structure import Structure
 from sfp.specs.run import Groups, PartSpec, RunSpec
 from sfp.specs.scoring import RULES
@@ -12,10 +21,32 @@ from sfp.specs.train import TrainSpec
 
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)  # C, the inverse weight of the L1 penalty
 FITS = 20
+STANDARDISED_ON = 5000  # training images, at most
+
+
+@dataclass(frozen=True)
+class EvenFitter:
+    """Fits heads on even samples of some groups. A head is classes x (features, then a bias)."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    class_count: int
+    rng: np.random.RandomState
+
+    def fit(self, groups: list[np.ndarray], strength: float) -> np.ndarray:
+        """Fit a head on as many rows of each group as the smallest has."""
+        smallest = min(len(group) for group in groups)
+        rows = np.concatenate([self.rng.permutation(group)[:smallest] for group in groups])
+        return l1_head(self.features[rows], self.labels[rows], self.class_count, strength)
+
+    def is_right(self, head: np.ndarray) -> np.ndarray:
+        """Say for each row whether a head gives it its class."""
+        logits = self.features @ head[:, :-1].T + head[:, -1]
+        return np.asarray(logits.argmax(1) == self.labels)
 
 
 class Dfr(Structure["Dfr.Settings"]):
-    """It fits an L1 logistic regression on the validation data, and takes no step."""
+    """Refits the ERM run's last layer, and takes no step."""
 
     presets = {"DFR": {}}
     fits_on = "val"
@@ -28,64 +59,85 @@ class Dfr(Structure["Dfr.Settings"]):
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
+        """Ask for the experiment's own ERM run."""
         return {"dense": run.stage()}
 
     @staticmethod
     def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
+        """Leave the loop nothing to do."""
         return one_step(train)
 
     @staticmethod
     def check_spec(settings: Settings, run: RunSpec) -> None:
+        """Refuse an objective."""
         refuse_an_objective("DFR", run)
 
     def attach(self) -> None:
-        self.network.load_state_dict(self.task.parents["dense"].weights())
-        self.network.requires_grad_(False)
-        self.network.weighted_layers()[-1].requires_grad_(True)
-        rng, val = np.random.RandomState(self.task.spec.seed), self.task.data.rows("val")
-        self._solve(val, rng)
-
-    def _solve(self, val: np.ndarray, rng: np.random.RandomState) -> None:
-        """C is chosen on half of the validation data, and the final fits use all of it."""
+        """Load ERM's weights, and replace the last layer's."""
         task = self.task
-        sample = task.train_rows[:: 1 + len(task.train_rows) // 5000]
-        train = task.last_layer_inputs(self.network, sample).numpy()
-        mean, spread = train.mean(0), np.where(train.std(0) > 0, train.std(0), 1)
-        features = (task.last_layer_inputs(self.network, val).numpy() - mean) / spread
-        labels, classes = task.data.column("label")[val], len(task.data.meta.classes)
+        self.network.load_state_dict(task.parents["dense"].weights())
+        self.network.requires_grad_(False)
+        self.network.classifier.requires_grad_(True)
+
+        val = task.data.rows("val")
+        mean, spread = self._feature_statistics()
+        features = task.last_layer_inputs(self.network, val).numpy()
+        fitter = EvenFitter(
+            features=(features - mean) / spread,
+            labels=task.data.column("label")[val],
+            class_count=task.class_count,
+            rng=np.random.RandomState(task.spec.seed),
+        )
+        # From here on, a row is a position among the validation rows.
         pools = group_pools(task.data, self.settings.groups, val)
-        groups = [rng.permutation(np.searchsorted(val, pool)) for pool in pools]
+        groups = [fitter.rng.permutation(np.searchsorted(val, pool)) for pool in pools]
 
-        def fit(pools: list[np.ndarray], strength: float) -> np.ndarray:
-            rows = np.concatenate([rng.permutation(pool)[: min(map(len, pools))] for pool in pools])
-            return l1_head(features[rows], labels[rows], classes, strength)
-
-        held = np.concatenate([pool[1::2] for pool in groups])
-
-        def answers(strength: float) -> np.ndarray:
-            head = fit([pool[::2] for pool in groups], strength)
-            return np.asarray((features @ head[:, :-1].T + head[:, -1]).argmax(1) == labels)[held]
-
-        # Under a rule that reads no validation data, C is chosen as it was published.
-        rule, right = task.spec.rule, {strength: answers(strength) for strength in STRENGTHS}
-        judge = rule if rule.chooses_a_step and rule.split == "val" else RULES["val_worst_group"]
-        best = max(right, key=lambda C: np.nan_to_num(task.score(judge, val[held], right[C])))
-        if rule.split == "val":
-            self.held_out_score = task.score(rule, val[held], right[best])
-        head = np.mean([fit(groups, best) for _ in range(FITS)], 0)
+        strength = self._choose_strength(fitter, groups)
+        head = np.mean([fitter.fit(groups, strength) for _ in range(FITS)], axis=0)
         weight = head[:, :-1] / spread
-        bias = head[:, -1] - weight @ mean
-        last = self.network.weighted_layers()[-1]
-        if len(last.weight) == 1:  # a single logit, against a first class fixed at 0
-            weight, bias = weight[1:] - weight[:1], bias[1:] - bias[:1]
-        last.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        self._set_last_layer(weight, bias=head[:, -1] - weight @ mean)
+
+    def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the spread of each feature, over the training images."""
+        train = self.task.train_rows
+        stride = 1 + len(train) // STANDARDISED_ON
+        features = self.task.last_layer_inputs(self.network, train[::stride]).numpy()
+        spread = features.std(0)
+        return features.mean(0), np.where(spread > 0, spread, 1)
+
+    def _choose_strength(self, fitter: EvenFitter, groups: list[np.ndarray]) -> float:
+        """Fit on half of each group, and judge on the other. That half scores the run too."""
+        task = self.task
+        fitted = [group[::2] for group in groups]
+        held = np.concatenate([group[1::2] for group in groups])
+        held_rows = task.data.rows("val")[held]
+
+        rule = task.spec.rule
+        # Under a rule that reads no validation data, the strength is chosen as it was published.
+        judge = rule if rule.chooses_a_step and rule.split == "val" else RULES["val_worst_group"]
+        heads = [fitter.fit(fitted, strength) for strength in STRENGTHS]
+        outcomes = [fitter.is_right(head)[held] for head in heads]
+        scores = [task.score(judge, held_rows, is_right) for is_right in outcomes]
+        best = np.nan_to_num(scores).argmax()
+
+        if rule.split == "val":
+            self.held_out_score = task.score(rule, held_rows, outcomes[best])
+        return STRENGTHS[best]
+
+    def _set_last_layer(self, weight: np.ndarray, bias: np.ndarray) -> None:
+        classifier = self.network.classifier
+        if len(classifier.weight) == 1:  # a single logit, against a first class fixed at 0
+            weight = weight[1:] - weight[:1]
+            bias = bias[1:] - bias[:1]
+        classifier.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
 
     def start_training(self) -> None:
-        self.model.eval()  # BatchNorm's statistics are part of the frozen features
+        """Keep BatchNorm's statistics, which are part of the frozen features."""
+        self.model.eval()
 
 
 def l1_head(features: np.ndarray, labels: np.ndarray, classes: int, strength: float) -> np.ndarray:
-    """L1 logistic regression of each class against the rest: its weights, then its bias."""
+    """Fit an L1 logistic regression of each class against the rest: its weights, then its bias."""
     from sklearn.linear_model import LogisticRegression
 
     head = np.zeros((classes, features.shape[1] + 1))
@@ -94,4 +146,5 @@ def l1_head(features: np.ndarray, labels: np.ndarray, classes: int, strength: fl
         model = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=0)
         model.fit(features, labels == label)
         head[label] = [*model.coef_[0], *model.intercept_]
+    # With two classes the fits mirror each other, so their difference would count twice.
     return head / 2 if classes == 2 else head

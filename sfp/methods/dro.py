@@ -1,15 +1,24 @@
-"""Group DRO (Sagawa et al. 2020)."""
+"""Group DRO (Sagawa et al. 2020, "Distributionally Robust Neural Networks for Group Shifts").
+
+It follows their Algorithm 1, with the adjustment for small groups of their section 3.3. With the
+risk R_g and the training size n_g of each group, each step does:
+
+    q_g <- q_g exp(step_size (R_g + adjustment / sqrt(n_g))), normalised
+    loss = sum of q_g R_g
+"""
 
 from collections.abc import Sequence
 
-from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.structure import Criterion, group_means
+from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.structure import Criterion, group_means, sample_losses
 from sfp.specs.base import NonNegative
 from sfp.specs.run import Groups, PartSpec
 from sfp.specs.search import Range
 
 
 class Dro(Criterion["Dro.Settings"]):
+    """Shifts weight towards the groups with the highest loss."""
+
     presets = {"DRO": {}}
     ranges = {"step_size": Range(low=1e-3, high=3, log=True)}
     averages_by_group = True
@@ -20,7 +29,7 @@ class Dro(Criterion["Dro.Settings"]):
         step_size: NonNegative = 0.01
         adjustment: NonNegative = 0
 
-    log_weights: Tensor
+    log_weights: Tensor  # q itself would underflow
     adjustments: Tensor
 
     def __init__(self, settings: Settings, sizes: Sequence[int]) -> None:
@@ -29,9 +38,12 @@ class Dro(Criterion["Dro.Settings"]):
         self.register_buffer("adjustments", settings.adjustment / torch.tensor(sizes).sqrt())
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
-        losses = F.cross_entropy(logits, labels, reduction="none")
-        risks, present = group_means(losses, self.members(groups))
-        growth = self.settings.step_size * (risks.detach() + self.adjustments) * present
-        self.log_weights.copy_((self.log_weights + growth).log_softmax(0))
+        """Move the groups' weights, and return the weighted sum of their risks."""
+        risks, present = group_means(sample_losses(logits, labels), self.members(groups))
+        growth = self.settings.step_size * (risks.detach() + self.adjustments)
+        grown = self.log_weights + growth.masked_fill(~present, 0)
+        self.log_weights.copy_(grown.log_softmax(0))
+
         # Renormalised over the groups in the batch, so that an absent one does not shrink the loss.
-        return (self.log_weights.masked_fill(~present, -torch.inf).softmax(0) * risks).sum()
+        weights = self.log_weights.masked_fill(~present, -torch.inf).softmax(0)
+        return (weights * risks).sum()

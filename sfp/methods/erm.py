@@ -1,10 +1,16 @@
-"""ERM: the mean cross-entropy on a dense network, over all samples or over even groups."""
+"""ERM, empirical risk minimisation: the mean cross-entropy, over all samples or even groups.
+
+`Balanced` is the group upweighting of Sagawa et al. 2020, "Distributionally Robust Neural
+Networks for Group Shifts", done by sampling.
+"""
 
 from sfp.methods.base.structure import Criterion, Structure
 from sfp.specs.run import Groups, PartSpec
 
 
 class Erm(Criterion["Erm.Settings"]):
+    """The mean cross-entropy, which is every objective's default."""
+
     presets = {"ERM": {}}
     splits_batches = True
 
@@ -13,7 +19,7 @@ class Erm(Criterion["Erm.Settings"]):
 
 
 class Balanced(Criterion["Balanced.Settings"]):
-    """Having groups is enough: batches are drawn evenly from them."""
+    """The mean cross-entropy on even groups. Having groups is enough, since batches follow them."""
 
     presets = {"Balanced": {}, "ERM-even": {"objective": {"groups": "label"}}}
 
@@ -23,6 +29,8 @@ class Balanced(Criterion["Balanced.Settings"]):
 
 
 class Dense(Structure["Dense.Settings"]):
+    """The structure that leaves the network and the batches alone."""
+
     splits_batches = True
 
     class Settings(PartSpec):

@@ -1,18 +1,29 @@
-"""LfF (Nam et al. 2020): weigh samples by how hard a biased companion finds them."""
+"""LfF (Nam et al. 2020, "Learning from Failure"), as in their Algorithm 1.
 
-from typing import Any
+A companion network trains by generalised cross-entropy, which biases it. With a sample's loss b
+under the companion and d under the main network, its weight in the main network's loss is:
 
-from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.structure import Batch, Structure
+    w = b / (b + d)
+
+As in their code, b and d are moving averages, each over the largest in the sample's class.
+"""
+
+from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.structure import Batch, ParameterGroup, Structure, sample_losses
 from sfp.methods.probe import generalised_cross_entropy
 from sfp.specs.base import Share
 from sfp.specs.run import PartSpec
 from sfp.specs.train import TrainSpec
 
+UNSEEN = -1  # a sample's average loss, until it is first drawn
+
 
 class Lff(Structure["Lff.Settings"]):
+    """Weighs samples by how hard a biased companion finds them."""
+
     presets = {"LfF": {}}
-    networks, revision = 2, 2
+    networks = 2
+    revision = 2
 
     class Settings(PartSpec):
         name: str = "lff"
@@ -21,37 +32,48 @@ class Lff(Structure["Lff.Settings"]):
 
     @staticmethod
     def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
-        return train.replace(clip=0)  # one norm over both networks would couple them
+        """Do not clip the gradient, since one norm over both networks would couple them."""
+        return train.replace(clip=0)
 
     def attach(self) -> None:
+        """Make the companion, and each network's record of every sample's loss."""
         self.companion = self.task.new_network().train()
-        for name in ("biased", "main"):  # below 0 until a sample is first seen
-            self.state[name] = torch.full_like(self.task.labels, -1, dtype=torch.float32)
+        for name in ("biased", "main"):
+            self.state[name] = torch.full_like(self.task.labels, UNSEEN, dtype=torch.float32)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Train both networks with one optimiser."""
         return [{"params": [*self.network.parameters(), *self.companion.parameters()]}]
 
     def change_batch(self, inputs: Tensor, batch: Batch, step: int) -> tuple[Tensor, Batch]:
+        """Show the companion the batch, and leave it as it is."""
         with self.task.hardware.autocast():
             self.companion_logits = self.companion(inputs)
         return inputs, batch
 
     def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Return the companion's share of each sample's difficulty."""
         biased = self._difficulty("biased", self.companion_logits.detach(), batch)
-        return biased / (biased + self._difficulty("main", logits, batch) + 1e-8)
+        main = self._difficulty("main", logits, batch)
+        return biased / (biased + main + 1e-8)
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        """Times q, as in its code: the gradient is then q p^q times that of cross-entropy."""
+        """Return the companion's loss."""
         q = self.settings.q
-        return (q or 1) * generalised_cross_entropy(self.companion_logits, batch.labels, q)
+        loss = generalised_cross_entropy(self.companion_logits, batch.labels, q)
+        # Times q, as in its code: the gradient is then q p^q times that of cross-entropy.
+        return q * loss if q else loss
 
     def _difficulty(self, name: str, logits: Tensor, batch: Batch) -> Tensor:
-        """Each sample's average loss, over the largest in its class."""
-        averages, losses = self.state[name], F.cross_entropy(logits, batch.labels, reduction="none")
+        """Update one network's average losses, and return the batch's over its classes' largest."""
+        averages = self.state[name]
+        losses = sample_losses(logits, batch.labels)
         old = averages[batch.rows]
-        new = torch.where(old < 0, losses, torch.lerp(losses, old, self.settings.memory))
+        moved = torch.lerp(losses, old, self.settings.memory)
+        new = torch.where(old == UNSEEN, losses, moved)
         # A row can be in a batch twice, and a GPU would keep either of two plain writes.
         averages.scatter_reduce_(0, batch.rows, new, "amax", include_self=False)
+
         largest = logits.new_zeros(logits.shape[1])
         largest.scatter_reduce_(0, self.task.labels, averages, "amax")
         return averages[batch.rows] / (largest[batch.labels] + 1e-8)

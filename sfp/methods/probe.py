@@ -1,22 +1,25 @@
-"""The split of samples into ID and OOD, by probes or linear heads that read labels alone."""
+"""The split of samples into ID and OOD by probes, which read labels alone. It is ours.
 
-from typing import Any
+A probe is a short training under generalised cross-entropy (Zhang and Sabuncu 2018), which
+favours whatever is easiest to learn, as in LfF. The samples that it finds hard are OOD.
+"""
 
 import numpy as np
 
-from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.heads import Folds, look_effects, solved_stage
-from sfp.methods.base.structure import Batch, Criterion, Structure
+from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.heads import shuffled_by_class
+from sfp.methods.base.stages import solved_stage
+from sfp.methods.base.structure import Batch, Criterion, Structure, sample_losses
+from sfp.methods.linear_split import LinearSplit
 from sfp.specs.base import Share
 from sfp.specs.run import PartSpec, RunSpec
-from sfp.specs.scoring import ID, OOD, SUSPECT, Counts, cell_mean
+from sfp.specs.scoring import ID, OOD, SUSPECT
 from sfp.specs.train import SplitSpec, TrainSpec
 
 # Vetting also flags truly OOD samples: up to 0.59 of that side on 3,500 cleanly labelled digits,
 # against 0.73 with a tenth of the labels wrong (tuning seeds). It acts only above this share.
 NOISY_SHARE = 2 / 3
-# L2 on features of unit length: of a head that learns only the easiest cue; of ERM; of SFP-C.
-BIASED, PLAIN, ROBUST = 0.1, 1e-5, 1e-3
+BATCH_FOR_FULL = 128  # a probe's batch, where the run's own is the whole training set
 
 
 class Probe(Structure["Probe.Settings"]):
@@ -27,21 +30,23 @@ class Probe(Structure["Probe.Settings"]):
     class Settings(PartSpec):
         name: str = "probe"
         q: Share
-        cross_fit: bool
+        cross_fit: bool  # two networks then each score the half that the other trained on
         vets: SplitSpec | None = None  # the first probe, whose split this one checks
 
     @staticmethod
     def stage_for(run: RunSpec, split: SplitSpec) -> RunSpec:
-        """The run whose outputs hold each row's `side`."""
-        if run.model.frozen if split.linear == "auto" else split.linear:
+        """Return the run whose outputs hold each row's `side`."""
+        is_linear = run.model.frozen if split.linear == "auto" else split.linear
+        if is_linear:
             return solved_stage(run, LinearSplit)
-        options: dict[str, Any] = {"q": split.q, "cross_fit": split.cross_fit}
+
+        options: dict[str, object] = {"q": split.q, "cross_fit": split.cross_fit}
         if split.vet_steps:
             options |= {"q": 0, "vets": split.replace(vet_steps=0)}
-        batch = 128 if run.train.batch_size == "full" else run.train.batch_size
+        batch = BATCH_FOR_FULL if run.train.batch_size == "full" else run.train.batch_size
         train = TrainSpec(
             steps=split.vet_steps or split.steps,
-            batch_size=batch * (2 if split.cross_fit else 1),
+            batch_size=2 * batch if split.cross_fit else batch,
             optimizer="adam",
             lr=split.lr,
             weight_decay=0,
@@ -51,125 +56,113 @@ class Probe(Structure["Probe.Settings"]):
             precision=run.train.precision,
             evaluations=1,
         )
-        return run.stage(Probe, options).replace(train=train, model=run.model.replace(gates=False))
+        ungated = run.model.replace(gates=False)
+        return run.stage(Probe, options).replace(train=train, model=ungated)
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
-        return {"split": Probe.stage_for(run, settings.vets)} if settings.vets else {}
+        """Ask for the first probe, if this one vets it."""
+        if settings.vets:
+            return {"split": Probe.stage_for(run, settings.vets)}
+        return {}
 
     def attach(self) -> None:
+        """Make any second network, and deal the rows into a fold for each."""
         from sfp.models.network import Twins
 
-        task, device = self.task, self.task.hardware.device
-        twin = [task.new_network().to(device)] if self.settings.cross_fit else []
-        self.model = self.twins = Twins([self.network, *twin])
+        task = self.task
+        networks = [self.network]
+        if self.settings.cross_fit:
+            networks.append(task.new_network().to(task.hardware.device))
+        self.twins = Twins(networks)
+        self.model = self.twins
         self.labels = task.data.column("label")
-        self.first = task.parents["split"].outputs() if self.settings.vets else None
-        self.folds = np.arange(len(self.labels)) % len(self.twins)
-        rows = np.random.RandomState(task.spec.seed).permutation(task.train_rows)
-        rows = rows[self.labels[rows].argsort(kind="stable")]  # each class is dealt evenly
-        self.folds[rows] = np.arange(len(rows)) % len(self.twins)
+        self.first_split = task.parents["split"].outputs() if self.settings.vets else None
+
+        rng = np.random.RandomState(task.spec.seed)
+        shuffled = shuffled_by_class(task.train_rows, self.labels, rng)
+        self.folds = task.all_rows % len(networks)
+        self.folds[shuffled] = np.arange(len(shuffled)) % len(networks)
 
     def pools(self) -> list[np.ndarray]:
+        """Order the pools so that each twin is dealt its own fold: when vetting, by even sides."""
         rows = self.task.train_rows
-        folds = [rows[self.folds[rows] == fold] for fold in range(len(self.twins))]
-        if self.first is None:
+        folds = [rows[self.folds[rows] == number] for number in range(len(self.twins))]
+        if self.first_split is None:
             return folds
-        sides = self.first["side"]
-        return [
-            fold[sides[fold] == side] if (sides[fold] == side).any() else fold
-            for side in (ID, OOD)
-            for fold in folds
-        ]
+        pools = []
+        for side in (ID, OOD):
+            for fold in folds:
+                on_side = fold[self.first_split["side"][fold] == side]
+                pools.append(on_side if len(on_side) else fold)
+        return pools
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Return the generalised cross-entropy, whatever the objective."""
         return generalised_cross_entropy(logits, batch.labels, self.settings.q)
 
     def outputs(self) -> dict[str, np.ndarray]:
-        train = self.task.train_rows
-        if self.first is None:
-            logits = self._held_out_logits(np.arange(len(self.labels)))
-            losses = F.cross_entropy(logits, torch.tensor(self.labels), reduction="none").numpy()
-            classes = range(logits.shape[1])
-            limits = np.array([otsu(losses[train][self.labels[train] == n]) for n in classes])
-            side = np.where(losses > limits[self.labels], OOD, ID).astype(np.int8)
-            return {"side": side, "loss": losses, "predicted": logits.argmax(1).numpy()}
+        """Return each row's `side`, and the first probe's `loss` and `predicted` class for it."""
+        if self.first_split is None:
+            return self._split_by_loss()
+        return self.first_split | {"side": self._vetted_sides(self.first_split)}
 
-        side = self.first["side"].copy()
-        rows = np.flatnonzero(side == OOD)
-        predicted = self._held_out_logits(rows).argmax(1).numpy()
+    def _split_by_loss(self) -> dict[str, np.ndarray]:
+        """Within each class, take the cluster with the higher loss for OOD."""
+        logits = self._held_out_logits(self.task.all_rows)
+        losses = sample_losses(logits, torch.tensor(self.labels)).numpy()
+        train = self.task.train_rows
+        limits = np.empty(self.task.class_count)
+        for label in range(len(limits)):
+            members = train[self.labels[train] == label]
+            limits[label] = otsu(losses[members])
+        sides = np.where(losses > limits[self.labels], OOD, ID).astype(np.int8)
+        return {"side": sides, "loss": losses, "predicted": logits.argmax(1).numpy()}
+
+    def _vetted_sides(self, first: dict[str, np.ndarray]) -> np.ndarray:
+        """Mark as suspect the OOD rows with probably wrong labels, if most of that side is so."""
+        sides = first["side"].copy()
+        ood_rows = np.flatnonzero(sides == OOD)
+        predicted = self._held_out_logits(ood_rows).argmax(1).numpy()
         # Both probes name the same other class: more likely a wrong label than an OOD sample.
-        agree = (predicted != self.labels[rows]) & (predicted == self.first["predicted"][rows])
-        suspects = rows[agree]
-        if np.isin(suspects, train).sum() > NOISY_SHARE * np.isin(rows, train).sum():
-            side[suspects] = SUSPECT
-        return self.first | {"side": side}
+        is_other_class = predicted != self.labels[ood_rows]
+        probes_agree = predicted == first["predicted"][ood_rows]
+        suspects = ood_rows[is_other_class & probes_agree]
+
+        train = self.task.train_rows
+        if np.isin(suspects, train).sum() > NOISY_SHARE * np.isin(ood_rows, train).sum():
+            sides[suspects] = SUSPECT
+        return sides
 
     def _held_out_logits(self, rows: np.ndarray) -> Tensor:
-        """Each row is scored by the twin that did not train on it."""
-        logits = torch.empty(len(rows), len(self.task.data.meta.classes))
-        for fold, network in enumerate(reversed(self.twins)):
-            chosen = self.folds[rows] == fold
-            logits[chosen] = self.task.logits(network, rows[chosen])
+        """Score each row by the twin that did not train on it."""
+        logits = torch.empty(len(rows), self.task.class_count)
+        for fold, other_network in enumerate(reversed(self.twins)):
+            in_fold = self.folds[rows] == fold
+            logits[in_fold] = self.task.logits(other_network, rows[in_fold])
         return logits
 
 
 def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tensor:
-    """It favours what is easiest to learn (Zhang and Sabuncu 2018)."""
-    losses = F.cross_entropy(logits, labels, reduction="none")
-    return ((1 - torch.exp(-q * losses)) / q if q else losses).mean()
+    """Return the mean of (1 - p^q) / q, for each label's probability p. At 0 it is -log p."""
+    losses = sample_losses(logits, labels)
+    if q:
+        losses = (1 - torch.exp(-q * losses)) / q
+    return losses.mean()
 
 
 def otsu(values: np.ndarray) -> float:
-    """The largest value of the lower of two clusters; infinite if there are not two."""
+    """Split values in two by Otsu's method, and return the largest of the lower cluster.
+
+    The result is infinite if there are not two distinct values.
+    """
     ordered = np.sort(values).astype(np.float64)
     if len(ordered) < 2 or ordered[0] == ordered[-1]:
         return np.inf
-    below, sums = np.arange(1, len(ordered)), ordered.cumsum()[:-1]
-    above = len(ordered) - below
-    separation = below * above * (sums / below - (ordered.sum() - sums) / above) ** 2
+    count_below = np.arange(1, len(ordered))
+    count_above = len(ordered) - count_below
+    sum_below = ordered.cumsum()[:-1]
+    sum_above = ordered.sum() - sum_below
+    gaps = sum_below / count_below - sum_above / count_above
+    separation = count_below * count_above * gaps**2
     return float(ordered[separation.argmax()])
-
-
-class LinearSplit(Structure["LinearSplit.Settings"]):
-    evaluated, solved = False, True
-
-    class Settings(PartSpec):
-        name: str = "linear_split"
-
-    def outputs(self) -> dict[str, np.ndarray]:
-        return split_by_heads(Folds.of(self))
-
-
-def split_by_heads(folds: Folds) -> dict[str, np.ndarray]:
-    """Any data have hard samples, so without more evidence of a shortcut every row is ID."""
-    labels, logits = folds.labels, folds.held_out_logits(BIASED)
-    looks, own = logits.argmax(1).numpy(), logits.numpy()[np.arange(len(labels)), labels]
-    sides = np.where(looks != labels, OOD, ID).astype(np.int8)
-    rival = logits.scatter(1, torch.tensor(labels)[:, None], -torch.inf).amax(1).numpy()
-    margins, gain = (own - rival)[folds.train], _robust_gain(folds, looks, sides)
-    wrong, right = -margins[margins < 0], margins[margins > 0]
-    share = len(wrong) / len(margins)
-    depth = np.median(wrong) / np.median(right) if len(wrong) and len(right) else 0
-    # A shortcut explains most samples, and its exceptions look wholly like another class, where
-    # hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
-    suffices = gain >= 3 or (share <= 0.2 and depth >= 1 / 3 and gain >= -2)
-    return {
-        "side": sides if suffices else np.full_like(sides, ID),
-        "loss": logits.logsumexp(1).numpy() - own,
-        "predicted": looks,
-        "evidence": np.array([share, depth, gain]),
-    }
-
-
-def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray) -> float:
-    """In `cell_mean` on held-out folds, of a rebalanced and contrasted head over a plain one."""
-    labels, train, right = folds.labels, folds.train, np.zeros((2, len(looks)), bool)
-    for rows, others in zip(folds.fitted, folds.held, strict=True):
-        known = torch.tensor(labels[rows]), torch.tensor(looks[rows])
-        effects = look_effects(folds.features[rows], *known, folds.classes)
-        plain = folds.logits(rows, 0 * labels, PLAIN)
-        robust = folds.logits(rows, 2 * labels + sides, ROBUST, effects)
-        right[:, others] = (torch.stack([plain, robust]).argmax(2).numpy() == labels)[:, others]
-    before, after = (Counts(each, np.ones(len(each)), labels, sides).where(train) for each in right)
-    return cell_mean(after) - cell_mean(before)

@@ -1,20 +1,28 @@
-"""Our two readings of the paper's appendix. The penalty form adds Eq. 31's term to the loss.
+"""Our two readings of the appendix of SFP (Wang et al., ACM Multimedia 2024).
+
+Both take a sample for ID when its loss is at most Delta (A.4).
+
+The penalty form adds Eq. 31's term to the loss: eta times the sum over layers of the mean norm of
+the ID samples' feature maps. As in Lemma A.7, eta is twice the prediction error e.
+
 The update form does what Eq. 34 to 37 describe: it cancels the update that ID samples ask for.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from sfp.core.lazy import F, Tensor, torch
+from sfp.core.lazy import Tensor, torch
 from sfp.methods.base.heads import one_hot
 from sfp.methods.base.pruning import Pruned, Pruning, Rank
-from sfp.methods.base.structure import Batch
+from sfp.methods.base.structure import Batch, masked_mean, sample_losses
 from sfp.specs.base import NonNegative, Positive, Share
+from sfp.specs.search import Range
 
 if TYPE_CHECKING:
     from sfp.models.gate import Gate
+    from sfp.store.runs import Run
 
 Delta = Literal["mean", "median", "decile"] | Positive
 OUR_READING = "is our reading of the paper's appendix; the paper's own method is SFP"
@@ -22,8 +30,10 @@ FEWEST = 4  # samples that a batch's update is spread over, however few are abov
 
 
 class SfpPenalty(Pruned["SfpPenalty.Settings"]):
+    """The penalty form."""
+
     presets = {"SFP-penalty": {}}
-    caveat = staticmethod(lambda run: OUR_READING)
+    ranges = {"eta": Range(low=0.1, high=10, log=True)}
 
     class Settings(Pruning):
         name: str = "sfp"
@@ -34,11 +44,61 @@ class SfpPenalty(Pruned["SfpPenalty.Settings"]):
         target: Literal["features", "saliency"] = "features"
         rank: Rank = "saliency"
 
+    @staticmethod
+    def caveat(run: "Run") -> str:
+        """Say that this is not the paper's own method."""
+        return OUR_READING
+
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Return Eq. 31's second term."""
         options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
         return sfp_penalty(self.gates, logits, batch.labels, **options) * self.settings.eta
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return these rows, and which of them are above Delta."""
+        return rows, ~is_low(losses, self.settings.delta).numpy()
+
+
+class SfpUpdate(Pruned["SfpUpdate.Settings"]):
+    """The update form."""
+
+    presets = {"SFP-update": {"structure": {"across_layers": True}}}
+    ranges = {"cancel": Range(low=0.8, high=1)}
+
+    class Settings(Pruning):
+        name: str = "sfp_update"
+        delta: Delta = "mean"
+        cancel: Share = 1  # of each ID sample's gradient
+        eta: NonNegative = 0  # of Eq. 31's penalty, on the saliency of ID samples
+
+    @staticmethod
+    def caveat(run: "Run") -> str:
+        """Say that this is not the paper's own method."""
+        return OUR_READING
+
+    def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Take weight from the ID samples, and spread it over the others."""
+        is_id = is_low(sample_losses(logits, batch.labels), self.settings.delta)
+        weights: Tensor = 1 - self.settings.cancel * is_id.float()
+        return weights * (len(weights) / weights.sum().clamp(min=FEWEST))
+
+    def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
+        """Return eta times the saliency of the ID samples."""
+        if not self.settings.eta:
+            return None
+        saliency = sfp_penalty(
+            self.gates,
+            logits,
+            batch.labels,
+            delta=self.settings.delta,
+            error="constant",
+            norm="l1",
+            target="saliency",
+        )
+        return saliency * self.settings.eta
+
+    def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Return these rows, and which of them are above Delta."""
         return rows, ~is_low(losses, self.settings.delta).numpy()
 
 
@@ -52,59 +112,52 @@ def sfp_penalty(
     norm: str = "l2",
     target: str = "features",
 ) -> Tensor:
-    """Eq. 31's second term with eta = 2e, for the batch that the gates last saw."""
+    """Return Eq. 31's second term, with eta = 2e.
+
+    Args:
+        gates: Gates through which the batch has just passed.
+        logits: Samples x classes. No gradient flows through them.
+        labels: Each sample's class.
+        delta: The loss up to which a sample is ID: the batch's `mean`, its `median`, `decile`
+            for all but the hardest tenth, or a number.
+        error: Whether e is each `sample`'s own, the `batch`'s mean, or the `constant` 1/2.
+        norm: `l1` or `l2`, each divided by the layer's size.
+        target: What the norm is taken of: the gated `features`, or the `saliency`.
+    """
     logits = logits.detach().float()
-    is_id = is_low(F.cross_entropy(logits, labels, reduction="none"), delta)
-    errors = (logits.softmax(1) - one_hot(labels, logits.shape[1])).norm(dim=1)
-    eta = 2 * {"sample": errors, "batch": errors.mean(), "constant": 0.5}[error]
-    norms = sum(_norm(gate, norm, target) for gate in gates)
-    return (eta * norms * is_id).sum() / is_id.sum().clamp(min=1)
+    is_id = is_low(sample_losses(logits, labels), delta)
+    misses = logits.softmax(1) - one_hot(labels, logits.shape[1])
+    errors = misses.norm(dim=1)
+    error_by_kind = {"sample": errors, "batch": errors.mean(), "constant": 0.5}
+    eta = 2 * error_by_kind[error]
+    norms = sum(_norms(gate, norm, target) for gate in gates)
+    return masked_mean(eta * norms, is_id)
 
 
 def is_low(losses: Tensor, delta: str | float) -> Tensor:
-    if delta == "decile":
-        return losses <= losses.quantile(0.9)
+    """Mark the losses that are at most Delta."""
     if delta == "mean":
         return losses <= losses.mean()
-    return losses <= (losses.median() if delta == "median" else float(delta))
+    if delta == "median":
+        return losses <= losses.median()
+    if delta == "decile":
+        return losses <= losses.quantile(0.9)
+    return losses <= float(delta)
 
 
-def _norm(gate: "Gate", norm: str, target: str) -> Tensor:
-    """For each sample, scaled by the number of values so that layers of any size count alike."""
+def _norms(gate: "Gate", norm: str, target: str) -> Tensor:
+    """Return each sample's norm, scaled so that layers of any size count alike."""
     if target == "saliency":
-        values = gate.saliency * gate.mask.detach()
-        return values.mean(1) if norm == "l1" else _root_mean_square(values)
-    # Gates follow a ReLU, so pooling has already summed the magnitudes.
-    return gate.response.mean(1) if norm == "l1" else _root_mean_square(gate.output.movedim(1, -1))
+        saliency = gate.saliency * gate.mask.detach()
+        return saliency.mean(1) if norm == "l1" else _root_mean_square(saliency)
+    if norm == "l1":
+        # Gates follow a ReLU, so pooling has already summed the magnitudes.
+        return gate.response.mean(1)
+    channels_last = gate.output.movedim(1, -1)  # as it lies in memory, so flattening copies nothing
+    return _root_mean_square(channels_last)
 
 
 def _root_mean_square(values: Tensor) -> Tensor:
     flat = values.flatten(1)
     norms: Tensor = torch.linalg.vector_norm(flat, dim=1)
     return norms.float() / float(flat.shape[1] ** 0.5)
-
-
-class SfpUpdate(Pruned["SfpUpdate.Settings"]):
-    presets = {"SFP-update": {"structure": {"across_layers": True}}}
-    caveat = staticmethod(lambda run: OUR_READING)
-
-    class Settings(Pruning):
-        name: str = "sfp_update"
-        delta: Delta = "mean"
-        cancel: Share = 1
-        eta: NonNegative = 0  # of Eq. 31's penalty, on the saliency of ID samples
-
-    def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        is_id = is_low(F.cross_entropy(logits, batch.labels, reduction="none"), self.settings.delta)
-        weights: Tensor = 1 - self.settings.cancel * is_id.float()
-        return weights * (len(weights) / weights.sum().clamp(min=FEWEST))
-
-    def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
-        if not self.settings.eta:
-            return None
-        options: Any = {"error": "constant", "norm": "l1", "delta": self.settings.delta}
-        saliency = sfp_penalty(self.gates, logits, batch.labels, target="saliency", **options)
-        return saliency * self.settings.eta
-
-    def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        return rows, ~is_low(losses, self.settings.delta).numpy()

@@ -1,92 +1,131 @@
-"""SparseIRM (Zhou et al. 2022)."""
+"""SparseIRM (Zhou et al. 2022, "Sparse Invariant Risk Minimization").
 
-from typing import Any
+Each weight has a chance s of being kept, which is learnt with it by projected gradient descent:
+
+    weight x sigmoid((logit(s) + logistic noise) / temperature)
+
+After each step, s is projected onto [0, 1] with a mean of at most the budget. The temperature
+falls evenly, and the budget cubically, as in their code.
+"""
 
 from pydantic import Field
 
 from sfp.core.lazy import Tensor, torch
-from sfp.methods.base.structure import Structure
+from sfp.methods.base.structure import ParameterGroup, Structure
 from sfp.specs.base import Positive
 from sfp.specs.run import PartSpec
+from sfp.specs.search import Range
 
-LAST_TEMPERATURE, SHRINK_FROM, SHRINK_UNTIL = 0.03, 0.28, 0.6
+LAST_TEMPERATURE = 0.03
+# The shares of training between which the budget falls.
+SHRINK_FROM = 0.28
+SHRINK_UNTIL = 0.6
+BISECTIONS = 16
 
 
 class Sparse(Structure["Sparse.Settings"]):
-    """SparseIRM's masks: a probability of being kept for each weight, under a falling budget."""
+    """SparseIRM's masks, which pair with any objective."""
 
     presets = {"SparseIRM": {"objective": {"name": "irm"}}}
+    ranges = {"keep": Range(low=0.5, high=0.95)}
     removes_weights = True
 
     class Settings(PartSpec):
         name: str = "sparse"
-        keep: float = Field(default=0.95, gt=0, le=1)
+        keep: float = Field(default=0.95, gt=0, le=1)  # the last budget
         mask_lr: Positive = 6e-3
 
     def attach(self) -> None:
-        from sfp.models import masks
+        """Put a mask on each layer, and start the moments of the chances' own Adam."""
+        from sfp.models.masks import ProbableMask, put_on
 
         self.state["temperature"] = torch.ones((), device=self.task.hardware.device)
         layers = self.network.weighted_layers()
-        self.masks = [masks.put_on(n, masks.ProbableMask(n.weight, self.state)) for n in layers]
-        self.probabilities: list[Tensor] = [mask.chance for mask in self.masks]
-        # They have an Adam of their own: under SGD they would hardly move.
-        for number, each in enumerate(self.probabilities):
-            self.state[f"mean{number}"] = torch.zeros_like(each)
-            self.state[f"square{number}"] = torch.zeros_like(each)
+        self.masks = [put_on(layer, ProbableMask(layer.weight, self.state)) for layer in layers]
+        self.chances: list[Tensor] = [mask.chance for mask in self.masks]
+        for number, chance in enumerate(self.chances):
+            self.state[f"mean{number}"] = torch.zeros_like(chance)
+            self.state[f"square{number}"] = torch.zeros_like(chance)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Leave the chances out of the network's optimiser: under SGD they would hardly move."""
         named = self.model.named_parameters()
-        return [{"params": [weight for name, weight in named if not name.endswith(".chance")]}]
+        weights = [weight for name, weight in named if not name.endswith(".chance")]
+        return [{"params": weights}]
 
     def budget(self, steps_done: int) -> float:
-        progress = (steps_done / self.task.steps - SHRINK_FROM) / (SHRINK_UNTIL - SHRINK_FROM)
-        left = (1 - min(max(progress, 0), 1)) ** 3
-        return float(self.settings.keep + (1 - self.settings.keep) * left)
+        """Return the largest share of the weights that may be kept after this many steps."""
+        trained = steps_done / self.task.steps
+        progress = (trained - SHRINK_FROM) / (SHRINK_UNTIL - SHRINK_FROM)
+        progress = min(max(progress, 0), 1)
+        keep = self.settings.keep
+        return float(keep + (1 - keep) * (1 - progress) ** 3)
 
     def is_ready(self, steps_done: int) -> bool:
+        """Let the model be selected only once the budget has fallen."""
         return steps_done >= SHRINK_UNTIL * self.task.steps
 
     def after_step(self, step: int) -> None:
-        self._step_probabilities(step + 1)
-        self.state["temperature"].fill_(1 - (1 - LAST_TEMPERATURE) * (step + 1) / self.task.steps)
-        budget = self.budget(step + 1)
-        shift = projection_shift(self._all_probabilities(), budget) if budget < 1 else 0.0
-        for each in self.probabilities:
-            each.sub_(shift).clamp_(0, 1)
+        """Update the chances, cool the masks, and project the chances onto the budget."""
+        steps_done = step + 1
+        self._adam_step(steps_done)
+        cooling = (1 - LAST_TEMPERATURE) * steps_done / self.task.steps
+        self.state["temperature"].fill_(1 - cooling)
 
-    def _step_probabilities(self, count: int) -> None:
+        budget = self.budget(steps_done)
+        shift = projection_shift(self._all_chances(), budget) if budget < 1 else 0.0
+        for chance in self.chances:
+            chance.sub_(shift).clamp_(0, 1)
+
+    def _adam_step(self, count: int) -> None:
+        """Take the chances' step number `count`, by Adam with its usual betas."""
         size = self.settings.mask_lr * (1 - 0.999**count) ** 0.5 / (1 - 0.9**count)
-        for number, each in enumerate(self.probabilities):
-            gradient, each.grad = each.grad, None
+        for number, chance in enumerate(self.chances):
+            gradient = chance.grad
             assert gradient is not None
+            chance.grad = None
             mean = self.state[f"mean{number}"].lerp_(gradient, 0.1)
             square = self.state[f"square{number}"].lerp_(gradient.square_(), 0.001)
-            each.addcdiv_(mean, square.sqrt().add_(1e-12), value=-size)
+            chance.addcdiv_(mean, square.sqrt().add_(1e-12), value=-size)
 
     def before_evaluation(self, steps_done: int) -> None:
-        """Evaluation keeps the likeliest weights, as many as training draws on average."""
-        probabilities = self._all_probabilities()
-        kept = torch.ones_like(probabilities, dtype=torch.bool)
-        kept[probabilities.argsort(stable=True)[: round(float((1 - probabilities).sum()))]] = False
-        parts = kept.split([each.numel() for each in self.probabilities])
-        for mask, part in zip(self.masks, parts, strict=True):
+        """Keep the likeliest weights, as many as training draws on average."""
+        chances = self._all_chances()
+        removed_count = round(float((1 - chances).sum()))
+        least_likely = chances.argsort(stable=True)[:removed_count]
+        kept = torch.ones_like(chances, dtype=torch.bool)
+        kept[least_likely] = False
+
+        sizes = [chance.numel() for chance in self.chances]
+        for mask, part in zip(self.masks, kept.split(sizes), strict=True):
             mask.kept = part.view(mask.chance.shape)
 
     def count_removed_weights(self) -> int:
-        return sum(int((~mask.kept).sum()) for mask in self.masks)
+        """Count the weights that evaluation leaves out."""
+        removed = [(~mask.kept).sum() for mask in self.masks]
+        return int(sum(removed))
 
-    def _all_probabilities(self) -> Tensor:
-        return torch.cat([each.detach().flatten() for each in self.probabilities])
+    def _all_chances(self) -> Tensor:
+        return torch.cat([chance.detach().flatten() for chance in self.chances])
 
 
-def projection_shift(probabilities: Tensor, budget: float) -> Tensor:
-    """The least shift after which the clamped probabilities average `budget` or less."""
-    low, high = probabilities.new_zeros(()), probabilities.max()
-    fits = probabilities.clamp(0, 1).mean() <= budget
-    scratch = torch.empty_like(probabilities)
-    for _ in range(16):
+def projection_shift(chances: Tensor, budget: float) -> Tensor:
+    """Find the least shift after which the clamped chances average `budget` or less.
+
+    It bisects with no `if`, which would read a value back from a GPU.
+    """
+    scratch = torch.empty_like(chances)
+
+    def is_over_budget(shift: Tensor) -> Tensor:
+        shifted = torch.sub(chances, shift, out=scratch)
+        return shifted.clamp_(0, 1).mean() > budget
+
+    no_shift = chances.new_zeros(())
+    low = no_shift
+    high = chances.max()
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        over = torch.sub(probabilities, middle, out=scratch).clamp_(0, 1).mean() > budget
-        low, high = torch.where(over, middle, low), torch.where(over, high, middle)
-    return high * ~fits
+        is_too_small = is_over_budget(middle)
+        low = torch.where(is_too_small, middle, low)
+        high = torch.where(is_too_small, high, middle)
+    return torch.where(is_over_budget(no_shift), high, no_shift)

@@ -1,105 +1,155 @@
-"""XRM (Pezeshki et al. 2024): twin heads find groups, and DRO trains on those."""
+"""XRM (Pezeshki et al. 2024, "Discovering Environments with XRM"), as in their Algorithm 1.
 
-from typing import Any
+1. Two heads each train on their own half of the data. A sample to which the other head gives a
+   class with the confidence p takes that label, with the chance (p - 1/K) K / (K - 1).
+2. The groups are class x whether either head then misses the true label. DRO trains on those.
+"""
 
 import numpy as np
 
 from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.heads import cell_pools, solved_stage
+from sfp.methods.base.heads import cell_pools
+from sfp.methods.base.stages import solved_stage
 from sfp.methods.base.structure import Batch, Structure, as_module
 from sfp.methods.dro import Dro
-from sfp.specs.base import Count, NonNegative, Steps
+from sfp.specs.base import NonNegative, Steps
 from sfp.specs.run import PartSpec, RunSpec
 from sfp.specs.scoring import ID, OOD
+from sfp.specs.search import Range
 
-RATES = np.geomspace(1e-5, 1e-3, 10)  # tried side by side
-BATCH = 64  # its code draws one of 32 to 128 for each setting
+RATES = np.geomspace(1e-5, 1e-3, 10)  # each has a pair of twins, and all train side by side
+BATCH = 64  # its code draws one of 32 to 128 for each rate
+MOMENTUM = 0.9
 
 
 class XrmTwins(Structure["XrmTwins.Settings"]):
-    """On the features of the network before training, so it should be a pretrained one."""
+    """The first stage. It reads the network before training, so that should be pretrained."""
 
-    evaluated, solved, revision = False, True, 2
+    evaluated = False
+    solved = True
+    revision = 2
 
     class Settings(PartSpec):
         name: str = "xrm_twins"
         twin_steps: Steps
 
     def outputs(self) -> dict[str, np.ndarray]:
-        task, labels = self.task, self.task.data.column("label")
-        features = F.pad(task.raw_features(self.network), (0, 1), value=1)  # the bias
-        train, classes = task.train_rows, len(task.data.meta.classes)
-        known = features[train], torch.tensor(labels[train])
-        heads, flips = train_twins(*known, classes, self.settings.twin_steps)
+        """Return each row's `side`, which is OOD if either twin misses its label."""
+        task = self.task
+        train = task.train_rows
+        labels = task.data.column("label")
+        features = F.pad(task.raw_features(self.network), (0, 1), value=1)  # the 1 gives a bias
+        heads, flips = train_twins(
+            features[train], torch.tensor(labels[train]), task.class_count, self.settings.twin_steps
+        )
+        misses = [_is_missed(features, twins, labels) for twins in heads.unbind(1)]
 
-        def missed(setting: int) -> np.ndarray:
-            logits = torch.einsum("nd,dtk->ntk", features, heads[:, setting])
-            return np.asarray((logits.argmax(2).numpy() != labels[:, None]).any(1))
+        # Of the rates that leave fewest groups empty, take the one that flips the most labels.
+        group_counts = [len(cell_pools(train, labels, is_missed)) for is_missed in misses]
+        merits = list(zip(group_counts, flips, strict=True))
+        is_missed = misses[merits.index(max(merits))]
+        return {"side": np.where(is_missed, OOD, ID).astype(np.int8)}
 
-        # Of the settings that leave fewest groups empty, the one that flips the most labels.
-        merits = [(len(cell_pools(train, labels, missed(n))), flips[n]) for n in range(len(RATES))]
-        best = merits.index(max(merits))
-        return {"side": np.where(missed(best), OOD, ID).astype(np.int8)}
+
+def _is_missed(features: Tensor, twins: Tensor, labels: np.ndarray) -> np.ndarray:
+    """Say for each row whether either head of `twins`, features x 2 x classes, gets it wrong."""
+    logits = torch.einsum("nd,dtk->ntk", features, twins)
+    predicted = logits.argmax(2).numpy()
+    return np.asarray((predicted != labels[:, None]).any(1))
 
 
 def train_twins(
     features: Tensor, labels: Tensor, classes: int, steps: int
 ) -> tuple[Tensor, list[int]]:
-    """Heads, as features x settings x twins x classes; and how many labels each setting flipped."""
-    settings = len(RATES)
-    heads = torch.zeros(features.shape[1], settings, 2, classes)
-    velocity, rates = torch.zeros_like(heads), torch.tensor(RATES).float()[:, None, None]
-    owns = F.one_hot(torch.randint(2, (len(labels),)), 2).float()[:, None, :, None]
-    current = labels[:, None].repeat(1, settings)
+    """Train a pair of twins at each of `RATES`, by SGD with the gradient written out.
+
+    Returns:
+        The heads, as features x rates x twins x classes; and how many labels each rate flipped.
+    """
+    rates = torch.tensor(RATES).float().view(-1, 1, 1)
+    heads = torch.zeros(features.shape[1], len(RATES), 2, classes)
+    velocity = torch.zeros_like(heads)
+    owners = torch.randint(2, (len(labels),))
+    ownership = F.one_hot(owners, 2).float().view(-1, 1, 2, 1)  # samples x 1 x twins x 1
+    current_labels = labels[:, None].repeat(1, len(RATES))  # samples x rates
+
     for _ in range(steps):
         rows = torch.randint(len(labels), (BATCH,))
-        seen, own = features[rows], owns[rows]
-        probabilities = (seen @ heads.flatten(1)).view(BATCH, settings, 2, classes).softmax(3)
-        targets = F.one_hot(current[rows], classes).float()
-        counts = targets.sum(0)
-        balance = (targets / counts.clamp(min=1)).sum(2)  # the classes' mean losses are summed
-        errors = (probabilities - targets[:, :, None]) * own * balance[:, :, None, None]
-        velocity.mul_(0.9).add_((seen.T @ errors.flatten(1)).view_as(heads))
+        inputs = features[rows]
+        owns = ownership[rows]
+        logits = inputs @ heads.flatten(1)
+        probabilities = logits.view(BATCH, len(RATES), 2, classes).softmax(3)
+
+        errors = _logit_gradients(probabilities, current_labels[rows], owns)
+        gradient = inputs.T @ errors.flatten(1)
+        velocity.mul_(MOMENTUM).add_(gradient.view_as(heads))
         heads -= rates * velocity
-        confidence, predicted = (probabilities * (1 - own)).sum(2).max(2)  # the other twin's
-        flip = torch.rand_like(confidence) < (confidence - 1 / classes) * classes / (classes - 1)
-        current[rows] = torch.where(flip, predicted, current[rows])
-    return heads, (current != labels[:, None]).sum(0).tolist()
+
+        of_the_other_twin = (probabilities * (1 - owns)).sum(2)
+        confidence, predicted = of_the_other_twin.max(2)
+        chance = (confidence - 1 / classes) * classes / (classes - 1)
+        is_flipped = torch.rand_like(confidence) < chance
+        current_labels[rows] = torch.where(is_flipped, predicted, current_labels[rows])
+
+    flips = (current_labels != labels[:, None]).sum(0)
+    return heads, flips.tolist()
+
+
+def _logit_gradients(probabilities: Tensor, labels: Tensor, owns: Tensor) -> Tensor:
+    """Differentiate the sum of the classes' mean losses, where each twin has its own samples."""
+    targets = F.one_hot(labels, probabilities.shape[3]).float()  # samples x rates x classes
+    class_sizes = targets.sum(0).clamp(min=1)
+    weights = (targets / class_sizes).sum(2)
+    errors = probabilities - targets[:, :, None]
+    return errors * owns * weights[:, :, None, None]
 
 
 class Xrm(Structure["Xrm.Settings"]):
+    """The second stage: DRO on the twins' groups, as weights under any objective."""
+
     presets = {"XRM": {}}
+    ranges = {"step_size": Range(low=1e-3, high=0.1, log=True)}
     revision = 2
 
     class Settings(PartSpec):
         name: str = "xrm"
-        twin_steps: Count = 5001
+        twin_steps: Steps = 5001
         step_size: NonNegative = 0.01  # DRO's
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
+        """Ask for the twins."""
         return {"twins": solved_stage(run, XrmTwins, twin_steps=settings.twin_steps)}
 
     def attach(self) -> None:
-        task, labels = self.task, self.task.data.column("label")
+        """Number the groups that the twins found, and start DRO's weights on them."""
+        task = self.task
+        labels = task.data.column("label")
         self.is_ood = task.parents["twins"].outputs()["side"] == OOD
         self.found = cell_pools(task.train_rows, labels, self.is_ood)
+
         groups = np.zeros_like(labels)
         for number, rows in enumerate(self.found):
             groups[rows] = number
         self.groups = task.on_device(groups)
+
         settings = Dro.Settings(step_size=self.settings.step_size)
-        self.dro: Any = as_module(Dro)(settings, list(map(len, self.found)))
+        self.dro = as_module(Dro)(settings, [len(rows) for rows in self.found])
 
     def pools(self) -> list[np.ndarray]:
+        """Give every found group the same share of a batch."""
         return self.found
 
     def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Share each group's weight among its samples, and scale the weights to a mean of 1."""
         groups = self.groups[batch.rows]
         self.dro(logits, batch.labels, groups, step)  # moves its weights
         sizes = self.dro.members(groups).sum(1).clamp(min=1)
-        weights: Tensor = (self.dro.log_weights.exp() / sizes)[groups]
+        group_weights = self.dro.get_buffer("log_weights").exp()
+        weights = (group_weights / sizes)[groups]
         return weights * (len(weights) / weights.sum())
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        return self.task.train_rows, self.is_ood[self.task.train_rows]
+        """Return all training rows, and which of them a twin missed."""
+        train = self.task.train_rows
+        return train, self.is_ood[train]

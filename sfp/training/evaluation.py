@@ -1,174 +1,132 @@
-"""A model and data to additive counts. Nothing here feeds back into training but `score`."""
+"""Score a model on its data, as additive counts. Only the `score` feeds back into training."""
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from sfp.methods.base.structure import Structure
-from sfp.methods.base.task import Task
-from sfp.models.network import Network
+from sfp.methods.base.structure import Structure, sample_losses
+from sfp.training.channels import SaliencyMeans, saliency_by_layer
+from sfp.training.channels import sensitivity as sensitivity
+from sfp.training.scored_rows import scored_rows
 
-SIDES = ("ID", "OOD", "all")
-SAMPLE = 2000  # test images, where classes and attributes are mixed
+TraceEntry = dict[str, str | float]  # a step, a quantity and a value; perhaps a layer and a side
 
 
-class Evaluation(NamedTuple):
-    counts: pd.DataFrame  # a row for each cell of split x env x label x attribute
-    trace: list[dict[str, Any]]
+@dataclass(frozen=True)
+class Evaluation:
+    """All that is measured of a model after some step.
+
+    Attributes:
+        counts: The images, right answers and loss in each cell of split x env x label x attribute.
+        trace: What the structure logs, how much is pruned, and each gate's mean saliency.
+        predictions: A row for each validation and test image that was scored.
+        probabilities: For each row of `predictions`, and each class.
+        channels: Whether each gated channel is kept, and its mean saliency on each side.
+        score: Under the run's selection rule.
+        finite: Whether every logit is.
+    """
+
+    counts: pd.DataFrame
+    trace: list[TraceEntry]
     predictions: pd.DataFrame
-    probabilities: Tensor  # for each row of `predictions`, and each class
+    probabilities: Tensor
     channels: pd.DataFrame
-    score: float  # under the run's selection rule
+    score: float
     finite: bool
 
 
 def evaluate(structure: Structure, steps_done: int) -> Evaluation:
-    task, data = structure.task, structure.task.data
+    """Score a structure's network on a sample of the training images, and on the held-out ones."""
+    task = structure.task
     structure.before_evaluation(steps_done)
-    shuffled = np.random.RandomState(0).permutation(task.train_rows)
-    train = np.sort(shuffled[: task.spec.train.scored_images])
-    val, test = structure.validation_rows(), _test_rows(task)
-    sample_size = task.spec.train.curve_images
-    if sample_size and steps_done < task.steps:
-        val = even_sample(data.index, val, sample_size)
-        test = even_sample(data.index, test, sample_size)
+    train, val, test = scored_rows(task, steps_done)
     rows = np.concatenate([train, val, test])
-    logits, channels = _logits_and_saliency(structure, rows)
-    labels = torch.tensor(data.column("label")[rows])
-    losses = F.cross_entropy(logits, labels, reduction="none")
+    logits, channels = _logits_and_channels(structure, rows)
+    losses = sample_losses(logits, torch.tensor(task.data.column("label")[rows]))
 
-    samples = data.index.iloc[rows].assign(predicted=logits.argmax(1).numpy())
+    samples = task.data.index.iloc[rows].rename_axis("row").reset_index()
+    samples["predicted"] = logits.argmax(1).numpy()
+    samples["correct"] = samples["predicted"] == samples["label"]
     samples["loss"] = losses.double().numpy()
-    samples = samples.assign(correct=samples["predicted"] == samples["label"], count=1)
-    cell = [name for name in ("split", "env", "label", "attribute") if name in samples]
-    counts = samples.groupby(cell)[["count", "correct", "loss"]].sum().reset_index()
-    counts.insert(0, "step", steps_done)
+    held_out = samples.iloc[len(train) :].reset_index(drop=True)
 
-    weights = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
-    scalars = {
-        "channels_removed": 100 * (1 - float(channels["kept"].mean())) if len(channels) else 0,
-        "weights_removed": 100 * structure.count_removed_weights() / weights,
-        **{re.sub(r'[\s,"]+', "_", k): value for k, value in structure.logged_scalars().items()},
-    }
-    if (taken := structure.taken_for_ood(train, losses[: len(train)])) and data.has_side().any():
-        known = data.has_side()[taken[0]]
-        found, truth = taken[1][known], data.is_ood()[taken[0]][known]
-        totals = {"split_precision": found.sum(), "split_recall": truth.sum()}
-        scalars |= {name: 100 * (found & truth).sum() / n for name, n in totals.items() if n}
+    scalars = _how_much_is_removed(structure, channels)
+    scalars |= _logged_by(structure)
+    scalars |= _quality_of_split(structure, train, losses[: len(train)])
     trace = [{"quantity": name, "value": float(value)} for name, value in scalars.items()]
-    held_out = samples[samples["split"] != "train"].rename_axis("row").reset_index()
-    score, rule = structure.held_out_score, task.spec.rule
-    if score is None:
-        judged = held_out[held_out["split"] == rule.split]
-        score = task.score(rule, judged["row"].to_numpy(), judged["correct"].to_numpy())
+    trace += saliency_by_layer(channels)
     return Evaluation(
-        counts,
-        [{"step": steps_done} | entry for entry in trace + _layer_saliency(channels)],
-        held_out[["row", "split", "label", "predicted", "loss"]],
-        logits[len(train) :].softmax(1),
-        channels,
-        score,
-        bool(logits.isfinite().all()),
+        counts=_counts(samples, steps_done),
+        trace=[{"step": steps_done, **entry} for entry in trace],
+        predictions=held_out[["row", "split", "label", "predicted", "loss"]],
+        probabilities=logits[len(train) :].softmax(1),
+        channels=channels,
+        score=_score(structure, held_out),
+        finite=bool(logits.isfinite().all()),
     )
 
 
-def _test_rows(task: Task) -> np.ndarray:
-    """Return all test rows or, for a run of a short search, a sample of them."""
-    rows = task.data.rows("test")
-    sample_size = task.spec.train.test_images
-    return even_sample(task.data.index, rows, sample_size) if sample_size else rows
-
-
-def even_sample(index: pd.DataFrame, rows: np.ndarray, size: int) -> np.ndarray:
-    """Choose `size` of these rows, evenly over the cells, and the same ones for every run.
-
-    Every cell gives one image before any gives two, and none is left empty.
-    """
-    shuffled = index.iloc[rows].assign(row=rows).sample(frac=1, random_state=0)
-    cell = [name for name in ("env", "label", "attribute") if name in shuffled]
-    turn = shuffled.groupby(cell).cumcount().to_numpy()
-    cell_count = int((turn == 0).sum())
-    chosen = turn.argsort(kind="stable")[: max(size, cell_count)]
-    return np.sort(shuffled["row"].to_numpy()[chosen])
-
-
-def _logits_and_saliency(structure: Structure, rows: np.ndarray) -> tuple[Tensor, pd.DataFrame]:
-    """Saliency is averaged over the training and validation samples, for each side."""
-    task, data, gates = structure.task, structure.task.data, structure.network.gates
-    seen = np.ones(len(data.index), bool)
-    seen[data.rows("test")] = False
-    known = seen & data.has_side()
-    is_ood = data.is_ood() if known.any() else known
-    members = np.stack([known & ~is_ood, known & is_ood, seen]).astype(np.float32)
-    on_device = task.on_device(members)
-    sums = [torch.zeros(len(SIDES), len(gate.mask), device=on_device.device) for gate in gates]
+def _logits_and_channels(structure: Structure, rows: np.ndarray) -> tuple[Tensor, pd.DataFrame]:
+    """Pass these rows through the network once, for their logits and for the gates' saliency."""
+    task = structure.task
+    saliency = SaliencyMeans(task, structure.network.gates)
     parts = []
-    with parametrize.cached():
+    with parametrize.cached():  # masked weights are then multiplied out only once
         for batch, logits in task.passes(structure.network, rows):
             parts.append(logits)
-            for total, gate in zip(sums, gates, strict=True):
-                total += on_device[:, batch] @ gate.saliency
-    sizes = torch.from_numpy(members[:, rows].sum(1, keepdims=True))
-    means = torch.cat([torch.zeros(len(SIDES), 0), *(total.cpu() / sizes for total in sums)], 1)
-    channels = _channels_of(gates)
-    channels["kept"] = [each > 0 for gate in gates for each in gate.mask.tolist()]
-    return torch.cat(parts).cpu(), channels.join(pd.DataFrame(means.T.numpy(), columns=SIDES))
+            saliency.add(batch)
+    return torch.cat(parts).cpu(), saliency.table(rows)
 
 
-def _channels_of(gates: list[Any]) -> pd.DataFrame:
-    places = [(n, channel) for n, gate in enumerate(gates, 1) for channel in range(len(gate.mask))]
-    return pd.DataFrame(places, columns=["layer", "channel"])
+def _counts(samples: pd.DataFrame, steps_done: int) -> pd.DataFrame:
+    cell = [name for name in ("split", "env", "label", "attribute") if name in samples]
+    by_cell = samples.assign(count=1).groupby(cell)
+    counts = by_cell[["count", "correct", "loss"]].sum().reset_index()
+    counts.insert(0, "step", steps_done)
+    return counts
 
 
-def _layer_saliency(channels: pd.DataFrame) -> list[dict[str, Any]]:
-    """Over the kept channels. Counting pruned ones as 0 would lower the mean by construction."""
-    if channels.empty:
-        return []
-    means = channels[channels["kept"].astype(bool)].groupby("layer")[list(SIDES)].mean()
-    values = means.stack().dropna().rename_axis(["layer", "side"]).reset_index(name="value")
-    return list(values.assign(quantity="saliency").to_dict("records"))
+def _score(structure: Structure, held_out: pd.DataFrame) -> float:
+    """Apply the run's selection rule, unless the structure has had to score itself."""
+    if structure.held_out_score is not None:
+        return structure.held_out_score
+    rule = structure.task.spec.rule
+    judged = held_out[held_out["split"] == rule.split]
+    return structure.task.score(rule, judged["row"].to_numpy(), judged["correct"].to_numpy())
 
 
-def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
-    """Taken before each gate's mask. None without gates or attributes."""
-    data, gates = task.data, network.gates
-    rows = _test_rows(task)
-    rows = rows[data.has_attribute()[rows]]
-    if not gates or not len(rows):
-        return None
-    rows = np.sort(
-        np.random.RandomState(0).permutation(rows)[: task.spec.train.curve_images or SAMPLE]
-    )
-    parts = [torch.cat([gate.pooled for gate in gates], 1) for _ in task.passes(network, rows)]
-    labels, attributes = data.column("label")[rows], data.column("attribute")[rows]
-    found = shares(torch.cat(parts).cpu().numpy(), labels, attributes)
-    return _channels_of(gates).assign(attribute=found[0], label=found[1])
+def _how_much_is_removed(structure: Structure, channels: pd.DataFrame) -> dict[str, float]:
+    """Return the percentages of the gated channels, and of the weights, that are pruned."""
+    kept_share = float(channels["kept"].mean()) if len(channels) else 1
+    weight_count = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
+    return {
+        "channels_removed": 100 * (1 - kept_share),
+        "weights_removed": 100 * structure.count_removed_weights() / weight_count,
+    }
 
 
-def shares(responses: np.ndarray, labels: np.ndarray, attributes: np.ndarray) -> list[np.ndarray]:
-    """Percent of each channel's variance that the attribute explains within a class, and that
-    the class explains within an attribute. Every cell of class x attribute weighs the same.
-    """
-    pairs = np.stack([labels, attributes], 1)
-    cells, cell_of, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
-    means = np.zeros((len(cells), responses.shape[1]))
-    np.add.at(means, cell_of, responses / sizes[cell_of, None])
-    scatter = np.square(responses - means[cell_of]).sum(0) / max(len(labels) - len(cells), 1)
+def _logged_by(structure: Structure) -> dict[str, float]:
+    """Return the structure's own numbers, under names that need no quotes in a CSV."""
+    logged = structure.logged_scalars()
+    return {re.sub(r'[\s,"]+', "_", name): value for name, value in logged.items()}
 
-    def explained(fixed: np.ndarray) -> np.ndarray:
-        """Less what a small cell's mean varies by chance."""
-        sets = [fixed == value for value in np.unique(fixed)]
-        spreads = [
-            means[among].var(0) - scatter * (1 / sizes[among]).mean() * (1 - 1 / among.sum())
-            for among in sets
-        ]
-        return np.asarray(np.mean(spreads, 0).clip(0))
 
-    total = explained(np.zeros(len(cells))) + scatter + 1e-12
-    return [100 * (explained(fixed) / total).clip(max=1) for fixed in cells.T]
+def _quality_of_split(structure: Structure, train: np.ndarray, losses: Tensor) -> dict[str, float]:
+    """Compare what a method takes for OOD with the truth, in percent, where both are known."""
+    taken = structure.taken_for_ood(train, losses)
+    if taken is None:
+        return {}
+    rows, is_taken = taken
+    data = structure.task.data
+    is_known = data.has_side()[rows]
+    found = is_taken[is_known]
+    truth = data.is_ood()[rows[is_known]]
+
+    hits = (found & truth).sum()
+    totals = {"split_precision": found.sum(), "split_recall": truth.sum()}
+    return {name: 100 * hits / total for name, total in totals.items() if total}

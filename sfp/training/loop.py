@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from sfp.core.errors import UserError
 from sfp.data.batching import batch_chunks
-from sfp.data.groups import group_ids, group_pools
+from sfp.data.groups import group_column, group_ids, group_pools
 from sfp.devices import cuda
 from sfp.methods.base.structure import Batch, Criterion, Structure, as_module
 from sfp.methods.base.task import Task
@@ -20,210 +21,318 @@ from sfp.models.network import Network
 from sfp.specs.run import PartSpec, Plugin, Role, kind_of
 from sfp.store.plugins import stored_class
 from sfp.store.runs import Run
+from sfp.training.optimizer import (
+    moments_of,
+    new_optimizer,
+    parameters_of,
+    restore_moment,
+    with_own_rate,
+)
+
+T = TypeVar("T")
 
 
 class Objective(Criterion[SimpleNamespace], nn.Module):
-    """ERM, and the base of a user's objective."""
+    """The base of a user's objective. As it stands, it is ERM.
 
-
-def class_and_settings(role: Role, part: PartSpec, results: Path) -> tuple[Any, Any]:
-    if not isinstance(part, Plugin):
-        return as_module(kind_of(part)) if role == "objective" else kind_of(part), part
-    found = stored_class(part.file, part.cls, results)
-    base = Objective if role == "objective" else Structure
-    if not issubclass(found, base):
-        raise UserError(f"the plugin {part.cls} must be a subclass of sfp.{base.__name__}")
-    return found, SimpleNamespace(**part.options)
+    Args:
+        settings: The plug-in's `options`, as attributes.
+        sizes: The number of training samples in each group.
+    """
 
 
 class Trainer:
+    """Builds a run's network, structure, objective and optimiser, and takes its steps.
+
+    Attributes:
+        settings: The run's `train`, as its structure adjusts it.
+        model: What is trained: the network, unless the structure wraps it.
+        helpers: The other modules that the structure holds, by name.
+        parameters: All that the optimiser trains.
+        initial_digest: Of the network's weights before anything touched them.
+    """
+
     def __init__(self, task: Task) -> None:
-        self.task, self.settings, self.steps_done = task, task.spec.fitting, 0
-        device = task.hardware.device
+        self.task = task
+        self.settings = task.spec.fitting
+        self.steps_done = 0
+
         torch.manual_seed(task.spec.seed)
         network = task.new_network()
         self.initial_digest = weights_digest(plain_weights(network))
-        kind, settings = class_and_settings("structure", task.spec.structure, task.results)
-        if kind.rewinds_to:
-            self._check_rewind(task.parents[kind.rewinds_to])
-        network.to(device)
-        self.structure: Structure = kind(settings, network, task)
+        self.structure = self._new_structure(network)
         self.model = self.structure.model
-        self.helpers, own_optimizers = helpers_of(self.structure)
-        self._attached = {*self.helpers, *own_optimizers}
-        for module in self.helpers.values():
-            module.to(device)
-        modules = [each for part in (self.model, *self.helpers.values()) for each in part.modules()]
-        self.networks = [each.in_fastest_layout() for each in modules if isinstance(each, Network)]
+        self.helpers = _held_modules(self.structure)
+        self.networks = self._place_modules()
+        self._watch_features()
         self._forward = torch.compile(self.model) if self.settings.compile else self.model
 
-        kind, settings = class_and_settings("objective", task.spec.objective, task.results)
-        grouping = getattr(task.spec.objective, "groups", None)
-        train = task.train_rows
-        groups = group_pools(task.data, grouping, train) if grouping else [train]
-        self.objective: Criterion = kind(settings, [len(rows) for rows in groups]).to(device)
-        self._groups = torch.zeros_like(task.labels)
-        if grouping:  # for every row, since DFR fits on validation rows; -1 if training lacks it
-            ids = group_ids(task.data, grouping)
-            numbers = np.full(ids.max() + 2, -1)
-            numbers[[ids[rows[0]] for rows in groups]] = range(len(groups))
-            self._groups = task.on_device(numbers[ids])
-        drawn = [task.train_rows] if task.spec.takes_groups_whole else groups
-        self._pools = self.structure.pools() or drawn
+        groups = _training_groups(task)
+        self.objective = self._new_objective(groups)
+        self._groups = task.on_device(_group_numbers(task, groups))
+        self._envs = _environments(task)
+        self.pools = self.structure.pools() or self._pools_of_objective(groups)
 
         self.optimizer = self._new_optimizer()
-        self._base = [(group["lr"], group["weight_decay"]) for group in self.optimizer.param_groups]
-        self.parameters = _parameters_of(self.optimizer)
-        self._optimizers = {f"optimizer.{name}": each for name, each in own_optimizers.items()}
-        self._optimizers["optimizer"] = self.optimizer
+        self.parameters = parameters_of(self.optimizer)
+        self._first_groups = [dict(group) for group in self.optimizer.param_groups]
+        self._own_optimizers = _held(self.structure, Optimizer)
 
-    def steps(self) -> Iterator[Tensor]:
-        """Train on from `steps_done`, yielding each step's loss. No value is read back."""
-        if self.structure.solved:
-            self.steps_done = self.task.steps
-            yield torch.zeros((), device=self.task.hardware.device)
-            return
-        task, size = self.task, self.settings.batch(len(self.task.train_rows))
-        chunks = batch_chunks(self._pools, size, task.spec.seed, self.steps_done, task.steps)
-        self.structure.start_training()
-        for rows, images in task.loader.batches(chunks):
-            step = self.steps_done
-            self._schedule(step)
-            scale = self.objective.scale(step)
-            self.optimizer.zero_grad()
-            loss = self._backward_in_passes(rows, images, step, scale)
-            for parameter in self.parameters if self.settings.l2 else ():
-                if parameter.grad is not None:
-                    parameter.grad.add_(parameter.detach(), alpha=2 * self.settings.l2 * scale)
-            if self.settings.clip:
-                nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
-            self.optimizer.step()
-            with torch.no_grad():
-                self.structure.after_step(step)
-            self.steps_done += 1
-            yield loss
+    # Building
 
-    def _backward_in_passes(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
-        """Take the gradient of a batch in `train.passes` parts, and return its mean loss."""
-        passes = self.settings.passes
-        if passes == 1:
-            return self._backward(rows, images, step, scale)
-        # Dealt out in turn, so that each part has its share of every pool.
-        losses = [
-            self._backward(rows[first::passes], images[first::passes], step, scale / passes)
-            for first in range(passes)
-        ]
-        return torch.stack(losses).sum()
-
-    def _backward(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
-        """Add the gradient of these samples' loss, times `scale`, and return that loss."""
+    def _new_structure(self, network: Network) -> Structure:
         task = self.task
-        batch = Batch(rows, task.labels[rows], self._groups[rows])
-        inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
-        with task.hardware.autocast():
-            logits = self._forward(inputs)
-        loss = self.structure.loss(self.objective, logits, batch, step)
-        if scale != 1:
-            loss = loss * scale
-        loss.backward()
-        return loss.detach()
-
-    def _schedule(self, step: int) -> None:
-        factor = self.settings.rate_factor(step, self.task.steps)
-        if self.objective.resets_optimizer(step):
-            self.optimizer.state.clear()
-        # AdamW's decay is no part of the loss, so it is not scaled with it.
-        scale = 1 if self.settings.optimizer == "adamw" else self.objective.scale(step)
-        for group, (lr, decay) in zip(self.optimizer.param_groups, self._base, strict=True):
-            group["lr"], group["weight_decay"] = lr * factor, decay * scale
-
-    def _new_optimizer(self) -> torch.optim.Optimizer:
-        groups = self.structure.parameter_groups()
-        groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
-        options: dict[str, Any] = self.settings.model_dump(include={"lr", "weight_decay"})
-        if self.settings.backbone_lr is not None:
-            older = {p for network in self.networks for p in network.backbone_parameters()}
-            slow = [p for p in groups[0]["params"] if p in older]
-            groups[0]["params"] = [p for p in groups[0]["params"] if p not in older]
-            groups.append({"params": slow, "lr": self.settings.backbone_lr})
-        if self.settings.optimizer != "sgd":
-            kind = torch.optim.Adam if self.settings.optimizer == "adam" else torch.optim.AdamW
-            return kind(groups, betas=(self.settings.momentum, 0.999), fused=True, **options)
-        return torch.optim.SGD(groups, momentum=self.settings.momentum, fused=True, **options)
+        kind, settings = _class_and_settings("structure", task.spec.structure, task.results)
+        if kind.rewinds_to:
+            self._check_rewind(task.parents[kind.rewinds_to])
+        structure: Structure = kind(settings, network.to(task.hardware.device), task)
+        return structure
 
     def _check_rewind(self, parent: Run) -> None:
+        """Refuse a parent that did not start from this run's initial weights."""
         if parent.provenance["initial_weights"] != self.initial_digest:
             raise UserError(
                 f"cannot rewind: the seed gives other initial weights here than it gave in "
                 f"{parent.folder}. Another torch or kind of CPU made that run; delete it."
             )
 
+    def _place_modules(self) -> list[Network]:
+        """Move the helpers to the device, and return every network, in its fastest layout."""
+        modules = list(self.model.modules())
+        for helper in self.helpers.values():
+            helper.to(self.task.hardware.device)
+            modules += helper.modules()
+        return [module.in_fastest_layout() for module in modules if isinstance(module, Network)]
+
+    def _watch_features(self) -> None:
+        """Keep what the classifier last read, if the structure has a penalty on it."""
+        self._features: Tensor | None = None
+        if type(self.structure).feature_penalty is Structure.feature_penalty:
+            return
+
+        def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            self._features = inputs[0]
+
+        self.structure.network.classifier.register_forward_pre_hook(keep)
+
+    def _new_objective(self, groups: list[np.ndarray]) -> Criterion:
+        task = self.task
+        kind, settings = _class_and_settings("objective", task.spec.objective, task.results)
+        objective = kind(settings, [len(rows) for rows in groups])
+        objective.inspect_groups(task.data, groups)
+        placed: Criterion = objective.to(task.hardware.device)
+        return placed
+
+    def _pools_of_objective(self, groups: list[np.ndarray]) -> list[np.ndarray]:
+        """Return the sets of rows that share each batch evenly, where the structure has none."""
+        if self.objective.draws_groups_evenly and not self.task.spec.takes_groups_whole:
+            return groups
+        return [self.task.train_rows]
+
+    def _new_optimizer(self) -> Optimizer:
+        groups = self.structure.parameter_groups()
+        groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
+        if self.settings.backbone_lr is not None:
+            backbones = set()
+            for network in self.networks:
+                backbones.update(network.backbone_parameters())
+            groups = with_own_rate(groups, backbones, self.settings.backbone_lr)
+        return new_optimizer(groups, self.settings)
+
+    # Training
+
+    def steps(self) -> Iterator[Tensor]:
+        """Train on from `steps_done`, and yield each step's loss. No value is read back."""
+        task = self.task
+        if self.structure.solved:
+            self.steps_done = task.steps
+            yield torch.zeros((), device=task.hardware.device)
+            return
+        batch_size = self.settings.batch(len(task.train_rows))
+        chunks = batch_chunks(self.pools, batch_size, task.spec.seed, self.steps_done, task.steps)
+        self.structure.start_training()
+        for rows, images in task.loader.batches(chunks):
+            loss = self._step(rows, images, self.steps_done)
+            self.steps_done += 1
+            yield loss
+
+    def _step(self, rows: Tensor, images: Tensor, step: int) -> Tensor:
+        """Update the weights by one batch, and return its loss."""
+        scale = self.objective.scale(step)
+        self._schedule(step, scale)
+        self.optimizer.zero_grad()
+        loss = self._backward_in_passes(rows, images, step, scale)
+        if self.settings.l2:
+            self._add_gradient_of_l2(scale)
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
+        self.optimizer.step()
+        with torch.no_grad():
+            self.structure.after_step(step)
+        return loss
+
+    def _schedule(self, step: int, scale: float) -> None:
+        """Set the rates and the decay for a step whose loss is multiplied by `scale`."""
+        if self.objective.resets_optimizer(step):
+            self.optimizer.state.clear()
+        rate_factor = self.settings.rate_factor(step, self.task.steps)
+        # AdamW's decay is no part of the loss, so it is not scaled with it.
+        decay_factor = 1 if self.settings.optimizer == "adamw" else scale
+        for group, first in zip(self.optimizer.param_groups, self._first_groups, strict=True):
+            group["lr"] = first["lr"] * rate_factor
+            group["weight_decay"] = first["weight_decay"] * decay_factor
+
+    def _backward_in_passes(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
+        """Take the gradient of a batch in `train.passes` parts, and return its mean loss."""
+        passes = self.settings.passes
+        if passes == 1:
+            return self._backward(rows, images, step, scale)
+        losses = []
+        for first in range(passes):
+            part = slice(first, None, passes)  # dealt in turn, so it has its share of every pool
+            losses.append(self._backward(rows[part], images[part], step, scale / passes))
+        return torch.stack(losses).sum()
+
+    def _backward(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
+        """Add the gradient of these samples' loss, times `scale`, and return that loss."""
+        task = self.task
+        envs = None if self._envs is None else self._envs[rows]
+        batch = Batch(rows, task.labels[rows], self._groups[rows], envs)
+        inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
+        with task.hardware.autocast():
+            logits = self._forward(inputs)
+        loss = self._loss(logits, batch, step)
+        if scale != 1:
+            loss = loss * scale
+        loss.backward()
+        return loss.detach()
+
+    def _loss(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
+        """Return the structure's loss, with any penalty on the features behind these logits."""
+        features = self._features  # read now, since a hook may run the network again
+        loss = self.structure.loss(self.objective, logits, batch, step)
+        if features is None:
+            return loss
+        penalty = self.structure.feature_penalty(features.float().flatten(1), batch, step)
+        return loss if penalty is None else loss + penalty
+
+    def _add_gradient_of_l2(self, scale: float) -> None:
+        """Add it by hand, which is quicker than putting the squared norm in the loss."""
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach(), alpha=2 * self.settings.l2 * scale)
+
+    # Checkpoints
+
     def state(self) -> dict[str, Tensor]:
-        """Everything that the remaining steps depend on."""
+        """Return everything that the remaining steps depend on, under keys such as `model/KEY`."""
         parts = self._live_state()
         parts["random"] = {"cpu": torch.get_rng_state()} | cuda.random_state()
-        for name, optimizer in self._optimizers.items():
-            parts[name] = {
-                f"{number}/{key}": torch.as_tensor(value)
-                for number, parameter in enumerate(_parameters_of(optimizer))
-                for key, value in optimizer.state.get(parameter, {}).items()
-                if value is not None
-            }
-        return {f"{part}/{key}": value for part in parts for key, value in parts[part].items()}
+        for name, optimizer in self._optimizers().items():
+            parts[name] = moments_of(optimizer)
+
+        state = {}
+        for part, tensors in parts.items():
+            state |= {f"{part}/{key}": tensor for key, tensor in tensors.items()}
+        return state
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
-        self.steps_done, live, optimizers = steps_done, self._live_state(), self._optimizers
-        for path, value in state.items():
+        """Go on from what `state` returned after this many steps."""
+        self.steps_done = steps_done
+        live = self._live_state()
+        optimizers = self._optimizers()
+        random_state = {}
+        for path, tensor in state.items():
             part, key = path.split("/", 1)
-            if part in live and key in live[part]:
-                live[part][key].copy_(value)
+            if key in live.get(part, ()):
+                live[part][key].copy_(tensor)
             elif part == "structure":  # made during training
-                self.structure.state[key] = value.to(self.task.hardware.device)
+                self.structure.state[key] = tensor.to(self.task.hardware.device)
             elif part in optimizers:
-                _restore_moment(optimizers[part], key, value)
-        torch.set_rng_state(state["random/cpu"])
-        cuda.restore_random_state({path.removeprefix("random/"): state[path] for path in state})
+                restore_moment(optimizers[part], key, tensor)
+            elif part == "random":
+                random_state[key] = tensor
+        torch.set_rng_state(random_state["cpu"])
+        cuda.restore_random_state(random_state)
 
     def _live_state(self) -> dict[str, dict[str, Tensor]]:
-        return {
+        """Return the tensors that are restored in place, by part."""
+        parts = {
             "model": self.model.state_dict(),
             "objective": self.objective.state_dict(),
             "structure": self.structure.state,
-            **{f"helper.{name}": module.state_dict() for name, module in self.helpers.items()},
         }
+        for name, helper in self.helpers.items():
+            parts[f"helper.{name}"] = helper.state_dict()
+        return parts
+
+    def _optimizers(self) -> dict[str, Optimizer]:
+        own = {f"optimizer.{name}": each for name, each in self._own_optimizers.items()}
+        return own | {"optimizer": self.optimizer}
 
     def check_helpers(self) -> None:
-        """One that is made during training would be missing when a checkpoint is restored."""
-        for name in set().union(*helpers_of(self.structure)) - self._attached:
+        """Warn of a module or an optimiser that was made in training, which no checkpoint has."""
+        now = {*_held_modules(self.structure), *_held(self.structure, Optimizer)}
+        for name in sorted(now - {*self.helpers, *self._own_optimizers}):
             print(f"warning: make self.{name} in attach(), or a resumed run starts it afresh")
 
 
-def helpers_of(structure: Structure) -> tuple[dict[str, nn.Module], dict[str, Any]]:
-    """The modules outside its model, and the optimisers, that a structure holds as attributes."""
-    held: dict[str, Any] = {}
+def _class_and_settings(role: Role, part: PartSpec, results: Path) -> tuple[Any, object]:
+    """Find the class of an objective or a structure, and the settings that it is given."""
+    if not isinstance(part, Plugin):
+        kind = kind_of(part)
+        return as_module(kind) if role == "objective" else kind, part
+    kind = stored_class(part.file, part.cls, results)
+    base = Objective if role == "objective" else Structure
+    if not issubclass(kind, base):
+        raise UserError(f"the plugin {part.cls} must be a subclass of sfp.{base.__name__}")
+    return kind, SimpleNamespace(**part.options)
+
+
+def _training_groups(task: Task) -> list[np.ndarray]:
+    """Return the training rows of each of the objective's groups, which by default is one."""
+    grouping = getattr(task.spec.objective, "groups", None)
+    if not grouping:
+        return [task.train_rows]
+    return group_pools(task.data, grouping, task.train_rows)
+
+
+def _group_numbers(task: Task, groups: list[np.ndarray]) -> np.ndarray:
+    """Give every row of the dataset its place in `groups`, or -1 if training lacks its group."""
+    grouping = getattr(task.spec.objective, "groups", None)
+    if not grouping:
+        return np.zeros_like(task.all_rows)
+    ids = group_ids(task.data, grouping)
+    numbers = np.full_like(ids, -1)
+    for number, rows in enumerate(groups):
+        numbers[ids == ids[rows[0]]] = number
+    return numbers
+
+
+def _environments(task: Task) -> Tensor | None:
+    """Return every row's environment, or whatever the structure's `groups` names in its place."""
+    grouping = getattr(task.spec.structure, "groups", None)
+    column = group_column(task.data, grouping) if grouping else "env"
+    if column not in task.data.index:
+        return None
+    return task.on_device(task.data.column(column))
+
+
+def _held(structure: Structure, kind: type[T]) -> dict[str, T]:
+    """Find a structure's attributes of one type, also inside its lists, tuples and dicts."""
+    found = {}
     for name, value in vars(structure).items():
-        several = list(value.values()) if isinstance(value, dict) else value
-        held[name] = value
-        if isinstance(several, list | tuple):
-            held |= {f"{name}.{n}": each for n, each in enumerate(several)}
+        found[name] = value
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, list | tuple):
+            found |= {f"{name}.{number}": item for number, item in enumerate(value)}
+    return {name: value for name, value in found.items() if isinstance(value, kind)}
+
+
+def _held_modules(structure: Structure) -> dict[str, nn.Module]:
+    """Find the modules that a structure holds outside its model."""
     inside = set(structure.model.modules())
-    return (
-        {k: each for k, each in held.items() if isinstance(each, nn.Module) and each not in inside},
-        {k: each for k, each in held.items() if isinstance(each, torch.optim.Optimizer)},
-    )
-
-
-def _parameters_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _restore_moment(optimizer: torch.optim.Optimizer, key: str, value: Tensor) -> None:
-    number, name = key.split("/")
-    parameter = _parameters_of(optimizer)[int(number)]
-    if name == "step" and not optimizer.defaults.get("fused"):  # torch keeps that on the CPU
-        optimizer.state[parameter][name] = value.clone()
-        return
-    # Fused optimisers walk memory in order: moments need their parameter's layout.
-    like = parameter if value.shape == parameter.shape else value
-    optimizer.state[parameter][name] = torch.empty_like(like, device=parameter.device).copy_(value)
+    held = _held(structure, nn.Module)
+    return {name: module for name, module in held.items() if module not in inside}

@@ -1,113 +1,149 @@
 """Linear heads on features that are already in memory."""
 
-from typing import Any
-
 import numpy as np
 
-from sfp.core.lazy import F, Tensor, torch
-from sfp.methods.base.structure import Structure
-from sfp.specs.run import RunSpec
-from sfp.specs.train import TrainSpec
+from sfp.core.lazy import Tensor, torch
+from sfp.methods.base.structure import Structure, sample_losses
 
-FOLDS, MOST_ROWS = 4, 10_000  # the rows are those that one head is fitted on
+FOLDS = 4
+MOST_ROWS = 10_000  # that one head is fitted on
 LOOK_RIDGE = 1.0  # in samples: a look that no sample of another class has gets no effect
 
 
-def solved_stage(run: RunSpec, structure: Any, **options: Any) -> RunSpec:
-    """A stage on the untrained network's features. Every point of a search shares it."""
-    view = {"image_size": run.train.image_size, "precision": run.train.precision}
-    train = TrainSpec(steps=1, evaluations=1).replace(**view)
-    return run.stage(structure, options).replace(train=train, model=run.model.replace(gates=False))
-
-
-def one_step(train: TrainSpec) -> TrainSpec:
-    return train.replace(steps=1, epochs=None, evaluations=1)
-
-
-def refuse_an_objective(method: str, run: RunSpec) -> None:
-    if run.objective.name != "erm":
-        raise ValueError(f"{method} fits by a loss of its own, and pairs with no objective")
-
-
 def balanced_weights(cells: np.ndarray) -> np.ndarray:
-    """Weights under which every cell counts the same."""
+    """Return a weight for each sample, under which every cell counts the same."""
     return np.asarray(1 / np.bincount(cells)[cells])
 
 
 def cell_pools(rows: np.ndarray, labels: np.ndarray, is_ood: np.ndarray) -> list[np.ndarray]:
-    """`rows` by class x side, which stand in for groups. Empty cells are left out."""
-    cells = (2 * labels + is_ood)[rows]
+    """Sort rows by class x side, which stand in for groups. Empty cells are left out."""
+    cells = 2 * labels[rows] + is_ood[rows]
     return [rows[cells == cell] for cell in np.unique(cells)]
 
 
+def shuffled_by_class(
+    rows: np.ndarray, labels: np.ndarray, rng: np.random.RandomState
+) -> np.ndarray:
+    """Shuffle rows within each class, so that dealing them out gives each hand every class."""
+    shuffled = rng.permutation(rows)
+    return shuffled[labels[shuffled].argsort(kind="stable")]
+
+
 def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """F.one_hot reads the labels back to check them, which would stall a GPU."""
-    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+    """Return samples x classes. F.one_hot reads the labels back, which would stall a GPU."""
+    numbers = torch.arange(classes, device=labels.device)
+    return (labels[:, None] == numbers).float()
 
 
 def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) -> Tensor:
-    """Classes x values: what looking like each class adds to a sample's values, within a class.
+    """Return classes x values: what looking like each class adds to a sample's values.
 
     A sample's look is its own class if it is ID, and otherwise the class that it was taken for.
-    One regression over all classes pools the few OOD samples of each.
+    The effect is measured within classes, by one regression that pools their few OOD samples.
     """
-    members, design = one_hot(labels, classes), one_hot(looks, classes)
-    design = design - (members.T @ design / members.sum(0).clamp(min=1)[:, None])[labels]
-    normal = design.T @ design + LOOK_RIDGE * torch.eye(classes, device=labels.device)
-    effects: Tensor = torch.linalg.solve_ex(normal, design.T)[0] @ values
+    members = one_hot(labels, classes)
+    design = one_hot(looks, classes)
+    class_sizes = members.sum(0).clamp(min=1)
+    class_means = members.T @ design / class_sizes[:, None]
+    design = design - class_means[labels]
+
+    ridge = LOOK_RIDGE * torch.eye(classes, device=labels.device)
+    # Unlike `solve`, this reads nothing back from a GPU.
+    projection = torch.linalg.solve_ex(design.T @ design + ridge, design.T).result
+    effects: Tensor = projection @ values
     return effects
 
 
 class Folds:
-    """Features, at unit length, and the training rows in folds."""
+    """Features, at unit length, with the training rows dealt into folds.
+
+    Args:
+        raw: Rows x features.
+        labels: Each row's class.
+        train: The rows that may be fitted on.
+        classes: How many classes there are.
+        seed: Of the folds.
+
+    Attributes:
+        held: The rows of each fold.
+        fitted: For each fold, the rows that its head is fitted on.
+    """
+
+    def __init__(
+        self,
+        raw: Tensor | np.ndarray,
+        labels: np.ndarray,
+        train: np.ndarray,
+        classes: int,
+        seed: int,
+    ) -> None:
+        self.features = _at_unit_length(torch.as_tensor(raw), train)
+        self.labels = labels
+        self.train = train
+        self.classes = classes
+
+        rng = np.random.RandomState(seed)
+        shuffled = shuffled_by_class(train, labels, rng)
+        self.held = [shuffled[fold::FOLDS] for fold in range(FOLDS)]
+        others = [np.setdiff1d(train, held) for held in self.held]
+        self.fitted = [rng.permutation(rows)[:MOST_ROWS] for rows in others]
 
     @classmethod
     def of(cls, structure: Structure) -> "Folds":
-        """On the features of its network, which is not yet trained."""
-        task, labels = structure.task, structure.task.data.column("label")
-        raw = task.last_layer_inputs(structure.network, np.arange(len(labels)))
-        return cls(raw, labels, task.train_rows, len(task.data.meta.classes), task.spec.seed)
-
-    def __init__(self, raw: Any, labels: Any, train: Any, classes: int, seed: int) -> None:
-        raw = torch.as_tensor(raw)
-        self.labels, self.train, rng = labels, train, np.random.RandomState(seed)
-        mean, spread = raw[train].mean(0), raw[train].std(0)
-        scaled = (raw - mean) / spread.clamp(min=0.01 * spread.mean() + 1e-8)
-        self.features, self.classes = scaled / raw.shape[1] ** 0.5, classes
-        dealt = rng.permutation(train)
-        dealt = dealt[self.labels[dealt].argsort(kind="stable")]  # each class is dealt evenly
-        self.held = [dealt[fold::FOLDS] for fold in range(FOLDS)]
-        self.fitted = [rng.permutation(np.setdiff1d(train, rows))[:MOST_ROWS] for rows in self.held]
+        """Make folds on the features of a structure's network, which is not yet trained."""
+        task = structure.task
+        raw = task.last_layer_inputs(structure.network, task.all_rows)
+        labels = task.data.column("label")
+        return cls(raw, labels, task.train_rows, task.class_count, task.spec.seed)
 
     def held_out_logits(self, l2: float) -> Tensor:
-        """Of heads with even classes. A training row is scored by the head that did not see it."""
-        each = [self.logits(rows, self.labels, l2) for rows in self.fitted]
-        logits = torch.stack(each).mean(0)
-        for own, rows in zip(each, self.held, strict=True):
-            logits[rows] = own[rows]
+        """Score every row by heads on even classes. No head scores a row that it was fitted on."""
+        by_head = [self.logits(rows, self.labels, l2) for rows in self.fitted]
+        logits = torch.stack(by_head).mean(0)
+        for own, held in zip(by_head, self.held, strict=True):
+            logits[held] = own[held]
         return logits
 
-    def logits(self, rows: np.ndarray, cells: Any, l2: float, blind_to: Any = None) -> Tensor:
-        """For every row, of a logistic regression on these rows, in which `cells` count evenly.
+    def logits(
+        self, rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Tensor | None = None
+    ) -> Tensor:
+        """Fit a logistic regression, and return its logits for every row.
 
-        `blind_to` has directions whose mean squared logit is penalised.
+        Args:
+            rows: The rows to fit on.
+            cells: A number for every row. Each number's rows weigh the same in all.
+            l2: The weight of half the matrix's squared norm.
+            blind_to: Directions among the features, whose mean squared logit is penalised.
         """
-        features, weights = self.features[rows], balanced_weights(cells[rows])
+        features = self.features[rows]
+        targets = torch.tensor(self.labels[rows])
+        weights = balanced_weights(cells[rows])
+        shares = torch.tensor(weights / weights.sum()).float()
+
         matrix = torch.zeros(features.shape[1], self.classes, requires_grad=True)
         bias = torch.zeros(self.classes, requires_grad=True)
-        shares = torch.tensor(weights / weights.sum()).float()
-        targets = torch.tensor(self.labels[rows])
-        limits: Any = {"max_iter": 40, "history_size": 10}
-        search = torch.optim.LBFGS([matrix, bias], line_search_fn="strong_wolfe", **limits)
+        optimizer = torch.optim.LBFGS(
+            [matrix, bias], max_iter=40, history_size=10, line_search_fn="strong_wolfe"
+        )
 
-        def loss() -> Any:
-            search.zero_grad()
-            value = F.cross_entropy(features @ matrix + bias, targets, reduction="none") @ shares
-            value = value + l2 / 2 * matrix.square().sum()
+        def loss_with_gradient() -> Tensor:
+            optimizer.zero_grad()
+            loss = sample_losses(features @ matrix + bias, targets) @ shares
+            loss = loss + l2 / 2 * matrix.square().sum()
             if blind_to is not None:
-                value = value + (blind_to @ matrix).square().mean()
-            value.backward()
-            return value
+                loss = loss + (blind_to @ matrix).square().mean()
+            loss.backward()
+            return loss
 
-        search.step(loss)
+        optimizer.step(loss_with_gradient)
         return (self.features @ matrix + bias).detach()
+
+
+def _at_unit_length(features: Tensor, train: np.ndarray) -> Tensor:
+    """Standardise each feature on the training rows, and scale rows to a mean length of 1."""
+    mean = features[train].mean(0)
+    spread = features[train].std(0)
+    floor = 0.01 * spread.mean() + 1e-8  # so that a silent feature's noise is not blown up
+    scaled = (features - mean) / spread.clamp(min=floor)
+    unit: Tensor = scaled / features.shape[1] ** 0.5
+    return unit

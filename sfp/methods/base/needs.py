@@ -1,86 +1,131 @@
-"""What a run reads of its data, and whether the data have it. No torch."""
+"""What a run reads of its data, and whether the data have it. Nothing here imports torch."""
 
 import ast
 from pathlib import Path
 
 from sfp.core.errors import UserError
 from sfp.data.groups import group_column, group_keys, group_pools
-from sfp.specs.run import Plugin, RunSpec, kind_of
+from sfp.methods.base.structure import Structure
+from sfp.specs.run import PartSpec, Plugin, RunSpec, kind_of
 from sfp.store.datasets import Dataset
-from sfp.store.plugins import stored_code, texts_in
+from sfp.store.plugins import stored_program, texts_in
 
 # The words by which a plug-in's code can reach each column of group labels.
 WORDS = {
     "attribute": {"attribute", "is_ood", "ood_cells", "has_side", "has_attribute"},
-    "env": {"env"},
+    "env": {"env", "envs"},
 }
 
 
 def labels_used(spec: RunSpec, data: Dataset, results: Path) -> str:
-    """The group labels that training and selection read, in any stage."""
+    """Describe the group labels that a run's training and selection read, in any stage."""
     used = []
-    for part in (part for run in spec.lineage()[::-1] for part in (run.objective, run.structure)):
-        if (groups := getattr(part, "groups", None)) and groups != "label":
-            used.append(f"{group_column(data, groups)} ({kind_of(part).fits_on})")
-        if isinstance(part, Plugin):
-            words, present = _words_of(part, results), [key for key in WORDS if key in data.index]
-            used += [f"{key} (plug-in)" for key in present if WORDS[key] & words]
+    for run in reversed(spec.lineage()):
+        for part in run.parts:
+            used += _labels_of_part(part, data, results)
     if spec.rule.reads == "groups":
-        used += [f"{name} (val)" for name in group_keys(data.index)[1:]]
+        used += [f"{column} (val)" for column in group_keys(data.index)[1:]]
     return ", ".join(dict.fromkeys(used)) or "none"
 
 
+def _labels_of_part(part: PartSpec, data: Dataset, results: Path) -> list[str]:
+    """Describe what one objective or structure reads."""
+    kind = kind_of(part)
+    used = []
+    groups = getattr(part, "groups", None)
+    if groups and groups != "label":
+        used.append(f"{group_column(data, groups)} ({kind.fits_on})")
+    if isinstance(part, Plugin):
+        words = _words_of(part, results)
+        columns = [column for column in WORDS if column in data.index and WORDS[column] & words]
+        used += [f"{column} (plug-in)" for column in columns]
+    if issubclass(kind, Structure) and kind.answers_read(part, data):
+        used.append(kind.answers_read(part, data))
+    return used
+
+
 def _words_of(plugin: Plugin, results: Path) -> set[str]:
-    """The strings and attributes in its options, in its class, and in all that its class names."""
-    unread = ast.parse(stored_code(plugin.file, plugin.cls, results)).body
-    words, names = set(texts_in(plugin.options)), {plugin.cls}
+    """Collect the strings and attributes in a plug-in's options, and in the code it can reach."""
+    program = stored_program(plugin.file, plugin.cls, results)
+    reached = _statements_reached(program.code, plugin.cls)
+    imported = [ast.parse(module.code) for module in program.modules.values()]
 
-    def is_reached(statement: ast.stmt) -> bool:
-        return getattr(statement, "name", plugin.cls) in names
-
-    while reached := list(filter(is_reached, unread)):
-        unread = [statement for statement in unread if statement not in reached]
-        for node in (node for statement in reached for node in ast.walk(statement)):
-            names |= {node.id} if isinstance(node, ast.Name) else set()
-            words |= {node.attr} if isinstance(node, ast.Attribute) else set()
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+    words = set(texts_in(plugin.options))
+    for tree in [*reached, *imported]:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute):
+                words.add(node.attr)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 words.add(node.value)
     return words
+
+
+def _statements_reached(code: str, class_name: str) -> list[ast.stmt]:
+    """Return a file's statements, less the classes and functions to which one class never leads."""
+    definitions = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+    statements = ast.parse(code).body
+    unreached = {each.name: each for each in statements if isinstance(each, definitions)}
+    reached = [each for each in statements if not isinstance(each, definitions)]
+    if class_name in unreached:
+        reached.append(unreached.pop(class_name))
+    for statement in reached:  # which grows as it is read
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and node.id in unreached:
+                reached.append(unreached.pop(node.id))
+    return reached
 
 
 def check_fit(spec: RunSpec, data: Dataset) -> None:
     """Refuse a run that cannot work on this data, before anything is trained."""
     data = data.holding_out(spec.holdout)
-    selects = spec.rule.split == "val" and spec.rule.chooses_a_step
-    needs_val = selects or kind_of(spec.structure).fits_on == "val"
-    for split, least in (("train", 2), ("val", 2 if needs_val else 0), ("test", 1)):
-        if len(data.rows(split)) < least:
-            can_hold_out = split == "test" and data.meta.envs
-            fix = "Name a domain in holdout, or add" if can_hold_out else "Add"
-            raise UserError(
-                f"needs {least} or more {split} images; {data.folder} has "
-                f"{len(data.rows(split))}. {fix} {split} rows."
-            )
-    _check_groups(spec, data)
-    for part in (spec.objective, spec.structure):
+    _check_splits(spec, data)
+    for part in spec.parts:
+        _check_groups(part, data)
+    _check_selection(spec, data)
+    for part in spec.parts:
         kind_of(part).check_data(part, spec, data)
 
 
-def _check_groups(spec: RunSpec, data: Dataset) -> None:
-    known = data.has_attribute()
-    for part in (spec.objective, spec.structure):
-        groups, split = getattr(part, "groups", None), kind_of(part).fits_on
-        rows = data.rows(split)
-        if groups and group_column(data, groups) == "attribute" and not known[rows].all():
+def _check_splits(spec: RunSpec, data: Dataset) -> None:
+    """Refuse data with too few images in a split."""
+    fewest = {"train": 2, "val": 0, "test": 1}
+    selects_on_val = spec.rule.split == "val" and spec.rule.chooses_a_step
+    if selects_on_val or kind_of(spec.structure).fits_on == "val":
+        fewest["val"] = 2
+    for split, least in fewest.items():
+        count = len(data.rows(split))
+        if count < least:
+            can_hold_out = split == "test" and data.meta.envs
+            fix = "Name a domain in holdout, or add" if can_hold_out else "Add"
             raise UserError(
-                f"needs the attribute of every {split} image, and {data.folder} lacks "
-                f"{(~known[rows]).sum():,} of {len(rows):,}. Fill them in, or use a method that "
-                "needs no group labels, such as WLA."
+                f"needs {least} or more {split} images; {data.folder} has {count}. "
+                f"{fix} {split} rows."
             )
-        if kind_of(part).averages_by_group and len(group_pools(data, str(groups), rows)) < 2:
-            raise UserError(f"needs two or more training groups; {data.folder} has one.")
-    by_groups = spec.rule.reads == "groups"
-    if by_groups and "attribute" in data.index and not known[data.rows("val")].any():
+
+
+def _check_groups(part: PartSpec, data: Dataset) -> None:
+    """Refuse data that lack the groups which an objective or a structure reads."""
+    groups = getattr(part, "groups", None)
+    if not groups:
+        return
+    kind = kind_of(part)
+    rows = data.rows(kind.fits_on)
+    unknown_count = (~data.has_attribute()[rows]).sum()
+    if group_column(data, groups) == "attribute" and unknown_count:
+        raise UserError(
+            f"needs the attribute of every {kind.fits_on} image, and {data.folder} lacks "
+            f"{unknown_count:,} of {len(rows):,}. Fill them in, or use Spread, which needs "
+            "about a hundred."
+        )
+    if kind.averages_by_group and len(group_pools(data, groups, rows)) < 2:
+        raise UserError(f"needs two or more training groups; {data.folder} has one.")
+
+
+def _check_selection(spec: RunSpec, data: Dataset) -> None:
+    """Refuse a rule that reads groups, if no validation image has one."""
+    if spec.rule.reads != "groups" or "attribute" not in data.index:
+        return
+    if not data.has_attribute()[data.rows("val")].any():
         raise UserError(
             f"is selected by {spec.selection}, and {data.folder} has no validation attributes. "
             "Fill them in, or select by val_cells."

@@ -23,7 +23,7 @@ Rank = Literal["saliency", "response", "taylor", "shortcut", "random"]
 
 
 class Pruning(PartSpec):
-    """Remove `prune` of the gated channels, gradually, between two shares of training."""
+    """The settings that remove `prune` of the gated channels, between two shares of training."""
 
     prune: float = Field(default=0.5, ge=0, lt=1)
     prune_start: Share = 0.2
@@ -33,131 +33,121 @@ class Pruning(PartSpec):
     layers: Literal["all", "last"] = "all"
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_order(self) -> Self:
         if self.prune_start > self.prune_end:
             raise ValueError("prune_start must not come after prune_end")
         return self
-
-
-def prune(gates: Iterable["Gate"], share: float) -> None:
-    """Mask `share` of each gate's channels: those with the weakest response to the last batch."""
-    if not 0 <= share < 1:
-        raise ValueError(f"share must be at least 0 and below 1, not {share}")
-    for gate in gates:
-        with torch.no_grad():
-            _mask_weakest([gate], [gate.response.abs().mean(0)], share)
-
-
-def _mask_weakest(gates: list["Gate"], importances: list[Tensor], share: float) -> None:
-    """By one ranking of all these gates' channels."""
-    ranks = []
-    for gate, importance in zip(gates, importances, strict=True):
-        own = importance.masked_fill(gate.mask == 0, -torch.inf)
-        ranks.append(own.index_fill(0, own.argmax()[None], torch.inf))  # each keeps its best
-    mask = torch.cat([gate.mask for gate in gates])
-    count = min(math.ceil(round(share * len(mask), 6)), len(mask) - len(gates))
-    mask.index_fill_(0, torch.cat(ranks).argsort(stable=True)[:count], 0)
-    for gate, part in zip(gates, mask.split([len(each) for each in ranks]), strict=True):
-        gate.mask.copy_(part)
-
-
-def shortcut_scores(design: Tensor, products: Tensor, squares: Tensor) -> Tensor:
-    """Of each channel's variance, the share that the look explains less the class's share.
-
-    Responses are regressed on one-hot classes, then one-hot looks. The arguments are sums over
-    samples: of those columns' products with each other, with the responses, and of the
-    responses' squares. Classes and looks count evenly, as they would without a shortcut.
-    """
-    ridge = LOOK_RIDGE * torch.eye(len(design), device=design.device)
-    count = design.trace() / 2
-    means = products.sum(0) / (2 * count)
-    centred = products - design.diagonal()[:, None] * means
-    effects = torch.linalg.solve_ex(design + ridge, centred)[0]
-    scatter = (squares - count * means.square() - (effects * centred).sum(0)).clamp(min=0) / count
-    by_class, by_look = (half.var(0, correction=0) for half in effects.chunk(2))
-    scores: Tensor = (by_look - by_class) / (by_look + by_class + scatter + 1e-12)
-    return scores
 
 
 P = TypeVar("P", bound=Pruning)
 
 
 class Pruned(Structure[P]):
-    """No layer can be emptied."""
+    """The base of the methods that mask channels as they train. No layer can be emptied."""
 
     @staticmethod
     def parent_stages(settings: P, run: RunSpec) -> dict[str, RunSpec]:
-        needs_looks = settings.rank == "shortcut" and settings.prune
-        return {"split": Probe.stage_for(run, SplitSpec(vet_steps=0))} if needs_looks else {}
+        """Ask for a probe if the ranking needs to know what each sample looks like."""
+        if settings.rank == "shortcut" and settings.prune:
+            return {"split": Probe.stage_for(run, SplitSpec(vet_steps=0))}
+        return {}
 
     @staticmethod
     def check_spec(settings: P, run: RunSpec) -> None:
+        """Refuse a model without gates."""
         if not run.model.gates:
             raise ValueError(f"{settings.name} needs gates; set model.gates to true")
 
     def attach(self) -> None:
-        self.gates, rank = self.required_gates(), self.settings.rank
-        self.pruned = self.gates[-1:] if self.settings.layers == "last" else self.gates
+        """Choose the gates to prune, and start the record of each channel's importance."""
+        settings = self.settings
+        self.gates = self.required_gates()
+        self.pruned = self.gates[-1:] if settings.layers == "last" else self.gates
+
+        first_values = torch.rand if settings.rank == "random" else torch.zeros
         for number, gate in enumerate(self.pruned):
-            first = torch.rand(len(gate.mask)) if rank == "random" else torch.zeros(len(gate.mask))
-            self.state[f"importance{number}"] = first.to(gate.mask.device)
+            importance = first_values(len(gate.mask))
+            self.state[f"importance{number}"] = importance.to(gate.mask.device)
             # The mask's gradient is the first-order change in loss from removing each channel.
-            gate.mask.requires_grad_(rank == "taylor" and self.settings.prune > 0)
-        if rank == "shortcut" and self.settings.prune:
-            self._looks = self.task.on_device(self.task.parents["split"].outputs()["predicted"])
+            gate.mask.requires_grad_(settings.rank == "taylor" and settings.prune > 0)
+
+        if settings.rank == "shortcut" and settings.prune:
+            split = self.task.parents["split"].outputs()
+            self._looks = self.task.on_device(split["predicted"])
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
-        self._rows = batch.rows
+        """Note which rows the gates have just seen, and return the usual loss."""
+        self._last_rows = batch.rows
         return super().loss(objective, logits, batch, step)
 
     def share(self, steps_done: int) -> float:
-        start = round(self.settings.prune_start * self.task.steps)
-        end = round(self.settings.prune_end * self.task.steps)
+        """Return the share of the channels that is masked after this many steps."""
+        start = self._step_at(self.settings.prune_start)
+        end = self._step_at(self.settings.prune_end)
         if steps_done >= max(end, 1):
             return self.settings.prune
-        return self.settings.prune * max(steps_done - start, 0) / max(end - start, 1)
+        steps_into_pruning = max(steps_done - start, 0)
+        return self.settings.prune * steps_into_pruning / max(end - start, 1)
+
+    def _step_at(self, share_of_training: float) -> int:
+        return round(share_of_training * self.task.steps)
 
     def first_pruning_step(self) -> int | None:
-        return round(self.settings.prune_start * self.task.steps) if self.settings.prune else None
+        """Say after how many steps pruning begins, if it does."""
+        return self._step_at(self.settings.prune_start) if self.settings.prune else None
 
     def is_ready(self, steps_done: int) -> bool:
+        """Let the model be selected only once its pruning is complete."""
         return self.share(steps_done) == self.settings.prune
 
     def after_step(self, step: int) -> None:
-        if self.share(step) == self.settings.prune:
+        """Bring the importances up to date, and mask as many channels as are due."""
+        was_complete = self.share(step) == self.settings.prune
+        if was_complete:
             for gate in self.pruned:
                 gate.mask.requires_grad_(False)
             return
-        share, importances = self.share(step + 1), self._importances()
-        if share and self.settings.across_layers:
+
+        importances = self._updated_importances()
+        share = self.share(step + 1)
+        if not share:
+            return
+        if self.settings.across_layers:
             _mask_weakest(self.pruned, importances, share)
-        elif share:
+        else:
             for gate, importance in zip(self.pruned, importances, strict=True):
                 _mask_weakest([gate], [importance], share)
 
-    def _importances(self) -> list[Tensor]:
-        """Of each gate's channels, brought up to date with the last batch."""
+    def _updated_importances(self) -> list[Tensor]:
+        """Add the last batch to each gate's running importances, and return them."""
         if self.settings.rank == "shortcut":
             widths = [len(gate.mask) for gate in self.pruned]
-            return list((-self._shortcut_scores()).split(widths))
+            importance = -self._updated_shortcut_scores()
+            return list(importance.split(widths))
+
         means = [self.state[f"importance{number}"] for number in range(len(self.pruned))]
         if self.settings.rank != "random":
             for mean, gate in zip(means, self.pruned, strict=True):
-                mean.lerp_(self._importance(gate), 1 - MEMORY)
+                mean.lerp_(self._importance_in_last_batch(gate), 1 - MEMORY)
         return means
 
-    def _importance(self, gate: "Gate") -> Tensor:
-        if self.settings.rank == "taylor":
-            gradient, gate.mask.grad = gate.mask.grad, None
-            assert gradient is not None
-            return gradient.abs()
-        return (gate.saliency if self.settings.rank == "saliency" else gate.response).mean(0)
+    def _importance_in_last_batch(self, gate: "Gate") -> Tensor:
+        if self.settings.rank == "saliency":
+            return gate.saliency.mean(0)
+        if self.settings.rank == "response":
+            return gate.response.mean(0)
+        gradient = gate.mask.grad
+        assert gradient is not None
+        gate.mask.grad = None  # no optimiser holds the mask, so nothing else clears it
+        return gradient.abs()
 
-    def _shortcut_scores(self) -> Tensor:
-        classes = len(self.task.data.meta.classes)
-        numbers = (self.task.labels[self._rows], self._looks[self._rows])
-        columns = torch.cat([one_hot(each, classes) for each in numbers], 1)
-        responses = torch.cat([gate.pooled for gate in self.pruned], 1)
+    def _updated_shortcut_scores(self) -> Tensor:
+        """Add the last batch to the running sums of `shortcut_scores`, and return those scores."""
+        rows = self._last_rows
+        classes = one_hot(self.task.labels[rows], self.task.class_count)
+        looks = one_hot(self._looks[rows], self.task.class_count)
+        columns = torch.cat([classes, looks], dim=1)
+        responses = torch.cat([gate.pooled for gate in self.pruned], dim=1)
         sums = {
             "design": columns.T @ columns,
             "products": columns.T @ responses,
@@ -165,4 +155,66 @@ class Pruned(Structure[P]):
         }
         for name, new in sums.items():
             self.state[name] = new + SHORTCUT_MEMORY * self.state.get(name, 0)
-        return shortcut_scores(*(self.state[name] for name in sums))
+        return shortcut_scores(self.state["design"], self.state["products"], self.state["squares"])
+
+
+def prune(gates: Iterable["Gate"], share: float) -> None:
+    """Mask the channels that responded least to the last batch.
+
+    Args:
+        gates: Gates through which a batch has passed.
+        share: How much of each gate is masked afterwards, from 0 to below 1.
+    """
+    if not 0 <= share < 1:
+        raise ValueError(f"share must be at least 0 and below 1, not {share}")
+    with torch.no_grad():
+        for gate in gates:
+            importance = gate.response.abs().mean(0)
+            _mask_weakest([gate], [importance], share)
+
+
+def _mask_weakest(gates: list["Gate"], importances: list[Tensor], share: float) -> None:
+    """Mask a share of these gates' channels, by one ranking of them all."""
+    ranks = []
+    for gate, importance in zip(gates, importances, strict=True):
+        rank = importance.masked_fill(gate.mask == 0, -torch.inf)  # what is masked stays so
+        best = rank.argmax()[None]
+        ranks.append(rank.index_fill(0, best, torch.inf))  # each gate keeps its best channel
+
+    mask = torch.cat([gate.mask for gate in gates])
+    wanted = math.ceil(round(share * len(mask), 6))  # rounded, or 0.3 of 10 would be 4
+    count = min(wanted, len(mask) - len(gates))
+    weakest = torch.cat(ranks).argsort(stable=True)[:count]
+    mask.index_fill_(0, weakest, 0)
+
+    widths = [len(gate.mask) for gate in gates]
+    for gate, part in zip(gates, mask.split(widths), strict=True):
+        gate.mask.copy_(part)
+
+
+def shortcut_scores(design: Tensor, products: Tensor, squares: Tensor) -> Tensor:
+    """Return the share of each channel's variance that the look explains, less the class's share.
+
+    Responses are regressed on one-hot classes and one-hot looks. Classes and looks then count
+    evenly, as they would without a shortcut. Each argument is a sum over samples.
+
+    Args:
+        design: The products of those one-hot columns with each other.
+        products: Their products with the responses.
+        squares: The responses' squares.
+    """
+    count = design.trace() / 2  # each sample has one class and one look
+    means = products.sum(0) / (2 * count)
+    centred = products - design.diagonal()[:, None] * means
+    ridge = LOOK_RIDGE * torch.eye(len(design), device=design.device)
+    effects = torch.linalg.solve_ex(design + ridge, centred).result
+
+    total = squares - count * means.square()
+    explained = (effects * centred).sum(0)
+    scatter = (total - explained).clamp(min=0) / count
+
+    class_effects, look_effects = effects.chunk(2)
+    by_class = class_effects.var(0, correction=0)
+    by_look = look_effects.var(0, correction=0)
+    scores: Tensor = (by_look - by_class) / (by_look + by_class + scatter + 1e-12)
+    return scores

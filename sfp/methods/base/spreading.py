@@ -104,6 +104,7 @@ def spread_answers(
     value_count: int,
     fitted: np.ndarray | None = None,
     seed: int = 0,
+    class_count: int | None = None,
 ) -> Spreading:
     """Guess every image's attribute from a few answers.
 
@@ -114,11 +115,12 @@ def spread_answers(
         value_count: How many values the attribute has.
         fitted: The rows that may be learnt from, by default all. The others only get guesses.
         seed: Of the folds in which the answers are checked.
+        class_count: How many classes there are, if the last of them may have no image.
     """
     if fitted is None:
         fitted = np.arange(len(labels))
     answers = answers.where(np.isin(answers.rows, fitted))
-    class_count = labels.max() + 1
+    class_count = class_count or labels.max() + 1
     anywhere = np.ones((len(fitted), 1))
     by_class = exact_adjustments(labels[fitted], anywhere, class_count)
 
@@ -147,7 +149,7 @@ def _guess(
     others = rng.permutation(np.setdiff1d(fitted, answers.rows))[:MOST_ROWS]
     rows = np.concatenate([answers.rows, others])
     scaled = standardised(features, rows)
-    points = _on_principal_axes(scaled, rows)
+    points = _on_principal_axes(scaled, rows, seed)
     sample = _Sample(
         points=points[rows],
         labels=labels[rows],
@@ -171,12 +173,12 @@ def _guess(
     return probabilities, check
 
 
-def _on_principal_axes(features: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def _on_principal_axes(features: np.ndarray, fitted: np.ndarray, seed: int) -> np.ndarray:
     """Project centred features onto the strongest axes of the `fitted` rows."""
-    seen = features[fitted].astype(float)
-    weakest_first = np.linalg.eigh(seen.T @ seen).eigenvectors
-    axes = weakest_first[:, -AXES:].astype(features.dtype)
-    return np.asarray(features @ axes, float)
+    from sklearn.utils.extmath import randomized_svd  # quick, however wide the features are
+
+    _, _, axes = randomized_svd(features[fitted], AXES, random_state=seed)
+    return np.asarray(features @ axes.T, float)
 
 
 @dataclass(frozen=True)

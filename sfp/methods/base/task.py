@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from sfp.data.groups import metric_groups
 from sfp.data.transforms import View, view_of
 from sfp.devices.hardware import Hardware
 from sfp.models.axes import in_axes, store_axes
+from sfp.models.backbones import About
 from sfp.models.network import Network
 from sfp.specs.run import RunSpec
 from sfp.specs.scoring import Counts, Rule
@@ -25,10 +26,25 @@ from sfp.store.freshness import features_folder
 from sfp.store.runs import Run
 from sfp.store.weights import read_backbone, weights_file
 
+# In a batch that is only scored. A CPU is fastest while the feature maps fit its cache, and a GPU
+# wants to be filled.
+PIXELS_ON_CPU = 2**18
+PIXELS_ON_GPU = 2**21
+FEWEST_IMAGES = 16
+FEATURE_ROWS = 4096
+
 
 @dataclass
 class Task:
-    """Of a whole network, which is fed images. `task_for` makes this or a `HeadTask`."""
+    """The task of a whole network, which is fed images. `task_for` makes this or a `HeadTask`.
+
+    Attributes:
+        spec: The run's settings.
+        data: The dataset, with any held-out domain as its test split.
+        hardware: The device and the precision.
+        results: The folder that holds weights, features and plug-ins.
+        parents: The finished earlier stages, by role.
+    """
 
     on_features: ClassVar[bool] = False
 
@@ -40,79 +56,119 @@ class Task:
 
     @cached_property
     def train_rows(self) -> np.ndarray:
+        """The dataset's rows that are trained on."""
         return self.data.rows("train")
+
+    @property
+    def all_rows(self) -> np.ndarray:
+        """Every row of the dataset."""
+        return np.arange(len(self.data.index))
+
+    @property
+    def class_count(self) -> int:
+        """How many classes the dataset has."""
+        return len(self.data.meta.classes)
 
     @cached_property
     def steps(self) -> int:
+        """The length of this run."""
         return self.spec.length(len(self.train_rows))
 
     @cached_property
     def weights(self) -> Path | None:
+        """The file of any pretrained weights."""
         key = self.spec.model.weights
         return weights_file(key, self.results) if key else None
 
     @cached_property
-    def backbone(self) -> dict[str, Any] | None:
-        return read_backbone(self.weights) if self.weights and self.spec.model.backbone else None
+    def backbone(self) -> About | None:
+        """What is known of the pretrained backbone, if there is one."""
+        if self.weights and self.spec.model.backbone:
+            return read_backbone(self.weights)
+        return None
 
     @cached_property
     def view(self) -> View:
+        """How a stored image is cropped and resized for the network."""
         return view_of(self.spec, self.data, self.backbone)
 
     @property
     def size(self) -> int:
+        """The side of the images that the network sees."""
         return self.view.size
 
     @cached_property
     def labels(self) -> Tensor:
+        """Every row's class, on the device."""
         return self.on_device(self.data.column("label"))
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(self._stored_inputs(), self.hardware.device, self.hardware.room_for_data())
+        """What brings the inputs of any rows to the device."""
+        room = self.hardware.room_for_data()
+        return Loader(self._stored_inputs(), self.hardware.device, room)
 
     def _stored_inputs(self) -> np.ndarray:
         return self.data.images
 
     def _rows_at_once(self) -> int:
-        # A CPU is fastest while a batch's feature maps fit its cache; a GPU wants to be filled.
-        pixels = 2**18 if self.hardware.device.type == "cpu" else 2**21
-        return max(16, pixels // self.view.size**2)
+        """Say how many rows are scored in one batch."""
+        pixels = PIXELS_ON_CPU if self.hardware.device.type == "cpu" else PIXELS_ON_GPU
+        return max(FEWEST_IMAGES, pixels // self.size**2)
 
     def on_device(self, values: np.ndarray) -> Tensor:
+        """Return an array as a tensor beside the network."""
         return torch.tensor(values).to(self.hardware.device)
 
     def new_network(self) -> Network:
-        """Built on the CPU, so that a seed gives the same weights for every device."""
-        shape = (self.data.images.shape[1], self.view.size, len(self.data.meta.classes))
-        model = self.spec.model
-        return Network(model, *shape, self.weights, self.results, self.backbone, self.on_features)
+        """Build a network on the CPU, so that a seed gives the same weights for every device."""
+        return Network(
+            self.spec.model,
+            channels=self.data.images.shape[1],
+            size=self.size,
+            classes=self.class_count,
+            weights=self.weights,
+            results=self.results,
+            backbone=self.backbone,
+            on_features=self.on_features,
+        )
 
     def training_inputs(self, images: Tensor) -> Tensor:
-        augment = "none" if self.on_features else self.spec.fitting.augment
-        augment = self.data.meta.augment if augment == "auto" else augment
-        if augment == "none":
+        """Turn stored images into what the network trains on, with any augmentation."""
+        augment = self.spec.fitting.augment
+        if augment == "auto":
+            augment = self.data.meta.augment
+        if augment == "none" or self.on_features:
             return self.inputs(images)
-        return transforms.augmented(images, self.view.size, jitter=augment == "domainbed")
+        return transforms.augmented(images, self.size, jitter=augment == "domainbed")
 
     def inputs(self, images: Tensor) -> Tensor:
+        """Turn stored images into what the network is scored on."""
         return transforms.plain(images, *self.view)
 
     def score(self, rule: Rule, rows: np.ndarray, correct: np.ndarray) -> float:
-        """Of answers to these rows, under a selection rule. NaN if they cannot decide."""
-        labels = self._parts["labels"]
-        counts = Counts(correct, np.ones(len(rows)), labels[rows], self._parts[rule.reads][rows])
+        """Score predictions under a selection rule. The result is NaN if they cannot decide.
+
+        Args:
+            rule: The selection rule.
+            rows: The rows that were predicted.
+            correct: Whether each was predicted rightly.
+        """
+        labels = self._columns_for_rules["labels"]
+        parts = self._columns_for_rules[rule.reads]
+        counts = Counts(correct, np.ones(len(rows)), labels[rows], parts[rows])
         return rule.of(counts, labels[self.train_rows])
 
     @cached_property
-    def _parts(self) -> dict[str, Any]:
-        """What a rule may read of each row."""
-        sides = self.parents["selection"].outputs()["side"] if "selection" in self.parents else None
-        groups = metric_groups(self.data.index)
-        return {"labels": self.data.column("label"), "groups": groups, "sides": sides}
+    def _columns_for_rules(self) -> dict[str, np.ndarray]:
+        """Each thing that a rule may read of a row."""
+        columns = {"labels": self.data.column("label"), "groups": metric_groups(self.data.index)}
+        if "selection" in self.parents:
+            columns["sides"] = self.parents["selection"].outputs()["side"]
+        return columns
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        """Rows and logits of unaugmented images, a batch at a time, in evaluation mode."""
+        """Yield the rows and logits of each batch of unaugmented images, in evaluation mode."""
         model.eval()
         for batch, images in self.loader.in_order(rows, self._rows_at_once()):
             with torch.no_grad():
@@ -121,52 +177,67 @@ class Task:
                     logits = model(inputs)
             yield batch, logits
 
+    def logits(self, model: nn.Module, rows: np.ndarray) -> Tensor:
+        """Return a model's logits for these rows' unaugmented images, on the CPU."""
+        parts = [logits for _, logits in self.passes(model, rows)]
+        if not parts:
+            return torch.empty(0, self.class_count)
+        return torch.cat(parts).cpu()
+
     def last_layer_inputs(self, network: Network, rows: np.ndarray) -> Tensor:
-        """The features that the classifier reads, on the CPU."""
-        parts: list[Tensor] = []
-        last = network.weighted_layers()[-1]
-        with last.register_forward_pre_hook(lambda _, given: parts.append(given[0].float().cpu())):
+        """Return the features that the classifier reads for these rows, on the CPU."""
+        parts = []
+
+        def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            parts.append(inputs[0].float().cpu())
+
+        with network.classifier.register_forward_pre_hook(keep):
             self.logits(network, rows)
         return torch.cat(parts)
 
     def raw_features(self, network: Network) -> Tensor:
-        """Of every row, as the pretrained network gives them, on the CPU."""
-        return self.last_layer_inputs(network, np.arange(len(self.data.index)))
-
-    def logits(self, model: nn.Module, rows: np.ndarray) -> Tensor:
-        parts = [logits for _, logits in self.passes(model, rows)]
-        return torch.cat(parts).cpu() if parts else torch.empty(0, len(self.data.meta.classes))
+        """Return every row's features as the network gives them, on the CPU."""
+        return self.last_layer_inputs(network, self.all_rows)
 
 
 class HeadTask(Task):
-    """Of a frozen backbone's head, which is fed stored features and never sees an image."""
+    """The task of a frozen backbone's head, which is fed stored features and sees no image."""
 
     on_features = True
 
+    @property
+    def _features_file(self) -> Path:
+        return features_folder(self.spec, self.results) / "features.npy"
+
     @cached_property
     def axes(self) -> Path:
-        folder, turned = features_folder(self.spec, self.results), self.spec.model.gates
-        source = read_json(folder / "meta.json")
+        """The file that standardises the features, which is made if it is not yet there."""
+        source = read_json(self._features_file.with_name("meta.json"))
+        turned = self.spec.model.gates
         key = digest([source["digest"], source["inputs"], self.spec.holdout, turned])
         path = weights_file(f"axes-{key}", self.results)
-        store_axes(folder / "features.npy", self.train_rows, turned, path)
+        store_axes(self._features_file, self.train_rows, turned, path)
         return path
 
     def _stored_inputs(self) -> np.ndarray:
-        features = in_axes(features_folder(self.spec, self.results) / "features.npy", self.axes)
-        return features.copy() if self.spec.has_plugin else features  # other runs share them
+        shared = in_axes(self._features_file, self.axes)
+        return shared.copy() if self.spec.has_plugin else shared  # a plug-in might change them
 
     def _rows_at_once(self) -> int:
-        return 4096
+        return FEATURE_ROWS
 
     def raw_features(self, network: Network) -> Tensor:
-        return torch.from_numpy(np.load(features_folder(self.spec, self.results) / "features.npy"))
+        """Return every row's features as the backbone gave them."""
+        return torch.from_numpy(np.load(self._features_file))
 
     def inputs(self, images: Tensor) -> Tensor:
+        """Pass features on as they are."""
         return images
 
 
 def task_for(
     spec: RunSpec, data: Dataset, hardware: Hardware, results: Path, parents: dict[str, Run]
 ) -> Task:
-    return (HeadTask if spec.model.frozen else Task)(spec, data, hardware, results, parents)
+    """Make the kind of task that suits a run's model."""
+    kind = HeadTask if spec.model.frozen else Task
+    return kind(spec, data, hardware, results, parents)

@@ -1,0 +1,57 @@
+"""Catch the slips in a plug-in that Python lets pass, and that would silently change a method.
+
+A second definition replaces the first, and a misspelt hook is never called.
+"""
+
+import ast
+import difflib
+from collections import Counter
+from collections.abc import Iterable
+
+from sfp.core.errors import UserError, unknown
+from sfp.methods.base.structure import Criterion, Structure
+
+HOOKS = [name for base in (Structure, Criterion) for name in dir(base) if not name.startswith("_")]
+
+
+def check_names(code: str, file: str, class_name: str) -> None:
+    """Raise UserError if a plug-in lacks its class, repeats a name or misspells a hook."""
+    tree = ast.parse(code)
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    names = [node.name for node in classes]
+    if class_name not in names:
+        raise UserError(f"{file}: {unknown('class', class_name, names)}")
+    _refuse_repeats(names, f"{file} defines the class")
+
+    used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    for node in _objectives_and_structures(classes):
+        methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+        # A property and its setter share a name on purpose.
+        undecorated = [method.name for method in methods if not method.decorator_list]
+        _refuse_repeats(undecorated, f"{file}: {node.name} defines")
+        for method in methods:
+            is_called = method.name in HOOKS or method.name in used or method.name.startswith("_")
+            near = difflib.get_close_matches(method.name, HOOKS, n=1, cutoff=0.8)
+            if near and not is_called:
+                raise UserError(
+                    f"{file}, line {method.lineno}: nothing calls {node.name}.{method.name}; "
+                    f"did you mean the hook '{near[0]}'?"
+                )
+
+
+def _objectives_and_structures(classes: list[ast.ClassDef]) -> list[ast.ClassDef]:
+    """Pick the classes that descend from sfp's two bases, directly or through each other."""
+    known = {"Structure", "Objective"}
+    found = []
+    for node in classes:
+        bases = {ast.unparse(base).rpartition(".")[2] for base in node.bases}
+        if bases & known:
+            known.add(node.name)
+            found.append(node)
+    return found
+
+
+def _refuse_repeats(names: Iterable[str], place: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"{place} {name} twice. Rename or remove one.")
