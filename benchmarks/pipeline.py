@@ -1,13 +1,17 @@
-"""The workflow's own costs: around a small study, and in planning a large one."""
+"""The workflow's own costs: around a small study, and in planning a large one.
+
+Run as a program, it trains stored runs again with no workflow around them.
+"""
 
 import io
 import os
 import subprocess
 import sys
 import tarfile
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -15,55 +19,74 @@ import yaml
 
 import sfp
 from benchmarks.common import CORES, ROOT, python, ratios, snakemake, spread, timed
-from sfp.core.files import read_json
 from sfp.planning.new_project import init_project
 from sfp.planning.project import read_plan
 from sfp.store.freshness import run_folder
+from sfp.store.runs import Run
 
 RELEASE = "2a617a2"  # version 0.1
+LARGE_METHODS = ["ERM", "DRO"]
+LARGE_SEEDS = 10
 
 
 def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    init_project(work / "quick")
-    results, printed = work / "quick" / "results", list[str]()
-    ours = timed(lambda: printed.extend(snakemake("quick", cwd=work / "quick").splitlines()))
-    runs = read_plan(work / "quick").runs("quick").values()
-    facts = {run.name: read_json(run_folder(run, results) / "provenance.json") for run in runs}
+    """Time the study `quick`, and then its runs alone."""
+    project = work / "quick"
+    results = project / "results"
+    init_project(project)
+    began = time.perf_counter()
+    printed = snakemake("quick", cwd=project)
+    with_workflow = time.perf_counter() - began
 
-    def seconds(names: list[str]) -> float:
-        return sum(facts[name]["seconds"] for name in names)
+    specs = read_plan(project).runs("quick").values()
+    runs = [sfp.load_run(run_folder(spec, results)) for spec in specs]
 
-    shares: list[list[str]] = [[] for _ in range(CORES)]  # as even as can be
-    linked = [[run.name for run in runs if run.seed == n] for n in {run.seed for run in runs}]
-    for family in sorted(linked, key=seconds, reverse=True):  # stages have their run's seed
-        min(shares, key=seconds).extend(family)
-    bare_process = partial(python, "-m", "benchmarks.pipeline", results, work / "bare", cwd=ROOT)
+    def train_share(share: list[Run]) -> None:
+        names = [run.folder.name for run in share]
+        python("-m", "benchmarks.pipeline", results, work / "bare", *names, cwd=ROOT)
+
     with ThreadPoolExecutor(CORES) as pool:
-        bare = timed(lambda: list(pool.map(lambda names: bare_process(*names), shares)))
-    evaluation = sum(each["evaluation_seconds"] for each in facts.values()) / seconds(list(facts))
+        alone = timed(lambda: list(pool.map(train_share, _even_shares(runs))))
+    evaluation = sum(run.provenance["evaluation_seconds"] for run in runs) / _seconds(runs)
     yield (
-        f"quick on {CORES} cores: {ours:.0f} s and {len(printed)} lines; its runs alone, "
-        f"{bare:.0f} s: {ours / bare:.2f} times that. Evaluation is {evaluation:.0%} of the runs"
+        f"quick on {CORES} cores: {with_workflow:.0f} s and {len(printed.splitlines())} lines; "
+        f"its runs alone, {alone:.0f} s: {with_workflow / alone:.2f} times that. "
+        f"Evaluation is {evaluation:.0%} of the runs"
     )
 
 
 def search(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    """Eight points and five seeds of the example's ERM, searched for each seed and once."""
-    seconds = []
-    for once in (False, True):
-        init_project(project := work / f"once-{once}")
-        changes = {"methods": ["ERM"], "seeds": [*range(5)], "search": {"budget": 8, "once": once}}
-        study = {"experiments": {"e": {"extends": "example.first"} | changes}}
-        (project / "studies" / "s.yaml").write_text(yaml.safe_dump(study))
-        snakemake("s.data", cwd=project)
-        began = os.times()
-        snakemake("s.e", cwd=project)
-        seconds.append(sum(os.times()[2:4]) - sum(began[2:4]))
-    each, single = seconds
-    yield f"CPU seconds: {each:.0f} for each seed, {single:.0f} once: {single / each:.2f} of that"
+    """Time eight points and five seeds of the example's ERM, searched for each seed and once."""
+    for_each_seed = _cpu_seconds_of_search(work / "for-each-seed", once=False)
+    once = _cpu_seconds_of_search(work / "once", once=True)
+    yield (
+        f"CPU seconds: {for_each_seed:.0f} for each seed, {once:.0f} once: "
+        f"{once / for_each_seed:.2f} of that"
+    )
+
+
+def dry_run(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
+    """Time the dry run of a large study in a new project, and in a clone of the first release."""
+    new = work / "new"
+    released = work / "released"
+    init_project(new)
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(released, filter="data")
+
+    new_seconds = []
+    released_seconds = []
+    for _ in range(rounds):
+        new_seconds.append(_time_dry_run(new, runs=5000))
+        released_seconds.append(_time_dry_run(released, runs=5000))
+    speedup = ratios(released_seconds, new_seconds)
+    yield f"dry run of 5,000 runs: {spread(new_seconds)} s, {speedup} times as fast as 0.1"
+    growth = _time_dry_run(new, runs=50_000) / min(new_seconds)
+    yield f"  of 50,000: {growth:.1f} times as long"
 
 
 def train_alone(results: Path, out: Path, names: list[str]) -> None:
+    """Train the named runs of `results` again, into `out`, on one thread."""
     import torch
 
     torch.set_num_threads(1)
@@ -72,33 +95,58 @@ def train_alone(results: Path, out: Path, names: list[str]) -> None:
         sfp.train_spec(spec, results / "data" / spec.data, out)
 
 
-def dry_run(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    """The same study in a new project, and in a clone of the first release."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(work / "released", filter="data")
+def _seconds(runs: list[Run]) -> float:
+    return sum(run.provenance["seconds"] for run in runs)
 
-    def plan(project: str, runs: int) -> float:
-        experiment: dict[str, object] = {
-            "dataset": "fcmnist_5k",
-            "methods": ["ERM", "DRO"],
-            "train": {"steps": 1000},
-        }
-        rates = [(n + 1) / 10_000 for n in range(runs // 20)]
-        experiment |= {"seeds": list(range(10)), "sweep": {"all": {"train.lr": rates}}}
-        (work / "large.yaml").write_text(
-            yaml.safe_dump({"studies": {"large": {"experiments": {"e": experiment}}}})
-        )
-        arguments = ("large", "--dry-run", "--configfile", work / "large.yaml")
-        with mock.patch.dict(os.environ, PYTHONPATH=str(work / project)):
-            return timed(lambda: snakemake(*arguments, cwd=work / project))
 
-    init_project(work / "new")
-    turns = [(plan("new", 5000), plan("released", 5000)) for _ in range(rounds)]
-    ours, released = zip(*turns, strict=True)
-    yield f"dry run of 5,000 runs: {spread(ours)} s, {ratios(released, ours)} times as fast as 0.1"
-    yield f"  of 50,000: {plan('new', 50_000) / min(ours):.1f} times as long"
+def _even_shares(runs: list[Run]) -> list[list[Run]]:
+    """Share runs among the cores. Those of one seed stay together, as some are others' stages."""
+    by_seed = defaultdict(list)
+    for run in runs:
+        by_seed[run.spec.seed].append(run)
+    shares: list[list[Run]] = [[] for _ in range(CORES)]
+    for of_one_seed in sorted(by_seed.values(), key=_seconds, reverse=True):
+        lightest = min(shares, key=_seconds)
+        lightest.extend(of_one_seed)
+    return shares
+
+
+def _cpu_seconds_of_search(project: Path, once: bool) -> float:
+    init_project(project)
+    experiment = {
+        "extends": "example.first",
+        "methods": ["ERM"],
+        "seeds": list(range(5)),
+        "search": {"budget": 8, "once": once},
+    }
+    (project / "studies" / "s.yaml").write_text(yaml.safe_dump({"experiments": {"e": experiment}}))
+    snakemake("s.data", cwd=project)
+    before = _cpu_seconds_of_children()
+    snakemake("s.e", cwd=project)
+    return _cpu_seconds_of_children() - before
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _time_dry_run(project: Path, runs: int) -> float:
+    """Time the dry run of a sweep with this many runs. A clone runs its own copy of the package."""
+    points = runs // (len(LARGE_METHODS) * LARGE_SEEDS)
+    experiment = {
+        "dataset": "fcmnist_5k",
+        "methods": LARGE_METHODS,
+        "seeds": list(range(LARGE_SEEDS)),
+        "train": {"steps": 1000},
+        "sweep": {"all": {"train.lr": [(point + 1) / 10_000 for point in range(points)]}},
+    }
+    config = project / "large.yaml"
+    config.write_text(yaml.safe_dump({"studies": {"large": {"experiments": {"e": experiment}}}}))
+    with mock.patch.dict(os.environ, PYTHONPATH=str(project)):
+        return timed(lambda: snakemake("large", "--dry-run", "--configfile", config, cwd=project))
 
 
 if __name__ == "__main__":
-    train_alone(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    results_folder, out_folder, *run_names = sys.argv[1:]
+    train_alone(Path(results_folder), Path(out_folder), run_names)

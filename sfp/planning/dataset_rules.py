@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 
 from sfp.core.errors import UserError, unknown
-from sfp.core.files import read_json
 from sfp.planning import rebuilds, user_datasets
 from sfp.planning.dag import Dag, MatchingRule
 from sfp.planning.plan import Plan
-from sfp.store import freshness
+from sfp.store.sources import recorded_source, source_state
 
 
 def is_family(name: str) -> bool:
@@ -91,7 +90,7 @@ class DatasetRules:
         if not rebuilds.is_whole(dataset) or rebuilds.made_by_another_rule(dataset, rule.digest):
             self.dag.force([dataset])
             return
-        state = freshness.source_state(dataset)
+        state = source_state(dataset)
         if state == "changed":
             self.dag.force([dataset])
         elif state == "gone":
@@ -99,8 +98,7 @@ class DatasetRules:
 
     def _keep(self, dataset: Path, rule: MatchingRule) -> None:
         """Keep a dataset whose images are gone. Emptying a folder makes it look newly changed."""
-        record = read_json(dataset / freshness.RECORD)
-        source = Path(record.get("source") or next(iter(record)))
+        source = recorded_source(dataset)
         for path in rule.inputs:
             if path.exists() and path.resolve() == source.resolve():
                 self.dag.treat_as_old(path)

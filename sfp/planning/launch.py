@@ -7,11 +7,21 @@ from sfp.core.errors import UserError, listing
 from sfp.planning import notices, rebuilds, rehearsal, seals, supplies
 from sfp.planning.jobs import RESULTS, Jobs
 from sfp.planning.outlook import laptop_warning, outlook_of
+from sfp.planning.plan import Plan
 from sfp.planning.progress import Progress
+from sfp.planning.slurm.tickets import work_in_the_queue
 from sfp.planning.targets import Target
 
 DATA = RESULTS / "data"
 CLUSTER_STUDY = "paper"  # the default study of a clone, which nobody should start by accident
+
+
+def settle_rebuilds(plan: Plan) -> list[Path]:
+    """Put back each dataset that is set aside and that no job is rebuilding, and return those."""
+    if not rebuilds.any_set_aside(DATA):
+        return []
+    queued = work_in_the_queue(RESULTS, plan.config.cluster)
+    return rebuilds.settle(DATA, [Path(path) for work in queued for path in work.outputs])
 
 
 class Launch:
@@ -68,14 +78,14 @@ class Launch:
     def succeed(self) -> None:
         """End a launch whose jobs have all succeeded."""
         self._progress.stop()
-        rebuilds.settle(DATA)
+        settle_rebuilds(self.plan)
         for target in self._asked:
             notices.conclude(self.plan, target, RESULTS)
 
     def fail(self) -> None:
         """End a launch in which a job has failed."""
         self._progress.stop()
-        for dataset in rebuilds.settle(DATA):
+        for dataset in settle_rebuilds(self.plan):
             print(f"{dataset} could not be rebuilt, and is kept as it was.", file=sys.stderr)
 
     def _experiments_of(self, target: Target) -> list[str]:

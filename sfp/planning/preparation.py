@@ -8,7 +8,7 @@ from sfp.planning.dag import Dag
 from sfp.planning.dataset_rules import DatasetRules
 from sfp.planning.plan import Plan
 from sfp.planning.supplies import Supply
-from sfp.store.freshness import is_damaged
+from sfp.store.damage import is_damaged
 
 
 class Preparation:

@@ -6,6 +6,7 @@ user's lies a digest of the rule that made it, which goes wherever the dataset g
 """
 
 import shutil
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -34,10 +35,19 @@ def set_aside(dataset: Path, rule_digest: str | None) -> None:
         write_atomic(_rule_file(dataset), rule_digest)
 
 
-def settle(data: Path) -> list[Path]:
-    """Put back each dataset in `data` whose rebuild did not finish, and return those."""
-    if not any(data.glob(".*.kept")):
-        return []
+def any_set_aside(data: Path) -> bool:
+    """Say whether any dataset in `data` is set aside."""
+    return any(data.glob(".*.kept"))
+
+
+def settle(data: Path, in_progress: Collection[Path] = ()) -> list[Path]:
+    """Put back each dataset whose rebuild did not finish, and return those.
+
+    Args:
+        data: The folder of datasets.
+        in_progress: What jobs in a cluster's queue will make. Such a job deletes its output when
+            it starts, so its dataset stays aside.
+    """
     try:
         _lock(data).acquire(blocking=False)
     except Timeout:  # that rebuild is still going on
@@ -45,6 +55,8 @@ def settle(data: Path) -> list[Path]:
     restored = []
     for kept in list(data.glob(".*.kept")):
         dataset = data / kept.name.removeprefix(".").removesuffix(".kept")
+        if dataset in in_progress:
+            continue
         if is_whole(dataset):
             _discard(kept)
         else:

@@ -21,6 +21,8 @@ from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.targets import Target
 from sfp.specs.run import RunSpec
 from sfp.store import freshness
+from sfp.store.damage import is_damaged
+from sfp.store.sources import source_state
 from sfp.store.weights import is_stale, weights_file
 
 STATES = ("done", "diverged", "running", "failed", "pending")
@@ -139,7 +141,7 @@ def _stale_inputs(
 
 
 def _is_visibly_stale(dataset: Path) -> bool:
-    return freshness.is_damaged(dataset) or freshness.source_state(dataset) == "changed"
+    return is_damaged(dataset) or source_state(dataset) == "changed"
 
 
 def _outputs_of_a_dry_run(target: Target, config_options: Sequence[str]) -> set[str]:

@@ -18,7 +18,8 @@ from sfp.core.files import record_in
 from sfp.data.sources import fetch as sources
 from sfp.planning.plan import Plan
 from sfp.planning.rehearsal import source_of_sample
-from sfp.store.freshness import is_damaged, is_finished
+from sfp.store.damage import is_damaged
+from sfp.store.freshness import is_finished
 from sfp.store.weights import is_stale, weights_file
 
 

@@ -14,11 +14,11 @@ from sfp.cli import jobs as job_code
 from sfp.core.files import keep_no_memos, write_json
 from sfp.core.filesystem import check_results_folder
 from sfp.data.sources.fetch import with_addresses
-from sfp.planning import rebuilds, rehearsal, resources as job_resources
+from sfp.planning import rehearsal, resources as job_resources
 from sfp.planning.behaviour import behaviour_of
 from sfp.planning.dataset_rules import is_family
 from sfp.planning.jobs import RESULTS, Jobs
-from sfp.planning.launch import Launch
+from sfp.planning.launch import Launch, settle_rebuilds
 from sfp.planning.notices import short_errors, warn
 from sfp.planning.outputs import Digests
 from sfp.planning.plan import Plan
@@ -72,7 +72,7 @@ with short_errors():
     else:
         PLAN = read_project()
         freeze_plan()
-        rebuilds.settle(RESULTS / "data")  # after a launch that was killed
+        settle_rebuilds(PLAN)  # after a launch that was killed
 
 CONFIG = PLAN.config
 TARGETS = targets_of(CONFIG)
