@@ -18,7 +18,7 @@ def expanded(name: str, studies: Written, shipped: Written) -> Any:
     An entry of a shipped study can be extended even where the project has replaced that study.
     What is misshapen is passed on as it is, for validation to name.
     """
-    body = _inherited(name, studies)
+    body = _inherited(name, studies, shipped)
     if not isinstance(body, Mapping):
         return body
     body = dict(body)
@@ -35,7 +35,7 @@ def expanded(name: str, studies: Written, shipped: Written) -> Any:
     return body
 
 
-def _inherited(name: str, studies: Written, seen: tuple[str, ...] = ()) -> Any:
+def _inherited(name: str, studies: Written, shipped: Written, seen: tuple[str, ...] = ()) -> Any:
     """Return a study laid over the study that it extends, if it does.
 
     Entries are expanded afterwards, so a change to one reaches those that extend it.
@@ -46,11 +46,13 @@ def _inherited(name: str, studies: Written, seen: tuple[str, ...] = ()) -> Any:
     own = dict(body)
     base = str(own.pop("extends"))
     place = f"config at studies.{name}.extends"
+    if name in shipped and shipped[name].get("extends") == base:
+        studies = shipped  # a project's own study called paper is no base for our paper_cpu
     if base not in studies:
         raise UserError(f"{place}: {unknown('study', base, studies)}")
     if base in (*seen, name):
         raise UserError(f"{place}: '{base}' ends up extending itself")
-    inherited = _inherited(base, studies, (*seen, name))
+    inherited = _inherited(base, studies, shipped, (*seen, name))
     return merged(inherited, own) if isinstance(inherited, Mapping) else own
 
 
@@ -59,7 +61,8 @@ class _Section:
 
     def __init__(self, section: str, studies: Written, shipped: Written) -> None:
         self.section = section
-        self.libraries = (shipped, studies)
+        self.shipped = shipped
+        self.libraries = (shipped, studies)  # the later wins
         self._entries: dict[str, dict[str, Written]] = {}
 
     def entry(self, study: str, name: str, seen: tuple[str, ...] = ()) -> Written:
@@ -85,7 +88,7 @@ class _Section:
         if study not in self._entries:
             found = {}
             for studies in self.libraries:
-                body = _inherited(study, studies) if study in studies else None
+                body = _inherited(study, studies, self.shipped) if study in studies else None
                 if isinstance(body, Mapping) and isinstance(body.get(self.section), Mapping):
                     found |= body[self.section]
             self._entries[study] = {

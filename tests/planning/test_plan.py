@@ -1,30 +1,19 @@
+"""From an experiment to its runs: composing methods, searching, and naming."""
+
 import math
-from pathlib import Path
 
 import pytest
-import torch
 
-from sfp import UserError
-from sfp.models.network import Network
-from sfp.planning.costs import FAMILIES, too_large_for_the_gpu
-from sfp.planning.jobs import Jobs
+from sfp import RunSpec, UserError
 from sfp.planning.plan import Plan
-from sfp.planning.project import read_plan
-from sfp.planning.training_jobs import TrainingJobs
-from sfp.planning.yaml_files import read_yaml
-from sfp.specs.model import ModelSpec
-from tests.helpers import ROOT, run_command
+from sfp.specs.naming import identity
+from sfp.specs.shortening import shortened, with_few_steps
+from sfp.specs.train import TrainSpec
+from tests.helpers import run_command
+from tests.planning.plans import first_runs, plan_with, shipped_plan
 
-
-def plan_with(top=None, **experiment):
-    base = {"dataset": "fcmnist_5k", "methods": ["ERM"], "train": {"steps": 5}}
-    return read_plan(
-        ROOT, [{"studies": {"s": {"experiments": {"e": base | experiment}}}}, top or {}]
-    )
-
-
-def first_runs(**experiment):
-    return [trial.runs[0] for trial in plan_with(**experiment).trials("s", "e")]
+PRETRAINED = {"name": "resnet18", "pretrained": "resnet18.tv_in1k"}
+WITH_AUTHORS = ["ERM", "SFP-authors"]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +32,18 @@ def first_runs(**experiment):
         ({}, {"seeds": [1, 1]}, "twice"),
         ({}, {"sweep": {"all": {f"train.{key}": [1] * 100 for key in "abc"}}}, "3,000,000 runs"),
         ({}, {"sweep": {"all": {"train.lr": {"low": 1, "high": 2}}}}, "needs search"),
-        ({}, {"search": {"budget": 4}}, "ERM has nothing to search"),
+        ({}, {"search": {"budget": 4, "default_ranges": False}}, "ERM has nothing to search"),
+        ({}, {"search": {"budget": 4, "length": 0.5}}, "length needs once"),
+        ({}, {"methods": WITH_AUTHORS, "model": PRETRAINED}, "destroys a pretrained"),
+        ({}, {"methods": WITH_AUTHORS, "model": {"gate": "scaling"}}, "share one network"),
+        ({}, {"methods": WITH_AUTHORS, "model": {"gates": False}}, "share one network"),
+        (
+            {},
+            {"methods": ["ERM", "SFP"], "settings": {"SFP": {"model": {"gate": "authors"}}}},
+            "ERM and SFP have different gates",
+        ),
+        ({}, {"methods": ["DRO"], "train": {"steps": 5, "passes": 2}}, "whole batch at once"),
+        ({}, {"train": {"steps": 5, "test_images": 9}}, "every test image"),
         ({}, {"selection": "orcale"}, "did you mean 'oracle'"),
         ({}, {"settings": {"ERN": {}}}, "did you mean 'ERM'"),
         ({}, {"methods": ["SFP"], "model": {"gates": False}}, "needs gates"),
@@ -66,7 +66,7 @@ def test_pairs_compose_from_yaml():
         methods=["SFP+IRM", "DRO+MRM", "SparseIRM+VREx", "VREx+SparseIRM", "SparseIRM"]
     )
     assert [(run.structure.name, run.objective.name) for run in runs] == [
-        ("sfp_update", "irm"),
+        ("sfp_cut", "irm"),
         ("mrm", "dro"),
         ("sparse", "vrex"),
         ("sparse", "vrex"),
@@ -97,46 +97,95 @@ def test_a_sweep_is_a_grid():
     ]
 
 
-def test_a_frozen_plan_names_the_same_runs(tmp_path):
-    plan = read_plan(ROOT)
-    thawed = Plan.thaw(plan.freeze(tmp_path))
-    for study in plan.config.studies:
-        assert list(thawed.runs(study)) == list(plan.runs(study))
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"train": {"steps": 5, "l2": 0, "scored_images": 2500, "passes": 1, "milestones": []}},
+        {"train": {"steps": 5, "warm_up": 0.05, "backbone_lr": 0.1, "lr": None}},
+        {"model": {"gate": "scaling", "relu_first": False, "strides": [2, 2, 2], "frozen": False}},
+        {"settings": {"SFP-C": {"structure": {"layers": "all", "split": {"linear": "auto"}}}}},
+    ],
+)
+def test_writing_a_default_out_changes_no_name(written):
+    methods = ["ERM", "MRM", "SFP-C"]
+    plain = [run.name for run in first_runs(methods=methods)]
+    assert [run.name for run in first_runs(methods=methods, **written)] == plain
 
 
-def test_no_reported_seed_is_a_tuning_seed():
-    plan = read_plan(ROOT)
-    tuning, reported = set(), set()
-    for study, body in plan.config.studies.items():
-        for name, each in body.experiments.items():
-            (tuning if study == "tuning" or name == "rate" else reported).update(each.seeds)
-            tuning.add(each.search_seed)
-    assert {100, 1000} <= tuning and not tuning & reported
+def test_a_new_setting_is_listed_nowhere_and_counts_once_it_is_changed():
+    class Later(TrainSpec):
+        novelty: float = 0
+
+    assert identity(Later(steps=5)) == identity(TrainSpec(steps=5))
+    assert identity(Later(steps=5, novelty=1))["novelty"] == 1
 
 
-def test_yaml_faults_name_their_line(tmp_path):
-    for text, message in (
-        ("a: 1\na: 2\n", "line 2: the key 'a' appears twice"),
-        ("a:\n\tb: 2", "line 2: a tab"),
-        ("a:\n\u00a0 b: 2", "line 2: a non-breaking space"),
-        ("a: 1\nb:\u00a02", "line 2: a non-breaking space"),
-        (
-            "a0: &a0 [1, 1]\n"
-            + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
-            "aliases",
-        ),
-        ("a: &a [*a]", "aliases"),
-    ):
-        (tmp_path / "c.yaml").write_text(text)
-        with pytest.raises(UserError, match=message):
-            read_yaml(tmp_path / "c.yaml")
+@pytest.mark.parametrize("study", ["quick", "authors", "ranking"])
+def test_a_frozen_plan_names_the_same_runs(tmp_path, study):
+    thawed = Plan.thaw(shipped_plan().freeze(tmp_path))
+    assert list(thawed.runs(study)) == list(shipped_plan().runs(study))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_config_saved_another_way_reads_the_same(tmp_path, encoding):
-    text = (ROOT / "config.yaml").read_text().replace("\n", "\r\n")
-    (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
-    assert read_yaml(tmp_path / "c.yaml") == read_yaml(ROOT / "config.yaml")
+def test_a_method_with_the_authors_gate_gives_it_to_every_rival():
+    runs = first_runs(methods=["ERM", "MOD", "SFP", "SFP-authors"])
+    assert {run.model.gate for run in runs} == {"authors"}
+    assert [run.structure.name for run in runs] == ["dense", "mod", "sfp_cut", "sfp_authors"]
+    on_purpose = first_runs(methods=WITH_AUTHORS, model=PRETRAINED | {"gate": "authors"})
+    assert {run.model.gate for run in on_purpose} == {"authors"}
+
+
+def test_sfp_and_mod_follow_the_experiments_gate():
+    runs = first_runs(methods=["ERM", "MOD", "SFP"])
+    assert {run.model.gate for run in runs} == {"scaling"}
+    assert [run.structure.name for run in runs] == ["dense", "mod_cut", "sfp_cut"]
+
+
+def test_a_budget_alone_searches_the_rate_and_each_methods_own_ranges():
+    plan = plan_with(methods=["ERM", "SFP+DRO"], search={"budget": 8})
+    assert list(plan.space("s", "e", "ERM")) == ["train.lr"]
+    space = plan.space("s", "e", "SFP+DRO")
+    assert list(space) == ["train.lr", "objective.step_size", "structure.eta"]
+    assert (space["train.lr"].low, space["train.lr"].high) == (0.01, 1)
+    assert [trial.method for trial in plan.trials("s", "e")] == ["ERM"] * 8 + ["SFP+DRO"] * 8
+
+
+def test_a_sweep_replaces_the_default_ranges_unless_they_are_asked_for():
+    def space(**search):
+        sweep = {"all": {"train.lr": [1, 2]}}
+        return plan_with(methods=["DRO"], sweep=sweep, search=search).space("s", "e", "DRO")
+
+    assert space(budget=2) == {"train.lr": [1, 2]}
+    both = space(budget=2, default_ranges=True)
+    assert both["train.lr"] == [1, 2] and "objective.step_size" in both
+
+
+def test_a_short_search_shortens_its_own_runs_and_not_the_winners():
+    plan = plan_with(
+        methods=["IRM"], train={"steps": 1000}, search={"budget": 2, "once": True, "length": 0.25}
+    )
+    for trial in plan.trials("s", "e"):
+        assert (trial.search_run.train.steps, trial.search_run.objective.start_step) == (250, 125)
+        assert {(run.train.steps, run.objective.start_step) for run in trial.runs} == {(1000, 500)}
+        assert trial.search_run.train.lr == trial.runs[0].train.lr
+
+
+def test_only_settings_that_say_they_count_steps_are_shortened():
+    plugin = {"file": "f", "cls": "C", "options": {"footsteps": 99}}
+    run = RunSpec(train={"epochs": 8}, objective=plugin, structure={"name": "sfp_c"})
+    assert shortened(run, 0.25).train.epochs == 2
+    assert shortened(run, 0.25).structure == run.structure
+    brief = with_few_steps(run, 4)
+    assert (brief.train.steps, brief.structure.split.steps) == (4, 4)
+    assert brief.objective.options == {"footsteps": 99}
+
+
+def test_an_experiment_that_is_left_out_or_lacks_its_source_has_no_runs():
+    assert not plan_with(left_out="too large").runs("s")
+    plan = plan_with(dataset="pacs")
+    assert plan.runs("s")
+    plan.unavailable.add("pacs")
+    assert not plan.runs("s")
+    assert plan.why_left_out("s", "e") == "pacs could not be had"
 
 
 @pytest.mark.parametrize(
@@ -158,40 +207,19 @@ def test_gpu_requests(cluster, wanted):
     assert plan_with({"cluster": cluster}).config.cluster.gpu_resources() == wanted
 
 
-def test_resources_suit_the_dataset_and_grow_on_retry(tmp_path, monkeypatch):
-    jobs = Jobs(read_plan(ROOT))
-    monkeypatch.chdir(tmp_path)
-    small, large = (
-        Path(jobs.markers(*names)[0]).stem for names in (("quick", "fcmnist"), ("paper", "celeba"))
-    )
-    assert jobs.job_memory(small, 1) < jobs.job_memory(small, 2)
-    assert jobs.training[small].megabytes < jobs.training[large].megabytes
-    assert jobs.job_minutes(small, 1) < jobs.job_minutes(small, 2) < jobs.job_minutes(large, 1)
-    assert jobs.job_minutes(large, 9) == 2880
-
-
-@pytest.mark.parametrize(("seconds", "sizes"), [(1, [12]), (200, [4, 4, 4]), (500, [2] * 6)])
-def test_small_runs_share_a_job_and_larger_ones_are_cut_by_stage(tmp_path, seconds, sizes):
-    plan = plan_with(methods=["MRM"], seeds=[0, 1, 2, 3])
-    jobs, runs = TrainingJobs(plan, tmp_path), plan.runs("s").values()
-    jobs.costs.seconds = lambda run: seconds
-    jobs.of("s")
-    found = [job.specs(tmp_path) for job in jobs._jobs.values()]
-    assert list(map(len, found)) == sizes
-    names = [run.name for batch in found for run in batch]
-    assert all(names.index(p.name) < names.index(r.name) for r in runs for p in r.parents.values())
-
-
-def test_planning_and_help_import_nothing_heavy():
-    modules = "sfp.cli.jobs, sfp.planning.jobs, sfp.planning.notices, sfp.training.runner"
-    code = (
-        f"import sys, {modules}; from sfp.planning.project import read_plan; plan = read_plan()\n"
-        "[plan.runs(study) for study in plan.config.studies]\n"
-        "print({'torch', 'pandas', 'snakemake'} & set(sys.modules))"
-    )
-    assert run_command("python", "-c", code, cwd=ROOT).strip() == "set()"
-    code = "import sys, sfp.report.page, sfp.report.figures.bars; print('torch' in sys.modules)"
-    assert run_command("python", "-c", code, cwd=ROOT).strip() == "False"
+@pytest.mark.slow
+def test_planning_and_help_import_nothing_heavy(project):
+    code = """
+import sys, sfp.cli.jobs, sfp.planning.jobs, sfp.planning.notices, sfp.training.runner
+from sfp.planning.project import read_plan
+plan = read_plan()
+for study in plan.config.studies:
+    plan.runs(study)
+print({'torch', 'pandas', 'snakemake'} & set(sys.modules))
+import sfp.report.study, sfp.report.figures.kinds
+print('torch' in sys.modules)
+"""
+    assert run_command("python", "-c", code, cwd=project.folder).split() == ["set()", "False"]
 
 
 def test_a_pairs_objective_replaces_sparse_irms_own_and_keeps_shared_settings():
@@ -242,34 +270,4 @@ def test_a_larger_budget_keeps_its_points_and_every_method_gets_it():
 def test_settings_that_reach_no_method_are_named_unless_inherited():
     plan = plan_with(methods=["SFP-C"], settings={"SFP": {"structure": {"eta": 1}}})
     assert "settings for SFP," in plan.notes("s", "e")[0]
-    assert not plan_with(extends="digits.fcmnist").notes("s", "e")
-
-
-def test_only_the_authors_batch_exceeds_16_gib_and_a_larger_batch_is_named(tmp_path):
-    plan = read_plan(ROOT)
-    named = [note.split()[0] for note in too_large_for_the_gpu(plan, "paper", tmp_path)]
-    batches = {plan.experiment(*name.split(".")).train["batch_size"] for name in named}
-    assert batches == {10_000}
-    plan = plan_with(
-        extends="paper.waterbirds", dataset="waterbirds", train={"batch_size": 256, "steps": None}
-    )
-    assert "train.batch_size" in too_large_for_the_gpu(plan, "s", tmp_path)[0]
-
-
-@pytest.mark.parametrize(
-    ("model", "side"), [({"name": "resnet50"}, 224), ({"name": "wrn16_2"}, 64)]
-)
-def test_the_memory_estimate_covers_what_autograd_keeps(model, side):
-    kept = {}
-
-    def count(tensor):
-        kept[tensor.untyped_storage()._cdata] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with (
-        torch.device("meta"),
-        torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor),
-    ):
-        logits = Network(ModelSpec(**model), 3, side, 2)(torch.zeros(128, 3, side, side))
-    estimate = FAMILIES[model["name"]].bytes_per_pixel * len(logits) * side**2
-    assert sum(kept.values()) == pytest.approx(estimate, rel=0.02)
+    assert not plan_with(extends="quick.fcmnist").notes("s", "e")

@@ -1,90 +1,65 @@
 """How a project's files become one config."""
 
-import json
-import shutil
-
 import pytest
 
 from sfp import UserError
-from sfp.core.files import digest
-from sfp.planning import project as module
-from sfp.planning.project import read_plan
 from sfp.planning.yaml_files import read_yaml
-from sfp.report.results import Results
-from tests.helpers import ROOT
+from sfp.specs.merging import merged
 
-RELEASE = ROOT / "tests/stored/release"
-STUDIES = sorted(path.stem for path in (ROOT / "studies").iterdir())
-
-
-def run_names(plan, study, experiment):
-    names = {}
-    for trial in plan.trials(study, experiment):
-        names.setdefault(trial.method, []).extend(run.name for run in trial.runs)
-    return names
+BASE = """
+experiments:
+  first: {dataset: fcmnist_5k, methods: [ERM], train: {steps: 100, lr: 0.5}}
+  second: {extends: first, seeds: [7]}
+figures:
+  curve: {kind: curves, experiments: [first]}
+"""
 
 
-def test_released_run_names_stay():
-    """But for the runs on the two datasets whose builders were wrong, and full-batch IRM."""
-    plan = read_plan(RELEASE / "project")
-    for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
-        found = {name: digest(runs) for name, runs in run_names(plan, *key.split(".")).items()}
-        corrected = key in ("paper.waterbirds", "paper.scene_object", "paper.scene_ceiling")
-        renamed = {name for name in found if found[name] != methods[name]}
-        assert found.keys() == methods.keys(), key
-        if key.endswith(".irm_control"):
-            assert renamed == {"IRM"}, key
-        else:
-            assert bool(renamed) == corrected, key
+def test_settings_merge_deeply_and_a_renamed_part_starts_afresh():
+    base = {"model": {"name": "convnet", "head": "pool", "gates": False}, "seeds": [0, 1]}
+    assert merged(base, {"model": {"head": "flat"}, "seeds": [2]}) == {
+        "model": {"name": "convnet", "head": "flat", "gates": False},
+        "seeds": [2],
+    }
+    assert merged(base, {"model": {"name": "mlp"}})["model"] == {"name": "mlp", "gates": False}
+    assert base["model"]["head"] == "pool"
 
 
-def test_the_shipped_studies_keep_every_released_target_and_their_cpu_runs():
-    """SFP now names the update form, and its released runs stand as SFP-penalty."""
-    plan = read_plan(ROOT)
-    for key, methods in json.loads((RELEASE / "run_names.json").read_text()).items():
-        found = run_names(plan, *key.split("."))
-        for name, runs in found.items() if key.startswith(("digits", "photos", "tuning")) else ():
-            if not runs[0].startswith("sfp_update"):
-                corrected = (key, name) == ("digits.irm_control", "IRM")
-                assert (digest(runs) == methods[name.replace("-penalty", "")]) != corrected, key
+def test_a_study_extends_another_and_a_change_reaches_what_extends_the_changed(project):
+    project.add_study("big", BASE)
+    project.add_study("small", "extends: big\nexperiments: {first: {train: {steps: 10}}}")
+    plan = project.plan
+    second = plan.experiment("small", "second")
+    assert (second.train, second.seeds) == ({"steps": 10, "lr": 0.5}, (7,))
+    assert plan.study("small").figures == plan.study("big").figures
+    assert plan.experiment("big", "second").train["steps"] == 100
+
+
+def test_a_project_may_have_its_own_study_called_paper(project):
+    project.add_study("paper", BASE)
+    assert list(project.plan.study("paper").experiments) == ["first", "second"]
+    assert "waterbirds" in project.plan.study("paper_cpu").experiments
 
 
 @pytest.mark.parametrize(
-    "folder", sorted(ROOT.glob("results/reference/*/experiments/*")), ids=lambda path: path.name
+    ("text", "message"),
+    [
+        ("extends: qiuck", "did you mean 'quick'"),
+        ("extends: mine", "extending itself"),
+        ("experiments: {a: {extends: b}, b: {extends: a}}", "extending itself"),
+        ("experiments: {a: {extends: quick.fcmnis}}", "did you mean 'quick.fcmnist'"),
+    ],
 )
-def test_reference_results_are_of_the_shipped_studies(folder):
-    plan, names = read_plan(ROOT), (folder.parent.parent.name, folder.name)
-    runs, planned = Results(folder).runs, run_names(plan, *names)
-    if plan.searches(*names):  # every point was tried on one seed, and the winner on the others
-        tried = {trial.search_run.name for trial in plan.trials(*names)}
-        final = runs[~runs["run"].isin(tried)]
-        assert tried <= set(runs["run"]) and set(final["method"]) == set(planned)
-        assert all(row.run in planned[row.method] for row in final.itertuples())
-    else:
-        assert runs.groupby("method")["run"].agg(list).to_dict() == planned
+def test_a_wrong_extends_is_named(project, text, message):
+    project.add_study("mine", text)
+    with pytest.raises(UserError, match=message):
+        _ = project.plan
 
 
-@pytest.mark.parametrize("deleted", STUDIES)
-def test_deleting_a_study_that_nothing_extends_breaks_nothing(tmp_path, monkeypatch, deleted):
-    shutil.copytree(ROOT / "studies", tmp_path / "studies")
-    (tmp_path / "studies" / f"{deleted}.yaml").unlink()
-    monkeypatch.setattr(module, "ROOT", tmp_path)
-    left = [study for study in STUDIES if study != deleted]
-    (tmp_path / "config.yaml").write_text(f"default_study: {left[0]}")
-    if any(f"extends: {deleted}." in path.read_text() for path in tmp_path.glob("studies/*")):
-        with pytest.raises(UserError, match=f"extends: unknown .* '{deleted}"):
-            read_plan(tmp_path)
-        return
-    plan = read_plan(tmp_path)
-    for study in left:
-        plan.check_datasets(study, [])
-        plan.check(study)
-    assert sorted(plan.config.studies) == left
-
-
-def test_the_site_is_described_in_one_screen_or_two():
-    assert len((ROOT / "config.yaml").read_text().splitlines()) <= 90
-    assert not {"studies", "datasets", "methods"} & set(read_yaml(ROOT / "config.yaml"))
+def test_the_site_is_described_in_one_screen_or_two(project):
+    site = project.folder / "config.yaml"
+    assert len(site.read_text().splitlines()) <= 90
+    assert not {"studies", "datasets", "methods"} & set(read_yaml(site))
 
 
 def test_a_whole_study_in_the_config_wins_and_a_part_of_one_adjusts(project):
@@ -101,6 +76,7 @@ def test_two_files_may_not_give_one_name_two_meanings(project):
         _ = project.plan
 
 
+@pytest.mark.slow
 def test_a_new_project_holds_none_of_our_code_and_builds_its_own_study(project):
     files = [str(path.relative_to(project.folder)) for path in project.folder.rglob("*.*")]
     assert not [name for name in files if name.endswith((".py", ".smk"))]

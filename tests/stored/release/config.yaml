@@ -90,7 +90,6 @@ studies:
           SparseIRM: {objective: {weight: 1}}
           JTT: {structure: {first_length: 0.06, upweight: 100}}
           Balanced: {train: {lr: 0.3, weight_decay: 3e-3}}
-          DFR: {structure: {weight_decay: 1e-4}}
           SFP-C: {train: {lr: 0.2}}
     figures:
       samples:
@@ -520,7 +519,6 @@ studies:
           SFP: {structure.eta: [0.1, 1, 10], structure.target: [features, saliency]}
           SFP-C: {structure.weight: [0.3, 0.6, 1], train.lr: [0.1, 0.2]}
           Balanced: *optimiser
-          DFR: {structure.lr: [0.001, 0.01, 0.1], structure.weight_decay: [1e-4, 1e-2]}
       strong:
         extends: severe
         dataset: tune_90
