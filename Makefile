@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: quick setup test lint bench faults
+.PHONY: quick setup test test-slow lint bench faults
 
 quick: setup
 	$(BIN)/snakemake quick --cores $(CORES) --rerun-incomplete
@@ -14,9 +14,12 @@ setup: .venv/installed
 	$(BIN)/pip install --disable-pip-version-check -c envs/constraints.txt -e ".[dev]"
 	touch $@
 
-# A worker more than CI has cores, since the tests on Slurm mostly wait.
 test: setup
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+# A worker more than CI has cores, since the tests on Slurm mostly wait.
+test-slow: setup
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m slow
 
 lint: setup
 	$(BIN)/ruff check .
