@@ -19,7 +19,8 @@ MEAN_TOLERANCE = 3  # in a cell of the grid, or in a colour channel
 PIXEL_TOLERANCE = 8
 CONTRAST_TOLERANCE = 0.04  # the root mean square, as a share of the thumbnail's own contrast
 
-# More lookalikes than this are no copies, but a set whose images all look alike when small.
+# More lookalikes than this, or than a quarter of the images, are no copies. They are a set whose
+# images all look alike when small, as in the inspection of parts.
 MOST_LOOKALIKES = 8
 
 
@@ -51,7 +52,8 @@ def picture_numbers(sketches: Sequence[Sketch]) -> np.ndarray:
     distinct = [sketches[row] for row in first_rows]
 
     lookalikes = _components(len(distinct), _lookalike_pairs(distinct))
-    is_crowded = np.bincount(lookalikes)[lookalikes] > MOST_LOOKALIKES
+    most = min(MOST_LOOKALIKES, max(len(distinct) // 4, 2))
+    is_crowded = np.bincount(lookalikes)[lookalikes] > most
     numbers_of_their_own = len(distinct) + np.arange(len(distinct))
     pictures = np.where(is_crowded, numbers_of_their_own, lookalikes)
     return _numbered(pictures[same_pixels])

@@ -154,6 +154,8 @@ def _check_domains(images: pd.DataFrame, source: Path) -> None:
         example = "(?P<label>[^/]+)/(?P<subject>[^/]+)"
     elif len(envs) > 1 and images.groupby("label")["env"].nunique().max() == 1:
         doubt = f"{first_few(envs, most=3)} share no class"
+        if _tests_only_new_classes(images):
+            doubt += ", and no test class has a training image"
         example = "(?P<label>[^/]+)/(?P<subject>[^/]+)"
     else:
         return
@@ -162,3 +164,11 @@ def _check_domains(images: pd.DataFrame, source: Path) -> None:
         f"each level is (label, env, attribute or subject), as in --labels-from-names "
         f"'(?:.*/)?{example}/[^/]+$', or write a manifest."
     )
+
+
+def _tests_only_new_classes(images: pd.DataFrame) -> bool:
+    if "split" not in images:
+        return False
+    trained = set(images["label"][images["split"] == "train"])
+    tested = set(images["label"][images["split"] == "test"])
+    return bool(tested) and trained.isdisjoint(tested)
