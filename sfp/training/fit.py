@@ -17,7 +17,8 @@ from sfp.models.masks import plain_weights
 from sfp.store.freshness import result_digest, run_folder
 from sfp.store.runs import FORMAT
 from sfp.training import checkpoint, progress, provenance
-from sfp.training.evaluation import Evaluation, evaluate, sensitivity
+from sfp.training.channels import sensitivity
+from sfp.training.evaluation import Evaluation, evaluate
 from sfp.training.loop import Trainer
 from sfp.training.pace import Pace
 from sfp.training.record import Record
