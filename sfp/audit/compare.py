@@ -1,93 +1,186 @@
 """`sfp compare OLD NEW SOURCE`: where a new model is worse, and where it is better."""
 
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
-import pandas as pd
-from scipy.special import ndtri
 
-from sfp.audit.findings import SHOWN, Subject, embedded, halves, slices_of
+from sfp.audit.changes import Changes, Look, measure_changes
+from sfp.audit.examined import Examined
+from sfp.audit.pages import Answer, Strip, picture_of, render
+from sfp.audit.user_images import GivenModel, UserImages
+from sfp.core.errors import first_few
 from sfp.core.files import write_atomic, write_json
-from sfp.deploy.scores import breakdown, name_of
-from sfp.report.page import template
+from sfp.deploy.evidence import judged_images, shortfalls
+from sfp.deploy.outputs import check_folder
+from sfp.deploy.scores import as_csv
 
-FORMAT = 1
-LEVEL = 0.04  # the chance of any false finding, over all looks
-VERDICTS = {
-    "better": "The new model is better, and nowhere clearly worse.",
-    "worse": "The new model is worse, and nowhere clearly better.",
-    "mixed": "The new model is worse in some places, and better in others.",
-    "undecided": "These images cannot tell the two models apart.",
-}
+FORMAT = 2  # format 1 counted training images too
+FACTS_FILE = "compare.json"
+OTHER_FILES = {"report.html", "changes.csv"}
+MOST_PICTURED = 6  # looks that got worse
+
+Gate = Literal["passed", "failed", "too little evidence"]
 
 
-def change(images: pd.DataFrame, looks: int) -> dict[str, Any]:
-    """From `old` to `new`. The interval is Bonett and Price's (2012) for paired proportions, with
-    a unit's images summed, and at Bonferroni's level for this many looks.
+@dataclass(frozen=True)
+class Comparison:
+    """Two models' answers to the same images."""
+
+    old: Examined
+    new: Examined
+
+    @property
+    def models(self) -> dict[str, Examined]:
+        """Both, by the words that a report uses for them."""
+        return {"old": self.old, "new": self.new}
+
+    @cached_property
+    def changes(self) -> Changes:
+        """The paired changes, among them those on the slices in which either model fails."""
+        images = self.old.images.assign(
+            old=self.old.images["correct"], new=self.new.images["correct"]
+        )
+        slices = {}
+        for model, examined in self.models.items():
+            for number, found in enumerate(examined.slices, start=1):
+                label = images["label"][found.members].mode()[0]
+                name = f"slice {number} of the {model} model, mostly {label}"
+                # In the half where a slice was sought, its own model's errors chose its members.
+                slices[name] = found.members & ~examined.in_first_half
+        outside = (self.old.slice_numbers == 0) & (self.new.slice_numbers == 0)
+        return measure_changes(images, slices, outside if slices else None)
+
+    def warnings(self) -> list[str]:
+        """Return the warnings about both models, and then those about one."""
+        shared = [warning for warning in self.old.warnings if warning in self.new.warnings]
+        own = [
+            f"The {model} model: {warning}"
+            for model, examined in self.models.items()
+            for warning in examined.warnings
+            if warning not in shared
+        ]
+        return shared + own
+
+    def facts(self) -> dict[str, object]:
+        """Return what compare.json and repair.json share."""
+        return asdict(self.changes) | {"warnings": self.warnings()}
+
+    def pictured(self) -> list[tuple[Look, list[Strip]]]:
+        """Return the looks that a page shows, each with images that changed either way."""
+        looks = [*self.changes.found("worse")[:MOST_PICTURED], self.changes.overall]
+        pictured = []
+        for look in looks:
+            broken = self._strip("Broken: was right, and is now wrong", look.now_wrong, look.broken)
+            mended = self._strip("Mended: was wrong, and is now right", look.now_right, look.mended)
+            pictured.append((look, [broken, mended]))
+        return pictured
+
+    def _strip(self, heading: str, rows: list[int], total: int) -> Strip:
+        pictures = []
+        for row in rows:
+            answers = [
+                Answer(model, examined.images["predicted"][row], examined.images["correct"][row])
+                for model, examined in self.models.items()
+            ]
+            image = self.old.images.iloc[row]
+            pictures.append(
+                picture_of(self.old.picture(row), image["label"], image["path"], answers)
+            )
+        return Strip(f"{heading} ({len(rows)} of {total:,})", pictures)
+
+    def write_changes(self, out: Path) -> None:
+        """Write changes.csv, which lists every image that broke, and then every one that mended."""
+        old = self.old.images
+        new = self.new.images
+        about = old.filter(["path", "label", "split", "attribute", "env", "content", "unit"])
+        table = about.assign(
+            change=np.where(new["correct"], "mended", "broken"),
+            old=old["predicted"],
+            new=new["predicted"],
+        )
+        changed = table[old["correct"] != new["correct"]]
+        write_atomic(out / "changes.csv", as_csv(changed.sort_values("change", kind="stable")))
+
+
+@dataclass(frozen=True)
+class Standard:
+    """How much evidence a new model needs, to pass.
+
+    Attributes:
+        tolerance: The fall, in points, that must be ruled out wherever images broke.
+        fewest_images: The fewest independent images in any class or group.
     """
-    changes = images["new"].astype(float) - images["old"]
-    units = changes.groupby(images["unit"]).agg(["sum", "size"])
-    units, count = units / units["size"].mean(), len(units) + 2  # one imagined change each way
-    centre = units["sum"].sum() / count
-    spread = np.sqrt(np.square(units["sum"] - centre * units["size"]).sum() + 2 + 2 * centre**2)
-    margin = -ndtri(LEVEL / 2 / looks) * spread / count
-    low, high = np.clip([100 * (centre - margin), 100 * (centre + margin)], -100, 100).tolist()
-    shown = changes[~images["unit"].duplicated()].sample(frac=1, random_state=0)
-    return {
-        "images": len(images),
-        **(100 * images[["old", "new"]].mean()).to_dict(),
-        "difference": 100 * float(changes.mean()),
-        "ci_low": low,
-        "ci_high": high,
-        "finding": "worse" if high < 0 else "better" if low > 0 else "",
-        "now_wrong": shown.index[shown < 0][:SHOWN].tolist(),
-        "now_right": shown.index[shown > 0][:SHOWN].tolist(),
+
+    tolerance: float
+    fewest_images: int
+
+
+def compare_models(
+    old: GivenModel, new: GivenModel, whole: UserImages, standard: Standard, out: Path
+) -> tuple[Gate, list[str]]:
+    """Compare two models on a source's held-out images, into the folder `out`.
+
+    Returns:
+        Whether the new model may be released, and the lines to print.
+    """
+    inputs = [old.path, new.path, *whole.inputs]
+    check_folder(out, inputs, FACTS_FILE, OTHER_FILES, replaced_whole=False)
+    judged = judged_images(whole.listed)
+    images = whole.with_rows(whole.listed[judged.rows])
+    # A model that does not fit should fail before the features' minutes are spent.
+    old_answers = images.answered_by(old)
+    new_answers = images.answered_by(new)
+    comparison = Comparison(
+        images.examined(old_answers, old.settings), images.examined(new_answers, new.settings)
+    )
+
+    changes = comparison.changes
+    classes = old.settings.get("classes") or new.settings.get("classes") or ()
+    doubts = shortfalls(comparison.old.images, whole.listed, standard.fewest_images, classes)
+    doubts += _unsettled(changes, standard.tolerance)
+    gate = _gate(changes, doubts)
+    verdict, *details = changes.summary()
+    if gate == "too little evidence":
+        details = ["There is too little evidence to release the new model.", *doubts, *details]
+    summary = [verdict, *details, *judged.notes]
+
+    settings = [f"Old model. {line}" for line in old.settings.describe()]
+    settings += [f"New model. {line}" for line in new.settings.describe()]
+    facts = {
+        "format": FORMAT,
+        "verdict": changes.verdict,
+        "gate": gate,
+        "summary": summary,
+        "old": str(old.path),
+        "new": str(new.path),
+        "source": str(images.source.path),
+        "split": judged.split,
+        "backbone": images.backbone.name,
+        "settings": settings,
+        **comparison.facts(),
     }
+    write_atomic(out / "report.html", render("compare.html.j2", facts=facts, comparison=comparison))
+    comparison.write_changes(out)
+    write_json(out / FACTS_FILE, facts)
+    warnings = [f"warning: {warning}" for warning in comparison.warnings()]
+    return gate, [*summary, *settings, *warnings]
 
 
-def judge(images: pd.DataFrame, slices: dict[str, np.ndarray]) -> dict[str, Any]:
-    """`images` has whether the `old` and the `new` model got each right."""
-    parts = [("overall", "all images", images)]
-    for kind, rows in breakdown(images, lambda part: {"part": part}).items():
-        parts += [(kind, name_of(row), row["part"]) for row in rows]
-    parts += [("slice", name, images[members]) for name, members in slices.items()]
-    looks = [{"kind": kind, "name": name} | change(part, len(parts)) for kind, name, part in parts]
-    findings = {look["finding"] for look in looks} - {""}
-    verdict = "mixed" if len(findings) > 1 else findings.pop() if findings else "undecided"
-    overall, looks = looks[0], sorted(looks[1:], key=lambda look: look["difference"])
-    worse, better = ([x for x in looks if x["finding"] == word] for word in ("worse", "better"))
-    summary = [VERDICTS[verdict], *map(look_text, [*worse[:10], overall, *better[-3:]])]
-    return {"verdict": verdict, "summary": summary, "overall": overall, "looks": looks}
+def _unsettled(changes: Changes, tolerance: float) -> list[str]:
+    """Say where a large fall cannot be ruled out, if anywhere."""
+    places = [f"{look.name} ({look.difference:+.1f})" for look in changes.unsettled(tolerance)]
+    if not places:
+        return []
+    return [
+        f"A fall of over {tolerance:g} points cannot be ruled out on {first_few(places)}. "
+        "Give more images, or a wider --tolerance."
+    ]
 
 
-def look_text(look: dict[str, Any]) -> str:
-    return (
-        f"{look['finding'].title() or 'Undecided'} on {look['name']}: {look['old']:.1f}% to "
-        f"{look['new']:.1f}% of {look['images']:,}, a change of {look['difference']:+.1f} "
-        f"({look['ci_low']:+.1f} to {look['ci_high']:+.1f})."
-    )
-
-
-def write_comparison(old: Subject, new: Subject, out: Path, about: dict[str, Any]) -> Any:
-    """`out` is the JSON file. `about` goes into it, and any sentences that it has `lead`."""
-    slices, sought = {}, old.images["unit"].isin(old.images["unit"][halves(old)[0]])
-    for name, subject in (("old", old), ("new", new)):
-        for number, each in enumerate(slices_of(subject)[0], 1):
-            label = old.images["label"][each.members].mode()[0]
-            # Where a slice was sought, its own model's errors chose its members.
-            slices[f"slice {number} of the {name} model, mostly {label}"] = each.members & ~sought
-    images = old.images.assign(old=old.images["correct"], new=new.images["correct"])
-    facts: dict[str, Any] = {"format": FORMAT} | judge(images, slices) | about
-    facts["summary"] = [*facts.pop("lead", ()), *facts["summary"]]
-    facts["warnings"] = [note for note in old.warnings if note in new.warnings]
-    for name, own in (("old", old), ("new", new)):
-        alone = [note for note in own.warnings if note not in facts["warnings"]]
-        facts["warnings"] += [f"The {name} model: {note}" for note in alone]
-    shown = {"old": old.images.to_dict("records"), "new": new.images.to_dict("records")}
-    page = template("compare.html.j2").render(
-        facts=facts, picture=lambda row: embedded(old.picture(row)), look_text=look_text, **shown
-    )
-    write_atomic(out.with_name("report.html"), page)
-    write_json(out, facts)
-    return facts
+def _gate(changes: Changes, doubts: list[str]) -> Gate:
+    if changes.verdict in ("worse", "mixed"):
+        return "failed"
+    return "too little evidence" if doubts else "passed"

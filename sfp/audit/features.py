@@ -1,118 +1,117 @@
-"""The features that slices are sought in: a backbone's, and what it is trained to overlook."""
+"""The features of a user's images. Each file's are computed once, for every command."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from platformdirs import user_cache_path
 
+from sfp.audit import cache
+from sfp.audit.appearance import LAYOUT_WIDTH, plain_views
 from sfp.core.files import digest
-from sfp.data.images import as_rgb
-from sfp.data.packing.pack import decoded, white_level
+from sfp.data.packing.decoding import decoded, white_level
 from sfp.data.packing.reading import Labelled, Reading
 from sfp.data.transforms import View
 from sfp.devices.hardware import Hardware
 from sfp.models.backbones import fetch_backbone
 from sfp.specs.model import backbone_key
 from sfp.store.weights import is_whole, origin_of, read_backbone, read_seal, weights_file
-from sfp.training.features import Extractor, save_rows, stored_rows
+from sfp.training.features import Extractor
 
-FORMAT = 2  # of the cache
+FORMAT = 2  # of a cached row: the image's 16-bit peak, then its content, surface and layout
 DEFAULT_BACKBONE = "facebook/dinov2-small" if find_spec("transformers") else "resnet18.a1_in1k"
 SIDE = 140  # pixels
-MANY, SMALL_SIDE = 1000, 84  # so many images make up for a backbone's seeing fewer pixels
-GRID = 8
-LAYOUT = 5 * GRID**2  # features
-# The first features, with the words for a slice that has less and more of each.
-TRAITS = (
-    ("darker", "brighter"),
-    ("lower in contrast", "higher in contrast"),
-    ("greyer", "more colourful"),
-    ("blurrier or smoother", "sharper or noisier"),
-    ("less red", "redder"),
-    ("less green", "greener"),
-    ("less blue", "bluer"),
-)
+SMALL_SIDE = 84
+MANY = 1000  # more images than this make up for a backbone's seeing them at the small side
 
 
-def plain_views(images: Iterator[np.ndarray] | np.ndarray) -> dict[str, np.ndarray]:
-    pairs = ((surface_features(each), layout_features(each)) for each in images)
-    surface, layout = zip(*pairs, strict=True)
-    return {"surface": np.array(surface, np.float32), "layout": np.array(layout, np.float32)}
+@dataclass(frozen=True)
+class Features:
+    """What slices are sought in, and answers are spread by.
+
+    Attributes:
+        views: Images x features, for `content` (the backbone's), `surface` and `layout`.
+        white: The value that was taken for white in 16-bit files, if not the highest.
+    """
+
+    views: dict[str, np.ndarray]
+    white: int | None
 
 
-def views_of(source: Labelled, images: Any, backbone: str, data_dir: Path | None) -> Any:
-    """With the white level of 16-bit files. Each file's are computed once, for any command."""
-    cache, name = user_cache_path("sfp"), backbone_key(backbone)
-    origin = origin_of(name, data_dir)  # a local variant is kept apart, by content
-    weights = weights_file(name, cache / "local" / digest(origin) if origin else cache)
-    if read_seal(weights).get("origin") != origin or not is_whole(weights):
-        fetch_backbone(backbone, weights, data_dir, may_download=True)
-    about, keys = read_backbone(weights), [str(file.digest()) for file in images["file"]]
-    side = about["size"] if about["fixed_size"] else SMALL_SIDE if len(keys) > MANY else SIDE
+@dataclass(frozen=True)
+class Backbone:
+    """The network that gives the `content` view.
 
-    def rows(white: int | None) -> np.ndarray:
-        folder = cache / "audits" / digest([FORMAT, about["digest"], side, white])
-        known = stored_rows(folder, set(keys))
-        if missing := {key: row for row, key in enumerate(keys) if key not in known}:
-            found = _computed(source, images.iloc[[*missing.values()]], weights, side, white)
-            known.update(zip(missing, found, strict=True))
-            save_rows(folder / digest(list(missing)), list(missing), known)
-        return np.stack([known[key] for key in keys])
+    Attributes:
+        name: A timm or Hugging Face model.
+        data_dir: A folder that holds it, for work offline.
+        side: The size at which it sees images, unless it takes one size alone.
+    """
 
-    found = rows(None)
-    if white := white_level(int(found[:, 0].max())):
-        found = rows(white)
-    parts = np.split(found[:, 1:], [about["width"], -LAYOUT], 1)
-    return dict(zip(("content", "surface", "layout"), parts, strict=True)), white
+    name: str
+    data_dir: Path | None
+    side: int
+
+    def features(self, source: Labelled, images: pd.DataFrame) -> Features:
+        """Return the features of some rows of a source's reading."""
+        weights = self._weights()
+        about = read_backbone(weights)
+        side = about["size"] if about["fixed_size"] else self.side
+        keys = [str(file.digest()) for file in images["file"]]
+
+        def rows_under(white: int | None) -> np.ndarray:
+            maker = (
+                user_cache_path("sfp") / "audits" / digest([FORMAT, about["digest"], side, white])
+            )
+            known = cache.fetch(maker, set(keys))
+            missing = {key: row for row, key in enumerate(keys) if key not in known}
+            if missing:
+                unseen = images.iloc[list(missing.values())]
+                computed = _computed_rows(source, unseen, weights, side, white)
+                new = dict(zip(missing, computed, strict=True))
+                cache.store(maker, new)
+                known |= new
+            return np.stack([known[key] for key in keys])
+
+        rows = rows_under(white=None)
+        white = white_level(int(rows[:, 0].max()))
+        if white:
+            rows = rows_under(white)
+        content, surface, layout = np.split(rows[:, 1:], [about["width"], -LAYOUT_WIDTH], axis=1)
+        return Features({"content": content, "surface": surface, "layout": layout}, white)
+
+    def _weights(self) -> Path:
+        """Return the file of its weights, which is fetched if the cache lacks it."""
+        key = backbone_key(self.name)
+        origin = origin_of(key, self.data_dir)
+        folder = user_cache_path("sfp")
+        if origin:  # a local variant must not stand in for the published weights
+            folder = folder / "local" / digest(origin)
+        weights = weights_file(key, folder)
+        if read_seal(weights).get("origin") != origin or not is_whole(weights):
+            fetch_backbone(self.name, weights, self.data_dir, may_download=True)
+        return weights
 
 
-def _computed(source: Labelled, images: Any, weights: Path, side: int, white: Any) -> Any:
-    """A row for each image: its 16-bit peak, then its views."""
-    extract, parts = Extractor(weights, View(side), Hardware.detect("auto", source.workers)), []
-    images = decoded(source._replace(workers=1), Reading(images), max(side, SIDE), white)
-    while batch := list(islice(images, extract.batch)):
-        pixels, peaks = np.stack([x.pixels for x in batch]), [[x.peak or 0] for x in batch]
-        parts.append(np.hstack([peaks, extract(pixels), *plain_views(pixels).values()]))
-    return np.concatenate(parts, dtype=np.float32)
+def side_for(image_count: int) -> int:
+    """Return the size at which a backbone sees the images of a source this large."""
+    return SMALL_SIDE if image_count > MANY else SIDE
 
 
-def surface_features(image: np.ndarray) -> np.ndarray:
-    """Of a uint8 image, C x H x W: its traits, its detail by scale, and colour quantiles."""
-    pixels = as_rgb(image).transpose(2, 0, 1) / np.float32(255)
-    grey = pixels.mean(0)
-    detail = [
-        np.log(np.square(np.diff(grey[::step, ::step], 2, axis)).mean() + 1e-6)
-        if len(grey) > 3 * step
-        else 0.0
-        for step in (1, 2, 4)
-        for axis in (0, 1)
-    ]
-    sharpness = detail[0] + detail[1] - (detail[4] + detail[5])
-    tints = pixels.mean((1, 2)) - grey.mean()
-    traits = [grey.mean(), grey.std(), np.ptp(pixels, axis=0).mean(), sharpness, *tints]
-    quantiles = np.quantile(pixels[:, ::2, ::2].reshape(3, -1), [0.01, 0.25, 0.75, 0.99], axis=1)
-    return np.concatenate(
-        [traits, detail, quantiles.ravel(), (quantiles - quantiles.mean(1, keepdims=True)).ravel()]
-    )
-
-
-def layout_features(image: np.ndarray) -> np.ndarray:
-    """For each cell of a grid: how far its tints, brightness and texture stand out."""
-    pixels = as_rgb(image).transpose(2, 0, 1) / np.float32(255)
-    cells = min(GRID, pixels.shape[-1])
-    starts = np.linspace(0, pixels.shape[-1], cells + 1).astype(int)
-    areas = np.outer(np.diff(starts), np.diff(starts))
-
-    def means(maps: np.ndarray) -> np.ndarray:
-        bands = np.add.reduceat(maps, starts[:-1], 1)
-        return np.asarray(np.add.reduceat(bands, starts[:-1], 2) / areas)
-
-    grey = pixels.mean(0, keepdims=True)
-    colours = means(np.concatenate([pixels - grey, grey]))
-    texture = np.sqrt((means(grey**2) - colours[3:] ** 2).clip(0))
-    found = np.concatenate([colours, texture])
-    return np.asarray(found - np.median(found, (1, 2), keepdims=True)).ravel()
+def _computed_rows(
+    source: Labelled, images: pd.DataFrame, weights: Path, side: int, white: int | None
+) -> np.ndarray:
+    """Compute a row of the cache for each image."""
+    extract = Extractor(weights, View(side), Hardware.detect("auto", source.workers))
+    one_worker = source._replace(workers=1)  # the backbone has the cores
+    stream = decoded(one_worker, Reading(images), max(side, SIDE), white)
+    batches = []
+    while batch := list(islice(stream, extract.batch)):
+        pixels = np.stack([image.pixels for image in batch])
+        peaks = [[image.peak or 0] for image in batch]
+        plain = plain_views(pixels)
+        batches.append(np.hstack([peaks, extract(pixels), plain["surface"], plain["layout"]]))
+    return np.concatenate(batches, dtype=np.float32)

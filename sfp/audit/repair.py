@@ -1,164 +1,310 @@
-"""`sfp repair MODEL SOURCE`: train a model a little further on even groups, if that helps."""
+"""`sfp repair MODEL SOURCE`: train a model against its shortcut, and keep that if it helps."""
 
 import shutil
-from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
 
-from sfp.audit.of_source import Examiner
+from sfp.audit import ask, compare
+from sfp.audit.compare import Comparison
+from sfp.audit.evidence import Evidence, weigh
+from sfp.audit.fine_tune import fine_tune, locked_work_folder
+from sfp.audit.groups import Groups, find_groups
+from sfp.audit.pages import render
+from sfp.audit.user_images import GivenModel, UserImages
+from sfp.audit.verdict import Verdict, objection_on_test, objection_on_validation
 from sfp.core.errors import UserError, first_few
-from sfp.core.files import new_folder
-from sfp.data.packing.splits import complete_split
+from sfp.core.files import new_folder, read_json, write_atomic, write_json
+from sfp.data.packing.answers import out_of_the_test, read_answers
+from sfp.data.packing.holding import needs_drawing, split_as_packed
 from sfp.data.sources.fetch import CONFIGS
 from sfp.deploy import export
+from sfp.deploy.answers import open_checked
 from sfp.deploy.outputs import check_folder
 from sfp.deploy.readers.model import Model
 from sfp.deploy.readers.settings import Settings
 from sfp.deploy.readers.trained import Trained
-from sfp.deploy.scores import as_labelled
-from sfp.methods.base.heads import Folds
-from sfp.methods.wla import FAINT, weak_head
-from sfp.report.caveats import joined
-from sfp.specs.base import merged
-from sfp.specs.scoring import SMALL_CELL
-from sfp.store.datasets import Meta, write_dataset
+from sfp.store.datasets import NOT_ASKED
 from sfp.store.runs import Run
-from sfp.training.runner import train_spec
 
-# In standard errors. Without a sign of a shortcut, a repair is as likely to harm as to help.
-CLEAR, CLEAR_WITHOUT_GROUPS = 1.64, 3.0
-TRAIN = {"steps": 40, "batch_size": 48, "optimizer": "adam", "weight_decay": 0, "evaluations": 1}
-GAIN = "With {}, the group mean changes by {accuracy:+.1f}, with evidence of {evidence:.1f}."
-RATES = {True: 1e-3, False: 1e-4}  # by whether it has BatchNorm, which bears more
-HEAD = {"model": {"freeze_bn": True, "options": {"head_only": True}}, "train": {"lr": 3e-3}}
-# Crops keep it from learning the few rare images by heart, but they spoil digits and text.
-WHOLE = {"a short fine-tune": {}, "a short fine-tune on crops": {"train": {"augment": "crop"}}}
+FORMAT = 2  # in format 1, "repaired" meant a lower Brier score on groups that might be guessed
+FACTS_FILE = "repair.json"
+QUESTION_FILES = {ask.PAGE, ask.SHEET}  # kept, since a repair without answers writes them here
+FEWEST_HELD_OUT = 5  # independent validation images of each class
+LEAST_TRUST = 0.5  # in guessed groups, below which they cannot tell help from harm
 
 
-def repair(
-    path: Path, settings: Settings, examiner: Examiner, out: Path, shrink: float, seed: int
-) -> dict[str, Any]:
-    model, reading = Model(path, settings, to_train=True), examiner.reading
-    files = export.FILES if (out / "model.json").exists() else {"model.safetensors", "plugins"}
-    files = {"report.html", *CONFIGS, *files} - {"model.onnx"}
-    check_folder(out, [model.file, examiner.source.path], "repair.json", files)
-    if shrink and settings.get("bgr"):
-        raise UserError("--shrink writes an export, which cannot take blue first. Drop one flag.")
-    table, labels = reading.images, reading.images["label"].to_numpy()
-    settings["classes"] = as_labelled(model.classes(table["file"][0], [*labels]), labels)
-    if odd := sorted(set(labels) ^ set(settings["classes"])):
-        raise UserError(f"{path} and its images differ in {first_few(odd)}. Give both each class.")
-    network = Trained(0, 0, 0, model)
-    index = _split(table, network.classes, reading, seed)
-    index["attribute"], groups = _groups(table, index, examiner, seed)
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of a repair.
 
-    held, work = index["split"], out.resolve().with_name(f".{out.resolve().name}.training")
-    val, shown = index[held == "val"], "test" if (held == "test").any() else "val"
-    old = model.probabilities([*table["file"][val.index]])[:, network.order]
-    with redirect_stdout(None):  # each run has its log, and a bar
-        runs = _train(network, index[held != "test"].join(table["file"]), work, shrink, seed)
-    gains = {name: gain(old, run.probabilities()[: len(val)], val) for name, run in runs.items()}
-    needed = CLEAR if index["attribute"].any() else CLEAR_WITHOUT_GROUPS
-    clear = [name for name, x in gains.items() if x["evidence"] > needed and x["accuracy"] >= 0]
-    chosen = max(gains if shrink else clear, key=lambda name: gains[name]["evidence"], default=None)
-    lead = [
-        f"Repaired, by {chosen}." if chosen else "Unchanged: no repair was clearly better.",
-        f"{groups} A repair needs evidence of {needed:g} on the {len(val):,} held-out images.",
-        *(GAIN.format(name, **each) for name, each in gains.items()),
-    ]
-    with new_folder(out) as scratch:
-        lead += _write(network, runs.get(str(chosen)), scratch, shrink)
-        new = Settings({} if chosen and shrink else settings.flags())
-        about = {"verdict": "repaired" if chosen else "unchanged", "repair": chosen, "gains": gains}
-        about |= {"new": str(out), "lead": [*lead, f"On the images held out as {shown}:"]}
-        about["settings"] = settings.describe()
-        reading.images = table[held == shown].reset_index(drop=True)
-        facts = examiner.report([(path, settings), (scratch, new)], scratch, "repair.json", about)
-    shutil.rmtree(work)
-    return facts
-
-
-def _split(table: pd.DataFrame, classes: list[str], reading: Any, seed: int) -> pd.DataFrame:
-    """Each image's class number and split. Copies, and a subject's images, stay together."""
-    given, labels = set(table.get("split", ())), table["label"].map(classes.index)
-    if "test" in given and "train" not in given:
-        raise UserError("these images have a test split, and none to train on. See --split-map.")
-    if not {"train", "val"} <= given:
-        reading.caveats.append("The old model may have trained on the held-out images")
-    units = joined([file.digest() for file in table["file"]], *table.filter(["subject"]).T.values)
-    known = table.filter(["split"] * ("train" in given)).assign(subject=units)
-    split = complete_split(known, labels.to_numpy(), seed, reading)
-    return pd.DataFrame({"label": labels, "split": split, "unit": units})
-
-
-def _groups(table: pd.DataFrame, index: pd.DataFrame, examiner: Examiner, seed: int) -> Any:
-    """A number for each image, which with its class makes its group; and where it came from."""
-    if "attribute" in table and table["attribute"][index["split"] != "test"].all():
-        return pd.factorize(table["attribute"])[0], "The groups are those of the attribute column."
-    labels, train = index["label"].to_numpy(), np.flatnonzero(index["split"] == "train")
-    features = examiner.views()[0]["content"]
-    weak = weak_head(Folds(features, labels, train, labels.max() + 1, seed))
-    if weak["evidence"] < FAINT:
-        return 0, "Weak heads found little sign of a shortcut, so each class is one group."
-    return (weak["logits"].argmax(1) != labels) * 1, "Weak heads found the groups."
-
-
-def _train(network: Trained, index: pd.DataFrame, work: Path, shrink: float, seed: int) -> Any:
-    """Each candidate's run. A repair that was stopped goes on from their checkpoints."""
-    index = pd.concat([index, index[:1].assign(split="test")])  # a run must have a test
-    names = list(map(str, range(index["attribute"].max() + 1)))
-    meta = Meta(classes=network.classes, attributes=names, fit=network.fit)
-    write_dataset(work / "data/own", map(network.pixels, index["file"]), index, meta)
-    source = network.source
-    model = {"start_from": str(source.file.absolute()), "options": source.settings.flags()}
-    has_batch_norm = any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
-    train = TRAIN | {"lr": RATES[has_batch_norm], "scored_images": 1}
-    spec = {"model": model | {"gates": bool(shrink)}, "objective": {"name": "balanced"}}
-    candidates: dict[str, Any] = {"a refitted head": HEAD, **WHOLE}
-    if shrink:
-        cut = {"name": "sfp_update", "cancel": 0, "rank": "shortcut", "prune": shrink}
-        candidates = {"a fine-tune that cuts channels": {"structure": cut, "train": {"steps": 120}}}
-    spec |= {"train": train, "seed": seed}
-    runs = {k: train_spec(merged(spec, v), work / "data/own", work) for k, v in candidates.items()}
-    return {name: run for name, run in runs.items() if not run.diverged}
-
-
-def gain(old: np.ndarray, new: np.ndarray, val: pd.DataFrame) -> dict[str, float]:
-    """From one model's probabilities to another's, over even groups, where a tiny one counts less.
-
-    `evidence` is the fall in Brier's score, in standard errors. On few images that tells more
-    than `accuracy`. Each model gets its best temperature, so that mere caution gains nothing.
+    Attributes:
+        model: The model to repair.
+        out: The folder to write.
+        answers: The file that `sfp ask` wrote, filled in.
+        shrink: The share of inner channels to cut, or 0.
+        seed: Of the split, where the source gives none, and of training.
     """
-    labels, groups = val["label"].to_numpy(), [val["label"], val["attribute"]]
-    sizes = val["label"].groupby(groups).transform("size")
-    weights = 1 / (sizes + SMALL_CELL)
-    weights /= weights.sum()
 
-    def errors(found: np.ndarray) -> pd.Series:
-        def at(power: float) -> Any:
-            shares = softmax(power * np.log(found.astype(float) + 1e-40), 1)
-            return np.square(shares - (labels[:, None] == np.arange(found.shape[1]))).sum(1)
-
-        return pd.Series(at(minimize_scalar(lambda p: at(p) @ weights, bounds=(0, 5)).x), val.index)
-
-    falls = errors(old) - errors(new)
-    means = falls.groupby(groups).transform("mean") * (sizes >= SMALL_CELL)  # or luck seems sure
-    error = np.linalg.norm(((falls - means) * weights).groupby(val["unit"]).sum()) + 1e-6
-    right = (new.argmax(1) == labels) * 100.0 - (old.argmax(1) == labels) * 100
-    return {"accuracy": float(right @ weights), "evidence": float(falls @ weights / error)}
+    model: GivenModel
+    out: Path
+    answers: Path | None = None
+    shrink: float = 0
+    seed: int = 0
 
 
-def _write(network: Trained, run: Run | None, out: Path, shrink: float) -> list[str]:
-    """In the form that the model came in, unless it was cut. Returns what that saved."""
-    if run and shrink:
-        return [export.describe_savings(export.export(run, out, onnx=False))]
-    if run:
-        network.load_state_dict({k.removeprefix("body."): v for k, v in run.weights().items()})
-    network.save(out)
-    return []
+@dataclass(frozen=True)
+class _Candidate:
+    """The fine-tuned model, as the files that would be handed back, and what its cut saved."""
+
+    model: GivenModel
+    savings: list[str]
+
+
+def has_attributes(images: UserImages) -> bool:
+    """Return whether the source gives an attribute for any image outside its own test."""
+    listed = images.listed
+    if "split" in listed:
+        listed = listed[listed["split"] != "test"]
+    return "attribute" in listed and bool(listed["attribute"].any())
+
+
+def open_network(request: Request, images: UserImages) -> Trained:
+    """Open the model for training, once it is clear that it fits the images and nothing is lost."""
+    given = request.model
+    model = open_checked(given.path, given.settings, images.listed, to_train=True)
+    if request.shrink and given.settings.get("bgr"):
+        raise UserError("--shrink writes an export, which cannot take blue first. Drop one flag.")
+    unshared = sorted(set(images.listed["label"]) ^ set(given.settings["classes"]))
+    if unshared:
+        raise UserError(
+            f"{given.path} and its images differ in {first_few(unshared)}. Give both each class."
+        )
+    _check_out(request, [model.file, *images.inputs])
+    return Trained.of(model)
+
+
+def repair(request: Request, images: UserImages) -> list[str]:
+    """Write the repaired model, or else the original, with a report. Return the lines to print."""
+    network = open_network(request, images)
+    index = _index_of(images, network.classes, request)
+    _refuse_unmeasured_classes(index, network.classes)
+    groups = find_groups(images, index, request.seed)
+    with locked_work_folder(request.out) as work:
+        trial = _Trial(request, images, index, groups)
+        if groups.trust < LEAST_TRUST:
+            objection = "the answers do not carry over to other images, so harm would go unseen"
+            return trial.keep_original(network, Verdict(objection))
+
+        training = index[index["split"] == "train"]
+        run = fine_tune(network, training, groups, work, request.shrink, request.seed)
+        if run.diverged:
+            return trial.keep_original(network, Verdict("the fine-tune diverged"))
+        return trial.decide(network, _write_candidate(run, network, request))
+
+
+class _Trial:
+    """The held-out images of a repair, on which its candidate is kept or dropped."""
+
+    def __init__(
+        self, request: Request, images: UserImages, index: pd.DataFrame, groups: Groups
+    ) -> None:
+        self.request = request
+        self.images = images
+        self.index = index.assign(likeliest=groups.likeliest)
+        self.groups = groups
+        self.reported_split = "test" if (index["split"] == "test").any() else "val"
+        self._answers: dict[tuple[Path, str], pd.DataFrame] = {}
+
+    def decide(self, network: Trained, candidate: _Candidate) -> list[str]:
+        """Keep the candidate if validation shows a repair, and the test does not contradict it."""
+        evidence = self._weigh(candidate.model, "val")
+        assert evidence is not None  # every validation image has a group
+        objection = objection_on_validation(evidence)
+        count = int((self.index["split"] == "val").sum())
+        if objection:
+            return self.keep_original(network, Verdict(objection, evidence, count))
+
+        comparison = self._compare(candidate.model)
+        objection = objection_on_test(self._weigh(candidate.model, "test"), comparison.changes)
+        verdict = Verdict(objection, evidence, count)
+        if objection:
+            return self.keep_original(network, verdict)
+        with new_folder(self.request.out) as scratch:
+            shutil.copytree(candidate.model.path, scratch, dirs_exist_ok=True)
+            return self._report(verdict, comparison, candidate.savings, scratch)
+
+    def keep_original(self, network: Trained, verdict: Verdict) -> list[str]:
+        """Write the model as it came."""
+        with new_folder(self.request.out) as scratch:
+            network.save(scratch)
+            return self._report(verdict, self._compare(self.request.model), [], scratch)
+
+    def _rows(self, split: str) -> pd.Index:
+        return self.index.index[self.index["split"] == split]
+
+    def _held_out(self, split: str) -> UserImages:
+        """Return the images of a split. If any attribute is a guess, all are worded as guesses."""
+        held = self.index.loc[self._rows(split)]
+        attributes = held["likeliest"]
+        if (attributes != held["attribute"]).any():
+            attributes = "probably " + attributes
+        listed = self.images.listed.loc[held.index].assign(split=split, attribute=attributes)
+        return self.images.with_rows(listed)
+
+    def _answered(self, model: GivenModel, split: str) -> pd.DataFrame:
+        if (model.path, split) not in self._answers:
+            self._answers[model.path, split] = self._held_out(split).answered_by(model)
+        return self._answers[model.path, split]
+
+    def _weigh(self, new: GivenModel, split: str) -> Evidence | None:
+        """Weigh a model against the original on a split, if any of its images has a group."""
+        held = self.index.loc[self._rows(split)]
+        has_group = held["likeliest"] != ""
+        if not has_group.any():
+            return None
+        scored = held.assign(
+            attribute=held["likeliest"],
+            old=self._answered(self.request.model, split)["correct"].to_numpy(),
+            new=self._answered(new, split)["correct"].to_numpy(),
+        )
+        return weigh(scored[has_group])
+
+    def _unmeasured(self) -> list[str]:
+        """Name any groups that training has and validation lacks, which the verdict leaves out."""
+        names = self.index["label"] + " with " + self.index["likeliest"]
+        absent = sorted(set(names[self._rows("train")]) - set(names[self._rows("val")]))
+        return [f"Not measured, for want of images: {first_few(absent)}."] if absent else []
+
+    def _compare(self, new: GivenModel) -> Comparison:
+        """Compare a model with the original, on the images that the report shows."""
+        split = self.reported_split
+        images = self._held_out(split)
+        original = self.request.model
+        old = images.examined(self._answered(original, split), original.settings)
+        if new is original:
+            return Comparison(old, old)
+        return Comparison(old, images.examined(self._answered(new, split), new.settings))
+
+    def _report(
+        self, verdict: Verdict, comparison: Comparison, savings: list[str], folder: Path
+    ) -> list[str]:
+        """Write the page and the facts beside the model, and return the lines to print."""
+        request = self.request
+        summary = [*verdict.summary(), self.groups.origin, *savings, *self._unmeasured()]
+        if verdict.is_repaired:
+            summary.append(f"On the images held out as {self.reported_split}:")
+            summary += comparison.changes.summary()
+        settings = request.model.settings.describe()
+        facts = {
+            "format": FORMAT,
+            "verdict": "repaired" if verdict.is_repaired else "unchanged",
+            "repair": "a short fine-tune" if verdict.is_repaired else None,
+            "summary": summary,
+            "gains": asdict(verdict.evidence) if verdict.evidence else None,
+            "old": str(request.model.path),
+            "new": str(request.out),
+            "source": str(self.images.source.path),
+            "split": self.reported_split,
+            "backbone": self.images.backbone.name,
+            "settings": settings,
+            **comparison.facts(),
+        }
+        page = render("repair.html.j2", facts=facts, verdict=verdict, comparison=comparison)
+        write_atomic(folder / "report.html", page)
+        comparison.write_changes(folder)
+        write_json(folder / FACTS_FILE, facts)
+        for name in QUESTION_FILES:
+            if (request.out / name).exists():
+                shutil.copyfile(request.out / name, folder / name)
+        warnings = [f"warning: {warning}" for warning in comparison.warnings()]
+        return [*summary, *settings, *warnings]
+
+
+def _check_out(request: Request, inputs: list[Path]) -> None:
+    """Refuse an --out that holds anything but an earlier repair, or questions and their answers."""
+    out = request.out
+    present = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    holds_export = "model.json" in present
+    model_files = (
+        export.FILES - {"model.onnx"} if holds_export else {"model.safetensors", "plugins"}
+    )
+    files = {*model_files, *CONFIGS, *compare.OTHER_FILES, *QUESTION_FILES}
+    holds_questions_alone = ask.SHEET in present and present <= QUESTION_FILES
+    check_folder(out, inputs, ask.SHEET if holds_questions_alone else FACTS_FILE, files)
+
+
+def _index_of(images: UserImages, classes: list[str], request: Request) -> pd.DataFrame:
+    """Return a row for each image, with its class, its split and any known attribute."""
+    listed = images.listed
+    if "split" in listed and "train" not in set(listed["split"]):
+        raise UserError("these images are all held out, and none is to train on. See --split-map.")
+    if needs_drawing(listed):
+        images.reading.caveats.append("The old model may have trained on the held-out images")
+    held = split_as_packed(images.source, images.reading, request.seed)
+    index = pd.DataFrame(
+        {
+            "file": listed["file"],
+            "label": listed["label"],
+            "number": listed["label"].map(classes.index),
+            "unit": held["unit"],
+            "split": held["split"],
+            "attribute": listed.get("attribute", ""),
+            "asked": NOT_ASKED,
+        }
+    )
+    if request.answers:
+        answers = read_answers(request.answers, images.reading)
+        is_answered = answers["attribute"] != ""
+        index["attribute"] = answers["attribute"].where(is_answered, index["attribute"])
+        index["asked"] = answers["asked"]
+        index["split"] = out_of_the_test(held, answers, images.reading)
+
+    # A copy of a training image, or another image of its subject, would flatter the fine-tune.
+    held_out_units = index["unit"][index["split"] != "train"]
+    is_leak = (index["split"] == "train") & index["unit"].isin(held_out_units)
+    if is_leak.any():
+        index.loc[is_leak, "split"] = "unused"
+        images.reading.caveats.append(
+            f"{is_leak.sum():,} training images were left out, as copies of held-out ones or as "
+            "images of a held-out subject"
+        )
+    return index
+
+
+def _refuse_unmeasured_classes(index: pd.DataFrame, classes: list[str]) -> None:
+    """Refuse at once where a class could be harmed unseen, or cannot be trained."""
+    units = index.groupby(["split", "label"])["unit"].nunique()
+    unmeasured = [name for name in classes if units.get(("val", name), 0) < FEWEST_HELD_OUT]
+    if unmeasured:
+        raise UserError(
+            f"a repair could harm {first_few(unmeasured)} unseen: each class needs "
+            f"{FEWEST_HELD_OUT} distinct validation images or more. Add some, in a val split."
+        )
+    untrained = [name for name in classes if ("train", name) not in units]
+    if untrained:
+        raise UserError(
+            f"no training image of {first_few(untrained)} is distinct from the held-out ones."
+        )
+
+
+def _write_candidate(run: Run, network: Trained, request: Request) -> _Candidate:
+    """Write the fine-tuned model beside its run: as the model came in, or cut, as an export."""
+    folder = run.results / "candidate"
+    shutil.rmtree(folder, ignore_errors=True)
+    if request.shrink:
+        about = export.export(run, folder, onnx=False)
+        facts = read_json(folder / "model.json")
+        del facts["accuracy"]  # of the run's stand-in images; repair.json has the real figures
+        write_json(folder / "model.json", facts)
+        return _Candidate(GivenModel(folder, Settings({})), [export.describe_savings(about)])
+
+    flags = network.source.settings.flags()
+    tuned = Trained.of(Model(network.source.file, Settings(flags), to_train=True))
+    tuned.load_state_dict(
+        {key.removeprefix("body."): value for key, value in run.weights().items()}
+    )
+    folder.mkdir()
+    tuned.save(folder)
+    return _Candidate(GivenModel(folder, Settings(flags)), [])

@@ -1,65 +1,109 @@
 """The pictures that only a study has: the two sides of the split, and activation maps."""
 
+from collections.abc import Iterable
+
 import matplotlib
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
 
-from sfp.audit.findings import SHOWN, embedded
+from sfp.audit.pages import SHOWN, Strip, picture_of
 from sfp.data.images import as_rgb
 from sfp.deploy.predict import Classifier
+from sfp.models.network import Network
 from sfp.specs.scoring import ID, OOD
 from sfp.store.datasets import Dataset
 
 MOST_CLASSES = 12
-Strips = dict[str, list[tuple[str, str]]]  # by heading, each picture and its caption
+SMALLEST_MAP = 4  # cells along a side, for a layer to say where it looks
+FINEST_MAP = 14  # cells along a side; a finer map is mostly noise
+GLOW = 0.65  # the map's share of each pixel, over the grey image
 
 
-def sides(data: Dataset, split: dict[str, np.ndarray]) -> Strips:
-    """For the classes with most OOD images, those that the split was surest of on each side."""
-    train, labels, strips = data.rows("train"), data.column("label"), {}
-    train = train[split["loss"][train].argsort(kind="stable")]
-    counts = np.bincount(labels[train[split["side"][train] == OOD]])
-    for label in sorted((-counts).argsort(kind="stable")[:MOST_CLASSES]):
-        for name, side, order in (("ID", ID, 1), ("OOD", OOD, -1)):
-            rows = train[(labels[train] == label) & (split["side"][train] == side)][::order]
-            heading = f"{data.meta.classes[label]}, taken for {name}: {len(rows):,} training images"
-            strips[heading] = [(embedded(as_rgb(data.images[row])), "") for row in rows[:SHOWN]]
+def stored_picture(data: Dataset, row: int) -> Image.Image:
+    """Return one of a dataset's images."""
+    return Image.fromarray(as_rgb(data.images[row]))
+
+
+def side_strips(data: Dataset, split: dict[str, np.ndarray]) -> list[Strip]:
+    """Show the images that the split was surest of, for the classes with most OOD images."""
+    labels = data.column("label")
+    train = data.rows("train")
+    easiest_first = train[np.argsort(split["loss"][train], kind="stable")]
+    sides = split["side"][easiest_first]
+    surest_first = {"ID": easiest_first[sides == ID], "OOD": easiest_first[sides == OOD][::-1]}
+
+    ood_counts = np.bincount(labels[surest_first["OOD"]])
+    shown_classes = np.argsort(-ood_counts, kind="stable")[:MOST_CLASSES]
+    strips = []
+    for label in sorted(shown_classes):
+        for side, side_rows in surest_first.items():
+            rows = side_rows[labels[side_rows] == label]
+            heading = f"{data.meta.classes[label]}, taken for {side}: {len(rows):,} training images"
+            pictures = [picture_of(stored_picture(data, row)) for row in rows[:SHOWN]]
+            strips.append(Strip(heading, pictures))
     return strips
 
 
-def maps(data: Dataset, side: np.ndarray, models: dict[str, Classifier]) -> Strips:
-    """Of held-out images, from the OOD side if there is one."""
+def map_strips(data: Dataset, sides: np.ndarray, models: dict[str, Classifier]) -> list[Strip]:
+    """Show where each model looks in held-out images, from the OOD side if there is one."""
     held_out = np.random.RandomState(0).permutation([*data.rows("val"), *data.rows("test")])
-    rows = held_out[(side[held_out] != OOD).argsort(kind="stable")][:SHOWN]
-    images, classes = models["ERM"].prepare(torch.tensor(data.images[rows])), data.meta.classes
-    seen = np.stack([as_rgb(image) for image in images.clamp(0, 1).numpy()])
+    ood_first = held_out[np.argsort(sides[held_out] != OOD, kind="stable")]
+    rows = ood_first[:SHOWN]
+    inputs = models["ERM"].prepare(torch.tensor(data.images[rows]))
+    seen = np.stack([as_rgb(image) for image in inputs.clamp(0, 1).numpy()])
 
-    def strip(labels: np.ndarray, pictures: np.ndarray) -> list[tuple[str, str]]:
-        return [(embedded(np.uint8(255 * pictures[n])), classes[x]) for n, x in enumerate(labels)]
+    def strip(heading: str, images: np.ndarray, labels: Iterable[int]) -> Strip:
+        pictures = []
+        for image, label in zip(images, labels, strict=True):
+            pixels = (255 * image).astype(np.uint8)
+            pictures.append(picture_of(Image.fromarray(pixels), data.meta.classes[label]))
+        return Strip(heading, pictures)
 
-    strips = {"Held-out images, and their labels": strip(data.column("label")[rows], seen)}
+    strips = [strip("Held-out images, and their labels", seen, data.column("label")[rows])]
+    grey = seen.mean(axis=3, keepdims=True)
     for method, model in models.items():
-        predicted, heat = activation_maps(model, images.clone())
+        predicted, heat = activation_maps(model, inputs.clone())
         glow = matplotlib.colormaps["inferno"](heat)[..., :3]
         heading = f"{method}'s answers, and the regions that raise them (class-activation maps)"
-        strips[heading] = strip(predicted, 0.35 * seen.mean(3, keepdims=True) + 0.65 * glow)
+        strips.append(strip(heading, (1 - GLOW) * grey + GLOW * glow, predicted))
     return strips
 
 
-def activation_maps(model: Classifier, images: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Predictions, and gradient x activation at the last map of 4 x 4 or more (HiResCAM)."""
-    network, found = model.network, [images.requires_grad_()]
-    layers = [network.body.get_submodule(site.consumer) for site in network.sites]
+def activation_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return a model's answers, and for each a map from 0 to 1 of the regions that raise it.
+
+    The map is gradient x activation (HiResCAM), at the last layer that still has some extent.
+    """
+    logits, activations = _logits_and_last_map(model.network, images.requires_grad_())
+    margins = logits.amax(dim=1) - logits.mean(dim=1)
+    (gradient,) = torch.autograd.grad(margins.sum(), activations)
+
+    heat = (gradient * activations.detach()).sum(dim=1, keepdim=True).relu()
+    heat = F.adaptive_avg_pool2d(heat, min(heat.shape[-1], FINEST_MAP))
+    heat = F.interpolate(heat, images.shape[-1], mode="bilinear")[:, 0]
+    peaks = heat.amax(dim=(1, 2), keepdim=True)
+    return logits.argmax(dim=1).numpy(), (heat / (peaks + 1e-12)).numpy()
+
+
+def _logits_and_last_map(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Run a network, keeping the last square map that a layer reads; or else the images."""
+    layers: list[nn.Module]
     if network.spec.frozen:  # its one site is past the last map
-        layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
-    for each in layers:
-        each.register_forward_pre_hook(lambda _, given: found.append(given[0]))
+        layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
+    else:
+        layers = [network.body.get_submodule(site.consumer) for site in network.sites]
+    maps = [images]
+
+    def keep_if_map(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        given = arguments[0]
+        if given.dim() == 4 and given.shape[-1] == given.shape[-2] >= SMALLEST_MAP:
+            maps.append(given)
+
+    hooks = [layer.register_forward_pre_hook(keep_if_map) for layer in layers]
     logits = network(images)
-    squares = [each for each in found if each.dim() == 4 and each.shape[-1] == each.shape[-2] >= 4]
-    layer = (squares or [images])[-1]
-    (gradient,) = torch.autograd.grad((logits.amax(1) - logits.mean(1)).sum(), layer)
-    heat = (gradient * layer.detach()).sum(1, keepdim=True).relu()
-    coarse = F.adaptive_avg_pool2d(heat, min(heat.shape[-1], 14))
-    heat = F.interpolate(coarse, images.shape[-1], mode="bilinear")[:, 0]
-    return logits.argmax(1).numpy(), (heat / (heat.amax((1, 2), keepdim=True) + 1e-12)).numpy()
+    for hook in hooks:
+        hook.remove()
+    return logits, maps[-1]

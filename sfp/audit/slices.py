@@ -1,137 +1,244 @@
 """Find coherent sets of images that a model fails on, in one half, and test them in the other.
 
-A slice must fail more often than its own classes do, so a weak class is no finding.
+A slice must fail more often than its own classes do, so a weak class is no finding. The idea is
+that of Domino (Eyuboglu et al. 2022), Spotlight (d'Eon et al. 2022) and GEORGE (Sohoni et al.
+2020).
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import xlogy
 from scipy.stats import hypergeom
 
-MOST_SLICES, SMALLEST, LARGEST_SHARE = 6, 5, 0.6
+MOST_SLICES = 6
+SMALLEST = 5  # images in a slice
+LARGEST_SHARE = 0.6  # of the images that were searched
 AXES = 128  # principal axes of each view
 RIDGES = (0.03, 0.3, 3.0)  # times the mean variance along an axis, for each image
+SINGLE_FEATURES = 6  # of each view, that are also tried alone
 MOST_CLASSES = 30  # searched one by one; the rest are searched together only
 LEAST_EVIDENCE = 3.0  # log likelihood ratio in the searched half, for a slice to be tested
-FIRST_LEVEL, OTHERS_LEVEL = 0.015, 0.01  # the chance of a false finding is at most their sum
 LEAST_GAP = 0.1  # in error rate
-LAST = "weak head"  # its slice holds every hard image, and so would swallow the purer ones
-Views = Mapping[str, np.ndarray]
+# The chance of a false finding is at most the sum of these two.
+FIRST_LEVEL = 0.015
+OTHERS_LEVEL = 0.01
+# This view's slice holds every hard image. It is a last resort, or it would swallow the purer ones.
+WEAK_HEAD = "weak head"
+
+Views = Mapping[str, np.ndarray]  # by name, images x features
 
 
-class Slice(NamedTuple):
-    evidence: float  # in the searched half
-    scores: np.ndarray  # how typical of it each image is
+@dataclass(frozen=True)
+class Slice:
+    """A set of similar images on which the model may fail.
+
+    Attributes:
+        evidence: A log likelihood ratio, in the searched half.
+        scores: How typical of the slice each image is.
+        members: Whether each image belongs to it.
+        view: The name of the features in which it was found.
+        p_value: The chance of so many errors in the tested half, were it no slice.
+        expected: The error rate of its classes' other images, in the tested half.
+        confirmed: Whether it passed that test.
+    """
+
+    evidence: float
+    scores: np.ndarray
     members: np.ndarray
     view: str
     p_value: float = 1.0
-    expected: float = 0.0  # the error rate of its classes' other images, in the tested half
+    expected: float = 0.0
     confirmed: bool = False
+
+
+@dataclass(frozen=True)
+class _Space:
+    """A view, made ready for the search. Making it reads no error."""
+
+    name: str
+    standardised: np.ndarray
+    projected: np.ndarray  # on the principal axes within the classes
 
 
 def find_slices(
     views: Views, labels: np.ndarray, wrong: np.ndarray, searched: np.ndarray, tested: np.ndarray
 ) -> list[Slice]:
-    """No error of the `tested` half is read until every slice is fixed."""
-    found, free = _search(views, labels, wrong & searched, searched), tested
-    for number, each in enumerate(found):
-        inside = each.members & free
-        p_value, expected = _test(inside[free], labels[free], wrong[free])
-        level = OTHERS_LEVEL / (len(found) - 1) if number else FIRST_LEVEL
+    """Return each slice that the `searched` images suggest, with its test on the `tested` ones.
+
+    No error of the tested half is read until every slice is fixed.
+    """
+    candidates = _search(views, labels, wrong & searched, searched)
+    unexplained = tested
+    slices = []
+    for number, candidate in enumerate(candidates):
+        inside = candidate.members & unexplained
+        p_value, expected = _test(inside[unexplained], labels[unexplained], wrong[unexplained])
+        level = OTHERS_LEVEL / (len(candidates) - 1) if number else FIRST_LEVEL
         confirmed = bool(p_value <= level and wrong[inside].mean() - expected >= LEAST_GAP)
-        found[number] = each._replace(p_value=p_value, expected=expected, confirmed=confirmed)
+        slices.append(replace(candidate, p_value=p_value, expected=expected, confirmed=confirmed))
         if confirmed:  # the next is compared with the images that no slice explains
-            free = free & ~inside
-    return found
+            unexplained = unexplained & ~inside
+    return slices
 
 
-def _search(views: Views, labels: np.ndarray, wrong: np.ndarray, half: np.ndarray) -> list[Slice]:
-    spaces = {name: _space(values, labels) for name, values in views.items()}
-    free, found = np.ones(len(labels), bool), list[Slice]()
+def _search(
+    views: Views, labels: np.ndarray, wrong: np.ndarray, searched: np.ndarray
+) -> list[Slice]:
+    """Take the strongest slice, set its images aside, and repeat."""
+    spaces = [_space(name, features, labels) for name, features in views.items()]
+    free = np.ones(len(labels), bool)
+    found: list[Slice] = []
     while len(found) < MOST_SLICES:
-        errors = np.bincount(labels[wrong & free], minlength=labels.max() + 1)
-        worst = (-errors).argsort(kind="stable")[:MOST_CLASSES]
-        weakest = worst[errors[worst] >= SMALLEST]
-        scopes = [free, *(free & (labels == label) for label in weakest if len(errors) > 1)]
-        tried = (each for scope in scopes for each in _tried(spaces, labels, wrong, scope, half))
-        strong = (each for each in tried if each.evidence >= LEAST_EVIDENCE)
-        if not (best := max(strong, key=lambda x: (x.view != LAST, x.evidence), default=None)):
+        strong = (
+            candidate
+            for scope in _scopes(free, labels, wrong)
+            for candidate in _candidates(spaces, labels, wrong, scope, searched)
+            if candidate.evidence >= LEAST_EVIDENCE
+        )
+        best = max(strong, key=lambda each: (each.view != WEAK_HEAD, each.evidence), default=None)
+        if best is None:
             break
         found.append(best)
         free &= ~best.members
     return found
 
 
-def _space(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Standardised features; and their principal axes within the classes. It reads no error."""
-    plain = (values - values.mean(0)) / (values.std(0) + 1e-6)
-    means = np.stack([plain[labels == label].mean(0) for label in range(labels.max() + 1)])
-    centred = plain - means[labels]
-    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :AXES]
-    return plain, (centred @ axes).astype(float)
+def _space(name: str, features: np.ndarray, labels: np.ndarray) -> _Space:
+    """Standardise a view, and project it on its principal axes within the classes."""
+    standardised = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
+    classes = range(labels.max() + 1)
+    class_means = np.stack([standardised[labels == label].mean(axis=0) for label in classes])
+    centred = standardised - class_means[labels]
+    _, axes = np.linalg.eigh(centred.T @ centred)
+    widest_axes = axes[:, ::-1][:, :AXES]
+    return _Space(name, standardised, (centred @ widest_axes).astype(float))
 
 
-def _tried(
-    spaces: dict[str, Any], labels: np.ndarray, wrong: np.ndarray, scope: np.ndarray, half: Any
+def _scopes(free: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the sets of images to search: all that are free, then each class with enough errors."""
+    yield free
+    errors = np.bincount(labels[wrong & free], minlength=labels.max() + 1)
+    if len(errors) == 1:
+        return
+    worst_first = np.argsort(-errors, kind="stable")
+    for label in worst_first[:MOST_CLASSES]:
+        if errors[label] >= SMALLEST:
+            yield free & (labels == label)
+
+
+def _candidates(
+    spaces: list[_Space],
+    labels: np.ndarray,
+    wrong: np.ndarray,
+    scope: np.ndarray,
+    searched: np.ndarray,
 ) -> Iterator[Slice]:
-    """Slices of the images in `scope`, found in those of them that are in the searched `half`."""
-    rows = np.flatnonzero(scope & half)
+    """Yield slices of the images in `scope`, found in those of them that are `searched`."""
+    rows = np.flatnonzero(scope & searched)
     if len(rows) < 2 * SMALLEST or wrong[rows].sum() < SMALLEST - 2:
         return
-    own = labels[rows]
-    rates = (np.bincount(own, wrong[rows]) / np.bincount(own).clip(1))[own]
-    excess = wrong[rows] - rates
+    class_errors = np.bincount(labels[rows], weights=wrong[rows])
+    class_sizes = np.bincount(labels[rows]).clip(min=1)
+    usual_rates = (class_errors / class_sizes)[labels[rows]]
+    excess = wrong[rows] - usual_rates
 
-    def best(view: str, scores: np.ndarray, choices: int) -> Slice:
-        evidence, threshold = _best_cut(scores[rows], wrong[rows], rates)
-        return Slice(evidence - np.log(choices), scores, scope & (scores > threshold), view)
+    def cut(space: _Space, scores: np.ndarray, choices: int) -> Slice:
+        """Cut the scores at their best threshold, and charge for the choices that were tried."""
+        evidence, threshold = _best_cut(scores[rows], wrong[rows], usual_rates)
+        members = scope & (scores > threshold)
+        return Slice(evidence - np.log(choices), scores, members, space.name)
 
-    for view, (plain, axes) in spaces.items():
-        # The direction in which errors rise. A searched image is scored as if it had been left out.
-        centred = axes - axes[rows].mean(0)
-        left, values, right = np.linalg.svd(centred[rows], full_matrices=False)
-        for ridge in RIDGES:
-            shrunk = values**2 / (values**2 + ridge * len(rows) * axes.var(0).mean() + 1e-12)
-            leverage = left**2 @ shrunk
-            scores = centred @ (right.T @ (shrunk / values.clip(1e-9) * (left.T @ excess)))
-            scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
-            yield best(view, scores, len(RIDGES))
+    for space in spaces:
+        for scores in _ridge_scores(space.projected, rows, excess):
+            yield cut(space, scores, choices=len(RIDGES))
+        if space.name != "content":
+            width = space.standardised.shape[1]
+            for scores in _single_feature_scores(space.standardised, rows, excess):
+                yield cut(space, scores, choices=2 * width)
 
-        # One trait or one place alone, which a regression would dilute with hundreds of others.
-        rise = excess @ plain[rows]
-        for column in (-np.abs(rise)).argsort()[:6] if view != "content" else ():
-            yield best(view, plain[:, column] * np.sign(rise[column]), 2 * plain.shape[1])
+
+def _ridge_scores(points: np.ndarray, rows: np.ndarray, excess: np.ndarray) -> Iterator[np.ndarray]:
+    """For each ridge, yield every image's place along the direction in which errors rise.
+
+    An image of `rows`, on which that direction is fitted, is scored as if it had been left out.
+    """
+    centred = points - points[rows].mean(axis=0)
+    left, singular, right = np.linalg.svd(centred[rows], full_matrices=False)
+    variance = points.var(axis=0).mean()
+    for ridge in RIDGES:
+        penalty = ridge * len(rows) * variance
+        shrinkage = singular**2 / (singular**2 + penalty + 1e-12)
+        direction = right.T @ (shrinkage / singular.clip(min=1e-9) * (left.T @ excess))
+        scores = centred @ direction
+        leverage = left**2 @ shrinkage
+        scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
+        yield scores
+
+
+def _single_feature_scores(
+    features: np.ndarray, rows: np.ndarray, excess: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Yield the features along which errors rise most, which a regression would dilute."""
+    rise = excess @ features[rows]
+    steepest_first = np.argsort(-np.abs(rise))
+    for column in steepest_first[:SINGLE_FEATURES]:
+        yield features[:, column] * np.sign(rise[column])
 
 
 def _best_cut(scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
-    """Where the images above differ most from those below, by a likelihood ratio."""
-    order = (-scores).argsort(kind="stable")
-    ranked, sizes = scores[order], np.arange(1, len(order))
-    errors, expected = wrong[order].cumsum()[:-1], rates[order].cumsum()[:-1]
+    """Return the evidence and threshold at which the images above differ most from those below."""
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order]
+    # Entry n of each of these is for a cut below the image of rank n.
+    sizes = np.arange(1, len(order))
+    errors = wrong[order].cumsum()[:-1]
+    expected = rates[order].cumsum()[:-1]
 
-    def surprise(found: np.ndarray, usual: np.ndarray, count: np.ndarray) -> Any:
-        sides = ((found, usual), (count - found, count - usual))
-        return sum(xlogy(seen, seen / mean.clip(1e-9)) for seen, mean in sides)
+    above = _log_likelihood_ratio(errors, expected, sizes)
+    below = _log_likelihood_ratio(wrong.sum() - errors, rates.sum() - expected, len(order) - sizes)
+    has_fitting_size = (sizes >= SMALLEST) & (sizes <= LARGEST_SHARE * len(order))
+    parts_no_tie = ranked[:-1] > ranked[1:]
+    is_allowed = (errors > expected) & has_fitting_size & parts_no_tie
+    evidence = np.where(is_allowed, above + below, 0)
 
-    evidence = surprise(errors, expected, sizes)
-    evidence += surprise(wrong.sum() - errors, rates.sum() - expected, len(order) - sizes)
-    allowed = (errors > expected) & (sizes >= SMALLEST) & (sizes <= LARGEST_SHARE * len(order))
-    evidence = np.where(allowed & (ranked[:-1] > ranked[1:]), evidence, 0)
-    cut = int(evidence.argmax())
-    return float(evidence[cut]), float(ranked[cut : cut + 2].mean())
+    best = int(evidence.argmax())
+    threshold = ranked[best : best + 2].mean()
+    return float(evidence[best]), float(threshold)
+
+
+def _log_likelihood_ratio(
+    errors: np.ndarray, expected: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """Compare the error rate that was seen with the expected one, under a binomial model."""
+    right = sizes - errors
+    expected_right = sizes - expected
+    of_errors = xlogy(errors, errors / expected.clip(min=1e-9))
+    of_right = xlogy(right, right / expected_right.clip(min=1e-9))
+    return np.asarray(of_errors + of_right)
 
 
 def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
-    """The exact chance of so many errors inside, were each class's errors spread at random; and
-    the error rate that the images outside would lead one to expect.
+    """Test a slice against errors that fall at random within each class.
+
+    Returns:
+        The exact chance of so many errors inside, and the error rate that the images outside
+        would lead one to expect there.
     """
-    probabilities, expected = np.ones(1), 0.0
+    chances = np.ones(1)  # of 0, 1, 2, ... errors inside
+    expected_errors = 0.0
     for label in np.unique(labels[inside]):
-        own, drawn = labels == label, int((inside & (labels == label)).sum())
-        errors = hypergeom.pmf(np.arange(drawn + 1), own.sum(), wrong[own].sum(), drawn)
-        probabilities = np.convolve(probabilities, errors)
-        expected += drawn * wrong[own & ~inside if (own & ~inside).any() else own].mean()
-    p_value = float(min(probabilities[int(wrong[inside].sum()) :].sum(), 1))
-    return p_value, expected / max(int(inside.sum()), 1)
+        in_class = labels == label
+        size = int((inside & in_class).sum())
+        counts = np.arange(size + 1)
+        class_chances = hypergeom.pmf(counts, in_class.sum(), wrong[in_class].sum(), size)
+        chances = np.convolve(chances, class_chances)
+
+        outside = in_class & ~inside
+        peers = outside if outside.any() else in_class
+        expected_errors += size * wrong[peers].mean()
+
+    errors = int(wrong[inside].sum())
+    p_value = min(float(chances[errors:].sum()), 1.0)
+    return p_value, expected_errors / max(int(inside.sum()), 1)

@@ -1,0 +1,171 @@
+"""How accuracy changes from one model to another on the same images, with intervals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from sfp.audit.pages import SHOWN
+from sfp.deploy.scores import breakdown, name_of
+
+LEVEL = 0.04  # the chance of any false finding, over all looks
+MOST_WORSE = 10  # looks in a summary
+MOST_BETTER = 3
+
+Verdict = Literal["better", "worse", "mixed", "undecided"]
+VERDICTS: dict[Verdict, str] = {
+    "better": "The new model is better, and nowhere clearly worse.",
+    "worse": "The new model is worse, and nowhere clearly better.",
+    "mixed": "The new model is worse in some places, and better in others.",
+    "undecided": "These images cannot tell the two models apart.",
+}
+
+
+@dataclass(frozen=True)
+class Look:
+    """The change on one set of images. Accuracies are in percent.
+
+    Attributes:
+        kind: overall, split, class, group, slice, or outside (the slices).
+        name: Words for the set.
+        images: Its size.
+        old: The old model's accuracy.
+        new: The new model's.
+        difference: The new less the old.
+        ci_low: The lower end of the difference's interval, which allows for the other looks.
+        ci_high: Its upper end.
+        finding: "worse" or "better" if the interval excludes 0, and otherwise empty.
+        broken: How many images were right, and are now wrong.
+        mended: How many were wrong, and are now right.
+        now_wrong: The rows of a few broken images, to show.
+        now_right: The rows of a few mended ones.
+    """
+
+    kind: str
+    name: str
+    images: int
+    old: float
+    new: float
+    difference: float
+    ci_low: float
+    ci_high: float
+    finding: str
+    broken: int
+    mended: int
+    now_wrong: list[int]
+    now_right: list[int]
+
+    def text(self) -> str:
+        """Put it in words."""
+        return (
+            f"{self.finding.title() or 'Undecided'} on {self.name}: {self.old:.1f}% to "
+            f"{self.new:.1f}% of {self.images:,}, a change of {self.difference:+.1f} "
+            f"({self.ci_low:+.1f} to {self.ci_high:+.1f}); "
+            f"{self.broken:,} broken, {self.mended:,} mended."
+        )
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The change on all images, and on each part of them, the largest fall first."""
+
+    overall: Look
+    looks: list[Look]
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether any look is clearly worse, and whether any is clearly better."""
+        findings = {look.finding for look in [self.overall, *self.looks]}
+        if {"worse", "better"} <= findings:
+            return "mixed"
+        if "worse" in findings:
+            return "worse"
+        return "better" if "better" in findings else "undecided"
+
+    def found(self, finding: str) -> list[Look]:
+        """Return the parts that are clearly "worse", or clearly "better"."""
+        return [look for look in self.looks if look.finding == finding]
+
+    def unsettled(self, tolerance: float) -> list[Look]:
+        """Return the undecided looks in which images broke, and a fall this large is possible."""
+        undecided = [look for look in [self.overall, *self.looks] if not look.finding]
+        return [look for look in undecided if look.broken and look.ci_low < -tolerance]
+
+    def summary(self) -> list[str]:
+        """Give the verdict, and then whatever got worse before whatever got better."""
+        worse = self.found("worse")[:MOST_WORSE]
+        better = self.found("better")[-MOST_BETTER:]
+        looks = [*worse, self.overall, *better]
+        return [VERDICTS[self.verdict], *(look.text() for look in looks)]
+
+
+def measure_changes(
+    images: pd.DataFrame, slices: Mapping[str, np.ndarray], outside: np.ndarray | None = None
+) -> Changes:
+    """Look at all images, at each split, class and group, at each slice, and outside the slices.
+
+    Args:
+        images: A row for each, with its `label`, its `unit`, any other roles, and whether the
+            `old` and the `new` model got it right.
+        slices: By name, whether each image belongs.
+        outside: Whether each image is in no slice, if there are any.
+    """
+    parts = [("overall", "all images", images)]
+    for kind, rows in breakdown(images, lambda part: {"part": part}).items():
+        parts += [(kind, name_of(row), row["part"]) for row in rows]
+    parts += [("slice", name, images[members]) for name, members in slices.items()]
+    if outside is not None and outside.any():
+        parts.append(("outside", "the images outside the slices", images[outside]))
+
+    level = LEVEL / len(parts)  # Bonferroni's
+    overall, *looks = [_look(kind, name, part, level) for kind, name, part in parts]
+    return Changes(overall, sorted(looks, key=lambda look: look.difference))
+
+
+def _look(kind: str, name: str, images: pd.DataFrame, level: float) -> Look:
+    changes = images["new"].astype(int) - images["old"].astype(int)
+    low, high = _paired_interval(changes, images["unit"], level)
+    finding = ""
+    if high < 0:
+        finding = "worse"
+    elif low > 0:
+        finding = "better"
+
+    def examples(change: int) -> list[int]:
+        changed = images[changes == change].drop_duplicates("unit")
+        return list(changed.sample(frac=1, random_state=0).index[:SHOWN])
+
+    return Look(
+        kind=kind,
+        name=name,
+        images=len(images),
+        old=100 * float(images["old"].mean()),
+        new=100 * float(images["new"].mean()),
+        difference=100 * float(changes.mean()),
+        ci_low=low,
+        ci_high=high,
+        finding=finding,
+        broken=int((changes < 0).sum()),
+        mended=int((changes > 0).sum()),
+        now_wrong=examples(-1),
+        now_right=examples(+1),
+    )
+
+
+def _paired_interval(changes: pd.Series, units: pd.Series, level: float) -> tuple[float, float]:
+    """Return Bonett and Price's (2012) interval for paired proportions, in points.
+
+    It imagines one more change each way. A unit's images are summed, so that they count once.
+    """
+    by_unit = changes.groupby(units)
+    mean_size = by_unit.size().mean()
+    totals = np.append(by_unit.sum() / mean_size, [-1, +1])
+    sizes = np.append(by_unit.size() / mean_size, [1, 1])
+
+    centre = totals.sum() / len(totals)
+    standard_error = np.linalg.norm(totals - centre * sizes) / len(totals)
+    margin = -ndtri(level / 2) * standard_error
+    return 100 * float(max(centre - margin, -1)), 100 * float(min(centre + margin, 1))

@@ -1,0 +1,81 @@
+"""Whether a repair is kept, and the words for that."""
+
+from dataclasses import dataclass
+
+from sfp.audit.changes import Changes
+from sfp.audit.evidence import Evidence
+from sfp.core.errors import first_few
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome of a repair.
+
+    Attributes:
+        objection: Why the new weights are not kept, or "" if they are.
+        evidence: What the validation images showed, if a model was trained and scored.
+        images: The number of validation images.
+    """
+
+    objection: str
+    evidence: Evidence | None = None
+    images: int = 0
+
+    @property
+    def is_repaired(self) -> bool:
+        """Whether the new weights are kept."""
+        return not self.objection
+
+    def summary(self) -> list[str]:
+        """Say what was gained, and at what price, in two lines."""
+        unchanged = f"Unchanged: {self.objection}. The weights are the original's."
+        if self.evidence is None:
+            return [unchanged]
+        gain = (
+            f"from {self.evidence.worst_old:.1f}% to {self.evidence.worst_new:.1f}% "
+            f"on the {self.images:,} validation images"
+        )
+        bounds = f"{self.evidence.least_gain:+.1f} to {self.evidence.most_gain:+.1f}"
+        price = _price(self.evidence)
+        if self.is_repaired:
+            return [f"Repaired: the worst group rose {gain} (a change of {bounds}).", price]
+        return [
+            unchanged,
+            f"The fine-tune took the worst group {gain} (a change of {bounds}). {price}",
+        ]
+
+
+def objection_on_validation(evidence: Evidence) -> str:
+    """Say why the validation images show no repair, or return ""."""
+    if evidence.harmed:
+        return f"the fine-tune clearly harmed {first_few(evidence.harmed)}"
+    if not evidence.shows_a_repair:
+        return "the worst group was not clearly better"
+    return ""
+
+
+def objection_on_test(evidence: Evidence | None, changes: Changes) -> str:
+    """Say how the test images contradict a repair, or return "". They can never establish one."""
+    if evidence and evidence.harmed:
+        return f"on the test images, the fine-tune clearly harmed {first_few(evidence.harmed)}"
+    if evidence and evidence.most_gain < 0:
+        return "on the test images, the worst group was clearly worse"
+    if changes.verdict == "worse":
+        return (
+            "image by image, the fine-tune was clearly worse in places, and nowhere clearly better"
+        )
+    return ""
+
+
+def _price(evidence: Evidence) -> str:
+    """Name the group that lost most, and give the change on all images."""
+    overall = (
+        f"accuracy on all of them went from {evidence.accuracy_old:.1f}% "
+        f"to {evidence.accuracy_new:.1f}%"
+    )
+    loser = min(evidence.groups, key=lambda group: group.new - group.old)
+    if loser.new >= loser.old:
+        return f"No group fell, and {overall}."
+    return (
+        f"In exchange, {loser.name} fell from {loser.old:.1f}% to {loser.new:.1f}%, and {overall}."
+    )
