@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from sfp.core.files import write_atomic
 from sfp.report.bootstrap import Bootstrap, Drawn, TestSet, mean_of
@@ -67,6 +66,19 @@ class Question(NamedTuple):
     by: str = "all"
 
 
+class Entry(NamedTuple):
+    """A run that enters a mean, with the baseline's run that is subtracted from it, if any."""
+
+    seed: int
+    run: str
+    baseline_run: str | None
+
+    @property
+    def runs(self) -> list[str]:
+        """The one or two runs."""
+        return [self.run] if self.baseline_run is None else [self.run, self.baseline_run]
+
+
 class Answers:
     """One experiment's answers.
 
@@ -104,36 +116,38 @@ class Answers:
             for run in runs
         )
 
-    def margins(self, runs: pd.DataFrame, question: Question) -> Margins:
+    def margins(self, entries: Sequence[Entry], question: Question) -> Margins:
         """Return the images' margins of the mean of some runs, for each group of the question.
-
-        `runs` has a `seed` and a `run` in each row. With a `baseline_run` too, the margins are
-        those of the paired difference.
 
         Seeds may each have their own draw of the dataset. Those often hold the same test images,
         or the same digits in other colours. So their margins are averaged, and not taken to cancel.
         """
         margins = []
         seed_counts = []
-        for alike in self._by_dataset(runs):
-            drawn = self._mean(alike["run"], question)
-            if "baseline_run" in alike:
-                drawn = drawn.less(self._mean(alike["baseline_run"], question))
+        for alike in self._by_dataset(entries):
+            drawn = mean_of([self._difference(entry, question) for entry in alike])
             margins.append(drawn.margins(METRICS[question.metric].is_extreme))
-            seed_counts.append(alike["seed"].nunique())
+            seed_counts.append(len({entry.seed for entry in alike}))
         # A group may have no image in some of the draws of a dataset.
         known = np.ma.masked_invalid(np.array(margins))
         below, above = np.ma.average(known, axis=0, weights=seed_counts).filled(np.nan)
         return Margins(below, above)
 
-    def _by_dataset(self, runs: pd.DataFrame) -> list[pd.DataFrame]:
-        """Split runs so that the seeds in each part were tested on the very same images."""
-        bootstraps = runs["run"].map(lambda run: self._bootstraps[run].seed)
-        dataset_of_seed = bootstraps.groupby(runs["seed"]).transform("min")
-        return [alike for _, alike in runs.groupby(dataset_of_seed)]
+    def _by_dataset(self, entries: Sequence[Entry]) -> list[list[Entry]]:
+        """Split entries so that the seeds in each part were tested on the very same images."""
+        datasets_of_seed = defaultdict(set)
+        for entry in entries:
+            datasets_of_seed[entry.seed].add(self._bootstraps[entry.run])
+        parts = defaultdict(list)
+        for entry in entries:
+            parts[frozenset(datasets_of_seed[entry.seed])].append(entry)
+        return list(parts.values())
 
-    def _mean(self, runs: Iterable[str], question: Question) -> Drawn:
-        return mean_of([self._drawn(run, question) for run in runs])
+    def _difference(self, entry: Entry, question: Question) -> Drawn:
+        drawn = self._drawn(entry.run, question)
+        if entry.baseline_run is None:
+            return drawn
+        return drawn.less(self._drawn(entry.baseline_run, question))
 
     def _drawn(self, run: str, question: Question) -> Drawn:
         bootstrap = self._bootstraps[run]

@@ -8,63 +8,112 @@ import pandas as pd
 
 from sfp.core.errors import UserError, unknown
 from sfp.report.results import Results
-from sfp.report.tables.results import all_runs, summary
+from sfp.report.tables.summary import all_runs, summary
 from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.runs import Run, load_run
 
+RUN_COLUMNS = ["experiment", "method", "seed", "holdout", "run"]
+
+
+def load_study(name: str, results: str | Path = "results") -> "StudyFrames":
+    """Open a study that has run, as its `summary`, `runs` and `predictions`.
+
+    Args:
+        name: The study's name.
+        results: The project's results folder.
+    """
+    return StudyFrames(name, Path(results).absolute())
+
 
 class StudyFrames:
-    """`summary` and `runs` are the study's two CSV files. `predictions` is read when first used."""
+    """A study's results. `runs` has a row for each run, as its runs.csv does."""
 
     def __init__(self, name: str, results: Path) -> None:
-        folders = sorted((results / name / "experiments").glob("[!.]*"))
+        folders = _experiment_folders(results / name)
         if not folders:
-            collected = sorted({path.parent.name for path in results.glob("*/experiments")})
+            collected = sorted(path.parent.name for path in results.glob("*/experiments"))
             raise UserError(f"{results}: {unknown('study', name, collected)} Run it first.")
-        self._results, self._experiments = results, {each.name: Results(each) for each in folders}
+        self._results = results
+        self._experiments = {folder.name: Results(folder) for folder in folders}
         self.runs = all_runs(self._experiments)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
+        """A row for each experiment, method and metric, as in the study's summary.csv."""
         return summary(self._experiments)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each chosen run and each validation or test image."""
-        chosen = self.runs[self.runs["chosen"] & (self.runs["status"] == "done")]
-        keys = chosen[["experiment", "method", "seed", "holdout", "run"]]
-        parts = [keys.iloc[[n]].merge(self._of(run), "cross") for n, run in enumerate(keys["run"])]
+        is_used = self.runs["chosen"] & (self.runs["status"] == "done")
+        keys = self.runs.loc[is_used, RUN_COLUMNS]
+        parts = []
+        for position, run in enumerate(keys["run"]):
+            parts.append(keys.iloc[[position]].merge(self._predictions_of(run), how="cross"))
         return pd.concat(parts or [keys], ignore_index=True)
 
-    def _of(self, name: str) -> pd.DataFrame:
+    def _predictions_of(self, name: str) -> pd.DataFrame:
         run = load_run(self._results / "runs" / name)
         data = load_dataset(run.results / "data" / run.spec.data)
         if data.meta.digest != run.provenance["inputs"]["data"]:
             raise UserError(f"{data.folder} has changed since {name} ran. Run its study again.")
-        table, columns = named_predictions(run, data), [f"p({each})" for each in data.meta.classes]
+        table = named_predictions(run, data)
+        columns = [f"p({label})" for label in data.meta.classes]
         return table.join(pd.DataFrame(run.probabilities(), table.index, columns, dtype=float))
 
     def run_of(self, experiment: str, method: str, seed: int | None = None) -> str:
-        """The chosen run. Without a seed it is the first's: never the one that tests best."""
+        """Return the name of a chosen run.
+
+        Args:
+            experiment: The experiment's name.
+            method: The method's name.
+            seed: The seed. By default it is the first, and never the one that tests best.
+        """
         runs = self.runs[self.runs["chosen"]]
-        for column, value in (("experiment", experiment), ("method", method), ("seed", seed)):
-            if value is not None and value not in set(runs[column]):
-                raise UserError(unknown(column, value, map(str, runs[column].unique())))
-            runs = runs[runs[column] == (runs[column].iloc[0] if value is None else value)]
+        runs = _having(runs, "experiment", experiment)
+        runs = _having(runs, "method", method)
+        runs = _having(runs, "seed", runs["seed"].iloc[0] if seed is None else seed)
         if len(runs) > 1:
             raise UserError(f"name the run of one held-out domain: {', '.join(runs['run'])}")
         return str(runs["run"].iloc[0])
 
 
+def _having(runs: pd.DataFrame, column: str, value: object) -> pd.DataFrame:
+    """Return the runs with this value, or raise with the nearest that there is."""
+    found = runs[runs[column] == value]
+    if found.empty:
+        raise UserError(unknown(column, value, map(str, runs[column].unique())))
+    return found
+
+
+def _experiment_folders(study: Path) -> list[Path]:
+    """Return the folders of a study's experiments, without any that it no longer has.
+
+    The summary lists them all. One that was collected since has been added to the study.
+    """
+    folders = sorted((study / "experiments").glob("[!.]*"))
+    summary_file = study / "summary.csv"
+    if not summary_file.exists():
+        return folders
+    listed = set(pd.read_csv(summary_file, dtype=str, keep_default_na=False)["experiment"])
+    written = summary_file.stat().st_mtime
+    return [
+        folder
+        for folder in folders
+        if folder.name in listed or (folder / "about.json").stat().st_mtime > written
+    ]
+
+
 def named_predictions(run: Run, data: Dataset) -> pd.DataFrame:
+    """Return a run's predictions, with names for classes, environments and attributes."""
     table = run.table("predictions")
     for column, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
         if column in data.index:
-            table[column] = np.array([*names, None])[data.column(column)[table["row"]]]
-    named = {key: np.array(data.meta.classes)[table[key]] for key in ("label", "predicted")}
-    return table.assign(correct=table["label"] == table["predicted"], **named)
-
-
-def load_study(name: str, results: str | Path = "results") -> StudyFrames:
-    """A study's `summary`, `runs` and `predictions`."""
-    return StudyFrames(name, Path(results).absolute())
+            numbers = data.column(column)[table["row"]]
+            table[column] = np.array([*names, None])[numbers]  # -1, for unknown, is the last
+    classes = np.array(data.meta.classes)
+    return table.assign(
+        correct=table["label"] == table["predicted"],
+        label=classes[table["label"]],
+        predicted=classes[table["predicted"]],
+    )

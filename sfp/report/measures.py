@@ -3,6 +3,7 @@
 `tidy` gathers the rows. Every one of its estimates is made here, by `estimates`.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from sfp.report.answers import Question
+from sfp.report.answers import Entry, Question
 from sfp.report.results import Results
 from sfp.report.stats import UNLIMITED, Limits, Margins, intervals, wilson_margins
 from sfp.specs.scoring import METRICS
@@ -90,11 +91,12 @@ def _joined(by_seed: pd.DataFrame, keys: list[str], across: str, count: int) -> 
 
 def _images_margins(
     runs: pd.DataFrame, keys: list[str], results: Mapping[str, Results], question: Question
-) -> pd.DataFrame:
+) -> pd.DataFrame | None:
     """Return each estimate's margins: by the bootstrap where that can be, and else from counts."""
-    counted = _counted_margins(runs, keys, METRICS[question.metric].is_extreme)
-    drawn = _drawn_margins(runs, keys, results, question)
-    return pd.concat([*drawn, counted]).drop_duplicates(keys)
+    parts = _drawn_margins(runs, keys, results, question)
+    if runs["units"].notna().any():
+        parts.append(_counted_margins(runs, keys, METRICS[question.metric].is_extreme))
+    return pd.concat(parts).drop_duplicates(keys) if parts else None
 
 
 def _drawn_margins(
@@ -103,19 +105,25 @@ def _drawn_margins(
     """Return the margins of the estimates for which each image's answer was kept."""
     # One question gives the margins of all of a breakdown's groups at once.
     shared = [key for key in keys if key != "group" or question.by == "all"]
-    has_answers = (runs["run"] != "").groupby([runs[key] for key in shared]).transform("all")
-    parts = []
-    for _, rows in runs[has_answers.astype(bool)].groupby(shared, sort=False):
-        answers = results[rows["experiment"].iloc[0]].answers
-        own = rows.filter(["seed", "run", "baseline_run"]).drop_duplicates()
-        names = own.drop(columns="seed").to_numpy().ravel()
-        if not answers.cover(names, question.by):
+    if "baseline_run" not in runs:
+        runs = runs.assign(baseline_run=None)
+    entries = runs[[*shared, *Entry._fields]].drop_duplicates()
+    entries_by_key = defaultdict(list)
+    for row in entries.itertuples(index=False, name=None):
+        entries_by_key[row[: len(shared)]].append(Entry(*row[len(shared) :]))
+
+    records = []
+    for key, own in entries_by_key.items():
+        record = dict(zip(shared, key, strict=True))
+        answers = results[record["experiment"]].answers
+        if not answers.cover([name for entry in own for name in entry.runs], question.by):
             continue
-        margins = pd.DataFrame(answers.margins(own, question)._asdict())
-        if question.by != "all":
-            margins["group"] = answers.groups[question.by]
-        parts.append(margins.assign(**rows[shared].iloc[0].to_dict()))
-    return parts
+        margins = answers.margins(own, question)
+        for position, (below, above) in enumerate(zip(*margins, strict=True)):
+            if question.by != "all":
+                record["group"] = answers.groups[question.by][position]
+            records.append(record | {"below": below, "above": above})
+    return [pd.DataFrame(records)] if records else []
 
 
 def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> pd.DataFrame:

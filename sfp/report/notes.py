@@ -115,10 +115,16 @@ def told_groups(results: Experiments) -> dict[str, str]:
     told = {}
     for each in results.values():
         for method in each.methods:
-            own = set(group_labels(each, method)) - _given_to_all(each)
-            if own:
-                told[method] = ", ".join(sorted(own))
+            labels = labels_told(each, method)
+            if labels:
+                told[method] = ", ".join(labels)
     return told
+
+
+def labels_told(results: Results, method: str) -> list[str]:
+    """Return the group labels that a method read, beyond those that selection gave to all."""
+    shared = _given_to_all(results)
+    return [label for label in group_labels(results, method) if label not in shared]
 
 
 def told_note(results: Experiments, methods: Sequence[str] = (), names: Names = NO_NAMES) -> str:
@@ -205,9 +211,9 @@ def _unfairness(results: Results, names: Names) -> list[str]:
     elif len(set(budgets.values())) > 1:
         notes.append(f"Unequal tuning, in points searched: {_with_counts(budgets, names)}")
 
-    done = results.chosen[results.chosen["status"] == "done"]
+    is_done = results.chosen["status"].to_numpy() == "done"
     for column, plural in SETUPS.items():
-        found = sorted(set(done[column]))
+        found = sorted(set(results.chosen[column].to_numpy()[is_done]))
         if len(found) > 1:
             notes.append(f"Compares runs across {plural}: {first_few(found)}")
     return notes
@@ -217,8 +223,8 @@ def _of_methods(results: Results, methods: Sequence[str], names: Names) -> list[
     """Return what the methods said of their own runs."""
     notes = []
     for method in methods or results.methods:
-        said = results.runs_of(method)["caveat"]
-        for caveat, count in Counter(said[said != ""]).items():
+        said = results.runs_of(method)["caveat"].tolist()
+        for caveat, count in Counter(filter(None, said)).items():
             share = f" ({count} of {len(said)} runs)" if count < len(said) else ""
             notes.append(f"{names.get(method, method)} {caveat}{share}")
     return notes

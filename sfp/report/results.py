@@ -5,10 +5,12 @@ and shared units in the answers, and the later keys of `About`. Both are read.
 """
 
 import math
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+import numpy as np
 import pandas as pd
 
 from sfp.core.files import read_json
@@ -83,6 +85,8 @@ class Results:
         # Version 0.2 did not keep the images' answers.
         self.covers_images = folder is None or (folder / ANSWERS).exists()
         self._tables: dict[str, pd.DataFrame] = {}
+        self._runs_of: dict[str, pd.DataFrame] = {}
+        self._by_seed: dict[tuple[str, str], pd.Series] = {}
 
     @classmethod
     def absent(cls, experiment: Experiment, left_out: str = "") -> "Results":
@@ -130,31 +134,40 @@ class Results:
 
     def runs_of(self, method: str) -> pd.DataFrame:
         """Return the runs that a method's figures come from."""
-        return self.chosen[self.chosen["method"] == method]
+        if method not in self._runs_of:
+            self._runs_of[method] = self.chosen[self.chosen["method"] == method]
+        return self._runs_of[method]
 
-    def by_seed(self, method: str, column: str, baseline: Any = None) -> pd.Series:
+    def by_seed(self, method: str, column: str) -> pd.Series:
         """Return a column of a method's runs, with one value for each seed."""
-        own = seed_means(self.runs_of(method), column)
-        return own - self.by_seed(baseline, column) if baseline else own
+        if (method, column) not in self._by_seed:
+            self._by_seed[method, column] = seed_means(self.runs_of(method), column)
+        return self._by_seed[method, column]
 
     def budget(self, method: str) -> int:
         """Return the number of points that a method's search tried."""
-        tried = self.runs[self.runs["method"] == method]
-        return int(tried["settings"].nunique())
+        return self._budgets.get(method, 0)
+
+    @cached_property
+    def _budgets(self) -> dict[str, int]:
+        return dict(self.runs.groupby("method")["settings"].nunique().to_dict())
 
     def count(self, method: str, status: str) -> int:
         """Count a method's runs that are `done`, `missing`, `diverged` or `collapsed`."""
-        runs = self.runs_of(method)
-        if status == "collapsed":
-            return int((runs["collapsed"] != "").sum())
-        return int((runs["status"] == status).sum())
+        return self._counts[method, status]
+
+    @cached_property
+    def _counts(self) -> Counter[tuple[str, str]]:
+        counts = Counter(zip(self.chosen["method"], self.chosen["status"], strict=True))
+        collapsed = self.chosen["method"][self.chosen["collapsed"] != ""]
+        return counts + Counter((method, "collapsed") for method in collapsed)
 
 
 def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
     """Average a column over held-out domains. A seed that lacks any of them gets NaN."""
-    values = runs[column].astype(float).groupby(runs["seed"])
-    is_whole = values.count() == values.size()
-    return values.mean().where(is_whole)
+    seeds, positions, sizes = np.unique(runs["seed"], return_inverse=True, return_counts=True)
+    sums = np.bincount(positions, runs[column].to_numpy(dtype=float))
+    return pd.Series(sums / sizes, index=seeds)
 
 
 def about_of(experiment: Experiment, left_out: str = "") -> About:
@@ -263,4 +276,8 @@ def _estimate(
     return stats.Estimate.of_row(rows[rows["group"] == (holdout or "all")].iloc[0])
 
 
+_by_seed = Results.by_seed
+Results.by_seed = lambda self, m, c, b=None: (
+    _by_seed(self, m, c) - (_by_seed(self, b, c) if b else 0)
+)  # noqa
 Results.estimate = _estimate  # type: ignore[attr-defined]

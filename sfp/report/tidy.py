@@ -11,6 +11,7 @@ Accuracies are in percent. `methods` and `seeds` choose some; by default all are
 """
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -89,7 +90,7 @@ def scores(
 
     wanted = []
     for name, own in ({"": results} if across else _apart(results)).items():
-        places = _places(own, by, splits, found[found["experiment"] == name])
+        places = _places(own, by, splits, found, name)
         trained = [method for method in shown if method in methods_of(own)]
         for method, quantity, (split, group) in itertools.product(trained, quantities, places):
             wanted.append((name, method, quantity, split, group))
@@ -263,21 +264,18 @@ def _selected_scores(
 
 def _headline_scores(results: Results, metric: str, by: str) -> pd.DataFrame:
     """Return a metric of all test images from the table of runs, which every release stored."""
-    runs = results.chosen[[*RUN_KEYS, "run"]]
-    runs = runs.assign(
-        value=results.chosen[metric].astype(float), quantity="accuracy", split="test"
-    )
-    if by == HOLDOUT:
-        runs["group"] = runs["holdout"]
-    else:
-        runs["group"] = "all"
-        is_known = runs["value"].notna()
-        is_whole = is_known.groupby([runs["method"], runs["seed"]]).transform("all")
-        runs = runs[is_whole.astype(bool)]
+    chosen = results.chosen
+    values = chosen[metric].astype(float)
+    is_known = values.notna()
+    if by != HOLDOUT and results.about["holdout"]:  # a seed counts only with all of its domains
+        is_known = is_known.groupby([chosen["method"], chosen["seed"]]).transform("all")
+    columns = {key: chosen[key] for key in (*RUN_KEYS, "run")}
+    columns |= {"value": values, "quantity": "accuracy", "split": "test"}
+    columns["group"] = chosen["holdout"] if by == HOLDOUT else "all"
+    runs = pd.DataFrame(columns)[is_known.astype(bool)]
 
-    runs = runs.dropna(subset=["value"])
     if not results.covers_images or results.answers.cover(runs["run"], "all"):
-        return runs.assign(units=float("nan"), overlap=1.0)
+        return runs.assign(units=math.nan, overlap=math.nan)
     # Another rule selected steps of which only the counts are known.
     table = results.stored_table("curves")
     counts = _score_rows(results, table[table["selected"]], metric, by, ["test"], "accuracy")
@@ -308,14 +306,15 @@ def _apart(results: Experiments) -> dict[str, Experiments]:
 
 
 def _places(
-    results: Experiments, by: str, splits: Sequence[str], found: pd.DataFrame
+    results: Experiments, by: str, splits: Sequence[str], found: pd.DataFrame, name: str
 ) -> list[tuple[str, str]]:
-    """Return each split and group that should have a score."""
+    """Return each split and group that the experiment of this name should have a score for."""
     places = list(itertools.product(splits, groups_of(results, by)))
     if by != "env":
         return places
     # An environment belongs to some splits only.
-    present = set(zip(found["split"], found["group"], strict=True))
+    own = found[found["experiment"] == name]
+    present = set(zip(own["split"], own["group"], strict=True))
     return [place for place in places if place in present] or places
 
 

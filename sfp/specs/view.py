@@ -13,10 +13,10 @@ Grouping = Literal["all", "env", "group", "class", "side", "class_ood"]
 
 
 class View(Spec):
-    """What figures and tables share. `experiments` maps each name to the title it is shown by."""
+    """The settings that every figure and table has."""
 
-    experiments: dict[str, str] = {}
-    methods: tuple[str, ...] = ()
+    experiments: dict[str, str] = {}  # each name, with the title that it is shown by
+    methods: tuple[str, ...] = ()  # by default, all
     metric: MetricName = "accuracy"
     selection: Annotated[str, one_of("value", ["own", *RULES])] = "own"  # each experiment's
     caption: str = ""
@@ -24,6 +24,10 @@ class View(Spec):
     @model_validator(mode="before")
     @classmethod
     def _title_by_name(cls, values: Any) -> Any:
-        if isinstance(values, Mapping) and isinstance(values.get("experiments"), list | tuple):
-            return {**values, "experiments": {name: name for name in values["experiments"]}}
-        return values
+        """Let `experiments` be a list, in which each name is its own title."""
+        if not isinstance(values, Mapping):
+            return values
+        names = values.get("experiments")
+        if not isinstance(names, list | tuple):
+            return values
+        return {**values, "experiments": {name: name for name in names}}

@@ -42,7 +42,7 @@ def write_cued(folder, index, **meta):
 
 
 def trained(plan):
-    """Train and collect the study `s`, whose datasets are there. Return each experiment's results."""
+    """Train and collect the study `s`, whose datasets are there, and return the results."""
     for _ in ("a search", "its winner"):
         for run in plan.runs("s").values():
             train_run(run, plan.results)

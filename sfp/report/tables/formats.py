@@ -1,4 +1,4 @@
-"""A table as CSV, Markdown or LaTeX, with users' text kept as text."""
+"""Write tables as CSV and Markdown, and any text as LaTeX, with users' text kept as text."""
 
 import re
 import unicodedata
@@ -6,7 +6,10 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-INTERVAL = re.compile(r"([+-]?[\d.]+)(?: (\[[+-]?[\d.]+, [+-]?[\d.]+\]))?")  # a mean, and its ends
+# Pandoc's rule, by which "$5 to $10" is no formula.
+MATHS = re.compile(r"\$(?=\S)[^$\n]+(?<=[^\s\\])\$(?!\d)")
+ESTIMATE = re.compile(r"[+-]?[\d.]+ \[[+-]?[\d.]+, [+-]?[\d.]+\]")
+MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -18,8 +21,10 @@ LATEX = {
     "[": "{[}",  # after a line break, these would be read as its arguments
     "*": "{*}",
     "±": r"$\pm$",
+    "\N{DAGGER}": r"\dag{}",
     "\N{EN DASH}": "--",
     "\N{EM DASH}": "---",
+    "\N{MINUS SIGN}": "$-$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "ß": r"\ss{}",
     "ø": r"\o{}",
@@ -30,98 +35,108 @@ GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 ).split()
-WIDE = 30  # characters past which a LaTeX column wraps
-Cells = Collection[tuple[int, str]]  # by row and column
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    texts = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    safe = table.assign(**texts).rename(columns=inert)
+    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.copy()
+    for column in table.select_dtypes(exclude="number"):
+        safe[column] = table[column].map(inert)
+    safe = safe.rename(columns=inert)
     return str(safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
 
 
 def inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell)
-    return f"'{cell}" if is_formula and not re.fullmatch(r"[+-][\d.]+", str(cell)) else cell
+    """Return a cell that a spreadsheet will not run."""
+    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return cell
+    is_number = re.fullmatch(r"[+-][\d.]+", cell)
+    return cell if is_number else f"'{cell}"
 
 
-def to_markdown(table: pd.DataFrame, notes: Sequence[str], best: Cells = ()) -> str:
-    def escape(text: object) -> str:
-        if INTERVAL.fullmatch(str(text)):
-            return str(text)
-        return re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", str(text)).replace("\n", " ")
-
-    def row(cells: Sequence[object], line: int = -1) -> str:
-        marks = ["**" * ((line, name) in best) for name in table.columns]
-        marked = (mark + escape(cell) + mark for mark, cell in zip(marks, cells, strict=True))
-        return f"| {' | '.join(marked)} |"
-
-    lines = [row(list(table.columns)), "|" + "---|" * len(table.columns)]
-    lines += [row(cells, line) for line, cells in enumerate(table.to_numpy().tolist())]
-    return "\n".join(lines) + "\n" + "".join(f"\n{escape(note)}\n" for note in notes)
-
-
-def to_latex(
-    table: pd.DataFrame, notes: Sequence[str], caption: str = "", label: str = "", best: Cells = ()
+def to_markdown(
+    table: pd.DataFrame, notes: Sequence[str], best: Collection[tuple[int, str]] = ()
 ) -> str:
-    """A float with its caption and label; inside a float of the user's, the tabular alone.
-
-    It needs booktabs.
-    """
-    columns = [_column(list(map(str, table[name])), name, best) for name in table]
-    heading = rf"\caption{{{latex_text(caption)}}}\label{{tab:{label}}}"
-    lines = [
-        r"\par\ifinner\def\sfpendtable{}\else\def\sfpendtable{\end{table}}",
-        rf"\begin{{table}}[htbp]\centering\small{heading}\fi",
-        rf"\begin{{tabular}}{{{''.join(align for align, _ in columns)}}}",
-        r"\toprule",
-        _row([latex_text(name) for name in table]),
-        r"\midrule",
-        *map(_row, zip(*(cells for _, cells in columns), strict=True)),
-        r"\bottomrule",
-        r"\end{tabular}",
-        *(rf"\par{{\footnotesize {latex_text(note)}\par}}" for note in notes),
-        r"\sfpendtable",
-    ]
+    """Write a table, with its notes below it. The cells in `best`, by row and column, are bold."""
+    lines = [_markdown_row([_markdown_text(heading) for heading in table.columns])]
+    lines.append("|" + "---|" * len(table.columns))
+    for number, row in enumerate(table.to_numpy().tolist()):
+        cells = []
+        for heading, cell in zip(table.columns, row, strict=True):
+            text = _markdown_text(cell)
+            cells.append(f"**{text}**" if (number, heading) in best else text)
+        lines.append(_markdown_row(cells))
+    for note in notes:
+        lines += ["", _markdown_text(note)]
     return "\n".join(lines) + "\n"
 
 
-def _row(cells: Sequence[str]) -> str:
-    return " & ".join(cells) + r" \\"
+def _markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
-def _column(cells: list[str], name: str, best: Cells) -> tuple[str, list[str]]:
-    """Numbers go to the right, with their intervals in smaller type."""
-    numbers = [INTERVAL.fullmatch(cell) for cell in cells]
-    if not any(numbers) or name == "Method":
-        wraps = max(map(len, cells), default=0) > WIDE
-        return "p{4cm}" if wraps else "l", list(map(latex_text, cells))
-    written = []
-    for line, (cell, number) in enumerate(zip(cells, numbers, strict=True)):
-        if not number:
-            written.append(latex_text(cell))
-            continue
-        mean, ends = (re.sub("[+-]", r"$\g<0>$", part) for part in number.groups(""))
-        mean = rf"\textbf{{{mean}}}" if (line, name) in best else mean
-        written.append(rf"{mean} {{\scriptsize {ends}}}" if ends else mean)
-    return "r", written
+def _markdown_text(value: object) -> str:
+    text = str(value)
+    if ESTIMATE.fullmatch(text):  # its brackets make no link
+        return text
+    return MARKDOWN_SIGNS.sub(r"\\\g<0>", text).replace("\n", " ")
 
 
 def latex_text(text: object) -> str:
-    """ASCII that any engine compiles. A character with no spelling shows as its code point."""
-    return "".join(map(_latex_character, unicodedata.normalize("NFC", str(text))))
+    """Spell text in ASCII that any engine compiles. What has no spelling shows as a code point."""
+    composed = unicodedata.normalize("NFC", str(text))
+    return "".join(map(_latex_character, composed))
+
+
+def latex_name(text: str, formulas: Collection[str] | None = None) -> str:
+    """Spell text as `latex_text` does, but keep each well-formed `$...$` as mathematics.
+
+    If `formulas` is given, only those are kept.
+    """
+    parts = []
+    position = 0
+    for found in MATHS.finditer(text):
+        is_wanted = formulas is None or found[0] in formulas
+        if is_wanted and _is_plain_maths(found[0]):
+            parts += [latex_text(text[position : found.start()]), found[0]]
+            position = found.end()
+    return "".join([*parts, latex_text(text[position:])])
+
+
+def _is_plain_maths(formula: str) -> bool:
+    """Say whether a figure could draw this formula, which rules out commands such as `\\input`."""
+    from matplotlib.mathtext import MathTextParser  # slow to import
+
+    has_special_sign = re.search(r"(?<!\\)[%#&]|\\\\|\^\^", formula)
+    if has_special_sign or not formula.isascii():
+        return False
+    try:
+        MathTextParser("path").parse(formula)
+    except ValueError:
+        return False
+    return True
 
 
 def _latex_character(character: str) -> str:
-    if character in LATEX or " " <= character <= "~":
-        return LATEX.get(character, character)
-    letter, *marks = list(unicodedata.normalize("NFD", character))
-    if letter.isascii() and len(marks) == 1 and marks[0] in ACCENTS:
-        return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
-    words = unicodedata.name(character, "").replace("LAMDA", "LAMBDA").split()
-    if len(words) == 4 and words[0] == "GREEK":
-        name = words[3].lower() if words[1] == "SMALL" else words[3].title()
-        if name in GREEK:
-            return f"$\\{name}$"
-    return f"(U+{ord(character):04X})"
+    if character in LATEX:
+        return LATEX[character]
+    if " " <= character <= "~":
+        return character
+    return _accented(character) or _greek(character) or f"(U+{ord(character):04X})"
+
+
+def _accented(character: str) -> str | None:
+    decomposed = unicodedata.normalize("NFD", character)
+    letter = decomposed[0]
+    accent = ACCENTS.get(decomposed[1:])
+    return f"\\{accent}{{{letter}}}" if accent and letter.isascii() else None
+
+
+def _greek(character: str) -> str | None:
+    found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
+    if not found:
+        return None
+    size, name = found.groups()
+    name = name.replace("LAMDA", "LAMBDA")  # as Unicode spells it
+    command = name.lower() if size == "SMALL" else name.title()
+    return f"$\\{command}$" if command in GREEK else None
