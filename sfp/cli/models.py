@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # The exit statuses of a gate that is not passed. Errors use 1 and 2.
 MISSED = 3
 TOO_LITTLE_EVIDENCE = 4
-FEWEST_IMAGES = 12  # with all of so many right, the 95% interval begins at 75%
+FEWEST_IMAGES = 12  # with all of so many right, the 95% interval begins at 76%
 
 MODEL_HELP = "a run, an export, a timm or transformers folder or hub name, ONNX, or safetensors"
 # The settings that a flag gives as it is.

@@ -3,24 +3,19 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from sfp.core.files import write_atomic, write_json
-from sfp.data.images import load_square
-from sfp.data.packing.reading import Labelled, Reading
+from sfp.data.packing.reading import Labelled
 from sfp.deploy import evidence
 from sfp.deploy.answers import answered, read_usable, warnings_of
 from sfp.deploy.outputs import check_output
 from sfp.deploy.readers.settings import Settings
 from sfp.deploy.scores import Row, accuracy, as_csv, breakdown, name_of, score_text
-from sfp.store.datasets import load_dataset
-from sfp.store.runs import load_run
 
 FORMAT = 1
 OWN_MARKS = (b"confidence,correct", b'"worst_group"')  # by which our CSV and our JSON are known
 ROUNDING = 1e-9  # by which a score may miss a threshold that it equals
-COMPARED = 8  # images whose pixels show that a source is the one that a run was trained on
 
 
 @dataclass(frozen=True)
@@ -58,19 +53,18 @@ def evaluate(
         out = out / "images.csv"
     check_output(out, [model, source.path, *reading.tables], OWN_MARKS)
     images = answered(model, settings, reading.images)
-    if "split" not in images:
-        _add_split_of_run(images, model, reading)
 
     judged = evidence.judged_images(images)
     held_out = images[judged.rows]
+    overall = accuracy(held_out)
     parts = breakdown(held_out)
     worst = min([*parts.get("group", ()), *parts["class"]], key=lambda row: row["accuracy"])
     found = Evaluation(
-        **accuracy(held_out),
+        **overall,
         worst_group=worst["accuracy"],
         split=judged.split,
-        missed=[],
-        too_little_evidence=[],
+        missed=_missed(overall, worst, gates),
+        too_little_evidence=_shortfalls(held_out, images, settings.get("classes", []), gates),
         by=breakdown(images),
         settings=settings.describe(),
         warnings=warnings_of(held_out, settings, reading),
@@ -78,7 +72,11 @@ def evaluate(
     missing = evidence.missing_groups(held_out, images)
     if missing:
         found.warnings.append(missing)
-    _apply_gates(found, gates, held_out, images, settings.get("classes", []))
+    seen = evidence.seen_in_training(model, reading.images[judged.rows])
+    if seen:
+        has_gate = gates.accuracy or gates.worst_group
+        reasons = found.too_little_evidence if has_gate else found.warnings
+        reasons.append(seen)
 
     if out and out.suffix.lower() == ".json":
         write_json(out, {"format": FORMAT} | asdict(found))
@@ -89,51 +87,25 @@ def evaluate(
     return found
 
 
-def _add_split_of_run(images: pd.DataFrame, model: Path, reading: Reading) -> None:
-    """Give the images the split that a run was trained with, if its dataset was made of them."""
-    folder = model if model.is_dir() else model.parent
-    if not (folder / "spec.json").exists() or model.suffix not in ("", ".safetensors"):
-        return
-    run = load_run(folder)
-    stored_in = run.results / "data" / run.spec.data
-    if not (stored_in / "meta.json").exists():
-        return
-    data = load_dataset(stored_in).holding_out(run.spec.holdout)
-    paths = data.paths()
-    if paths is None or data.meta.digest != run.provenance["inputs"]["data"]:
-        return
-    row_of = {path: row for row, path in enumerate(paths)}
-    rows = np.array([row_of.get(path, -1) for path in images["path"]])
-    is_stored = rows >= 0
-    compared = np.flatnonzero(is_stored)[:COMPARED]
-    for row in compared:
-        file = reading.images["file"].iloc[row]
-        pixels = load_square(file, data.images.shape[-1], data.meta.fit, data.meta.white)
-        if not np.array_equal(pixels, data.images[rows[row]]):
-            return  # other images with the same names
-    if len(compared):
-        splits = data.index["split"].to_numpy()[rows]
-        images["split"] = np.where(is_stored, splits, "test")
-        reading.notes.append("the run's dataset was made of these images, so its split is used")
+def _missed(overall: Row, worst: Row, gates: Gates) -> list[str]:
+    """Name the figures that are below their thresholds."""
+    missed = []
+    if overall["accuracy"] < gates.accuracy - ROUNDING:
+        missed.append("accuracy")
+    if worst["accuracy"] < gates.worst_group - ROUNDING:
+        missed.append("worst_group")
+    return missed
 
 
-def _apply_gates(
-    found: Evaluation,
-    gates: Gates,
-    held_out: pd.DataFrame,
-    images: pd.DataFrame,
-    classes: list[str],
-) -> None:
-    """Record which thresholds are missed, and why the images cannot show that they are met."""
-    if found.accuracy < gates.accuracy - ROUNDING:
-        found.missed.append("accuracy")
-    if found.worst_group < gates.worst_group - ROUNDING:
-        found.missed.append("worst_group")
-    fewest = gates.fewest_images
+def _shortfalls(
+    held_out: pd.DataFrame, images: pd.DataFrame, classes: list[str], gates: Gates
+) -> list[str]:
+    """Say why the held-out images cannot show that the thresholds are met."""
     if gates.worst_group:
-        found.too_little_evidence = evidence.shortfalls(held_out, images, fewest, classes)
-    elif gates.accuracy:
-        found.too_little_evidence = evidence.overall_shortfalls(held_out, fewest)
+        return evidence.shortfalls(held_out, images, gates.fewest_images, classes)
+    if gates.accuracy:
+        return evidence.overall_shortfalls(held_out, gates.fewest_images)
+    return []
 
 
 def _summary(found: Evaluation, worst: Row, notes: list[str], gates: Gates) -> str:

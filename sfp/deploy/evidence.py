@@ -3,14 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice, product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError
+from sfp.core.files import record_in
+from sfp.data.images import load_square
 from sfp.deploy.scores import breakdown, contents_of, group_column, name_of
+from sfp.store.datasets import load_dataset
+from sfp.store.runs import Run, find_run, load_run
 
 NAMED = 5  # groups that a sentence spells out
+COMPARED = 8  # images whose pixels show that a source is the one that a run was trained on
 TO_ALLOW_FEWER = "Add images, or lower --fewest-images."
 
 
@@ -114,6 +120,40 @@ def missing_groups(
         return None
     names = (", ".join(group) for group in product(labels, values) if group not in present)
     return f"A group is missing: no image is of {_some_of(names, count)}."
+
+
+def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
+    """Say in a sentence how many of a source's images a model of ours was trained on, if any.
+
+    That is known only while its run and its dataset are in the project.
+    """
+    run = _run_behind(model)
+    if run is None or not (run.results / "data" / run.spec.data / "meta.json").exists():
+        return None
+    data = load_dataset(run.results / "data" / run.spec.data)
+    paths = data.paths()
+    if paths is None or data.meta.digest != run.provenance["inputs"]["data"]:
+        return None
+    splits = data.holding_out(run.spec.holdout).index["split"]
+    training_rows = {paths[row]: row for row in np.flatnonzero(splits == "train")}
+    seen = listed[listed["written"].isin(training_rows)]
+    if seen.empty:
+        return None
+    for image in seen[:COMPARED].itertuples():
+        pixels = load_square(image.file, data.images.shape[-1], data.meta.fit, data.meta.white)
+        if not np.array_equal(pixels, data.images[training_rows[image.written]]):
+            return None  # these are other images with the same names
+    return f"The model was trained on {len(seen):,} of these images. Give new ones."
+
+
+def _run_behind(model: Path) -> Run | None:
+    """Open the run that a model is, or that it was exported from."""
+    folder = model.parent if model.name in ("model.safetensors", "model.onnx") else model
+    exported_from = record_in(folder / "model.json").get("run") if folder.is_dir() else None
+    if isinstance(exported_from, str):
+        folder = find_run(exported_from)
+    is_run = all((folder / name).is_file() for name in ("spec.json", "provenance.json"))
+    return load_run(folder) if is_run else None
 
 
 def _some_of(names: Iterable[str], count: int) -> str:

@@ -120,9 +120,9 @@ def test_one_score_tells_two_classes_apart(two_classes, columns):
     assert scored(write(columns))["accuracy"] == 75
 
 
-@pytest.mark.parametrize("heading", ["score", "pred", "tin"])
-def test_a_signed_score_is_cut_at_0_once_it_is_known_for_one(two_classes, heading):
-    assert "--scores logits" in refusal(write({heading: 0.3 * RIGHT_SIDE}))
+@pytest.mark.parametrize(("heading", "margin"), [("score", 0.3), ("tin", 0.3), ("pred", 1)])
+def test_a_signed_score_is_cut_at_0_once_it_is_known_for_one(two_classes, heading, margin):
+    assert "--scores logits" in refusal(write({heading: margin * RIGHT_SIDE}))
     assert scored("p.csv", "--scores", "logits")["accuracy"] == 75
 
 

@@ -1,6 +1,5 @@
 """Other people's models: each is used whole and fed rightly, or else refused."""
 
-import json
 import pickle
 import shutil
 from pathlib import Path
@@ -338,15 +337,31 @@ def test_a_processor_that_settings_cannot_imitate_is_run_or_refused():
     np.testing.assert_allclose(stated(File(Path(), "x.png")), own, atol=0.02)
 
 
+def train_on_greys():
+    sfp_says("pack", "images", "results/data/d", "--size", 8, "--workers", 1)
+    return sfp.train_spec(small_spec(train={"steps": 40}), "results/data/d")
+
+
 @pytest.mark.slow
-def test_our_own_onnx_needs_nothing_beside_it_and_a_run_is_judged_on_its_test():
-    sfp_says("pack", "images", "data/d", "--size", 8, "--workers", 1)
-    run = sfp.train_spec(small_spec(train={"steps": 40}), "data/d", ".")
+def test_our_own_onnx_needs_nothing_beside_it():
+    run = train_on_greys()
     sfp_says("export", run.folder, "--out", "exported")
     shutil.copy("exported/model.onnx", "moved.onnx")
-    assert scored("moved.onnx")["by"] == scored("exported")["by"]
+    assert scored("moved.onnx")["by"] == scored(run.folder)["by"]
     assert scored("moved.onnx")["accuracy"] > 90
 
-    held_out = (sfp.load_dataset("data/d").index["split"] == "test").sum()
-    assert scored(run.folder)["images"] == held_out < 24
-    assert json.loads(Path("scores.json").read_text())["split"] == "test"
+
+@pytest.mark.slow
+def test_a_run_or_its_export_passes_no_gate_on_the_images_that_trained_it():
+    run = train_on_greys()
+    sfp_says("export", run.folder, "--out", "exported", "--no-onnx")
+    trained_on = (sfp.load_dataset("results/data/d").index["split"] == "train").sum()
+    for model in (run.folder, "exported"):
+        assert f"trained on {trained_on} of these" in scored(model)["warnings"][-1]
+        with pytest.raises(SystemExit) as stop:
+            scored(model, "--min-accuracy", 50)
+        assert stop.value.code == 4
+
+    for path in PATHS:  # other images under the same names
+        Image.open(path).point(lambda level: level + 9).save(path)
+    assert scored(run.folder, "--min-accuracy", 50)["too_little_evidence"] == []

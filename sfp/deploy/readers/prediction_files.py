@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,10 @@ class _Table:
     settings: Settings
     classes: list[str]  # from --classes, or else the labels in alphabetical order
     labels: list[str]  # of each row
+
+    @cached_property
+    def _class_names(self) -> set[str]:
+        return {loosely(name) for name in self.classes}
 
     def answers(self) -> pd.DataFrame:
         """Return each row's answer, as a name or a number, and its confidence."""
@@ -123,19 +128,20 @@ class _Table:
                 )
 
     def _holds_scores(self, column: str) -> bool:
-        """Whether a column of predictions has fractions, and these are not the classes' names."""
-        class_names = {loosely(name) for name in self.classes}
-        is_name = self.cells.texts[column].map(loosely).isin(class_names)
-        values = self.cells.numbers[column][~is_name].dropna()
-        has_fractions = (values % 1 != 0).any()
-        return bool(has_fractions or (len(values) and "scores" in self.settings))
+        """Whether a column of predictions has scores, and not the classes' names or numbers."""
+        names = {*self._class_names, *numbers_for(self.classes)}
+        is_name = self.cells.texts[column].map(loosely).isin(names)
+        others = self.cells.numbers[column][~is_name].dropna()
+        if (others % 1 != 0).any():
+            return True
+        # Whole numbers may be of classes that no image has, unless they are signed or the most.
+        return len(self.classes) == 2 and ((others < 0).any() or 2 * len(others) > len(is_name))
 
     def _best_of_a_list(self, column: str) -> dict[str, str]:
         """Map each text of a column to its answer, which is the first if the text is a top k."""
-        class_names = {loosely(name) for name in self.classes}
         answers = {text: text for text in self.cells.texts[column].unique()}
         for text in answers:
-            if not text.startswith("[") or loosely(text) in class_names:
+            if not text.startswith("[") or loosely(text) in self._class_names:
                 continue
             if LIST_OF_SCORES.match(text):
                 raise UserError(
@@ -169,17 +175,15 @@ class _Table:
 
     def _whole_family(self) -> ScoreColumns | None:
         """Find columns such as p(cat) and p(dog), or 0 and 1, that cover every class."""
-        class_names = {loosely(name) for name in self.classes}
         for family in self._families():
             names = {loosely(name) for name in family.by_class}
-            is_whole = class_names <= names or names == set(numbers_for(self.classes))
+            is_whole = self._class_names <= names or names == set(numbers_for(self.classes))
             if is_whole and len(names) > 1:
                 return family
         return None
 
     def _columns_named_as_classes(self) -> list[str]:
-        class_names = {loosely(name) for name in self.classes}
-        return [name for name in self.cells.numbers if loosely(name) in class_names]
+        return [name for name in self.cells.numbers if loosely(name) in self._class_names]
 
     def _bare_columns(self) -> ScoreColumns | None:
         """Find a column under each class's bare name, with those of classes that no image has."""
@@ -200,10 +204,11 @@ class _Table:
 
     def _single_score(self) -> ScoreColumns:
         """Find the one score that tells two classes apart. This is the last resort."""
-        names = {*numbers_for(self.classes), *map(loosely, self.classes)}
+        names = {*self._class_names, *numbers_for(self.classes)}
         lone = [ScoreColumns({name: name}) for name in self._columns_named_as_classes()]
         for family in self._families():
-            if len(family.by_class) == 1 and loosely(*family.by_class) in names:
+            first, *further = family.by_class
+            if loosely(first) in names and not further:
                 lone.append(family)
         if len(self.classes) == 2 and len(lone) == 1:
             return lone[0]
@@ -211,6 +216,8 @@ class _Table:
             return self._of_second_class(self.settings[CONFIDENCE])
 
         advice = "Name it with --prediction-column."
+        if self._families():
+            advice += " If it has a score for each class, name all of those with --classes."
         if LABEL in self.settings:
             advice += f" Its column {self.settings[LABEL]} may have the true labels."
         raise UserError(f"{self.cells.path} has no column of predictions. {advice}")
