@@ -98,12 +98,3 @@ def score_text(row: Mapping[str, Any]) -> str:
 
 def as_csv(images: pd.DataFrame) -> str:
     return to_csv(images.drop(columns=["content", "unit"]))
-
-
-def __getattr__(name: str) -> Any:
-    """Serve the names that have moved to `answers`, until their users have moved too."""
-    if name not in ("answered", "read_usable", "warnings_of", "as_labelled"):
-        raise AttributeError(name)
-    from sfp.deploy import answers
-
-    return getattr(answers, name.replace("as_labelled", "spelt_as_labels"))

@@ -28,7 +28,7 @@ class Trained(nn.Module):
         size: Their side, or 0 not to check the model against a dataset.
         classes: How many the dataset has.
         path: The model's file or folder, or the model once it is open.
-        flags: Its settings, such as `architecture`. With `head_only`, only the last layer learns.
+        flags: Its settings, such as `architecture`. They are those of the command line.
     """
 
     def __init__(
@@ -43,8 +43,6 @@ class Trained(nn.Module):
         self._save_weights = self.source.network.save
         self.network = self.source.network.module.cpu()
         self.sites = list(prunable_sites(self))
-        if flags.get("head_only"):
-            self._freeze_all_but_the_head()
 
         settings = self.source.settings
         names = settings.get("classes") or [str(number) for number in range(classes)]
@@ -96,11 +94,6 @@ class Trained(nn.Module):
         if logits.shape[1] == 1:  # it is the second class's, against 0 for the first
             return F.pad(logits, (1, 0))
         return logits
-
-    def _freeze_all_but_the_head(self) -> None:
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-        self.requires_grad_(False)
-        layers[-1].requires_grad_(True)
 
 
 def _for_each_channel(values: object) -> Tensor:
