@@ -85,6 +85,7 @@ def shared(path):
 
 
 def toy_index(train=96, held_out=36, seed=0):
+    """Three classes. In training, the attribute mostly follows the label."""
     rng = np.random.RandomState(seed)
     split = np.repeat(["train", "val", "test"], [train, held_out, held_out])
     label = np.arange(len(split)) % 3
@@ -104,6 +105,7 @@ def toy_images(index):
 
 
 def write_toy(folder, index=None, images=None, drop=(), **meta):
+    """Write the toy dataset, or a changed one, without the columns in `drop`."""
     index = toy_index() if index is None else index
     images = toy_images(index) if images is None else images
     names = {"classes": ["a", "b", "c"], "envs": ["e0", "e1"], "attributes": ["r", "g", "b"]}
@@ -112,6 +114,7 @@ def write_toy(folder, index=None, images=None, drop=(), **meta):
 
 
 def small_spec(structure="dense", objective="erm", /, **changes):
+    """The settings of a run that takes a fraction of a second, with `changes` merged in."""
     base = {
         "model": {"name": "convnet", "widths": [8, 8]},
         "structure": {"name": structure, **STRUCTURES[structure]},
@@ -132,6 +135,7 @@ def trainer_for(values, data, results, hardware=None):
 
 
 def run_command(*command, cwd, ok=True, env=None):
+    """Run a process, check that it succeeds (or fails, if not `ok`), and return all its output."""
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=ENV | (env or {}), text=True, capture_output=True
     )
@@ -141,6 +145,7 @@ def run_command(*command, cwd, ok=True, env=None):
 
 
 def sfp_says(*arguments):
+    """Run an sfp command in this process, and return what it prints."""
     with contextlib.redirect_stdout(io.StringIO()) as output:
         main(list(map(str, arguments)))
     return output.getvalue()

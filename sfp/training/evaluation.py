@@ -11,7 +11,6 @@ from torch.nn.utils import parametrize
 
 from sfp.methods.base.structure import Structure, sample_losses
 from sfp.training.channels import SaliencyMeans, saliency_by_layer
-from sfp.training.channels import sensitivity as sensitivity
 from sfp.training.scored_rows import scored_rows
 
 TraceEntry = dict[str, str | float]  # a step, a quantity and a value; perhaps a layer and a side

@@ -91,3 +91,29 @@ def test_a_cut_changes_nothing_but_the_last_mask(toy, results):
         key: value for key, value in run.weights().items() if not torch.equal(dense[key], value)
     }
     assert {key: value.sum() for key, value in changed.items()} == {"body.head.gate.mask": 4}
+
+
+@pytest.mark.parametrize("name", ["sfp_cut", "mod_cut"])
+@pytest.mark.parametrize(("gate", "kept"), [("scaling", 7), ("authors", 10)])
+def test_three_tenths_are_cut_on_our_gate_and_none_on_theirs(toy, results, name, gate, kept):
+    trainer = trainer_for(small_spec(name, model={"widths": [10, 10], "gate": gate}), toy, results)
+    list(trainer.steps())
+    assert [int(gate.mask.sum()) for gate in trainer.structure.gates] == [kept, kept]
+
+
+def test_on_their_gate_sfp_is_their_method(toy, results):
+    settings = {"model": {"gate": "authors"}, "structure": {"eta": 0.5}}
+    ours = sfp.train_spec(small_spec("sfp_cut", **settings), toy, results)
+    theirs = sfp.train_spec(small_spec("sfp_authors", **settings), toy, results)
+    torch.testing.assert_close(ours.weights(), theirs.weights(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("floor_pooling", "sides"), [(True, [28, 14, 7, 3, 1, 1]), (False, [28, 14, 7, 4, 2, 1])]
+)
+def test_their_pooling_drops_an_odd_row_but_never_the_last_pixel(floor_pooling, sides):
+    spec = ModelSpec(name="vgg11", widths=[4] * 10, floor_pooling=floor_pooling)
+    network = Network(spec, 3, 28, 10)
+    network(torch.rand(2, 3, 28, 28))
+    after_each_pooling = [network.gates[number] for number in (0, 1, 2, 4, 6, 8)]
+    assert [gate.output.shape[-1] for gate in after_each_pooling] == sides

@@ -1,6 +1,9 @@
+"""The objectives, against DomainBed's values and against values worked by hand."""
+
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +13,7 @@ from sfp.methods.dro import Dro
 from sfp.methods.erm import Erm
 from sfp.methods.invariance import Irm, Vrex
 from sfp.specs.run import kind_of
-from tests.helpers import shared
+from tests.helpers import shared, small_spec, toy_index, trainer_for, write_toy
 
 # Two groups with risks ln 2 and ln 4.
 LOGITS = torch.tensor([[0.0, 0.0]] * 2 + [[0.0, math.log(3)]] * 2)
@@ -97,3 +100,18 @@ def test_groups_of_0_1_and_2_samples(settings):
 def test_a_lone_sample_does_not_dilute_the_split_batch_penalty():
     loss = make(Irm.Settings(weight=2))(LOGITS[1:], LABELS[1:], GROUPS[1:], 500)
     assert loss == pytest.approx(1.5 * LN2 + 2 * (0.75 * math.log(3)) ** 2)
+
+
+def test_adjusted_adds_the_log_of_each_classs_share_beside_the_attribute(tmp_path):
+    """With one imagined image in each group, red has the classes 6:1:1, and green 1:2:3."""
+    index = toy_index(train=8)
+    index.loc[:7, "label"] = [0, 0, 0, 0, 0, 1, 2, 2]
+    index.loc[:7, "attribute"] = [0, 0, 0, 0, 0, 1, 1, 1]
+    trainer = trainer_for(
+        small_spec("dense", "adjusted"), write_toy(tmp_path / "d", index), tmp_path
+    )
+
+    labels = torch.tensor([0, 1, 2])
+    loss = trainer.objective(torch.zeros(3, 3), labels, groups=labels, step=0)
+    assert loss == pytest.approx(-np.log([6 / 8, 2 / 6, 3 / 6]).mean())
+    assert [len(pool) for pool in trainer.pools] == [8], "even batches would correct twice"

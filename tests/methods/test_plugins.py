@@ -30,10 +30,8 @@ def trainer(spec, toy, results):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_mixup_costs_one_forward_pass_under_any_objective(toy, tmp_path, objective):
-    mixing, passes = (
-        trainer(plugged(tmp_path, MORE, "Mixup", objective, alpha=1), toy, tmp_path),
-        [],
-    )
+    mixing = trainer(plugged(tmp_path, MORE, "Mixup", objective, alpha=1), toy, tmp_path)
+    passes = []
     mixing.model.register_forward_hook(lambda *_: passes.append(1))
     assert torch.stack(list(mixing.steps())).isfinite().all() and len(passes) == 12
 
@@ -98,11 +96,3 @@ def test_a_plug_in_that_reads_attributes_is_reported_so(toy, tmp_path, cls, used
     code += "class Peeks(sfp.Structure):\n  def attach(self): groups(self.task)"
     spec = trainer(plugged(tmp_path, code, cls), toy, tmp_path).task.spec
     assert labels_used(spec, sfp.load_dataset(toy), tmp_path) == used
-
-
-def test_adam_takes_its_momentum_and_adamw_keeps_its_decay_under_irm(toy, results):
-    train = {"optimizer": "adamw", "momentum": 0.5, "weight_decay": 0.1}
-    trained = trainer_for(small_spec("dense", "irm", train=train), toy, results)
-    list(trained.steps())
-    group = trained.optimizer.param_groups[0]
-    assert (group["betas"][0], group["weight_decay"]) == (0.5, 0.1)

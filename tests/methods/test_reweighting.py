@@ -12,7 +12,7 @@ from sfp.methods.afr import sample_weights
 from sfp.methods.base.heads import Folds, look_effects
 from sfp.methods.base.needs import labels_used
 from sfp.methods.base.structure import Batch
-from sfp.methods.probe import split_by_heads
+from sfp.methods.linear_split import split_by_heads
 from sfp.methods.wla import weak_head
 from sfp.methods.xrm import train_twins
 from sfp.specs.scoring import ID, OOD, Counts, cell_mean
@@ -126,9 +126,9 @@ def test_xrms_twins_flip_the_labels_that_the_shortcut_contradicts():
     assert flips[-1] == 40 and (heads[0, -1, :, 1] > heads[0, -1, :, 0]).all()
 
 
-def test_jtt_as_published(toy, results):
+def test_jtt_repeats_the_first_stages_errors_and_lengthens_the_epoch(toy, results):
     spec = small_spec("jtt", train={"steps": None, "epochs": 2})
-    spec["structure"] |= {"published": True, "upweight": 4}
+    spec["structure"] |= {"upweight": 4}
     trainer = trainer_for(spec, toy, results)
     first = trainer.task.parents["errors"]
     wrong = first.outputs()["wrong"][:96]
@@ -137,20 +137,14 @@ def test_jtt_as_published(toy, results):
     assert len(list(trainer.steps())) == round(2 * (96 + 4 * wrong.sum()) / 24)
 
 
-def test_dfr_as_published_and_adams_settings_keep_their_meaning(toy, results):
-    def trained(**settings):
-        spec = small_spec(train={"steps": 40}) | {"structure": {"name": "dfr", **settings}}
-        return sfp.train_spec(spec, toy, results)
-
-    refit = trained(published=True)
-    dense = sfp.load_run(refit.folder.parent / refit.spec.parents["dense"].name).weights()
+def test_dfr_changes_the_last_layer_alone_to_a_sparse_one(toy, results):
+    refit = sfp.train_spec(small_spec("dfr", train={"steps": 40}), toy, results)
+    dense = refit.parent("dense").weights()
     changed = [key for key, value in refit.weights().items() if not torch.equal(dense[key], value)]
     assert sorted(changed) == ["body.head.layer.1.bias", "body.head.layer.1.weight"]
     assert (refit.weights()["body.head.layer.1.weight"] == 0).float().mean() > 0.2
-    assert (
-        refit.table("predictions").query("split == 'test'").eval("label == predicted").mean() > 0.6
-    )
-    assert trained(published=True, steps=5).folder == trained(steps=5).folder
+    tested = refit.table("predictions").query("split == 'test'")
+    assert (tested["label"] == tested["predicted"]).mean() > 0.6
 
 
 def test_even_classes_read_no_group_label(tmp_path):
@@ -159,7 +153,7 @@ def test_even_classes_read_no_group_label(tmp_path):
     trainer = trainer_for(
         small_spec("dense", "balanced", objective={"groups": "label"}), data, tmp_path
     )
-    assert list(map(len, trainer._pools)) == [90, 3, 3]
+    assert list(map(len, trainer.pools)) == [90, 3, 3]
     assert labels_used(trainer.task.spec, trainer.task.data, tmp_path) == "none"
 
 
@@ -199,32 +193,23 @@ def test_afr_caps_its_gradient_and_keeps_its_best_iterate(noisy, results):
         return sfp.train_spec(spec, noisy, results)
 
     one = trained("last", steps=1, lr=50)
-    first, keys = (
-        one.parent("first").weights(),
-        [f"body.head.layer.1.{k}" for k in ("weight", "bias")],
-    )
-    assert torch.cat([(one.weights()[k] - first[k]).flatten() for k in keys]).norm() <= 50.001
+    first = one.parent("first").weights()
+    keys = ["body.head.layer.1.weight", "body.head.layer.1.bias"]
+    moved = torch.cat([(one.weights()[key] - first[key]).flatten() for key in keys])
+    assert moved.norm() <= 50.001
     scores = [trained("last", steps=n, lr=1).provenance["score"] for n in (5, 10, 15, 20)]
     assert len(set(scores)) > 1
     assert trained("val_accuracy", lr=1).provenance["score"] == max(scores)
 
 
-def test_dfr_is_scored_by_the_experiments_rule_and_a_numbers_spelling_changes_nothing(
-    noisy, results
-):
-    def spec(selection="last", **settings):
-        structure = {"name": "dfr", "published": True, **settings}
-        return sfp.RunSpec(
-            **small_spec(train={"steps": 1, "lr": 1e-4}, model={"widths": [3]}, selection=selection)
-            | {"structure": structure}
-        )
+def test_dfr_is_scored_by_the_experiments_rule(noisy, results):
+    def score(rule):
+        barely_trained = {"train": {"steps": 1, "lr": 1e-4}, "model": {"widths": [3]}}
+        spec = small_spec("dfr", selection=rule, **barely_trained)
+        return sfp.train_spec(spec, noisy, results).provenance["score"]
 
-    mean, worst = (
-        sfp.train_spec(spec(rule), noisy, results).provenance["score"]
-        for rule in ("val_group_mean", "val_worst_group")
-    )
-    assert worst < mean and mean > 20
-    assert spec(lr=0.01).name == spec(lr="1e-2").name == spec().name
+    assert score("val_worst_group") < score("val_group_mean")
+    assert score("val_group_mean") > 20
 
 
 @pytest.mark.parametrize("same_label", [0, 1])

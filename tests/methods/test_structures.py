@@ -1,3 +1,5 @@
+"""The structures that prune or work in stages, on values that can be checked by hand."""
+
 import math
 
 import numpy as np
@@ -66,7 +68,8 @@ def test_projection_meets_the_budget_and_shifts_no_more_than_it_must(values, bud
         ("sfp_c", "erm", {"structure": {"weight": 0}}),
         ("dense", "irm", {"objective": {"weight": 0}}),
         ("dense", "vrex", {"objective": {"weight": 0}}),
-        ("dfr", "vrex", {"objective": {"weight": 0}}),
+        ("coral", "erm", {"structure": {"weight": 0}}),
+        ("sfp_cut", "erm", {"structure": {"eta": 0}}),
         ("dense", "dro", {"objective": {"step_size": 0}}),
     ],
 )
@@ -102,13 +105,9 @@ def test_each_open_setting_of_sfp_matters(toy, results, setting):
         "error": "sample",
         "rank": "saliency",
     }
-    runs = [
-        sfp.train_spec(
-            small_spec("sfp") | {"structure": {"name": "sfp"} | base | each}, toy, results
-        )
-        for each in ({}, setting)
-    ]
-    assert runs[0].provenance["result"] != runs[1].provenance["result"]
+    usual = sfp.train_spec(small_spec("sfp", structure=base), toy, results)
+    changed = sfp.train_spec(small_spec("sfp", structure=base | setting), toy, results)
+    assert usual.provenance["result"] != changed.provenance["result"]
 
 
 @pytest.mark.parametrize(
@@ -118,17 +117,16 @@ def test_each_open_setting_of_sfp_matters(toy, results, setting):
 def test_the_selected_model_is_pruned_as_far_as_reported(toy, results, structure, quantity):
     run = sfp.train_spec(small_spec(structure, selection="val_accuracy"), toy, results)
     trace = run.table("trace").set_index(["step", "quantity"])["value"].sort_index()
-    assert trace[run.provenance["selected_step"], f"{quantity}_removed"].item() == pytest.approx(
-        50, abs=0.2
-    )
-    model = sfp.load_model(run.folder).network
-    masks = [value for key, value in run.weights().items() if key.endswith("mask")]
-    values = (
-        masks if quantity == "channels" else [layer.weight for layer in model.weighted_layers()]
-    )
-    assert (torch.cat([value.flatten() for value in values]) == 0).float().mean() == pytest.approx(
-        0.5, abs=0.002
-    )
+    reported = trace[run.provenance["selected_step"], f"{quantity}_removed"].item()
+    assert reported == pytest.approx(50, abs=0.2)
+
+    if quantity == "channels":
+        tensors = [value for key, value in run.weights().items() if key.endswith("mask")]
+    else:
+        network = sfp.load_model(run.folder).network
+        tensors = [layer.weight for layer in network.weighted_layers()]
+    values = torch.cat([tensor.flatten() for tensor in tensors])
+    assert (values == 0).float().mean() == pytest.approx(0.5, abs=0.002)
 
 
 def test_mrm_rewinds_to_the_initial_weights_under_the_learned_mask(toy, results):
@@ -170,14 +168,13 @@ def test_the_split_scores_no_sample_with_a_network_that_trained_on_it(tmp_path):
     index = toy_index()
     noise = np.random.RandomState(0).randint(256, size=(len(index), 3, 8, 8)).astype(np.uint8)
     data = write_toy(tmp_path / "noise", index, noise)
-    accuracy = {
-        crossed: (
-            probe_outputs(data, tmp_path, cross_fit=crossed, steps=150, q=0)["predicted"]
-            == index["label"]
-        )[:96].mean()
-        for crossed in (True, False)
-    }
-    assert accuracy[True] < 0.5 and accuracy[False] > 0.9
+
+    def training_accuracy(cross_fit):
+        outputs = probe_outputs(data, tmp_path, cross_fit=cross_fit, steps=150, q=0)
+        return (outputs["predicted"] == index["label"])[:96].mean()
+
+    assert training_accuracy(cross_fit=True) < 0.5
+    assert training_accuracy(cross_fit=False) > 0.9
 
 
 def test_vetting_takes_wrong_labels_off_the_ood_side(tmp_path):
@@ -189,26 +186,6 @@ def test_vetting_takes_wrong_labels_off_the_ood_side(tmp_path):
     assert (
         probe_outputs(data, tmp_path, steps=100, vet_steps=150)["side"][wrong] == SUSPECT
     ).mean() > 0.5
-
-
-def test_jtt_repeats_the_first_stages_errors(toy, results):
-    structure = trainer_for(small_spec("jtt"), toy, results).structure
-    wrong = structure.task.parents["errors"].outputs()["wrong"][:96]
-    assert wrong.any()
-    assert np.array_equal(
-        np.bincount(structure.pools()[0]), np.where(wrong, structure.settings.upweight, 1)
-    )
-
-
-def test_dfr_changes_the_last_layer_alone_and_is_validated_on_other_rows(toy, results):
-    dense, refit = (
-        sfp.train_spec(small_spec(name), toy, results).weights() for name in ("dense", "dfr")
-    )
-    changed = [key for key in dense if not torch.equal(dense[key], refit[key])]
-    assert sorted(changed) == ["body.head.layer.1.bias", "body.head.layer.1.weight"]
-    structure = trainer_for(small_spec("dfr"), toy, results).structure
-    rows = [*np.concatenate(structure.pools()), *structure.validation_rows()]
-    assert sorted(rows) == list(range(96, 132))
 
 
 def test_a_head_that_starts_at_zero_has_removed_nothing(toy, results):

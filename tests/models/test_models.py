@@ -1,3 +1,5 @@
+"""The networks, their gates, and cutting."""
+
 import copy
 
 import pytest
@@ -17,7 +19,7 @@ MODELS = [
     {"name": "convnet", "head": "pool", "norm": "group"},
     {"name": "wrn16_2"},
     {"name": "resnet18", "small_stem": True},
-    {"name": "resnet50"},
+    pytest.param({"name": "resnet50"}, marks=pytest.mark.slow),
 ]
 
 

@@ -1,3 +1,6 @@
+"""The training loop and its evaluations, on a toy dataset."""
+
+import itertools
 from functools import partial
 
 import numpy as np
@@ -8,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sfp
 from sfp.report.groupings import metrics
 from sfp.specs.train import TrainSpec
-from sfp.training.evaluation import sensitivity
+from sfp.training.channels import sensitivity
 from tests.helpers import (
     OBJECTIVES,
     STRUCTURES,
@@ -19,23 +22,30 @@ from tests.helpers import (
     write_toy,
 )
 
+READ_GROUPS = ("dfr", "lisa", "coral", "spread")
+
 
 def same_weights(first, second):
     one, other = first.weights(), second.weights()
     return all(torch.equal(one[key], other[key]) for key in one)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize("structure", STRUCTURES)
+def pairs():
+    """Every structure with every objective. The quick suite has each of them once."""
+    for structure, objective in itertools.product(STRUCTURES, OBJECTIVES):
+        is_quick = structure == "dense" or objective == "erm"
+        yield pytest.param(structure, objective, marks=[] if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("structure", "objective"), list(pairs()))
 def test_every_objective_trains_with_every_structure(toy, results, structure, objective):
-    train = {"steps": 40, "optimizer": "adam", "lr": 0.01}
-    if structure == "afr" and objective != "erm":  # which it would silently ignore
+    if structure in ("afr", "dfr") and objective != "erm":  # which they would silently ignore
         with pytest.raises(sfp.UserError, match="pairs with no objective"):
             sfp.train_spec(small_spec(structure, objective), toy, results)
         return
-    history = sfp.train_spec(small_spec(structure, objective, train=train), toy, results).table(
-        "history"
-    )
+    train = {"steps": 40, "optimizer": "adam", "lr": 0.01, "evaluations": 1}
+    run = sfp.train_spec(small_spec(structure, objective, train=train), toy, results)
+    history = run.table("history")
     last = history[(history["step"] == history["step"].max()) & (history["split"] == "train")]
     assert last["count"].sum() == 96
     assert metrics(last)["accuracy"] > 60
@@ -52,7 +62,8 @@ def test_one_spec_gives_identical_weights_and_another_seed_does_not(toy, tmp_pat
     assert same_weights(first, second) and not same_weights(first, other)
 
 
-@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name not in ("dfr", "lisa")])
+@pytest.mark.slow
+@pytest.mark.parametrize("structure", [name for name in STRUCTURES if name not in READ_GROUPS])
 def test_training_never_reads_attributes(toy, results, tmp_path, structure):
     index = toy_index()
     scrambled = index.assign(attribute=np.random.RandomState(0).permutation(index["attribute"]))
@@ -138,6 +149,10 @@ def test_a_diverged_run_is_recorded_as_are_its_children_and_is_not_retried(toy, 
         (small_spec("dfr"), ["env", "attribute"], "needs the column 'attribute' or 'env'"),
         (small_spec("dense", "irm", train={"batch_size": 3}), [], "batch_size of 4 or more"),
         (small_spec("dense", "vrex", holdout="e0"), [], "two or more training groups"),
+        (small_spec("coral"), ["env"], "needs the column 'env'"),
+        (small_spec("coral", holdout="e0"), [], "two or more training groups"),
+        (small_spec("coral", train={"batch_size": 3}), [], "batch_size of 4 or more"),
+        (small_spec("spread"), ["attribute"], "sfp ask"),
     ],
 )
 def test_a_method_says_what_it_needs(tmp_path, spec, drop, message):
@@ -145,7 +160,8 @@ def test_a_method_says_what_it_needs(tmp_path, spec, drop, message):
         sfp.train_spec(spec, write_toy(tmp_path / "data", drop=drop), tmp_path)
 
 
-@pytest.mark.parametrize("structure", ["sfp", "sfp_c"])
+@pytest.mark.slow
+@pytest.mark.parametrize("structure", ["sfp", "sfp_c", "coral"])
 def test_a_compiled_network_trains_like_an_eager_one(toy, results, monkeypatch, structure):
     """This backend traces both passes as the real one does, but needs no C++ compiler."""
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
@@ -214,3 +230,30 @@ def test_a_full_batch_has_every_row_once_though_the_groups_differ_in_size(tmp_pa
     trainer.structure.weigh_samples = lambda logits, batch, step: seen.append(batch.rows.tolist())
     list(trainer.steps())
     assert list(map(sorted, seen)) == [list(range(95))] * 12
+
+
+def test_a_batch_in_several_passes_has_the_same_gradient(toy, results):
+    def first_step(passes):
+        spec = small_spec(model={"norm": "group"}, train={"passes": passes, "clip": 0})
+        trainer = trainer_for(spec, toy, results)
+        loss = next(trainer.steps())
+        return loss, [parameter.grad for parameter in trainer.parameters]
+
+    torch.testing.assert_close(first_step(passes=3), first_step(passes=1))
+
+
+def test_curves_are_scored_on_a_fixed_even_sample_and_the_last_step_on_everything(toy, results):
+    run = sfp.train_spec(small_spec(train={"curve_images": 24}), toy, results)
+    tested = run.table("history").query("split == 'test'")
+    assert tested.groupby("step")["count"].sum().to_dict() == {0: 24, 4: 24, 8: 24, 12: 36}
+    by_cell = tested.pivot(index=["env", "label", "attribute"], columns="step", values="count")
+    assert by_cell.notna().all(axis=None), "no cell is left out"
+    assert by_cell[0].equals(by_cell[8])
+
+
+def test_adam_takes_its_momentum_and_adamw_keeps_its_decay_under_irm(toy, results):
+    train = {"optimizer": "adamw", "momentum": 0.5, "weight_decay": 0.1}
+    trained = trainer_for(small_spec("dense", "irm", train=train), toy, results)
+    list(trained.steps())
+    group = trained.optimizer.param_groups[0]
+    assert (group["betas"][0], group["weight_decay"]) == (0.5, 0.1)

@@ -1,5 +1,8 @@
-"""If a figure moves, raise that component's revision, so that stored runs are retrained, and
-then record both in tests/stored/numerics.json."""
+"""Each component's numbers after ten steps, against those in tests/stored/numerics.json.
+
+If a figure moves, raise that component's revision, so that stored runs are retrained, and then
+record both there.
+"""
 
 import itertools
 import json
@@ -32,6 +35,11 @@ def measured(component, data, results, spoil=lambda trainer: None):
     moved = torch.cat([weight.detach().flatten() for weight in trainer.parameters]) - start
     logits = trainer.task.logits(trainer.structure.network, trainer.task.train_rows[:24])
     return [loss, float(moved.double().norm()), float(logits.std(0).mean())]
+
+
+def test_every_method_is_recorded():
+    listed = {name for name, kind in built_in().items() if kind.presets}
+    assert listed - {"erm"} <= set(RECORDED)  # ERM is the entry `loop`
 
 
 @pytest.mark.parametrize("component", RECORDED)

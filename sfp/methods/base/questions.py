@@ -64,6 +64,8 @@ def weak_margins(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     out of its own class's mean, so that a small class does not vouch for itself.
     """
     _, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return np.zeros(len(labels))
     rows = np.arange(len(labels))
     means = np.stack([features[numbers == number].mean(0) for number in range(len(sizes))])
     lengths = np.einsum("nd,nd->n", features, features)
