@@ -30,7 +30,6 @@ from sfp.store.weights import weights_file
 from sfp.training.runner import import_training, train_run
 
 BACKBONE = "test_resnet"  # timm's smallest
-# The lengths of these two lists share no factor, so taking both in turn gives every pair.
 STRUCTURES: list[dict[str, Any]] = [
     {"name": "dense"},
     {"name": "sfp"},
@@ -50,6 +49,8 @@ STRUCTURES: list[dict[str, Any]] = [
     {"name": "cut", "steps": 30},
     {"name": "lisa"},
     {"name": "wla"},
+    {"name": "spread", "questions": 16},
+    {"name": "coral"},
 ]
 OBJECTIVES = [
     {"name": "irm", "start_step": 15},
@@ -57,6 +58,7 @@ OBJECTIVES = [
     {"name": "erm"},
     {"name": "vrex", "start_step": 15},
     {"name": "balanced"},
+    {"name": "adjusted"},
 ]
 WITHOUT_AN_OBJECTIVE = ("afr", "dfr")
 KILLS_OF_A_RUN = 8
@@ -66,7 +68,8 @@ KILLS_OF_ITS_FEATURES = 3
 def spec_number(number: int) -> sfp.RunSpec:
     """Return one of an endless series of runs. A third are on frozen features."""
     structure = STRUCTURES[number % len(STRUCTURES)]
-    objective = OBJECTIVES[number % len(OBJECTIVES)]
+    laps = number // len(STRUCTURES)  # each lap moves the objectives on, which gives every pair
+    objective = OBJECTIVES[(number % len(STRUCTURES) + laps) % len(OBJECTIVES)]
     if structure["name"] in WITHOUT_AN_OBJECTIVE:
         objective = {"name": "erm"}
     is_frozen = number % 3 == 2
