@@ -1,7 +1,8 @@
 """Planning in this process, against a stand-in for Snakemake's graph of jobs."""
 
-from sfp.planning.jobs import RESULTS, Jobs
+from sfp.planning.jobs import Jobs
 from sfp.planning.launch import Launch
+from sfp.planning.paths import RESULTS
 from sfp.planning.preparation import Preparation
 from sfp.planning.targets import targets_of
 

@@ -10,7 +10,7 @@ import yaml
 from sfp.core.files import read_json
 from sfp.planning.new_project import init_project
 from sfp.planning.project import read_plan
-from sfp.planning.status import LIST_JOBS_IN
+from sfp.planning.stale import LIST_JOBS_IN
 from sfp.planning.yaml_files import read_yaml
 from sfp.specs.merging import merged
 from tests.helpers import run_command, sfp_says

@@ -32,11 +32,6 @@ class Item:
         return self.options[0][-1]
 
     @property
-    def possible_runs(self) -> list[RunSpec]:
-        """Every run that it may turn out to train."""
-        return [run for stages in self.options for run in stages]
-
-    @property
     def waits_for(self) -> list[RunSpec]:
         """The runs that must finish before it starts."""
         return self.search or list(self.run.parents.values())

@@ -1,21 +1,19 @@
 """The files that each rule reads, and that each target stands for.
 
-Paths are text, relative to the project, and match the outputs in workflow/rules/. Asking for an
-experiment's datasets or runs prepares them first, which may leave the experiment out.
+Asking for an experiment's datasets or runs prepares them first, which may leave it out.
 """
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from sfp.core.errors import UserError, unknown
-from sfp.planning import seals
+from sfp.planning import paths, seals
+from sfp.planning.paths import RESULTS
 from sfp.planning.preparation import Preparation
 from sfp.planning.rehearsal import source_of_sample
 from sfp.planning.targets import Target
 from sfp.planning.training_jobs import TrainingJobs
 from sfp.store.weights import weights_file
-
-RESULTS = Path("results")
 
 
 class Jobs:
@@ -30,16 +28,18 @@ class Jobs:
     # The inputs of each rule
 
     def recipe_inputs(self, folder: str) -> list[str]:
-        """List the records of the sources that a built-in dataset is made from."""
-        return [f"{RESULTS}/raw/{source}.json" for source in self.plan.recipes()[folder].sources]
+        """List the sources that a built-in dataset is made from."""
+        recipe = self.plan.recipes()[folder]
+        return [paths.source(name) for name in recipe.sources]
 
     def sample_inputs(self, folder: str) -> list[str]:
         """List the dataset that a rehearsal's sample is taken from."""
-        return [f"{RESULTS}/data/{source_of_sample(folder)}"]
+        whole = source_of_sample(folder)
+        return [paths.dataset(whole)]
 
     def card_inputs(self, folder: str) -> list[str]:
         """List the dataset that a card describes."""
-        return [f"{RESULTS}/data/{folder}"]
+        return [paths.dataset(folder)]
 
     def check_inputs(self, study: str, name: str) -> list[str]:
         """List the dataset that an experiment is checked against."""
@@ -47,7 +47,8 @@ class Jobs:
 
     def collect_inputs(self, study: str, name: str) -> list[str]:
         """List an experiment's check and its training jobs."""
-        return [f"{RESULTS}/{study}/checks/{name}", *self._markers(study, [name])]
+        markers = self._markers(study, [name])
+        return [paths.check(study, name), *markers]
 
     def shortcut_inputs(self, study: str, name: str) -> list[str]:
         """List the collected experiment that a shortcut report is about."""
@@ -55,9 +56,9 @@ class Jobs:
 
     def figure_inputs(self, study: str, name: str) -> list[str]:
         """List the collected experiments and the datasets that a figure shows."""
-        figures = self.plan.study(study).figures
-        _check_name(study, "figure", name, figures)
-        figure = figures[name]
+        body = self.plan.study(study)
+        _check_name(study, "figure", name, body.figures)
+        figure = body.figures[name]
         inputs = []
         if figure.needs_runs:
             inputs += self._collected(study, figure.experiments)
@@ -69,35 +70,33 @@ class Jobs:
         """List the collected experiments that a table shows."""
         body = self.plan.study(study)
         _check_name(study, "table", name, body.tables)
-        return self._collected(study, body.sources(body.tables[name]))
+        experiments = body.sources(body.tables[name])
+        return self._collected(study, experiments)
 
     def summary_inputs(self, study: str) -> list[str]:
         """List every collected experiment of a study."""
-        return self._collected(study, self.plan.study(study).experiments)
+        body = self.plan.study(study)
+        return self._collected(study, body.experiments)
 
     def report_inputs(self, study: str) -> list[str]:
         """List everything that a study's report shows."""
         body = self.plan.study(study)
-        collected = self.summary_inputs(study)  # first, since it finds out what is left out
-        shortcuts = [
-            f"{RESULTS}/{study}/shortcuts/{name}"
-            for name in self.plan.trained(study)
-            if body.experiments[name].shortcut_report
-        ]
-        return [
-            f"{RESULTS}/{study}/summary.csv",
-            *collected,
+        inputs = [
+            paths.summary(study),
+            *self._collected(study, body.experiments),  # first: it finds out what is left out
             *self._cards(study),
-            *view_files(study, body.figures, body.tables),
-            *shortcuts,
+            *_views(study, body.figures, body.tables),
         ]
+        for name in self.plan.trained(study):
+            if body.experiments[name].shortcut_report:
+                inputs.append(paths.shortcut(study, name))
+        return inputs
 
     # The files of each target
 
     def files_of(self, target: Target) -> list[str]:
         """List the files that a target stands for."""
         study = target.study
-        self.preparation.check_study(study)
         if target.kind == "data":
             return self._data_files(study)
         # Data and runs are listed too: Snakemake lets an old figure stand if they cannot be made.
@@ -105,10 +104,11 @@ class Jobs:
             *self._collected(study, target.experiments),
             *self._datasets(study, target.experiments),
             *self._markers(study, target.experiments),
-            *view_files(study, target.figures, target.tables),
+            *_views(study, target.figures, target.tables),
         ]
         if target.kind == "study":
-            files += [*self.report_inputs(study), f"{RESULTS}/{study}/report.html"]
+            files += self.report_inputs(study)
+            files.append(paths.report(study))
         return list(dict.fromkeys(files))
 
     def redo_if_doubtful(self, outputs: list[Path]) -> None:
@@ -119,59 +119,69 @@ class Jobs:
         if not any(path.exists() for path in outputs):
             return
         for path in outputs:
-            if not (seals.is_as_sealed(path, RESULTS) and self.dag.remembers(path)):
+            is_whole = seals.is_as_sealed(path, RESULTS)
+            if not is_whole or not self.dag.remembers(path):
                 self.dag.force([path])
 
     def _data_files(self, study: str) -> list[str]:
         """List a study's datasets with their cards and checks, and its weights."""
-        names = self.plan.study(study).experiments
-        self._prepare_training(study, names)
-        trials = [
-            each for name in self.plan.trained(study) for each in self.plan.trials(study, name)
-        ]
-        folders = sorted({run.data for trial in trials for run in trial.runs})
-        return [
-            *(f"{RESULTS}/data/{folder}" for folder in folders),
+        experiments = self.plan.study(study).experiments
+        self._prepare_training(study, experiments)
+        runs = self.plan.runs(study).values()
+        folders = sorted({run.data for run in runs})
+        files = [
+            *map(paths.dataset, folders),
             *self._cards(study),
-            *(f"{RESULTS}/{study}/checks/{name}" for name in names),
-            *(str(weights_file(key, RESULTS)) for key in self.plan.weights(study)),
         ]
+        for name in experiments:
+            files.append(paths.check(study, name))
+        for key in self.plan.weights(study):
+            files.append(str(weights_file(key, RESULTS)))
+        return files
 
     def _datasets(self, study: str, experiments: Collection[str]) -> list[str]:
         """List the dataset of each of these experiments that is not left out."""
         for name in experiments:
-            _check_name(study, "experiment", name, self.plan.study(study).experiments)
+            self._check_experiment(study, name)
             self.preparation.prepare_data(study, name)
-        present = self.plan.trained(study, experiments)
-        return [f"{RESULTS}/data/{self.plan.data_of(study, name)}" for name in present]
+        datasets = []
+        for name in self.plan.trained(study, experiments):
+            folder = self.plan.data_of(study, name)
+            datasets.append(paths.dataset(folder))
+        return datasets
 
     def _markers(self, study: str, experiments: Collection[str]) -> list[str]:
+        """List the markers of the training jobs that these experiments need."""
         self._prepare_training(study, experiments)
         return self.training.markers(study, experiments)
 
     def _collected(self, study: str, experiments: Collection[str]) -> list[str]:
         """List where these experiments are collected. One that is left out is collected as such."""
         self._prepare_training(study, experiments)
-        return [f"{RESULTS}/{study}/experiments/{name}" for name in experiments]
+        return [paths.collected(study, name) for name in experiments]
 
     def _cards(self, study: str) -> list[str]:
-        return [f"{RESULTS}/cards/{folder}" for folder in self.plan.datasets(study).values()]
+        folders = self.plan.datasets(study).values()
+        return list(map(paths.card, folders))
 
     def _prepare_training(self, study: str, experiments: Collection[str]) -> None:
         for name in experiments:
-            _check_name(study, "experiment", name, self.plan.study(study).experiments)
+            self._check_experiment(study, name)
             self.preparation.prepare_training(study, name)
 
+    def _check_experiment(self, study: str, name: str) -> None:
+        body = self.plan.study(study)
+        _check_name(study, "experiment", name, body.experiments)
 
-def view_files(study: str, figures: Iterable[str], tables: Iterable[str]) -> list[str]:
-    """List one file of each figure and table. The job that writes it writes the others too."""
-    return [
-        *(f"{RESULTS}/{study}/figures/{name}.png" for name in figures),
-        *(f"{RESULTS}/{study}/tables/{name}.csv" for name in tables),
-    ]
+
+def _views(study: str, figures: Iterable[str], tables: Iterable[str]) -> list[str]:
+    files = [paths.figure(study, name) for name in figures]
+    files += [paths.table(study, name) for name in tables]
+    return files
 
 
 def _check_name(study: str, kind: str, name: str, known: Collection[str]) -> None:
     """Refuse a name that the study lacks, as in a misspelt path on the command line."""
     if name not in known:
-        raise UserError(f"the study {study}: {unknown(kind, name, known)}")
+        problem = unknown(kind, name, known)
+        raise UserError(f"the study {study}: {problem}")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from sfp.core.errors import UserError, listing
 from sfp.planning import notices, rebuilds, rehearsal, seals, supplies
-from sfp.planning.jobs import RESULTS, Jobs
+from sfp.planning.jobs import Jobs
 from sfp.planning.outlook import laptop_warning, outlook_of
+from sfp.planning.paths import DATA, RESULTS
 from sfp.planning.plan import Plan
 from sfp.planning.progress import Progress
 from sfp.planning.slurm.tickets import work_in_the_queue
 from sfp.planning.targets import Target
 
-DATA = RESULTS / "data"
 CLUSTER_STUDY = "paper"  # the default study of a clone, which nobody should start by accident
 
 
@@ -21,7 +21,8 @@ def settle_rebuilds(plan: Plan) -> list[Path]:
     if not rebuilds.any_set_aside(DATA):
         return []
     queued = work_in_the_queue(RESULTS, plan.config.cluster)
-    return rebuilds.settle(DATA, [Path(path) for work in queued for path in work.outputs])
+    in_progress = [Path(path) for work in queued for path in work.outputs]
+    return rebuilds.settle(DATA, in_progress)
 
 
 class Launch:
@@ -49,8 +50,10 @@ class Launch:
 
     def ask_for_default(self, target: Target) -> list[str]:
         """Do as `ask_for` does, but start on no study for a cluster that nobody has named."""
-        if target.study == CLUSTER_STUDY and self.dag.is_launch() and self.dag.on_one_machine():
-            warning = laptop_warning(target, outlook_of(self.plan, target, RESULTS))
+        would_train_here = self.dag.is_launch() and self.dag.on_one_machine()
+        if target.study == CLUSTER_STUDY and would_train_here:
+            ahead = outlook_of(self.plan, target, RESULTS)
+            warning = laptop_warning(target, ahead)
             if warning:
                 raise UserError(
                     f"{warning}\nNothing was started. To run it here all the same, name it: "
@@ -69,7 +72,8 @@ class Launch:
 
     def watch(self, outputs: list[str]) -> None:
         """Show the progress of the runs among these outputs, and keep the datasets among them."""
-        self._progress.start(self.jobs.training.pending_runs(outputs))
+        pending = self.jobs.training.pending_runs(outputs)
+        self._progress.start(pending)
         for path in map(Path, outputs):
             if path.parent == DATA:
                 rule = self.jobs.preparation.dataset_rules.rule_of(path)
@@ -96,7 +100,8 @@ class Launch:
 
     def _speak_before_fetching(self, target: Target) -> None:
         """Give the cost before any download starts. In a dry run, name what a launch will lack."""
-        lacking = supplies.lacking_supplies(self.plan, target.study, self._experiments_of(target))
+        experiments = self._experiments_of(target)
+        lacking = supplies.lacking_supplies(self.plan, target.study, experiments)
         if self.dag.is_launch():
             if lacking and self.plan.config.download:
                 self._announce(target)
@@ -110,6 +115,7 @@ class Launch:
 
     def _refuse_if_nothing_can_run(self, target: Target) -> None:
         names = self._experiments_of(target)
-        if names and not self.plan.trained(target.study, names):
-            reasons = dict.fromkeys(self.plan.why_left_out(target.study, name) for name in names)
-            raise UserError(f"nothing of {target.name} can run:{listing(list(reasons))}")
+        reasons = [self.plan.why_left_out(target.study, name) for name in names]
+        if reasons and all(reasons):
+            distinct_reasons = list(dict.fromkeys(reasons))
+            raise UserError(f"nothing of {target.name} can run:{listing(distinct_reasons)}")

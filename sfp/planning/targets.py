@@ -1,8 +1,8 @@
 """What can be asked for by name: a study, its data, its rehearsal, or a part of it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sfp.planning import rehearsal
@@ -55,35 +55,47 @@ def whole_figure(name: str) -> str:
 
 def experiments_behind(body: Study, figures: Sequence[str], tables: Sequence[str]) -> list[str]:
     """List the experiments whose runs these figures and tables show."""
-    drawn_from_runs = [body.figures[name] for name in figures if body.figures[name].needs_runs]
-    views = [*drawn_from_runs, *(body.tables[name] for name in tables)]
-    names = [name for view in views for name in body.sources(view)]
+    names = []
+    for name in figures:
+        figure = body.figures[name]
+        if figure.needs_runs:
+            names += body.sources(figure)
+    for name in tables:
+        names += body.sources(body.tables[name])
     return list(dict.fromkeys(names))
 
 
-def _targets_of_study(study: str, body: Study) -> list[Target]:
-    """List a study's targets. Of two with one name, the later one counts."""
-    view_names = [*body.figures, *map(whole_figure, body.figures), *body.tables]
-    return [
-        *(_views_called(name, study, body) for name in view_names if name not in COMMANDS),
-        _views(f"{study}.figures", study, body, list(body.figures), tables=[]),
-        Target(f"{study}.data", study, "data"),
-        whole_study(study + rehearsal.SUFFIX, body),
-        *(_experiment(name, study, body) for name in body.experiments),
-        whole_study(study, body),
-    ]
+def _targets_of_study(study: str, body: Study) -> Iterator[Target]:
+    """Yield a study's targets. Of two with one name, the later one counts."""
+    whole_figures = map(whole_figure, body.figures)
+    for name in (*body.figures, *whole_figures, *body.tables):
+        if name not in COMMANDS:
+            yield _views_called(name, study, body)
+    yield _views("figures", study, body, figures=list(body.figures), tables=[])
+    yield Target(f"{study}.data", study, kind="data")
+    yield whole_study(study + rehearsal.SUFFIX, body)
+    for name in body.experiments:
+        yield _experiment(name, study, body)
+    yield whole_study(study, body)
 
 
-def _views(title: str, study: str, body: Study, figures: list[str], tables: list[str]) -> Target:
-    experiments = experiments_behind(body, figures, tables)
-    return Target(title, study, "views", tuple(experiments), tuple(figures), tuple(tables))
+def _views(name: str, study: str, body: Study, figures: list[str], tables: list[str]) -> Target:
+    """Return the target STUDY.NAME that makes these figures and tables."""
+    return Target(
+        name=f"{study}.{name}",
+        study=study,
+        kind="views",
+        experiments=tuple(experiments_behind(body, figures, tables)),
+        figures=tuple(figures),
+        tables=tuple(tables),
+    )
 
 
 def _views_called(name: str, study: str, body: Study) -> Target:
     """Return the target of the figure, the parts of a figure, and the table with this name."""
     figures = [figure for figure in body.figures if name in (figure, whole_figure(figure))]
     tables = [name] if name in body.tables else []
-    return _views(f"{study}.{name}", study, body, figures, tables)
+    return _views(name, study, body, figures, tables)
 
 
 def _experiment(name: str, study: str, body: Study) -> Target:
@@ -91,8 +103,9 @@ def _experiment(name: str, study: str, body: Study) -> Target:
 
     It also makes the figure or table of the same name, if that shows this experiment alone.
     """
-    title = f"{study}.{name}"
     namesakes = _views_called(name, study, body)
-    if set(namesakes.experiments) <= {name}:
-        return Target(title, study, "experiment", (name,), namesakes.figures, namesakes.tables)
-    return Target(title, study, "experiment", (name,))
+    target = replace(namesakes, kind="experiment", experiments=(name,))
+    needs_others = set(namesakes.experiments) - {name}
+    if needs_others:
+        return replace(target, figures=(), tables=())
+    return target

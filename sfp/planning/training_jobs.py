@@ -105,14 +105,19 @@ class TrainingJobs:
             self._groups[study] = batches.groups_of(self.plan, study)
         markers = []
         for group in self._groups[study]:
-            if wanted.intersection(group.experiments):
-                self._plan_group(group, study)
-                markers += [marker for item in group.items for marker in self._waits[item.name]]
+            if wanted.isdisjoint(group.experiments):
+                continue
+            self._plan_group(group, study)
+            for item in group.items:
+                markers += self._waits[item.name]
         return list(dict.fromkeys(markers))
 
     def pending_runs(self, outputs: Iterable[str]) -> list[PendingRun]:
         """List the unfinished runs of the jobs whose markers are among these outputs."""
-        pending = {run.folders: run for path in outputs for run in self._pending.get(path, [])}
+        pending = {}  # two jobs at a search's winners can share an earlier stage
+        for output in outputs:
+            for run in self._pending.get(output, []):
+                pending[run.folders] = run
         return list(pending.values())
 
     def run_names(self, output: str) -> list[str]:
@@ -129,27 +134,36 @@ class TrainingJobs:
 
     def _plan_job(self, items: list[Item], label: str) -> None:
         """Plan one job. It is the same job before and after its winners are known."""
-        possible_runs = [run for item in items for run in item.possible_runs]
-        job = TrainingJob(
+        job = self._job_of(items, label)
+        first = items[0].run
+        item_names = [item.name for item in items]
+        identity = digest([FORMAT, item_names, job.inputs, job.workers], 6)
+        name = f"{first.name}-{len(items)}-{identity}"
+        kind: MarkerKind = "heads" if costs.is_head(first) else "train"
+        marker = self._marker(name, kind)
+
+        pending = []
+        for item in items:
+            pending += self._pending_of(item)
+        self._pending[str(marker)] = pending
+        self._run_names[str(marker)] = [run.name for run in _possible_runs(items)]
+        waits = self._register(marker, job, is_done=not pending)
+        for item in items:
+            self._waits[item.name] = waits
+
+    def _job_of(self, items: list[Item], label: str) -> TrainingJob:
+        """Describe the job that trains these items, with resources for the largest of them."""
+        possible_runs = _possible_runs(items)
+        most_workers = self._most_workers(possible_runs)
+        return TrainingJob(
             label=label,
             runs=[item.run.dump() for item in items],
             inputs=self._inputs(items, label),
-            workers=min(len(items), self._most_workers(possible_runs)),
+            workers=min(len(items), most_workers),
             seconds=sum(map(self._seconds, items)),
             megabytes=max(map(self.costs.megabytes, possible_runs)),
             awaited=[_as_awaited(item) for item in items if item.search],
         )
-        first = items[0].run
-        item_names = [item.name for item in items]
-        identity = digest([FORMAT, item_names, job.inputs, job.workers], 6)
-        marker = self._marker(
-            f"{first.name}-{len(items)}-{identity}", "heads" if costs.is_head(first) else "train"
-        )
-        pending = [run for item in items for run in self._pending_of(item)]
-        self._pending[str(marker)] = pending
-        self._run_names[str(marker)] = [run.name for run in possible_runs]
-        waits = self._register(marker, job, is_done=not pending)
-        self._waits |= dict.fromkeys(item_names, waits)
 
     def _plan_features(self, run: RunSpec, label: str) -> list[str]:
         """Plan the job that computes a head's features. Return the files to wait for."""
@@ -161,9 +175,11 @@ class TrainingJobs:
             seconds=self.costs.feature_seconds(run),
             megabytes=costs.FEATURE_MEGABYTES,
         )
-        name = f"{features_folder(run, self.results).name}-{digest([FORMAT, job.inputs], 6)}"
+        folder = features_folder(run, self.results)
+        identity = digest([FORMAT, job.inputs], 6)
+        marker = self._marker(f"{folder.name}-{identity}", "features")
         is_done = has_features(run, self.results)
-        return self._register(self._marker(name, "features"), job, is_done)
+        return self._register(marker, job, is_done)
 
     def _register(self, marker: Path, job: TrainingJob, is_done: bool) -> list[str]:
         """Store a job, and make its marker agree with its runs. Return the files to wait for."""
@@ -186,27 +202,38 @@ class TrainingJobs:
 
     def _inputs(self, items: list[Item], label: str) -> list[str]:
         """List a job's dataset, its weights, and the markers of the jobs that come before it."""
-        possible_runs = [run for item in items for run in item.possible_runs]
+        possible_runs = _possible_runs(items)
         inputs = self._data_and_weights(possible_runs)
         heads = filter(costs.is_head, possible_runs)
         by_features = {features_folder(run, self.results): run for run in heads}
         for run in by_features.values():
             inputs += self._plan_features(run, label)
-        earlier_runs = {run.name for item in items for run in item.waits_for}
-        in_other_jobs = earlier_runs - {item.name for item in items}
-        inputs += sorted({path for name in in_other_jobs for path in self._waits[name]})
+
+        own_names = {item.name for item in items}
+        earlier_jobs = set()
+        for item in items:
+            for run in item.waits_for:
+                if run.name not in own_names:
+                    earlier_jobs.update(self._waits[run.name])
+        inputs += sorted(earlier_jobs)
         return list(dict.fromkeys(inputs))
 
     def _data_and_weights(self, runs: list[RunSpec]) -> list[str]:
-        dataset = self.results / "data" / runs[0].data
-        keys = sorted({run.model.weights for run in runs if run.model.weights})
-        return [str(dataset), *(str(weights_file(key, self.results)) for key in keys)]
+        """List the one dataset of these runs, and their pretrained weights."""
+        files = [self.results / "data" / runs[0].data]
+        keys = {run.model.weights for run in runs}
+        for key in sorted(filter(None, keys)):
+            files.append(weights_file(key, self.results))
+        return list(map(str, files))
 
     def _most_workers(self, runs: list[RunSpec]) -> int:
         """Return how many of these runs may train at once in a cluster job."""
-        if self.plan.config.compute.runs_per_job:
-            return self.plan.config.compute.runs_per_job
-        return SIDE_BY_SIDE if all(map(costs.is_small, runs)) else 1
+        compute = self.plan.config.compute
+        if compute.runs_per_job:
+            return compute.runs_per_job
+        if all(map(costs.is_small, runs)):
+            return SIDE_BY_SIDE
+        return 1
 
     def _seconds(self, item: Item) -> float:
         """Estimate an item's time, at its dearest option."""
@@ -215,18 +242,28 @@ class TrainingJobs:
     def _pending_of(self, item: Item) -> list[PendingRun]:
         """List an item's unfinished stages."""
         best = search.winner(item.search, self.results) if item.search else 0
-        if best is None:
-            alternatives = list(zip(*item.options, strict=False))
-        else:
-            stages = item.options[best]
-            alternatives = [(run,) for run in stages if not is_finished(run, self.results)]
+        if best is None:  # any option may win, so each stage may turn out to be any option's
+            stages = zip(*item.options, strict=False)
+            return [self._as_pending(*candidates) for candidates in stages]
         return [
-            PendingRun(
-                folders=tuple(run_folder(run, self.results) for run in runs),
-                seconds=self.costs.seconds(runs[0]),
-            )
-            for runs in alternatives
+            self._as_pending(run)
+            for run in item.options[best]
+            if not is_finished(run, self.results)
         ]
+
+    def _as_pending(self, *candidates: RunSpec) -> PendingRun:
+        folders = [run_folder(run, self.results) for run in candidates]
+        seconds = self.costs.seconds(candidates[0])
+        return PendingRun(tuple(folders), seconds)
+
+
+def _possible_runs(items: list[Item]) -> list[RunSpec]:
+    """List every run that these items may turn out to train."""
+    runs = []
+    for item in items:
+        for stages in item.options:
+            runs += stages
+    return runs
 
 
 def _as_awaited(item: Item) -> dict[str, list[DumpedRun]]:

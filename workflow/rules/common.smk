@@ -17,14 +17,15 @@ from sfp.data.sources.fetch import with_addresses
 from sfp.planning import rehearsal, resources as job_resources
 from sfp.planning.behaviour import behaviour_of
 from sfp.planning.dataset_rules import is_family
-from sfp.planning.jobs import RESULTS, Jobs
+from sfp.planning.jobs import Jobs
 from sfp.planning.launch import Launch, settle_rebuilds
 from sfp.planning.notices import short_errors, warn
 from sfp.planning.outputs import Digests
+from sfp.planning.paths import RESULTS
 from sfp.planning.plan import Plan
 from sfp.planning.preparation import Preparation
 from sfp.planning.project import read_plan
-from sfp.planning.status import LIST_JOBS_IN
+from sfp.planning.stale import LIST_JOBS_IN
 from sfp.planning.supplies import data_dir_for
 from sfp.planning.targets import targets_of
 from sfp.planning.training_jobs import queue_label
