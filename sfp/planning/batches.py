@@ -47,10 +47,12 @@ class Group:
 
 def groups_of(plan: Plan, study: str) -> list[Group]:
     """Divide a study's runs into groups. None waits for a group that comes after it."""
-    names = plan.trained(study)
-    known = _grouped({name: _known_items(plan, study, name) for name in names})
-    at_winners = _grouped({name: _items_at_winners(plan, study, name) for name in names})
-    return known + at_winners
+    known = {}
+    at_winners = {}
+    for name in plan.trained(study):
+        known[name] = _known_items(plan, study, name)
+        at_winners[name] = _items_at_winners(plan, study, name)
+    return _grouped(known) + _grouped(at_winners)
 
 
 def batches(
@@ -65,9 +67,11 @@ def batches(
     """
     by_data = defaultdict(list)
     for item in items:
-        by_data[item.run.data, is_head(item.run)].append(item)
+        run = item.run
+        by_data[run.data, is_head(run)].append(item)
     for alike in by_data.values():
-        if runs_per_job is None and sum(map(seconds, alike)) <= JOB_SECONDS:
+        total_seconds = sum(map(seconds, alike))
+        if runs_per_job is None and total_seconds <= JOB_SECONDS:
             yield alike
             continue
         # Cut by stage, so that few jobs wait for each other.
@@ -79,6 +83,7 @@ def batches(
 
 
 def _known_items(plan: Plan, study: str, experiment: str) -> list[Item]:
+    """Return an item for each run that waits for no search."""
     runs = plan.runs(study, [experiment], only="known")
     return [Item(name, options=[[run]]) for name, run in runs.items()]
 
@@ -88,26 +93,34 @@ def _items_at_winners(plan: Plan, study: str, experiment: str) -> list[Item]:
     items = []
     for rivals in plan.searches(study, experiment):
         tried = [trial.search_run for trial in rivals if trial.search_run]
-        for runs_of_one_seed in zip(*(trial.runs for trial in rivals), strict=True):
-            name = digest([run.name for run in (*tried, *runs_of_one_seed)])
+        runs_by_point = [trial.runs for trial in rivals]
+        for runs_of_one_seed in zip(*runs_by_point, strict=True):
+            every_run = [*tried, *runs_of_one_seed]
+            name = digest([run.name for run in every_run])
             options = [run.lineage() for run in runs_of_one_seed]
             items.append(Item(name, options, search=tried))
     return items
 
 
 def _grouped(items_by_experiment: dict[str, list[Item]]) -> list[Group]:
+    """Group items by the experiments that need them."""
     items = {}
     needed_by = defaultdict(list)
     for experiment, own_items in items_by_experiment.items():
-        for name, item in {item.name: item for item in own_items}.items():
-            items[name] = item
-            needed_by[name].append(experiment)
-    by_experiments = defaultdict(list)
+        for item in own_items:
+            items[item.name] = item
+            if experiment not in needed_by[item.name]:
+                needed_by[item.name].append(experiment)
+
+    groups = {}
     for name, item in items.items():
-        by_experiments[tuple(needed_by[name])].append(item)
+        experiments = tuple(needed_by[name])
+        if experiments not in groups:
+            groups[experiments] = Group(experiments, items=[])
+        groups[experiments].items.append(item)
     # Whoever needs a run needs its earlier stages too, so those are the more widely shared.
-    most_shared_first = sorted(by_experiments, key=len, reverse=True)
-    return [Group(experiments, by_experiments[experiments]) for experiments in most_shared_first]
+    most_shared_first = sorted(groups, key=len, reverse=True)
+    return [groups[experiments] for experiments in most_shared_first]
 
 
 def _by_stage(items: list[Item]) -> list[list[Item]]:

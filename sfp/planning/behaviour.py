@@ -18,6 +18,7 @@ from sfp.core.files import digest, file_digest
 PACKAGE = Path(__file__).parent.parent
 # A module that is imported at run time is named in a string, such as "sfp.methods".
 MODULE_IN_A_STRING = re.compile(r"(?P<module>sfp\.[\w.]*)(:.*)?")
+NOT_OURS = {"shipped", "__pycache__"}  # a wheel carries the workflow and the studies in the first
 CODE_SUFFIXES = (".py", ".pyi", ".pyc")
 HAVE_DOCSTRINGS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -57,32 +58,42 @@ def code_behind(function: Callable[..., object]) -> dict[str, str]:
 
 @cache
 def _read_file(path: Path) -> Source:
+    """Read one of the package's files, whether it is code or a template."""
     if path.suffix != ".py":
         return Source(file_digest(path))
-    package = ".".join(path.parent.relative_to(PACKAGE.parent).parts)
-    return _read_code(path.read_text(encoding="utf-8"), package)
+    folder = path.parent.relative_to(PACKAGE.parent)
+    code = path.read_text(encoding="utf-8")
+    return _read_code(code, package=".".join(folder.parts))
 
 
 def _read_code(code: str, package: str) -> Source:
+    """Read code that lies in this package. Parsing it drops its comments and its layout."""
     tree = ast.parse(code)
     uses: set[Path] = set()
     for node in ast.walk(tree):
-        if isinstance(node, HAVE_DOCSTRINGS) and ast.get_docstring(node, clean=False) is not None:
-            del node.body[0]
+        if isinstance(node, HAVE_DOCSTRINGS):
+            if ast.get_docstring(node, clean=False) is not None:
+                del node.body[0]
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for module in _modules_imported_by(node, package):
                 uses.update(_files_run_by_importing(module))
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             uses.update(_files_named_by(node.value))
-    return Source(digest(ast.dump(tree), 16), frozenset(uses))
+    return Source(
+        digest=digest(ast.dump(tree), 16),
+        uses=frozenset(uses),
+    )
 
 
 def _modules_imported_by(node: ast.Import | ast.ImportFrom, package: str) -> list[str]:
     """List the modules that a statement may import: in `from a import b`, b may be one."""
+    names = [alias.name for alias in node.names]
     if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-    return [f"{parent}.{alias.name}" for alias in node.names]
+        return names
+    dots = "." * node.level
+    as_written = dots + (node.module or "")
+    parent = importlib.util.resolve_name(as_written, package)
+    return [f"{parent}.{name}" for name in names]
 
 
 def _files_run_by_importing(module: str) -> Iterator[Path]:
@@ -92,9 +103,9 @@ def _files_run_by_importing(module: str) -> Iterator[Path]:
         return
     place = PACKAGE.parent
     for part in parts:
-        for path in (place / f"{part}.py", place / part / "__init__.py"):
-            if path in _package_files():
-                yield path
+        as_module = place / f"{part}.py"
+        as_package = place / part / "__init__.py"
+        yield from _package_files() & {as_module, as_package}
         place /= part
 
 
@@ -113,12 +124,16 @@ def _files_named_by(text: str) -> list[Path]:
 
 @cache
 def _package_files() -> frozenset[Path]:
-    """Return the package's own files. A wheel also carries the workflow's, under shipped/."""
-    files = [path for path in PACKAGE.rglob("[!.]*.*") if path.is_file()]
-    unread = {"shipped", "__pycache__"}
-    return frozenset(path for path in files if unread.isdisjoint(path.relative_to(PACKAGE).parts))
+    """Return the package's own files."""
+    files = set()
+    for path in PACKAGE.rglob("[!.]*.*"):
+        folders = path.relative_to(PACKAGE).parts
+        if path.is_file() and NOT_OURS.isdisjoint(folders):
+            files.add(path)
+    return frozenset(files)
 
 
 @cache
 def _data_files() -> list[Path]:
+    """List the package's files that are not code, such as templates."""
     return [path for path in _package_files() if path.suffix not in CODE_SUFFIXES]

@@ -58,7 +58,8 @@ class Extent:
     @property
     def megabytes(self) -> int:
         """Its size on disk."""
-        return self.images * 3 * self.side**2 // 10**6 + 1
+        bytes_per_image = 3 * self.side**2
+        return self.images * bytes_per_image // 10**6 + 1
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,13 @@ class Costs:
     def __init__(self, plan: Plan, results: Path) -> None:
         self.plan = plan
         self.results = results
-        record = read_json(results / MEASURED, FORMAT) if (results / MEASURED).exists() else {}
-        self.measured: dict[str, dict[str, float]] = record.get("models", {})  # by `model_key`
-        self.measured_on: str = record.get("device", "")
+        self.measured: dict[str, dict[str, float]] = {}  # by `model_key`
+        self.measured_on = ""  # the name of that device
+        measurements = results / MEASURED
+        if measurements.exists():
+            record = read_json(measurements, FORMAT)
+            self.measured = record["models"]
+            self.measured_on = record["device"]
         self._extents: dict[str, Extent] = {}
 
     def extent(self, folder: str) -> Extent:
@@ -132,7 +137,8 @@ class Costs:
 
     def model_key(self, run: RunSpec) -> str:
         """Return the key under which `sfp doctor` records what it measured of a run's network."""
-        return f"{run.model.name}-{digest([run.model.dump(), self.side(run)])}"
+        settings = [run.model.dump(), self.side(run)]
+        return f"{run.model.name}-{digest(settings)}"
 
     def measurement(self, run: RunSpec) -> Measurement | None:
         """Return what `sfp doctor` measured of a run's network, if it did."""
@@ -161,12 +167,14 @@ class Costs:
         else:
             seconds_per_image = self._guessed_seconds_per_image(run, run.model.name)
             step_seconds = max(LEAST_STEP_SECONDS, batch * seconds_per_image)
-        scoring_seconds = run.fitting.evaluations * images * seconds_per_image / SCORING_SPEEDUP
+        scored_images = run.fitting.evaluations * images
+        scoring_seconds = scored_images * seconds_per_image / SCORING_SPEEDUP
         return steps * step_seconds + scoring_seconds
 
     def feature_seconds(self, run: RunSpec) -> float:
         """Estimate how long a frozen backbone takes over a run's whole dataset."""
-        return self.extent(run.data).images * self._guessed_seconds_per_image(run, "backbone")
+        images = self.extent(run.data).images
+        return images * self._guessed_seconds_per_image(run, "backbone")
 
     def megabytes(self, run: RunSpec) -> int:
         """Estimate the main memory that a run needs."""
@@ -193,15 +201,18 @@ class Costs:
         else:
             activations = self._pixels(run) * FAMILIES[run.model.family].bytes_per_pixel
             bytes_per_image = 1.15 * activations  # with the gradients that are in passing
-        batch = run.fitting.batch(self.extent(run.data).images)
+        images = self.extent(run.data).images
+        batch = run.fitting.batch(images)
         images_at_once: int = math.ceil(batch / run.fitting.passes) * kind.networks
         weight_bytes = 4e6 * stored_megabytes(run)  # with their gradients and two moments
-        return CUDA_GIGABYTES + (images_at_once * bytes_per_image + weight_bytes) / 2**30
+        total_bytes = images_at_once * bytes_per_image + weight_bytes
+        return CUDA_GIGABYTES + total_bytes / 2**30
 
     def _find_extent(self, folder: str) -> Extent:
         with suppress(OSError, ValueError, EOFError):  # it is not built yet, or it is damaged
-            images = np.load(self.results / "data" / folder / "images.npy", mmap_mode="r")
-            return Extent(images=images.shape[0], side=images.shape[-1])
+            file = self.results / "data" / folder / "images.npy"
+            shape = np.load(file, mmap_mode="r").shape
+            return Extent(images=shape[0], side=shape[-1])
         recipe = self.plan.recipes().get(folder)
         if recipe:
             return Extent(*recipe.extent)

@@ -63,18 +63,18 @@ class DatasetRules:
         place = f"config at studies.{study}.experiments.{name}.dataset"
         seeds = experiment.seeds if experiment.data_per_seed else ()
         for seed in (user_datasets.USUAL_SEED, *seeds):
-            rule = self.rule_of(self.data / user_datasets.folder_of(experiment.dataset, seed))
+            folder = user_datasets.folder_of(experiment.dataset, seed)
+            rule = self.rule_of(self.data / folder)
             if rule is None:
                 known = [*self.plan.config.datasets, *self._names]
                 member = user_datasets.member_name(experiment.dataset, seed)
-                raise UserError(f"{place}: {unknown('dataset', member, known)}")
-            # shapes_0.9_1 also matches shapes_{bias}, and Python reads 0.9_1 as 0.91.
-            takes_the_seed = not rule.wildcards or rule.wildcards.get("seed") == str(seed)
-            if experiment.data_per_seed and not takes_the_seed:
+                problem = unknown("dataset", member, known)
+                raise UserError(f"{place}: {problem}")
+            if experiment.data_per_seed and _misreads_the_seed(rule, seed):
                 raise UserError(
-                    f"{place}: the rule {rule.name} would not get the seed {seed}, but "
-                    f"{rule.wildcards}. Give its dataset() the wildcard {user_datasets.SEED}, in "
-                    f"the same place as in '{experiment.dataset}'."
+                    f"{place}: the rule {rule.name} would not get the seed {seed}, "
+                    f"but {rule.wildcards}. Give its dataset() the wildcard {{seed}}, "
+                    f"in the same place as in '{experiment.dataset}'."
                 )
 
     def refresh(self, dataset: Path) -> None:
@@ -87,7 +87,8 @@ class DatasetRules:
                 self.refresh(path)
         if not dataset.exists():
             return
-        if not rebuilds.is_whole(dataset) or rebuilds.made_by_another_rule(dataset, rule.digest):
+        rule_has_changed = rebuilds.made_by_another_rule(dataset, rule.digest)
+        if rule_has_changed or not rebuilds.is_whole(dataset):
             self.dag.force([dataset])
             return
         state = source_state(dataset)
@@ -106,7 +107,19 @@ class DatasetRules:
                 print(note, file=sys.stderr)
 
     def _is_users(self, folder: str) -> bool:
-        return folder == user_datasets.folder_of(user_datasets.name_in(folder))
+        """Say whether a folder is named as a user's is, and not as a recipe's or a sample's."""
+        name = user_datasets.name_in(folder)
+        return folder == user_datasets.folder_of(name)
 
     def _temporary_folder(self, name: str) -> Path:
         return self.data / ".families" / name
+
+
+def _misreads_the_seed(rule: MatchingRule, seed: int) -> bool:
+    """Say whether a rule takes the seed for a part of another wildcard.
+
+    The name shapes_0.9_1 also matches shapes_{bias}, and Python would read 0.9_1 as 0.91.
+    """
+    if not rule.wildcards:  # each seed has a rule of its own
+        return False
+    return rule.wildcards.get("seed") != str(seed)

@@ -102,18 +102,21 @@ class Launch:
         """Give the cost before any download starts. In a dry run, name what a launch will lack."""
         experiments = self._experiments_of(target)
         lacking = supplies.lacking_supplies(self.plan, target.study, experiments)
-        if self.dag.is_launch():
-            if lacking and self.plan.config.download:
-                self._announce(target)
-        elif note := supplies.forbidden_note(self.plan, lacking):
-            notices.warn(note)
+        if not self.dag.is_launch():
+            note = supplies.forbidden_note(self.plan, lacking)
+            if note:
+                notices.warn(note)
+        elif lacking and self.plan.config.download:
+            self._announce(target)
 
     def _announce(self, target: Target) -> None:
+        """Say what a target will cost, once, if it trains anything."""
         if target.experiments and target not in self._announced:
             self._announced.append(target)
             notices.announce(self.plan, target, RESULTS, self.dag.on_one_machine())
 
     def _refuse_if_nothing_can_run(self, target: Target) -> None:
+        """Refuse a target whose experiments are all left out."""
         names = self._experiments_of(target)
         reasons = [self.plan.why_left_out(target.study, name) for name in names]
         if reasons and all(reasons):

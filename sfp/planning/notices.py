@@ -43,7 +43,8 @@ def warn(message: str) -> None:
 def announce(plan: Plan, target: Target, results: Path, on_one_machine: bool) -> None:
     """Say what a target will cost, and what may go wrong."""
     ahead = outlook_of(plan, target, results)
-    print(f"{target.name}: " + "\n".join(ahead.lines()), file=sys.stderr)
+    cost = "\n".join(ahead.lines())
+    print(f"{target.name}: {cost}", file=sys.stderr)
     for name in target.experiments:
         for note in plan.notes(target.study, name):
             warn(f"{target.study}.{name}: {note}")
@@ -52,7 +53,9 @@ def announce(plan: Plan, target: Target, results: Path, on_one_machine: bool) ->
     if not on_one_machine or visible_gpus():
         for note in too_large_for_the_gpu(plan, target.study, results, target.experiments):
             warn(note)
-    elif warning := laptop_warning(target, ahead):
+        return
+    warning = laptop_warning(target, ahead)
+    if warning:
         print(f"\nWARNING: {warning}\n", file=sys.stderr)
         if sys.stderr.isatty():
             print(f"Starting in {PAUSE_SECONDS} s; press Ctrl-C to stop.", file=sys.stderr)
@@ -64,7 +67,8 @@ def conclude(plan: Plan, target: Target, results: Path) -> None:
     tolerate_any_locale()
     folder = results / target.study
     if target.kind == "study":
-        print(f"\n{(folder / 'summary.txt').read_text(encoding='utf-8')}")
+        summary = (folder / "summary.txt").read_text(encoding="utf-8")
+        print(f"\n{summary}")
         if target.figures:
             print(f"Figures: {folder / 'figures'}/")
         print(f"Report:  {folder / 'report.html'}")

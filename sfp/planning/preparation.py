@@ -47,7 +47,8 @@ class Preparation:
     def prepare_data(self, study: str, experiment: str) -> None:
         """Prepare an experiment's datasets."""
         self.check_study(study)
-        if (study, experiment) in self._with_data or self.plan.why_left_out(study, experiment):
+        is_done = (study, experiment) in self._with_data
+        if is_done or self.plan.why_left_out(study, experiment):
             return
         self._with_data.add((study, experiment))
         for source in supplies.lacking_sources(self.plan, study, experiment):
@@ -58,13 +59,15 @@ class Preparation:
     def prepare_training(self, study: str, experiment: str) -> None:
         """Prepare an experiment's datasets, and its pretrained weights too."""
         self.prepare_data(study, experiment)
-        if (study, experiment) in self._with_weights or self.plan.why_left_out(study, experiment):
+        is_done = (study, experiment) in self._with_weights
+        if is_done or self.plan.why_left_out(study, experiment):
             return
         self._with_weights.add((study, experiment))
         for weights in supplies.lacking_weights(self.plan, study, experiment):
             self._get(weights)
 
     def _refresh_dataset(self, folder: str) -> None:
+        """Have a dataset made again if it is damaged or stale."""
         if folder in self._datasets:
             return
         self._datasets.add(folder)

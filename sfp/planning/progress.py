@@ -31,6 +31,7 @@ class Progress:
             self._thread.join()
 
     def _show(self, runs: list[PendingRun]) -> None:
+        """Draw the bar until every run has finished, or the launch has ended."""
         from tqdm import tqdm
 
         # A stale run has these files already, so only a change in them counts.
@@ -51,17 +52,18 @@ class Progress:
             is_stopped = False
             while waiting and not is_stopped:
                 is_stopped = self._pause(len(waiting))
-                finished = [run for run, old in waiting.items() if _stamps(run, LAST_FILE) - old]
+                finished = _changed(waiting, LAST_FILE)
                 for run in finished:
                     del waiting[run]
-                bar.desc = f"{len(runs) - len(waiting)} of {len(runs)} runs"
+                done = len(runs) - len(waiting)
+                bar.desc = f"{done} of {len(runs)} runs"
                 if finished or is_terminal:
                     bar.update(sum(run.seconds for run in finished))
 
     def _wait_for_a_start(self, runs: list[PendingRun]) -> bool:
         """Wait until a run has started. Return False if the launch ends first."""
         before = {run: _stamps(run, FIRST_FILE) for run in runs}
-        while all(_stamps(run, FIRST_FILE) == old for run, old in before.items()):
+        while not _changed(before, FIRST_FILE):
             if self._pause(len(runs)):
                 return False
         return True
@@ -69,6 +71,15 @@ class Progress:
     def _pause(self, runs: int) -> bool:
         """Wait, for longer the more runs there are to look at. Return whether to stop."""
         return self._stopped.wait(1 + runs / 1000)
+
+
+def _changed(earlier_stamps: dict[PendingRun, set[str]], name: str) -> list[PendingRun]:
+    """List the runs that have written the file with this name since it had these stamps."""
+    changed = []
+    for run, earlier in earlier_stamps.items():
+        if _stamps(run, name) - earlier:
+            changed.append(run)
+    return changed
 
 
 def _stamps(run: PendingRun, name: str) -> set[str]:

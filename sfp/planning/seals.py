@@ -16,12 +16,14 @@ FORMAT = 1
 
 def seal(output: Path, results: Path) -> None:
     """Record the digest of a file or a folder in `results` that a job has just written."""
-    write_json(_seal_file(output, results), {"format": FORMAT, "digest": _digest_of(output)})
+    record = {"format": FORMAT, "digest": _digest_of(output)}
+    write_json(_seal_file(output, results), record)
 
 
 def sealed_digest(output: Path, results: Path) -> str | None:
     """Return the digest that was recorded for an output, if one was."""
-    return record_in(_seal_file(output, results), FORMAT).get("digest")
+    record = record_in(_seal_file(output, results), FORMAT)
+    return record.get("digest")
 
 
 def is_as_sealed(output: Path, results: Path) -> bool:
@@ -35,16 +37,21 @@ def remove_leftovers(study: str, body: Study, results: Path) -> None:
     No run is deleted, so an experiment that is put back is only collected again.
     """
     folder = results / study
-    with_shortcuts = [name for name, each in body.experiments.items() if each.shortcut_report]
+    experiments = body.experiments
+    with_shortcuts = [name for name in experiments if experiments[name].shortcut_report]
     leftovers = [
-        *_not_named(folder / "experiments", body.experiments),
-        *_not_named(folder / "checks", body.experiments),
+        *_not_named(folder / "experiments", experiments),
+        *_not_named(folder / "checks", experiments),
         *_not_named(folder / "shortcuts", with_shortcuts),
     ]
-    views = _not_named(folder / "figures", body.figures) + _not_named(
-        folder / "tables", body.tables
-    )
-    leftovers += [path for path in views if sealed_digest(path, results)]  # the rest are the user's
+    unknown_views = [
+        *_not_named(folder / "figures", body.figures),
+        *_not_named(folder / "tables", body.tables),
+    ]
+    for path in unknown_views:
+        if sealed_digest(path, results):  # any other file is the user's
+            leftovers.append(path)
+
     for path in leftovers:
         _remove(path)
         _seal_file(path, results).unlink(missing_ok=True)
@@ -54,19 +61,29 @@ def remove_leftovers(study: str, body: Study, results: Path) -> None:
 
 def _not_named(folder: Path, names: Collection[str]) -> list[Path]:
     """List what a folder holds under any other name, whatever its suffixes."""
-    return [path for path in folder.glob("[!.]*") if path.name.partition(".")[0] not in names]
+    others = []
+    for path in folder.glob("[!.]*"):
+        name, _, _ = path.name.partition(".")
+        if name not in names:
+            others.append(path)
+    return others
 
 
 def _seal_file(output: Path, results: Path) -> Path:
-    return results / "jobs" / "seals" / f"{output.relative_to(results)}.json"
+    place = output.relative_to(results)
+    return results / "jobs" / "seals" / f"{place}.json"
 
 
 def _digest_of(output: Path) -> str:
     """Return the digest of a file, or of a folder's files without the hidden ones."""
     if output.is_file():
         return file_digest(output)
-    files = [path for path in output.rglob("[!.]*") if path.is_file()]
-    return digest({path.relative_to(output).as_posix(): file_digest(path) for path in files}, 64)
+    digests = {}
+    for path in output.rglob("[!.]*"):
+        if path.is_file():
+            name = path.relative_to(output).as_posix()
+            digests[name] = file_digest(path)
+    return digest(digests, length=64)
 
 
 def _remove(path: Path) -> None:

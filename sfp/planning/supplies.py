@@ -39,9 +39,11 @@ class Supply:
 
 def data_folders(plan: Plan, study: str, experiment: str) -> list[str]:
     """List the datasets that an experiment trains on, and those that a rehearsal samples."""
-    used = {run.data for trial in plan.trials(study, experiment) for run in trial.runs}
-    used.add(plan.data_of(study, experiment))
-    return sorted(used | set(map(source_of_sample, used)))
+    folders = {plan.data_of(study, experiment)}
+    for seed in plan.experiment(study, experiment).seeds:
+        folders.add(plan.data_of(study, experiment, seed))
+    sampled = set(map(source_of_sample, folders))
+    return sorted(folders | sampled)
 
 
 def lacking_sources(plan: Plan, study: str, experiment: str) -> list[Supply]:
@@ -50,9 +52,15 @@ def lacking_sources(plan: Plan, study: str, experiment: str) -> list[Supply]:
     for folder in data_folders(plan, study, experiment):
         recipe = plan.recipes().get(folder)
         dataset = plan.results / "data" / folder
-        if recipe and (not dataset.exists() or is_damaged(dataset)):
-            lacking += [Supply("source", name) for name in recipe.sources]
-    return [source for source in lacking if not _is_fetched(source, plan.results)]
+        if recipe is None:  # a rule of the user's makes it
+            continue
+        if dataset.exists() and not is_damaged(dataset):
+            continue
+        for name in recipe.sources:
+            source = Supply("source", name)
+            if not _is_fetched(source, plan.results):
+                lacking.append(source)
+    return lacking
 
 
 def lacking_weights(plan: Plan, study: str, experiment: str) -> list[Supply]:
@@ -150,7 +158,9 @@ def _check_data_dir(data_dir: str) -> None:
 def _is_fetched(source: Supply, results: Path) -> bool:
     """Say whether a source was fetched, and still lies where it was found."""
     record = record_in(source.file(results))
-    return bool(record) and all(Path(path).exists() for path in record["containers"])
+    if not record:
+        return False
+    return all(Path(path).exists() for path in record["containers"])
 
 
 def _is_at_hand(plan: Plan, supply: Supply) -> bool:
