@@ -48,6 +48,7 @@ class Jobs:
     def collect_inputs(self, study: str, name: str) -> list[str]:
         """List an experiment's check and its training jobs."""
         markers = self._markers(study, [name])
+        self.preparation.protect_results(study, name)
         return [paths.check(study, name), *markers]
 
     def shortcut_inputs(self, study: str, name: str) -> list[str]:

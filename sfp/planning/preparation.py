@@ -1,12 +1,15 @@
 """What happens to an experiment's data and weights before Snakemake chooses its jobs."""
 
+import csv
 from collections.abc import Callable
 from pathlib import Path
 
-from sfp.planning import supplies
+from sfp.core.errors import UserError
+from sfp.planning import paths, supplies
 from sfp.planning.dag import Dag
 from sfp.planning.dataset_rules import DatasetRules
 from sfp.planning.plan import Plan
+from sfp.planning.rehearsal import is_rehearsal
 from sfp.planning.supplies import Supply
 from sfp.store.damage import is_damaged
 
@@ -66,6 +69,19 @@ class Preparation:
         for weights in supplies.lacking_weights(self.plan, study, experiment):
             self._get(weights)
 
+    def protect_results(self, study: str, experiment: str) -> None:
+        """Refuse to replace collected results by a gap. They may be all that is left of them."""
+        is_left_out_on_purpose = bool(self.plan.experiment(study, experiment).left_out)
+        reason = self.plan.why_left_out(study, experiment)
+        if not reason or is_left_out_on_purpose or is_rehearsal(study):
+            return
+        collected = Path(paths.collected(study, experiment))
+        if _holds_finished_runs(collected):
+            raise UserError(
+                f"{study}.{experiment} has results, but {reason}, so they would be replaced by a "
+                f"gap. Get what is lacking. To go on without it, move {collected} elsewhere."
+            )
+
     def _refresh_dataset(self, folder: str) -> None:
         """Have a dataset made again if it is damaged or stale."""
         if folder in self._datasets:
@@ -92,3 +108,12 @@ class Preparation:
             self.dag.notice(file)
             if supply.kind == "source":  # its rule finds it here, and Snakemake notes the data_dir
                 self.dag.force([file])
+
+
+def _holds_finished_runs(collected: Path) -> bool:
+    """Say whether an experiment was collected when any of its runs had finished."""
+    runs_file = collected / "runs.csv"
+    if not runs_file.exists():
+        return False
+    with runs_file.open(encoding="utf-8", errors="replace") as file:
+        return any(run.get("status") == "done" for run in csv.DictReader(file))

@@ -98,6 +98,17 @@ def test_weights_that_cannot_be_had_leave_out_their_experiment(project):
     assert len([path for path in files if path.endswith(".train")]) == 1
 
 
+def test_results_are_not_replaced_by_a_gap_when_their_source_has_gone(project):
+    runs = project.results / "s/experiments/photos/runs.csv"
+    runs.parent.mkdir(parents=True)
+    jobs = launch_of(project.plan, is_launch=True).jobs
+    runs.write_text("method,status\nERM,missing\n")
+    assert jobs.collect_inputs("s", "photos") == ["results/s/checks/photos"]
+    runs.write_text("method,status\nERM,done\n")
+    with pytest.raises(UserError, match=r"s\.photos has results, but pacs"):
+        jobs.collect_inputs("s", "photos")
+
+
 def test_a_misspelt_data_dir_is_an_error_and_no_gap(project):
     project.edit({"data_dir": "nowhere"})
     with pytest.raises(UserError, match="nowhere does not exist"):
