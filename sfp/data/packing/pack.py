@@ -10,11 +10,8 @@ from sfp.core.errors import UserError, first_few, unknown
 from sfp.data.listing import File
 from sfp.data.packing.answers import out_of_the_test, read_answers
 from sfp.data.packing.decoding import NEARLY_BLACK, Survey, survey
-from sfp.data.packing.decoding import decoded as decoded
-from sfp.data.packing.decoding import white_level as white_level
 from sfp.data.packing.holding import complete_split, needs_drawing
 from sfp.data.packing.reading import Labelled, Reading, numbered_names
-from sfp.data.packing.reading import naturally as naturally
 from sfp.data.packing.source import read_source
 from sfp.store.datasets import NOT_ASKED, SPLITS, Augmentation, Meta, dataset_writer
 from sfp.store.sources import record_sources

@@ -4,13 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from sfp.core.errors import UserError, listing
-from sfp.data.builders.bias import random_state, stratified_split
 from sfp.data.packing.reading import Reading
 
 WORDS = {
@@ -138,29 +135,3 @@ def _unclear_splits(names: list[str], images: pd.DataFrame, has_map: bool) -> Us
         f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {advice} "
         f"--split-map, as NAME=train, NAME=val, NAME=test or NAME=skip:{listing(problems)}"
     )
-
-
-HELD_OUT = 0.15
-
-
-def complete_split(table: pd.DataFrame, strata: Any, seed: int, reading: Reading) -> np.ndarray:
-    """Hold out what the source does not, keeping each subject's images together."""
-    rng = random_state(seed)
-    subjects = table["subject"].to_numpy() if "subject" in table else np.arange(len(table))
-
-    def held_out(rows: np.ndarray, test: float) -> np.ndarray:
-        codes, _ = pd.factorize(subjects[rows])
-        firsts = np.unique(codes, return_index=True)[1]
-        return np.asarray(stratified_split(strata[rows][firsts], HELD_OUT, test, rng)[codes])
-
-    if "split" not in table:
-        reading.notes.append(f"no split is given, so {HELD_OUT:.0%} each are held out at random")
-        return held_out(np.arange(len(table)), HELD_OUT)
-    split = table["split"].to_numpy(dtype=object, copy=True)
-    if "val" not in split and "train" in split:
-        reading.notes.append(f"no validation rows, so {HELD_OUT:.0%} of training is held out")
-        train = np.flatnonzero(split == "train")
-        split[train] = held_out(train, 0)
-    if shared := int((pd.Series(split).groupby(subjects).nunique() > 1).sum()):
-        reading.caveats.append(f"{shared:,} subjects are in two splits, which flatters accuracy")
-    return np.asarray(split)
