@@ -35,6 +35,10 @@ class TestSet:
     shares: np.ndarray  # of each of those groups in the training data
     breakdowns: dict[str, np.ndarray] = field(default_factory=dict)  # like `groups`, for each `by`
 
+    def numbers_by(self, by: str) -> np.ndarray:
+        """Return each image's group in a breakdown."""
+        return np.zeros_like(self.groups) if by == "all" else self.breakdowns[by]
+
 
 class Drawn(NamedTuple):
     """Scores on the test images as they are, and in each draw."""
@@ -145,6 +149,8 @@ class Bootstrap:
 
     def metric(self, run: str, name: str) -> Drawn:
         """Return the draws of one of a run's metrics, as a single group."""
+        if name == "accuracy":  # which needs no pass over the groups
+            return self.breakdown(run, "all", 1)
         return self._metrics[name][run]
 
     def breakdown(self, run: str, by: str, group_count: int) -> Drawn:
@@ -158,14 +164,14 @@ class Bootstrap:
         return Drawn(value, draws)
 
     def _draw_breakdown(self, by: str) -> dict[str, Drawn]:
-        tallies = self._tallies([each.breakdowns[by] for each in self.test_sets])
+        tallies = self._tallies([each.numbers_by(by) for each in self.test_sets])
         batches = defaultdict(list)
         for batch in _batches(tallies):
             for test_set, sums in zip(self.test_sets, self._sums(tallies, batch), strict=True):
                 for method, rows in self._rows_by_method(test_set).items():
                     scores = sums.accuracies(rows, 1, self._luck(method, batch))
                     for column, row in enumerate(rows):
-                        batches[test_set.runs[row]].append(scores[:, column].astype(np.float32))
+                        batches[test_set.runs[row]].append(scores[:, column])
         return {
             run: Drawn(value, np.concatenate(batches[run]))
             for test_set, tally in zip(self.test_sets, tallies, strict=True)
@@ -175,7 +181,7 @@ class Bootstrap:
     @cached_property
     def _metrics(self) -> dict[str, dict[str, Drawn]]:
         """The draws of every metric of every run, which one pass over the groups gives."""
-        wholes = self._tallies([np.zeros_like(each.groups) for each in self.test_sets])
+        wholes = self._tallies([each.numbers_by("all") for each in self.test_sets])
         parts = self._tallies([each.groups for each in self.test_sets])
         batches = defaultdict(list)
         for batch in _batches(parts):
@@ -204,12 +210,14 @@ class Bootstrap:
         # Over many groups, a whole imagined image in each would pull their mean towards 50.
         shared_out = tally.groups_per_unit / max(len(tally.units), 1)
         for method, rows in self._rows_by_method(test_set).items():
-            for name, metric in METRICS.items():
+            drawn = {}  # for extremes, and for the other metrics
+            for is_extreme, imagined in ((True, 1), (False, shared_out)):
                 rng = self._luck(method, batch)
-                imagined = 1 if metric.is_extreme else shared_out
                 whole = overall.accuracies(rows, 1, rng)[..., 0]
                 accuracies = by_group.accuracies(rows, imagined, rng)
-                scores = score(name, Groups(whole, accuracies, test_set.shares))
+                drawn[is_extreme] = Groups(whole, accuracies, test_set.shares)
+            for name, metric in METRICS.items():
+                scores = score(name, drawn[metric.is_extreme])
                 for column, row in enumerate(rows):
                     yield name, test_set.runs[row], scores[:, column]
 

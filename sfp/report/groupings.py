@@ -91,7 +91,7 @@ def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndar
     All are NaN unless those groups hold all of the training rows.
     """
     unknown = np.full(len(groups), np.nan)
-    if train is None:
+    if train is None or train.empty:
         return unknown
     sizes = train.groupby(list(groups)).size().rename("size").reset_index()
     matched = groups.merge(sizes, how="left")["size"].fillna(0)

@@ -279,5 +279,5 @@ def _estimate(
 _by_seed = Results.by_seed
 Results.by_seed = lambda self, m, c, b=None: (
     _by_seed(self, m, c) - (_by_seed(self, b, c) if b else 0)
-)  # noqa
+)
 Results.estimate = _estimate  # type: ignore[attr-defined]

@@ -37,7 +37,7 @@ needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdf
 
 def rendered(cells, **more):
     """Return a table whose column `v` holds estimates."""
-    return tables.Rendered(pd.DataFrame(), pd.DataFrame(cells), [], frozenset("v"), **more)
+    return tables.Rendered(pd.DataFrame(), pd.DataFrame(cells), [], [], frozenset("v"), **more)
 
 
 def compiled(folder, body):
@@ -60,7 +60,7 @@ def invented(folder, experiment, points=None, groups=None):
         facts = {"method": method, "status": "done", "channels_removed": 30 * (number % 2)}
         facts["group_labels"] = "attribute (train)" if "DRO" in method else "none"
         for holdout in experiment.holdout or [""]:
-            for seed in experiment.seeds[:3]:
+            for seed in experiment.seeds[:2]:
                 runs.append(facts | {"holdout": holdout, "seed": seed, "chosen": True})
             for point in (points or {}).get(method, []):
                 tried = {"seed": experiment.search_seed or 0, "settings": json.dumps(point)}
@@ -109,7 +109,7 @@ def test_every_shipped_table_fits_a_two_column_paper(tmp_path):
     for study in sorted(path.stem for path in (ROOT / "studies").glob("*.yaml")):
         for name, table in plan.study(study).tables.items():
             if study == "paper_cpu" and table == plan.study("paper").tables.get(name):
-                continue
+                continue  # the same table
             label = f"{study}-{name}"
             results = invented_for(plan, study, table, tmp_path / label)
             made = tables.render(table, results, scale=plan.study(study).scale)

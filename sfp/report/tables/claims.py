@@ -8,7 +8,13 @@ import pandas as pd
 from sfp.report import notes
 from sfp.report.notes import Experiments, Names
 from sfp.report.tables.facts import Facts, search_of, selection_of
-from sfp.report.tables.rendered import NOT_RUN, JudgedClaim, Rendered, Verdict
+from sfp.report.tables.rendered import (
+    NOT_RUN,
+    JudgedClaim,
+    Rendered,
+    Verdict,
+    without_blank_columns,
+)
 from sfp.report.tables.scoreboard import fields
 from sfp.report.tables.verdicts import RULE, Judgement, judge
 from sfp.specs.table import Claim, Table
@@ -41,13 +47,13 @@ def new_claims_table(
     """Make a table of claims. If any names `tuned` experiments, it has two sets of verdicts."""
     has_tuned = any(claim.tuned for claim in table.claims)
     evidence = PUBLISHED_AND_TUNED if has_tuned else OURS
-    court = _Court(results, names, table.digits, rehearsal)
+    panel = _Panel(results, names, table.digits, rehearsal)
 
     judged = []
     records = []
     rows = []
     for claim in table.claims:
-        verdicts = court.verdicts(claim, evidence)
+        verdicts = panel.verdicts(claim, evidence)
         judged.append(JudgedClaim(claim.text, _papers_figure(claim), list(verdicts.values())))
         records.append(_record(claim, verdicts, results, scale))
         rows.append(_row(claim, verdicts))
@@ -55,29 +61,32 @@ def new_claims_table(
     headings = ["Claim", "Paper"]
     for each in evidence:
         headings += [each.figure_heading, each.verdict_heading]
-    shown = pd.DataFrame(rows, columns=headings).fillna("")
-    shown = shown.loc[:, (shown != "").any()]
+    shown = without_blank_columns(pd.DataFrame(rows, columns=headings))
     numeric = frozenset(["Paper", *(each.figure_heading for each in evidence)])
 
-    rendered = Rendered(pd.DataFrame(records), shown, [], numeric, claims=judged)
-    rendered.explanations = [
-        *filter(None, [rendered.tally]),
-        *_explanations(table, results, names, scale),
-    ]
+    explanations = _explanations(table, results, names)
+    rendered = Rendered(pd.DataFrame(records), shown, [], explanations, numeric, claims=judged)
+    if rendered.tally:
+        rendered.facts.append(rendered.tally)
+    if scale:
+        rendered.facts.append(f"Scale: {scale}.")
     return rendered
 
 
-def _explanations(table: Table, results: Experiments, names: Names, scale: str) -> list[str]:
-    sentences = [f"Scale: {scale}."] if scale else []
-    sentences += [f"{notes.interval_meaning(results, paired=True)}.", RULE]
-    if any(len(own) > 1 for claim in table.claims for own in (claim.experiments, claim.tuned)):
+def _explanations(table: Table, results: Experiments, names: Names) -> list[str]:
+    """Say how the verdicts are reached, and how the experiments behind them were set up."""
+    sentences = [f"{notes.interval_meaning(results, paired=True)}.", RULE]
+    if any(len(claim.experiments) > 1 or len(claim.tuned) > 1 for claim in table.claims):
         sentences.append("Where a claim spans several experiments, each counts as one seed.")
+
     methods = list(dict.fromkeys(method for claim in table.claims for method in claim.methods))
     facts = Facts(results, methods, names, table.experiments)
-    return sentences + facts.sentences(["seeds", "search", "selection"])
+    sentences += facts.sentences(["seeds", "search", "selection"])
+    # A claim's text is its author's, so no name in it carries the mark.
+    return sentences + [told.removeprefix(notes.MARK).strip() for told in facts.explain_mark()]
 
 
-class _Court:
+class _Panel:
     """Judges claims, and words each verdict."""
 
     def __init__(self, results: Experiments, names: Names, digits: int, rehearsal: bool) -> None:
@@ -135,6 +144,10 @@ class _Court:
         parts = [f"{found.ours.seeds} {replicates}"]
         facts = _search_and_selection(claim, self.results, claim.experiments)
         parts += [f"{name}: {value}" for name, value in facts.items()]
+        told = notes.told_groups({name: self.results[name] for name in claim.experiments})
+        for method in claim.methods:
+            if method in told:
+                parts.append(f"{self.names.get(method, method)} was told the groups")
         return "; ".join(parts)
 
 

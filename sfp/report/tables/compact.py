@@ -37,14 +37,15 @@ def compact_table(table: Table, results: Experiments, names: Names) -> Rendered:
         heading = f"{headings[last]}, vs {names.get(table.baseline, table.baseline)}"
         shown[heading] = [board.cell(last, method, score, table.baseline) for method in methods]
 
-    explanations = [f"{METRICS[metric].title}.", *board.explanations(has_gains, bool(best))]
+    facts = Facts(results, table.methods, names, table.experiments)
+    shared = [f"Metric: {METRICS[metric].title.lower()}.", *facts.for_caption()]
+    explanations = [*board.explanations(has_gains, bool(best)), *facts.explain_mark()]
     if AVERAGE in headings:
         explanations += _about_the_average(board)
-    explanations += Facts(results, table.methods, names, table.experiments).for_caption()
     if metric != "accuracy":
         explanations += group_sizes(results, table.experiments)
     numeric = frozenset(shown.columns.drop("Method"))
-    return Rendered(pd.DataFrame(records), shown, explanations, numeric, frozenset(best))
+    return Rendered(pd.DataFrame(records), shown, shared, explanations, numeric, frozenset(best))
 
 
 def _headings(table: Table, board: Scoreboard) -> dict[str, str]:

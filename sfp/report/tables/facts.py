@@ -108,23 +108,20 @@ class Facts:
         return [f"{sentence}." for sentence in map(self._sentence, facts) if sentence]
 
     def for_caption(self, columns: Sequence[str] = ()) -> list[str]:
-        """State every fact that has no column, and explain the mark on a method's name."""
-        unsaid = [fact for fact in FACTS if fact not in columns]
+        """State every fact that has no column, so that none is lost."""
+        said = set(columns)
+        if self.explain_mark():
+            said.add("group_labels")
+        return self.sentences([fact for fact in FACTS if fact not in said])
+
+    def explain_mark(self) -> list[str]:
+        """Say which methods were told the groups, if any."""
         told = notes.told_note(self.results, self.methods, self.names)
-        if not told:
-            return self.sentences(unsaid)
-        return [*self.sentences([fact for fact in unsaid if fact != "group_labels"]), f"{told}."]
+        return [f"{told}."] if told else []
 
     def _sentence(self, fact: str) -> str:
-        """Word a fact as `Seeds: 5 (CelebA); otherwise 3`, or not at all if it is always blank."""
         holders = self._holders(self.values(fact))
-        if not any(holders):
-            return ""
-        usual = max(holders, key=lambda value: (value == "", len(holders[value])))
-        parts = [f"{value} ({', '.join(who)})" for value, who in holders.items() if value != usual]
-        if usual:
-            parts.append(f"otherwise {usual}" if parts else usual)
-        return f"{FACTS[fact].heading}: {'; '.join(parts)}"
+        return f"{FACTS[fact].heading}: {by_holders(holders)}" if any(holders) else ""
 
     def _holders(self, values: dict[tuple[str, str], str]) -> dict[str, list[str]]:
         """Name the rows that have each value: by experiment or by method, where that suffices."""
@@ -143,6 +140,20 @@ class Facts:
             if holder not in holders[value]:
                 holders[value].append(holder)
         return holders
+
+
+def by_holders(holders: Mapping[str, list[str]]) -> str:
+    """Word values and who has each, as `5 (CelebA); otherwise 3`. A blank value goes unsaid."""
+    commonest = max(holders, key=lambda value: len(holders[value]))
+    usual = "" if "" in holders else commonest
+    if len(holders) == 1:
+        return usual
+    is_shared = len(holders[usual]) > 1
+    named = [value for value in holders if value and not (value == usual and is_shared)]
+    parts = [f"{value} ({', '.join(holders[value])})" for value in named]
+    if usual and is_shared:
+        parts.append(f"otherwise {usual}")
+    return "; ".join(parts)
 
 
 def _varies_within(values: dict[tuple[str, str], str], place: int) -> bool:

@@ -145,4 +145,4 @@ def _greek(character: str) -> str | None:
 def to_latex(shown, notes, caption="", label="", best=()):  # type: ignore  # TEMPORARY
     from sfp.report.tables import Rendered, latex
 
-    return latex.to_latex(Rendered(shown, shown, notes), caption, label)
+    return latex.to_latex(Rendered(shown, shown, [], notes), caption, label)

@@ -18,11 +18,13 @@ from sfp.report.tables.rendered import Rendered
 # What a two-column paper holds in \footnotesize.
 COLUMN_CHARACTERS = 60
 PAGE_CHARACTERS = 122
-PAGE_LINES = 52
+PAGE_LINES = 54
+CAPTION_SIZE = 1.6  # the area of a caption's character, against a cell's
 
 GAP = 2  # characters between two columns
 LONGEST_TEXT = 30  # characters, past which a column of text wraps
-LEAST_WRAPPED = 18  # characters in a line of such a column
+NARROWEST_HEADING = 12  # characters, within which a heading is not broken
+LEAST_WRAPPED = 18  # characters in a line of a column that wraps
 SMALL = 0.85  # the width of an interval's character, which is in smaller type
 
 # \sfpfit sets a tabular in the largest of three sizes that fits, or scales it if graphicx is there.
@@ -47,8 +49,12 @@ class _Column:
     @property
     def heading_lines(self) -> list[str]:
         """The heading, broken so that it is hardly wider than the cells."""
-        width = max(self._cells_width(), 12)
-        return textwrap.wrap(self.heading, width, break_long_words=False) or [""]
+        width = max(self._cells_width(), NARROWEST_HEADING)
+        if len(self.heading) <= width:
+            return [self.heading]
+        clauses = re.split(r"(?<=,) ", self.heading)
+        wrapped = [textwrap.wrap(clause, width, break_long_words=False) for clause in clauses]
+        return [line for lines in wrapped for line in lines] or [""]
 
     @property
     def width(self) -> int:
@@ -80,7 +86,7 @@ class _Tabular:
 
     columns: list[_Column]
     rows: list[int]
-    lines: int
+    lines: float
 
 
 def to_latex(table: Rendered, caption: str = "", label: str = "") -> str:
@@ -109,20 +115,23 @@ class _Writer:
 
     def document(self, caption: str, label: str) -> str:
         """Return the whole file."""
-        title = self._text(caption if caption.endswith((".", "?", "!")) else f"{caption}.")
-        explanations = self._text(" ".join(self.table.explanations))
-        first = rf"\caption[{{{title}}}]{{{title} {explanations}}}\label{{tab:{label}}}"
+        is_sentence = caption.endswith((".", "?", "!"))
+        title = self._text(caption if is_sentence else f"{caption}.")
+        facts = self._text(" ".join(self.table.facts))
+        first = rf"\caption[{{{title}}}]{{{title} {facts}}}\label{{tab:{label}}}"
         continued = rf"{{\centering\footnotesize Table~\ref{{tab:{label}}}, continued.\par}}"
+        notes = [*self.table.explanations, *self.table.caveats]
 
-        floats = self._floats(first_lines=self._lines_of([caption, *self.table.explanations]))
+        caption_lines = self._lines_of([caption, *self.table.facts], CAPTION_SIZE)
+        floats = self._floats(caption_lines, self._lines_of(notes))
         lines = [MACROS]
         for number, tabulars in enumerate(floats):
             lines += self._opening(first if number == 0 else continued)
-            if number == 0:  # a float of the user's has their caption, which lacks these
-                lines.append(rf"\ifx\sfpend\empty{self._paragraph(explanations)}\fi")
             lines += [rf"\sfpfit{{{self._tabular(tabular)}}}" for tabular in tabulars]
-            if number == len(floats) - 1 and self.table.caveats:
-                lines.append(self._paragraph(self._text(" ".join(self.table.caveats))))
+            if number == len(floats) - 1:
+                # A float of the user's has their caption, which lacks the facts.
+                text = rf"\ifx\sfpend\empty {facts} \fi {self._text(' '.join(notes))}"
+                lines.append(rf"{{\footnotesize\raggedright {text}\par}}")
             lines.append(r"\sfpend")
         return "\n".join(lines) + "\n"
 
@@ -133,47 +142,48 @@ class _Writer:
             rf"\begin{{{name}}}[{places}]{caption}\smallskip\fi",
         ]
 
-    def _paragraph(self, latex: str) -> str:
-        return rf"{{\footnotesize\raggedright {latex}\par}}"
-
     def _text(self, text: str) -> str:
         return latex_name(text, self.table.formulas)
 
-    def _lines_of(self, sentences: list[str]) -> int:
-        """Return the lines that a caption or a note takes, in its larger type."""
+    def _lines_of(self, sentences: list[str], size: float = 1) -> int:
+        """Return the lines that some text takes, whose characters are of this area."""
         characters = PAGE_CHARACTERS if self.is_wide else COLUMN_CHARACTERS
-        return math.ceil(1.6 * len(" ".join(sentences)) / characters)
+        return math.ceil(size * len(" ".join(sentences)) / characters)
 
-    def _floats(self, first_lines: int) -> list[list[_Tabular]]:
+    def _floats(self, caption_lines: int, note_lines: int) -> list[list[_Tabular]]:
         """Deal the rows of each block of columns out to floats that fit on a page."""
         floats: list[list[_Tabular]] = [[]]
-        room = PAGE_LINES - first_lines
-        for columns in self.blocks:
+        room: float = PAGE_LINES - caption_lines
+        for number, columns in enumerate(self.blocks):
+            is_last_block = number == len(self.blocks) - 1
             rows = list(range(len(self.sections)))
             while rows:
-                tabular = self._first_rows(columns, rows, room)
+                reserved = note_lines if is_last_block else 0
+                tabular = self._first_rows(columns, rows, room - reserved)
                 is_cut = len(tabular.rows) < len(rows)
-                if floats[-1] and is_cut:  # start on a fresh float instead
+                if floats[-1] and (is_cut or tabular.lines > room - reserved):
                     floats.append([])
                     room = PAGE_LINES
                     continue
+                if is_cut:  # the notes are for a later float, which leaves room for more rows
+                    tabular = self._first_rows(columns, rows[:-1], room)
                 floats[-1].append(tabular)
-                room -= tabular.lines
                 rows = rows[len(tabular.rows) :]
-        if floats[-1] and self._lines_of(self.table.caveats) > max(room, 0) + 6:
-            floats.append([])
+                room = 0 if rows else room - tabular.lines
         return floats
 
-    def _first_rows(self, columns: list[_Column], rows: list[int], room: int) -> _Tabular:
+    def _first_rows(self, columns: list[_Column], rows: list[int], room: float) -> _Tabular:
         """Take as many rows as fit, and at least one. An experiment stays whole if it can."""
-        lines = 2 + max(len(column.heading_lines) for column in columns)
+        lines: float = 2 + max(len(column.heading_lines) for column in columns)
         taken = []
         last_whole = None
         for row in rows:
             starts_section = self._starts_section(row, rows[0])
             if starts_section and taken:
                 last_whole = _Tabular(columns, taken.copy(), lines)
-            height = max(column.lines(row) for column in columns) + (2 if starts_section else 0)
+            height = max(column.lines(row) for column in columns) + _row_gap(columns)
+            if starts_section:
+                height += 1.5
             if taken and lines + height > room:
                 return last_whole or _Tabular(columns, taken, lines)
             taken.append(row)
@@ -190,7 +200,10 @@ class _Writer:
         for row in tabular.rows:
             if self._starts_section(row, tabular.rows[0]):
                 rows.append(self._section_row(row, columns, is_first=not rows))
-            rows.append([self._cell(column, row) for column in columns])
+            cells = [self._cell(column, row) for column in columns]
+            if rows and _row_gap(columns):
+                cells[0] = rf"\addlinespace[2pt] {cells[0]}"
+            rows.append(cells)
 
         headings = [self._heading(column) for column in columns]
         alignments = "".join("r" if column.is_numeric else "l" for column in columns)
@@ -241,6 +254,12 @@ def _stack(lines: list[str], anchor: str, is_right: bool) -> str:
     alignment = "r" if is_right else "l"
     body = r"\\".join(lines)
     return rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{body}\end{{tabular}}"
+
+
+def _row_gap(columns: list[_Column]) -> float:
+    """Return the lines between two rows. Only rows of several lines need any."""
+    has_tall_rows = any(column.is_stacked or column.wrap_at for column in columns)
+    return 0.25 if has_tall_rows else 0
 
 
 def _width(columns: list[_Column]) -> int:

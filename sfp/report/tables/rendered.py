@@ -42,7 +42,8 @@ class Rendered:
 
     numbers: pd.DataFrame  # for the CSV
     shown: pd.DataFrame  # for people
-    explanations: list[str]  # how to read it, and what is the same on every row
+    facts: list[str]  # for the caption: what is the same on every row
+    explanations: list[str]  # how to read it
     numeric: frozenset[str] = frozenset()  # the columns of `shown` that hold estimates
     best: frozenset[tuple[int, str]] = frozenset()  # the rows and columns to set in bold
     claims: list[JudgedClaim] = field(default_factory=list)
@@ -53,7 +54,7 @@ class Rendered:
     @property
     def notes(self) -> list[str]:
         """Every sentence that is printed with the table."""
-        return [*self.explanations, *self.caveats]
+        return [*self.facts, *self.explanations, *self.caveats]
 
     @property
     def tallies(self) -> dict[str, dict[str, int]]:
@@ -75,3 +76,9 @@ class Rendered:
             return ""
         total = "1 claim." if len(self.claims) == 1 else f"{len(self.claims)} claims."
         return " ".join([total, *sentences])
+
+
+def without_blank_columns(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return cells of text with a blank for each gap, less the columns that are all blank."""
+    filled = cells.astype("str").fillna("")
+    return filled.loc[:, (filled != "").any()]

@@ -22,7 +22,7 @@ def summary_text(results: Any) -> str:
 
 def results_table(table: Any, results: Any, names: Any = None, **more: Any) -> Rendered:
     made = render(table, results, names or {}, **more)
-    return Rendered(made.numbers, made.shown, made.explanations, made.best)
+    return Rendered(made.numbers, made.shown, made.facts + made.explanations, made.best)
 
 
 sweep_table = results_table

@@ -10,8 +10,15 @@ from sfp.report import tidy
 from sfp.report.groupings import MOST_PANELS
 from sfp.report.notes import Experiments, Names
 from sfp.report.results import Results
-from sfp.report.tables.facts import FACTS, Facts, marked_name, shown_methods, unique_titles
-from sfp.report.tables.rendered import Rendered
+from sfp.report.tables.facts import (
+    FACTS,
+    Facts,
+    by_holders,
+    marked_name,
+    shown_methods,
+    unique_titles,
+)
+from sfp.report.tables.rendered import Rendered, without_blank_columns
 from sfp.report.tables.scoreboard import Score, Scoreboard, fields
 from sfp.specs.scoring import METRICS
 from sfp.specs.table import Table
@@ -151,17 +158,19 @@ class _ScoresTable:
 
         numeric = [column.heading for column in self.columns]
         facts = [FACTS[fact].heading for fact in self.fact_columns]
-        shown = pd.DataFrame(rows, columns=["Experiment", "Method", *numeric, *facts]).fillna("")
-        shown = shown.loc[:, (shown != "").any()]
+        shown = pd.DataFrame(rows, columns=["Experiment", "Method", *numeric, *facts])
+        shown = without_blank_columns(shown)
 
         has_gains = self.shows_gains and self.table.baseline in tidy.methods_of(self.results)
         explanations = self.board.explanations(has_gains, has_bold=bool(best))
+        explanations += self.facts.explain_mark()
+        explanations += self._group_notes()
+        shared = self.facts.for_caption(self.fact_columns)
         if len(self.results) == 1 and rows:
             shown = shown.drop(columns="Experiment")
-            explanations.insert(0, f"Experiment: {rows[0]['Experiment']}.")
-        explanations += self.facts.for_caption(self.fact_columns)
-        explanations += self._group_notes()
-        return Rendered(self._numbers(), shown, explanations, frozenset(numeric), frozenset(best))
+            shared.insert(0, f"Experiment: {rows[0]['Experiment']}.")
+        numbers = self._numbers()
+        return Rendered(numbers, shown, shared, explanations, frozenset(numeric), frozenset(best))
 
     def _experiment_rows(self, name: str) -> list[tuple[dict[str, str], list[str]]]:
         """Return an experiment's rows, each with the headings of its cells that are bold."""
@@ -258,19 +267,18 @@ def _has_groups(results: Results) -> bool:
 
 def group_sizes(results: Experiments, titles: Names) -> list[str]:
     """Say how small the smallest test group is, and how many groups have no test image."""
-    sizes = []
+    smallest = defaultdict(list)  # the experiments that have each size
     empty = []
     for name, title in unique_titles(results, titles).items():
         chosen = results[name].chosen
-        where = f" in {title}" if len(results) > 1 else ""
         if chosen["smallest_group"].notna().any():
-            sizes.append(f"{chosen['smallest_group'].min():,.0f}{where}")
+            smallest[f"{chosen['smallest_group'].min():,.0f}"].append(title)
         if (chosen["empty_groups"] > 0).any():
-            empty.append(f"{chosen['empty_groups'].max():.0f}{where}")
+            empty.append(f"{chosen['empty_groups'].max():.0f} in {title}")
 
     sentences = []
-    if sizes:
-        sentences.append(f"Images in the smallest test group: {'; '.join(sizes)}.")
+    if smallest:
+        sentences.append(f"Images in the smallest test group: {by_holders(smallest)}.")
     if empty:
         sentences.append(f"Groups with no test image, which no metric counts: {'; '.join(empty)}.")
     return sentences

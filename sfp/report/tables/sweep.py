@@ -9,7 +9,7 @@ from sfp.report.notes import Experiments, Names
 from sfp.report.results import Results, seed_means
 from sfp.report.stats import estimate
 from sfp.report.tables.facts import Facts, in_brackets, unique_titles
-from sfp.report.tables.rendered import Rendered
+from sfp.report.tables.rendered import Rendered, without_blank_columns
 from sfp.specs.table import Table
 
 
@@ -37,15 +37,16 @@ def sweep_table(table: Table, results: Experiments, names: Names) -> Rendered:
             row = rows.setdefault((method, settings), labels)
             row[headings[name]] = score.text(digits=table.digits) + in_brackets(troubles)
 
-    shown = pd.DataFrame(rows.values(), columns=["Method", "Settings", *headings.values()])
+    columns = ["Method", "Settings", *headings.values()]
+    shown = without_blank_columns(pd.DataFrame(rows.values(), columns=columns))
     facts = Facts(results, table.methods, names, table.experiments)
+    shared = facts.sentences(["search", "selection"])
     explanations = [
         "Scores under the selection rule, in percent; under 'last', validation accuracy.",
         "They only rank the points, so any 95% interval covers seeds alone.",
-        *facts.sentences(["search", "selection"]),
     ]
     numeric = frozenset(headings.values())
-    return Rendered(pd.DataFrame(records), shown.fillna(""), explanations, numeric)
+    return Rendered(pd.DataFrame(records), shown, shared, explanations, numeric)
 
 
 def _points(results: Results, table: Table) -> Iterator[tuple[str, str, pd.DataFrame]]:
