@@ -70,6 +70,7 @@ def test_their_l2_is_inside_the_clip_and_their_rate_falls_at_milestones(toy, res
     assert [theirs.rate_factor(n, 360) for n in (119, 120, 179, 180)] == [1, 0.25, 0.25, 0.0625]
 
 
+@pytest.mark.slow
 def test_their_method_exports_and_says_that_nothing_was_cut(toy, results, tmp_path):
     spec = small_spec("sfp_authors", "irm") | {"model": {"name": "vgg11", "widths": [8, 8, 8]}}
     said = sfp_says("export", sfp.train_spec(spec, toy, results).folder, "--out", tmp_path / "out")

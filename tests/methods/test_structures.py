@@ -163,6 +163,7 @@ def probe_outputs(data, results, **split):
     return sfp.train_spec(sfp.RunSpec(**spec).parents["split"], data, results).outputs()
 
 
+@pytest.mark.slow
 def test_the_split_scores_no_sample_with_a_network_that_trained_on_it(tmp_path):
     """Random labels can only be memorised, so a held-out prediction is at chance."""
     index = toy_index()
@@ -177,6 +178,7 @@ def test_the_split_scores_no_sample_with_a_network_that_trained_on_it(tmp_path):
     assert training_accuracy(cross_fit=False) > 0.9
 
 
+@pytest.mark.slow
 def test_vetting_takes_wrong_labels_off_the_ood_side(tmp_path):
     index = toy_index(train=600)
     images, wrong = toy_images(index), np.arange(0, 600, 7)

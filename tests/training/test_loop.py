@@ -81,13 +81,13 @@ def test_training_never_reads_attributes(toy, results, tmp_path, structure):
 @pytest.mark.parametrize(
     "rule",
     [
-        "last",
         "val_accuracy",
-        "val_group_mean",
-        "val_worst_group",
-        "val_split",
-        "val_cells",
         "oracle",
+        pytest.param("last", marks=pytest.mark.slow),
+        pytest.param("val_group_mean", marks=pytest.mark.slow),
+        pytest.param("val_worst_group", marks=pytest.mark.slow),
+        pytest.param("val_split", marks=pytest.mark.slow),
+        pytest.param("val_cells", marks=pytest.mark.slow),
     ],
 )
 def test_scrambled_test_labels_change_no_selection_but_the_oracles(toy, results, tmp_path, rule):

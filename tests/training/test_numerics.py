@@ -14,6 +14,13 @@ from sfp.specs.run import REVISIONS, built_in
 from tests.helpers import OBJECTIVES, ROOT, STRUCTURES, small_spec, trainer_for
 
 RECORDED = json.loads((ROOT / "tests/stored/numerics.json").read_text())
+LARGE = ("vgg11", "wrn16_2", "resnet18", "resnet50")
+
+
+def slow_if_large(components):
+    return [
+        pytest.param(name, marks=pytest.mark.slow) if name in LARGE else name for name in components
+    ]
 
 
 def measured(component, data, results, spoil=lambda trainer: None):
@@ -42,7 +49,7 @@ def test_every_method_is_recorded():
     assert listed - {"erm"} <= set(RECORDED)  # ERM is the entry `loop`
 
 
-@pytest.mark.parametrize("component", RECORDED)
+@pytest.mark.parametrize("component", slow_if_large(RECORDED))
 def test_numerics_change_only_with_a_revision(toy, results, component):
     revision, *figures = RECORDED[component]
     assert getattr(built_in().get(component), "revision", REVISIONS.get(component, 1)) == revision
@@ -50,7 +57,7 @@ def test_numerics_change_only_with_a_revision(toy, results, component):
 
 
 @pytest.mark.parametrize("factor", [0, 0.9])
-@pytest.mark.parametrize("component", ["mlp", "convnet", "wrn16_2"])
+@pytest.mark.parametrize("component", slow_if_large(["mlp", "convnet", "wrn16_2"]))
 def test_the_guard_fails_on_wrong_logits(toy, results, component, factor):
     def spoil(trainer):
         trainer.model.register_forward_hook(lambda module, images, logits: logits * factor)
