@@ -34,7 +34,8 @@ Layer = dict[str, Tensor]  # a linear layer's weight, and any bias
 def _portions(task: "Task", first_share: float) -> tuple[np.ndarray, np.ndarray]:
     """Split the training rows between the two stages. Neither is left without any."""
     rows = np.random.RandomState(task.spec.seed).permutation(task.train_rows)
-    count = np.clip(round(first_share * len(rows)), 1, len(rows) - 1)
+    wanted = round(first_share * len(rows))
+    count = np.clip(wanted, 1, len(rows) - 1)
     return rows[:count], rows[count:]
 
 
@@ -123,7 +124,8 @@ class Afr(Structure["Afr.Settings"]):
         new = {name: old[name].clone().requires_grad_() for name in old}
         optimizer = torch.optim.SGD(new.values(), settings.lr)
         for step in range(1, settings.steps + 1):
-            distance = sum((new[name] - old[name]).square().sum() for name in old)
+            changes = [new[name] - old[name] for name in old]
+            distance = sum(change.square().sum() for change in changes)
             loss = sample_losses(self._logits(new, features), labels) @ weights
             optimizer.zero_grad()
             (loss + settings.weight * distance).backward()

@@ -41,7 +41,9 @@ class EvenFitter:
 
     def is_right(self, head: np.ndarray) -> np.ndarray:
         """Say for each row whether a head gives it its class."""
-        logits = self.features @ head[:, :-1].T + head[:, -1]
+        weight = head[:, :-1]
+        bias = head[:, -1]
+        logits = self.features @ weight.T + bias
         return np.asarray(logits.argmax(1) == self.labels)
 
 

@@ -87,7 +87,8 @@ class Probe(Structure["Probe.Settings"]):
     def pools(self) -> list[np.ndarray]:
         """Order the pools so that each twin is dealt its own fold: when vetting, by even sides."""
         rows = self.task.train_rows
-        folds = [rows[self.folds[rows] == number] for number in range(len(self.twins))]
+        owners = self.folds[rows]
+        folds = [rows[owners == twin] for twin in range(len(self.twins))]
         if self.first_split is None:
             return folds
         pools = []

@@ -79,7 +79,10 @@ class Sparse(Structure["Sparse.Settings"]):
 
     def _adam_step(self, count: int) -> None:
         """Take the chances' step number `count`, by Adam with its usual betas."""
-        size = self.settings.mask_lr * (1 - 0.999**count) ** 0.5 / (1 - 0.9**count)
+        # Both moments start at 0, and these undo that bias.
+        mean_filled = 1 - 0.9**count
+        square_filled = 1 - 0.999**count
+        size = self.settings.mask_lr * square_filled**0.5 / mean_filled
         for number, chance in enumerate(self.chances):
             gradient = chance.grad
             assert gradient is not None

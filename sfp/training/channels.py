@@ -26,9 +26,10 @@ class SaliencyMeans:
         is_seen[data.rows("test")] = False
         has_side = is_seen & data.has_side()
         is_ood = has_side & data.is_ood()
+        is_id = has_side & ~is_ood
 
         self.gates = gates
-        self.members = np.stack([has_side & ~is_ood, is_ood, is_seen]).astype(np.float32)
+        self.members = np.array([is_id, is_ood, is_seen], np.float32)  # in the order of SIDES
         self._members_on_device = task.on_device(self.members)
         device = task.hardware.device
         self.sums = [torch.zeros(len(SIDES), len(gate.mask), device=device) for gate in gates]
@@ -117,7 +118,8 @@ def explained_shares(
         variances = []
         for value in np.unique(sets):
             inside = sets == value
-            by_chance = scatter * (1 / sizes[inside]).mean() * (1 - 1 / inside.sum())
+            noise_of_a_mean = scatter * (1 / sizes[inside]).mean()
+            by_chance = noise_of_a_mean * (1 - 1 / inside.sum())
             variances.append(means[inside].var(0) - by_chance)
         return np.asarray(np.mean(variances, axis=0).clip(min=0))
 

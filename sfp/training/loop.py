@@ -131,7 +131,8 @@ class Trainer:
 
     def _new_optimizer(self) -> Optimizer:
         groups = self.structure.parameter_groups()
-        groups[0]["params"] = [*groups[0]["params"], *self.objective.parameters()]
+        first = groups[0]
+        first["params"] = [*first["params"], *self.objective.parameters()]
         if self.settings.backbone_lr is not None:
             backbones = set()
             for network in self.networks:

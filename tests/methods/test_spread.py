@@ -86,6 +86,14 @@ def test_the_adjustments_are_the_classes_shares_beside_each_value():
     assert shares == pytest.approx(np.array([[0.94, 0.06], [0.06, 0.94]]), abs=0.02)
 
 
+def test_a_plain_group_that_the_random_answers_missed_is_still_found():
+    world = World(rare_share=0.15)
+    answers = world.answers()
+    unlucky = answers.where(~(answers.at_random & world.is_rare[answers.rows]))
+    guesses = world.spread(unlucky).probabilities.argmax(1)
+    assert (guesses == world.values)[world.is_rare].mean() > 0.95
+
+
 def test_wrong_answers_are_mended_and_do_not_swell_the_rare_groups():
     world = World()
     answers = with_mistakes(world.answers(), share=0.1, value_count=2, seed=0)

@@ -37,6 +37,16 @@ class Mixture:
         """Return images x values: how likely each value is, given the features and the label."""
         return softmax(self.evidence(points, labels) + self.biases[labels])
 
+    def shares_seen(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return classes x values: the shares that the evidence alone makes likeliest."""
+        evidence = self.evidence(points, labels)
+        classes = np.eye(len(self.biases))[labels]
+        shares = shares_of(np.ones_like(self.biases))
+        for _ in range(BALANCING_ROUNDS):
+            guesses = softmax(evidence + np.log(shares)[labels])
+            shares = shares_of(classes.T @ guesses + 1)
+        return shares
+
 
 def fit_mixture(
     points: np.ndarray, labels: np.ndarray, rows: np.ndarray, known: np.ndarray, shares: np.ndarray
@@ -85,7 +95,8 @@ def _discriminant(
     residuals = points - design @ coefficients
     noise = residuals.T @ residuals / len(points)
     variance = noise.diagonal().mean() + 1e-9
-    noise = (1 - SHRINKAGE) * noise + SHRINKAGE * variance * np.eye(len(noise))
+    sphere = variance * np.eye(len(noise))
+    noise = (1 - SHRINKAGE) * noise + SHRINKAGE * sphere
 
     directions = np.linalg.solve(noise, effects.T)
     halfway = np.diagonal(effects @ directions) / 2

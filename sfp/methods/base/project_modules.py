@@ -83,7 +83,8 @@ def _find(name: str, folders: list[Path]) -> dict[str, Source]:
     if parts[0] in NEVER_THE_PROJECTS:
         return {}
     for folder in folders:
-        if _file_of(folder.joinpath(*parts)).is_file() and not _is_hidden(parts[0], folder):
+        file = _file_of(folder.joinpath(*parts))
+        if file.is_file() and not _is_hidden(parts[0], folder):
             lineage = [parts[:length] for length in range(1, len(parts) + 1)]
             return {".".join(each): _source(folder.joinpath(*each)) for each in lineage}
     return {}

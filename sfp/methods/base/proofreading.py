@@ -54,7 +54,8 @@ def proofread(
         beliefs = joint / likelihoods[:, None]
         misfit = looks - beliefs
         wrong_answers = beliefs[~is_answer].sum()
-        by_error = (len(values) * error - wrong_answers) * (1 - 2 * error) / (1 - error)
+        expected_less_found = len(values) * error - wrong_answers
+        by_error = expected_less_found * (1 - 2 * error) / (1 - error)
         by_weight = np.einsum("av,avk->k", misfit, clues)
         by_bias = classes.T @ misfit
         gradient = np.concatenate([[by_error], by_weight, by_bias.ravel()])

@@ -67,9 +67,13 @@ def weak_margins(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if len(sizes) < 2:
         return np.zeros(len(labels))
     rows = np.arange(len(labels))
-    means = np.stack([features[numbers == number].mean(0) for number in range(len(sizes))])
-    lengths = np.einsum("nd,nd->n", features, features)
-    distances = lengths[:, None] - 2 * features @ means.T + np.square(means).sum(1)
+    members = [numbers == number for number in range(len(sizes))]
+    means = np.stack([features[is_member].mean(0) for is_member in members])
+
+    # Squared distances, as |x|^2 - 2 x.m + |m|^2, which needs no array of all the differences.
+    squared_lengths = np.einsum("nd,nd->n", features, features)
+    products = 2 * features @ means.T
+    distances = squared_lengths[:, None] - products + np.square(means).sum(1)
 
     without_itself = np.square(sizes / np.maximum(sizes - 1, 1))
     to_own_class = distances[rows, numbers] * without_itself[numbers]

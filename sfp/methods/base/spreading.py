@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sfp.methods.base.mixture import fit_mixture, shares_of
+from sfp.methods.base.mixture import Mixture, fit_mixture, shares_of
 from sfp.methods.base.proofreading import proofread
 from sfp.methods.base.questions import standardised, weak_margins
 
@@ -13,7 +13,9 @@ MOST_ROWS = 10_000  # that are learnt from; a larger dataset is sampled
 FOLDS = 4  # of the answers, so that each is judged by a model that was not given it
 PROOFREADINGS = 2
 # In standard errors above chance: where a finding starts to count, and where it counts in full.
-DOUBTFUL, CONVINCING = 1, 3
+DOUBTFUL = 1
+CONVINCING = 3
+PLAIN_TO_SEE = (0.9, 0.95)  # the agreement over which the guesses take over the groups' shares
 
 
 @dataclass(frozen=True)
@@ -166,8 +168,7 @@ def _guess(
             evidence = sample.held_out_evidence(beliefs)
         beliefs = sample.proofread(evidence, beliefs)
 
-    shares = sample.shares(beliefs)
-    mixture = fit_mixture(sample.points, sample.labels, sample.answers.rows, beliefs, shares)
+    mixture = sample.final_mixture(beliefs, check.agreement)
     probabilities = mixture.probabilities(points, labels)
     probabilities[answers.rows] = beliefs
     return probabilities, check
@@ -229,6 +230,22 @@ class _Sample:
         follows_the_shortcut = sureness[self.answers.rows, None] * usualness[labels]
         clues = np.stack([evidence, follows_the_shortcut], axis=2)
         return proofread(clues, labels, self.answers.values, self.class_count)
+
+    def final_mixture(self, beliefs: np.ndarray, agreement: float) -> Mixture:
+        """Fit to all the answers.
+
+        A few random answers can miss a group by luck. So where the guesses are nearly always
+        right, the shares are counted among the guesses instead.
+        """
+        rows = self.answers.rows
+        shares = self.shares(beliefs)
+        mixture = fit_mixture(self.points, self.labels, rows, beliefs, shares)
+        plainness = np.interp(agreement, PLAIN_TO_SEE, [0, 1])
+        if not plainness:
+            return mixture
+        seen = mixture.shares_seen(self.points, self.labels)
+        shares = plainness * seen + (1 - plainness) * shares
+        return fit_mixture(self.points, self.labels, rows, beliefs, shares)
 
     def check(self, evidence: np.ndarray) -> Check:
         """Compare held-out evidence with the answers as they were given."""
