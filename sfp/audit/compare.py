@@ -13,7 +13,7 @@ from sfp.audit.pages import Answer, Strip, picture_of, render
 from sfp.audit.user_images import GivenModel, UserImages
 from sfp.core.errors import first_few
 from sfp.core.files import write_atomic, write_json
-from sfp.deploy.evidence import judged_images, shortfalls
+from sfp.deploy.evidence import judged_images, seen_in_training, shortfalls
 from sfp.deploy.outputs import check_folder
 from sfp.deploy.scores import as_csv
 
@@ -140,6 +140,9 @@ def compare_models(
     changes = comparison.changes
     classes = old.settings.get("classes") or new.settings.get("classes") or ()
     doubts = shortfalls(comparison.old.images, whole.listed, standard.fewest_images, classes)
+    for name, model in (("old", old), ("new", new)):
+        if seen := seen_in_training(model.path, images.listed):
+            doubts.append(f"Of the {name} model: {seen}")
     doubts += _unsettled(changes, standard.tolerance)
     gate = _gate(changes, doubts)
     verdict, *details = changes.summary()

@@ -1,25 +1,22 @@
-"""The short fine-tune that a repair tries, and the folder in which it runs.
-
-A model usually knows its few rare training images by heart, so that even groups alone teach it
-nothing. Three things together get past that: random crops make those images new again, they are
-drawn more often, and the logits are adjusted by more than the shortcut's own strength.
-"""
+"""The short fine-tune that a repair tries, and the folder in which it runs."""
 
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
 import sfp
 from sfp.audit import adjusted
 from sfp.audit.groups import Groups
+from sfp.audit.lesson import plan_lesson
 from sfp.core.errors import UserError
 from sfp.core.files import content_digest, digest, file_digest, write_atomic
 from sfp.data.sources.fetch import CONFIGS
@@ -36,23 +33,6 @@ STEPS_TO_CUT = 120
 BATCH = 48
 RATE_WITH_BATCH_NORM = 1e-3
 RATE_WITHOUT = 1e-4
-EVENING = 0.5  # an image is drawn in proportion to its group's size to the minus this
-STRENGTH = 1.5  # of the adjustment, where 1 is the shortcut's own
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What a fine-tune trains on.
-
-    Attributes:
-        images: The `file` and class `number` of each image that is drawn.
-        draws: Positions in `images`, as many as training takes.
-        offsets: Images x classes, added to the logits in training.
-    """
-
-    images: pd.DataFrame
-    draws: np.ndarray
-    offsets: np.ndarray
 
 
 @contextmanager
@@ -78,29 +58,6 @@ def locked_work_folder(out: Path) -> Iterator[Path]:
         lock.release()
 
 
-def plan_lesson(training: pd.DataFrame, groups: Groups, draw_count: int, seed: int) -> Lesson:
-    """Draw from the training images, which have a `file` and a class `number`, and adjust them."""
-    numbers = training["number"].to_numpy()
-    shares = groups.shares.loc[training.index].to_numpy()
-    shares = shares[:, shares.any(axis=0)]  # a value that only held-out images have teaches nothing
-    sizes = np.zeros((numbers.max() + 1, shares.shape[1]))  # classes x values
-    np.add.at(sizes, numbers, shares)
-    sizes += 0.5  # so that an empty group is rare, and not impossible
-
-    weights = np.sum(shares * sizes[numbers] ** -EVENING, axis=1)
-    chances = weights / weights.sum()
-    drawn = np.random.RandomState(seed).choice(len(training), draw_count, p=chances)
-    rows, draws = np.unique(drawn, return_inverse=True)
-
-    # By Bayes' rule, log p(class | value) is log p(value | class) + log p(class), up to a constant.
-    # Only the first term is the shortcut, so only that is strengthened.
-    value_given_class = np.log(sizes / sizes.sum(axis=1, keepdims=True))
-    shortcut = shares[rows] @ value_given_class.T
-    class_prior = np.log(np.bincount(numbers, weights=chances))
-    offsets = STRENGTH * groups.trust * shortcut + class_prior
-    return Lesson(training.iloc[rows], draws, offsets.astype(np.float32))
-
-
 def fine_tune(
     network: Trained, training: pd.DataFrame, groups: Groups, work: Path, shrink: float, seed: int
 ) -> Run:
@@ -115,7 +72,7 @@ def fine_tune(
         seed: Of the draws and the crops.
     """
     steps = STEPS_TO_CUT if shrink else STEPS
-    lesson = plan_lesson(training, groups, steps * BATCH, seed)
+    lesson = plan_lesson(training, groups, partial(_accuracy, network), steps * BATCH, seed)
     stored_lesson = safetensors.numpy.save({"draws": lesson.draws, "offsets": lesson.offsets})
     has_batch_norm = any(isinstance(each, nn.BatchNorm2d) for each in network.modules())
     train = {
@@ -124,7 +81,7 @@ def fine_tune(
         "optimizer": "adam",
         "lr": RATE_WITH_BATCH_NORM if has_batch_norm else RATE_WITHOUT,
         "weight_decay": 0,
-        "augment": "crop",
+        "augment": "crop" if lesson.crops else "none",
         "evaluations": 1,
         "scored_images": 1,
     }
@@ -153,6 +110,17 @@ def fine_tune(
     }
     with redirect_stdout(None):  # the run has its log, and a bar
         return train_spec(spec, folder / "data" / "own", folder)
+
+
+@torch.no_grad()
+def _accuracy(network: Trained, images: pd.DataFrame) -> float:
+    """Return the share of some training images that the network gets right."""
+    answers = []
+    for start in range(0, len(images), BATCH):
+        files = images["file"].iloc[start : start + BATCH]
+        pixels = torch.tensor(np.stack([network.pixels(file) for file in files]))
+        answers += network.eval()(pixels / 255).argmax(dim=1).tolist()
+    return float(np.mean(images["number"] == answers))
 
 
 def _model_digest(network: Trained) -> str:

@@ -18,11 +18,13 @@ class Groups:
     Attributes:
         shares: A row for each image, and a column for each value: 1 or 0 where the attribute is
             known, and elsewhere the probability of that value.
-        trust: From 0 to 1, how well guesses matched answers that they were not given.
+        reliability: From 0 to 1, how surely guesses matched answers that they were not given.
+        trust: The same, but lower where the answers show no shortcut. It scales the adjustment.
         origin: A sentence that says where the groups came from.
     """
 
     shares: pd.DataFrame
+    reliability: float
     trust: float
     origin: str
 
@@ -50,7 +52,7 @@ def find_groups(images: UserImages, index: pd.DataFrame, seed: int) -> Groups:
     is_known = attributes != ""
     if is_known[is_fitted].all():
         origin = "The groups are those of the attribute column."
-        return Groups(_known_shares(attributes), trust=1.0, origin=origin)
+        return Groups(_known_shares(attributes), reliability=1.0, trust=1.0, origin=origin)
 
     given = index[is_known & is_fitted]
     values = sorted(set(given["attribute"]), key=naturally)
@@ -76,9 +78,9 @@ def find_groups(images: UserImages, index: pd.DataFrame, seed: int) -> Groups:
     shares = _known_shares(attributes).add(guesses[~is_known], fill_value=0).fillna(0)
     origin = (
         f"The groups are estimated from {len(given):,} answers. Guesses matched "
-        f"{spreading.agreement:.0%} of the answers that they were not given."
+        f"{spreading.agreement:.0%} of the answers that they were not given; chance is 50%."
     )
-    return Groups(shares, spreading.trust, origin)
+    return Groups(shares, spreading.check.reliability, spreading.trust, origin)
 
 
 def _known_shares(attributes: pd.Series) -> pd.DataFrame:

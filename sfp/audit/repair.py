@@ -32,7 +32,7 @@ FORMAT = 2  # in format 1, "repaired" meant a lower Brier score on groups that m
 FACTS_FILE = "repair.json"
 QUESTION_FILES = {ask.PAGE, ask.SHEET}  # kept, since a repair without answers writes them here
 FEWEST_HELD_OUT = 5  # independent validation images of each class
-LEAST_TRUST = 0.5  # in guessed groups, below which they cannot tell help from harm
+LEAST_RELIABILITY = 0.5  # of guessed groups, below which they cannot tell help from harm
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def repair(request: Request, images: UserImages) -> list[str]:
     groups = find_groups(images, index, request.seed)
     with locked_work_folder(request.out) as work:
         trial = _Trial(request, images, index, groups)
-        if groups.trust < LEAST_TRUST:
+        if groups.reliability < LEAST_RELIABILITY:
             objection = "the answers do not carry over to other images, so harm would go unseen"
             return trial.keep_original(network, Verdict(objection))
 

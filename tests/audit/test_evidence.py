@@ -7,8 +7,8 @@ import pytest
 from benchmarks.compare import false_repairs
 from sfp.audit.changes import measure_changes
 from sfp.audit.evidence import weigh
-from sfp.audit.fine_tune import plan_lesson
 from sfp.audit.groups import Groups
+from sfp.audit.lesson import plan_lesson
 from sfp.audit.verdict import Verdict, objection_on_test, objection_on_validation
 
 
@@ -79,14 +79,21 @@ def test_test_images_that_say_worse_withdraw_a_repair():
     assert "nowhere clearly better" in objection(**TRADE | barely_helped)
 
 
-def test_a_lesson_by_hand():
+@pytest.mark.parametrize(("known_by_heart", "strength"), [(0, 0.5), (1, 1.5)])
+def test_a_lesson_by_hand(known_by_heart, strength):
     """Groups of 40 and 4 count as 40.5 and 4.5, so a rare image is drawn three times as often."""
-    numbers = np.repeat([0, 0, 1, 1], [40, 4, 4, 40])
+    training = pd.DataFrame({"number": np.repeat([0, 0, 1, 1], [40, 4, 4, 40])})
     values = np.repeat(["x", "y", "x", "y"], [40, 4, 4, 40])
-    groups = Groups(pd.get_dummies(values, dtype=float), trust=1.0, origin="")
-    lesson = plan_lesson(pd.DataFrame({"number": numbers}), groups, draw_count=20_000, seed=0)
-    is_rare = (lesson.draws >= 40) & (lesson.draws < 48)
-    assert is_rare.mean() == pytest.approx(3 * 4 / (40 + 3 * 4), abs=0.01)
+    groups = Groups(pd.get_dummies(values, dtype=float), reliability=1, trust=1, origin="")
+    rare_rows = list(range(40, 48))
+
+    def accuracy_on(images):
+        assert sorted(images.index) == rare_rows
+        return known_by_heart
+
+    lesson = plan_lesson(training, groups, accuracy_on, draw_count=20_000, seed=0)
+    assert np.isin(lesson.draws, rare_rows).mean() == pytest.approx(3 * 4 / (40 + 3 * 4), abs=0.01)
+    assert lesson.crops == bool(known_by_heart)
     lead_of_first_class = lesson.offsets[:, 0] - lesson.offsets[:, 1]
-    expected = np.where(values == "x", 1, -1) * 1.5 * np.log(9)
+    expected = np.where(values == "x", 1, -1) * strength * np.log(9)
     np.testing.assert_allclose(lead_of_first_class, expected, rtol=1e-5)
