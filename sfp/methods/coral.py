@@ -65,6 +65,7 @@ class Coral(Structure["Coral.Settings"]):
 
     def feature_penalty(self, features: Tensor, batch: Batch, step: int) -> Tensor:
         """Return the weighted mean distance between the environments."""
+        assert batch.envs is not None
         members = (self.envs[:, None] == batch.envs).float()
         return self.settings.weight * mean_distance(features, members)
 

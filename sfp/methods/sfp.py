@@ -5,14 +5,14 @@ inside its gate, for each sample apart. Our own gate does not, so on it the leas
 are cut for good. That cut is our adaptation, and it makes the export smaller.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from sfp.core.lazy import F, Tensor, torch
+from sfp.core.lazy import Tensor, torch
 from sfp.methods.base.pruning import Pruned, Pruning, Rank
-from sfp.methods.base.structure import Batch
+from sfp.methods.base.structure import Batch, sample_losses
 from sfp.methods.sfp_authors import ETA_RANGE, below_quantile, saliency_penalty
 from sfp.specs.base import NonNegative, Share
 
@@ -23,7 +23,7 @@ class ModCut(Pruned["ModCut.Settings"]):
     """MOD on our gate: the penalty falls on every sample."""
 
     presets = {"MOD": {}}
-    name_on_authors_gate = "mod"
+    name_on_authors_gate: ClassVar[str | None] = "mod"
     ranges = {"eta": ETA_RANGE}
     splits_batches = True
 
@@ -48,7 +48,7 @@ class ModCut(Pruned["ModCut.Settings"]):
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return eta times the saliency of the chosen samples."""
-        losses = F.cross_entropy(logits.detach(), batch.labels, reduction="none")
+        losses = sample_losses(logits.detach(), batch.labels)
         return self.settings.eta * saliency_penalty(self.gates, self.is_penalised(losses))
 
 

@@ -57,7 +57,9 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     scalars = _how_much_is_removed(structure, channels)
     scalars |= _logged_by(structure)
     scalars |= _quality_of_split(structure, train, losses[: len(train)])
-    trace = [{"quantity": name, "value": float(value)} for name, value in scalars.items()]
+    trace: list[TraceEntry] = [
+        {"quantity": name, "value": float(value)} for name, value in scalars.items()
+    ]
     trace += saliency_by_layer(channels)
     return Evaluation(
         counts=_counts(samples, steps_done),

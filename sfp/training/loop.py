@@ -232,7 +232,7 @@ class Trainer:
         for name, optimizer in self._optimizers().items():
             parts[name] = moments_of(optimizer)
 
-        state = {}
+        state: dict[str, Tensor] = {}
         for part, tensors in parts.items():
             state |= {f"{part}/{key}": tensor for key, tensor in tensors.items()}
         return state
