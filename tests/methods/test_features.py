@@ -86,7 +86,7 @@ def test_the_manuals_penalty_brings_the_environments_together(tmp_path):
     images = toy_images(index.assign(attribute=index["env"]))  # each has a colour of its own
     coloured = write_toy(tmp_path / "data", index, images)
     manual = (ROOT / "docs/plugins.md").read_text()
-    code = re.search(r"```python\n(class SameMeans.*?)```", manual, re.DOTALL)[1]
+    code = re.search(r"(class SameMeans.*?)```", manual, re.DOTALL)[1]
 
     def gap(weight):
         spec = plugged(tmp_path, code, "SameMeans", weight=weight)
