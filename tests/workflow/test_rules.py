@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 import zipfile
 
 import pandas as pd
@@ -28,14 +27,14 @@ for number in range(40):
     pixels = shade * rng.integers(256, size=(8, 8, 3))
     Image.fromarray(pixels.astype("uint8")).save(folder / str(number % 2) / f"{number}.png")
 """
-RULE = f"""rule noise:
+RULE = """rule noise:
     input: "draw noise.py"
-    output: dataset("my noise_{{shade}}_{{seed}}")
-    log: "logs/{{shade}}_{{seed}}.log"
-    params: python={sys.executable!r}, images="raw/noise {{shade}} {{seed}}"
+    output: dataset("my noise_{shade}_{seed}")
+    log: "logs/{shade}_{seed}.log"
+    params: images="raw/noise {shade} {seed}"
     shell:
-        "{{params.python:q}} {{input:q}} {{params.images:q}} {{wildcards.shade}} {{wildcards.seed}}"
-        " && {{SFP}} pack {{params.images:q}} {{output:q}} --size 8 --workers 1 > {{log}}"
+        "python {input:q} {params.images:q} {wildcards.shade} {wildcards.seed}"
+        " && {SFP} pack {params.images:q} {output:q} --size 8 --workers 1 > {log}"
 """
 STUDY = """
 experiments:

@@ -53,12 +53,15 @@ rule figure:
         png=in_report("results/{study}/figures/{name}.png", "Figures", "../report/figure.rst"),
         pdf=in_report("results/{study}/figures/{name}.pdf", "Figures", "../report/figure.rst"),
         csv=in_report("results/{study}/figures/{name}.csv", "Figures", "../report/figure.rst"),
+        caption="results/{study}/figures/{name}.caption.txt",
+        tex="results/{study}/figures/{name}.tex",
     log:
         "results/logs/{study}/figures/{name}.log",
     localrule: True
     params:
         made_from=digest_from(DIGESTS.figure),
         code=code_of(job_code.figure),
+        caption=caption_as_rst,
     shell:
         "{SFP} job figure {FROZEN} {wildcards.study} {wildcards.name}"
         " --seal {output:q} 2>&1 | tee {log:q}"
