@@ -1,18 +1,21 @@
 """A dataset's card: what it holds, how biased it is, and whether its splits overlap."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sfp.core.files import new_folder, write_atomic, write_json
 from sfp.planning.plan import Plan
-from sfp.report.caveats import identical_rows
-from sfp.report.check import check_experiment  # noqa: F401
-from sfp.report.figures.canvas import styled
+from sfp.report import notes
+from sfp.report.figures.canvas import STAND_IN, Canvas
 from sfp.report.figures.samples import draw_samples
+from sfp.report.figures.theme import themed
 from sfp.report.groupings import expected_groups, group_names
 from sfp.report.tables.formats import to_markdown
+from sfp.report.units import identical_rows
+from sfp.specs.figure import Layout
 from sfp.specs.style import Style
 from sfp.store.datasets import SPLITS, Dataset, load_dataset
 
@@ -38,12 +41,20 @@ def write_card(plan: Plan, name: str) -> None:
     card = describe(data, identical_rows(data, plan.results))
     if card.leaks:
         print(f"warning: {folder}: {card.notes[-1]} See {out / 'card.md'}")
-    with new_folder(out) as scratch, styled(Style()) as canvas:
+    with new_folder(out) as scratch:
         write_json(scratch / "card.json", {"format": FORMAT, **asdict(card)})
         write_atomic(scratch / "card.md", _as_markdown(card, folder.name))
-        draw_samples(canvas, {folder.name: data}, "env")
-        canvas.stamp(data.meta.caveats)
-        canvas.figure.savefig(scratch / "samples.png", dpi=canvas.style.dpi)
+        _draw_samples(data, scratch / "samples.png")
+
+
+def _draw_samples(data: Dataset, path: Path) -> None:
+    style = Style()
+    with themed(style):
+        canvas = Canvas(style, Layout())
+        draw_samples(canvas, {data.folder.name: data}, by="env")
+        if notes.is_stand_in(data.meta.caveats):
+            canvas.stamp([STAND_IN])
+        canvas.save(path)
 
 
 def describe(data: Dataset, identical: list[list[int]]) -> Card:

@@ -3,15 +3,15 @@
 from sfp.core.errors import UserError, listing
 from sfp.core.files import write_atomic
 from sfp.methods.base.needs import check_fit
-from sfp.planning.plan import Plan, Trial
+from sfp.planning.plan import Plan
+from sfp.planning.trials import Trial
 from sfp.report.groupings import MOST_PANELS, NEEDS, expected_groups
-from sfp.specs.figure import Figure
 from sfp.store.datasets import Dataset, load_dataset
 
 
 def check_experiment(plan: Plan, study: str, name: str) -> None:
     """Write the experiment's marker of a passed check, or raise with every problem found."""
-    if not plan.absent(study, name):
+    if not plan.why_left_out(study, name):
         problems = _problems(plan, study, name)
         if problems:
             raise UserError(f"experiment {study}.{name}:{listing(problems)}")
@@ -24,12 +24,18 @@ def _problems(plan: Plan, study: str, name: str) -> list[str]:
     problems = []
     for trial in plan.trials(study, name):
         problems += _trial_problems(trial, data)
-    for title, figure in plan.study(study).figures.items():
-        if name not in figure.experiments:
-            continue
-        problem = _figure_problem(figure, data)
-        if problem:
-            problems.append(f"the figure '{title}' {problem}")
+
+    body = plan.study(study)
+    for title, figure in body.figures.items():
+        if name in figure.experiments and figure.kind in ("curves", "bars"):
+            problem = _breakdown_problem(figure.by, data, has_panels=figure.kind == "curves")
+            if problem:
+                problems.append(f"the figure '{title}' {problem}")
+    for title, table in body.tables.items():
+        if name in body.sources(table):
+            problem = _breakdown_problem(table.by, data, has_panels=False)
+            if problem:
+                problems.append(f"the table '{title}' {problem}")
     return list(dict.fromkeys(problems))
 
 
@@ -48,20 +54,18 @@ def _trial_problems(trial: Trial, data: Dataset) -> list[str]:
     return problems
 
 
-def _figure_problem(figure: Figure, data: Dataset) -> str | None:
-    """Say why the figure's `by` cannot be drawn from these data, if it cannot."""
-    if figure.kind not in ("curves", "bars") or figure.by == "all":
-        return None
+def _breakdown_problem(by: str, data: Dataset, has_panels: bool) -> str | None:
+    """Say why these data cannot be shown `by` this, if so. `has_panels` if each group gets one."""
     groups = expected_groups(data.index, data.meta)
-    if figure.by not in groups:
-        column = NEEDS[figure.by]
+    if by not in groups:
+        column = NEEDS[by]
         if column in data.index:
             return "needs to know which attribute goes with each class: pack with --aligned"
         return f"needs the column '{column}', which {data.folder} lacks"
 
-    # Of many classes or environments, bars show the worst. Of many groups, none is collected.
-    has_a_limit = figure.kind == "curves" or figure.by == "group"
-    count = len(groups[figure.by])
+    # Any number of classes or environments is collected, but of many groups none is.
+    has_a_limit = has_panels or by == "group"
+    count = len(groups[by])
     if has_a_limit and count > MOST_PANELS:
         return f"would show {count} groups, and {MOST_PANELS} is the most; choose another 'by'"
     return None

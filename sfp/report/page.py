@@ -1,58 +1,179 @@
-"""report.html: one file, with its images inside, that opens offline."""
+"""report.html: one file that opens offline, with its pictures and their numbers inside."""
 
 import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
+from PIL import Image
 
-from sfp.core.files import read_json
-from sfp.report.results import interval_note, warnings_for
-from sfp.report.tables.results import results_table
+from sfp.core.files import read_json, write_atomic
+from sfp.report import notes
+from sfp.report.output import StudyOutput
+from sfp.report.results import Results
+from sfp.report.tables import Rendered
+from sfp.specs.figure import title_of
 from sfp.specs.table import Table
 
 PROVENANCE = ["device", "precision", "sfp", "torch", "python", "commit"]
+MEDIA_TYPES = {".png": "image/png", ".pdf": "application/pdf", ".csv": "text/csv"}
+FIGURE_LINKS = {"PDF": "pdf", "Numbers (CSV)": "csv", "LaTeX": "tex"}
+TABLE_LINKS = {"Numbers (CSV)": "csv", "LaTeX": "tex"}
+PIXELS_PER_INCH = 144  # at which a figure's 8-point text is about as large as the page's
 
 
-def template(name: str) -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    settings: Any = {"loader": loader, "autoescape": True, "undefined": jinja2.StrictUndefined}
-    return jinja2.Environment(**settings).get_template(name)
+@dataclass(frozen=True)
+class Link:
+    """A file that the page holds, and offers to save."""
+
+    text: str
+    file_name: str
+    url: str
 
 
-def report_page(output: Any) -> str:
-    study, results = output.study, output.results(output.study.experiments)
-    tables = [(name, table.caption, output.rendered(name)) for name, table in study.tables.items()]
-    if results and all(table.kind == "claims" for table in study.tables.values()):
-        tables.insert(0, ("results", "", results_table(Table(), results, output.style.names)))
-    reported = [name for name, each in study.experiments.items() if each.shortcut_report]
-    shortcuts = {name: output.source / "shortcuts" / name for name in reported}
-    return template("report.html.j2").render(
-        output=output,
-        warnings=warnings_for(results),
-        intervals=interval_note(results),
-        results=results,
-        tables=tables,
-        shortcuts=_stored(shortcuts, "facts.json"),
-        cards=_stored(output.cards, "card.json"),
-        provenance=_provenance([each.runs for each in results.values()]) if results else [],
-        embedded=lambda path: data_url(path.read_bytes(), "png"),
+@dataclass(frozen=True)
+class ShownFigure:
+    """A figure, as the page shows it."""
+
+    name: str
+    title: str
+    caption: str
+    url: str
+    width: int  # in CSS pixels
+    links: list[Link]
+
+
+@dataclass(frozen=True)
+class ShownTable:
+    """A table, as the page shows it."""
+
+    name: str
+    title: str
+    spec: Table
+    rendered: Rendered
+    links: list[Link]
+
+
+@dataclass(frozen=True)
+class ShownCard:
+    """A dataset's card, as the page shows it."""
+
+    name: str
+    facts: dict[str, Any]  # card.json
+    samples_url: str  # empty where only the numbers were kept
+
+
+def write_page(output: StudyOutput, gaps: Sequence[str] = ()) -> None:
+    """Write the study's report.html. `gaps` lists what a redraw could not give."""
+    results = output.results(output.study.experiments)
+    tables = _tables(output)
+    claims = [table for table in tables if table.spec.kind == "claims"]
+    searches = [table for table in tables if table.spec.kind == "sweep"]
+    scores = [table for table in tables if table.spec.kind not in ("claims", "sweep")]
+    if results and not scores:
+        scores = [ShownTable("results", "Results", Table(), output.render(Table()), links=[])]
+    leading = None if claims or not scores else scores.pop(0)
+
+    page = _template("report.html.j2").render(
+        name=output.name,
+        scale=output.study.scale,
+        stamps=notes.stamps(results, output.is_rehearsal),
+        gaps=gaps,
+        claims=claims,
+        leading=leading,
+        figures=[_figure(output, name) for name in output.study.figures],
+        tables=scores,
+        shortcuts=_shortcuts(output),
+        searches=searches,
+        caveats=notes.caveats(results, rehearsal=output.is_rehearsal, names=output.style.names),
+        advice=notes.advice(results),
+        settings={name: each.about["settings"] for name, each in results.items()},
+        cards=_cards(output),
+        provenance=_provenance(results),
+    )
+    write_atomic(output.out / "report.html", page)
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(name)
+
+
+def _figure(output: StudyOutput, name: str) -> ShownFigure:
+    folder = output.out / "figures"
+    picture = folder / f"{name}.png"
+    with Image.open(picture) as image:
+        inches = image.width / output.style.dpi
+    return ShownFigure(
+        name=name,
+        title=title_of(name),
+        caption=(folder / f"{name}.caption.txt").read_text(encoding="utf-8").strip(),
+        url=_data_url(picture),
+        width=round(inches * PIXELS_PER_INCH),
+        links=_links(folder, name, FIGURE_LINKS),
     )
 
 
-def _stored(folders: dict[str, Path], file: str) -> list[tuple[str, Path, dict[str, Any]]]:
-    present = {name: path for name, path in folders.items() if (path / file).exists()}
-    return [(name, path, read_json(path / file)) for name, path in present.items()]
+def _tables(output: StudyOutput) -> list[ShownTable]:
+    folder = output.out / "tables"
+    return [
+        ShownTable(
+            name, title_of(name), spec, output.rendered(name), _links(folder, name, TABLE_LINKS)
+        )
+        for name, spec in output.study.tables.items()
+    ]
 
 
-def data_url(image: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+def _links(folder: Path, name: str, suffixes: dict[str, str]) -> list[Link]:
+    paths = {text: folder / f"{name}.{suffix}" for text, suffix in suffixes.items()}
+    return [Link(text, path.name, _data_url(path)) for text, path in paths.items()]
 
 
-def _provenance(tables: list[pd.DataFrame]) -> list[dict[str, Any]]:
-    runs = pd.concat(tables).drop_duplicates("run")
-    groups = runs[runs["status"] != "missing"].groupby(PROVENANCE)
-    table = pd.DataFrame({"runs": groups.size(), "minutes": groups["seconds"].sum() / 60})
-    table["peak memory (MB)"] = groups["peak_memory_mb"].max().astype(int)
-    return list(table.round(1).reset_index().to_dict("records"))
+def _data_url(path: Path) -> str:
+    media_type = MEDIA_TYPES.get(path.suffix, "text/plain")
+    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _shortcuts(output: StudyOutput) -> dict[str, dict[str, Any]]:
+    """Read the facts of each shortcut report that has been made, by experiment."""
+    found = {}
+    for name, experiment in output.study.experiments.items():
+        path = output.source / "shortcuts" / name / "facts.json"
+        if experiment.shortcut_report and path.exists():
+            found[name] = read_json(path)
+    return found
+
+
+def _cards(output: StudyOutput) -> list[ShownCard]:
+    cards = []
+    for name, folder in output.cards.items():
+        if not (folder / "card.json").exists():
+            continue
+        samples = folder / "samples.png"
+        samples_url = _data_url(samples) if samples.exists() else ""
+        cards.append(ShownCard(name, read_json(folder / "card.json"), samples_url))
+    return cards
+
+
+def _provenance(results: dict[str, Results]) -> list[dict[str, Any]]:
+    """Count the runs, their minutes and their memory, for each device and set of versions."""
+    tables = [each.runs[each.runs["status"] != "missing"] for each in results.values()]
+    tables = [table for table in tables if len(table)]
+    if not tables:
+        return []
+    by_setup = pd.concat(tables).drop_duplicates("run").groupby(PROVENANCE)
+    columns = {
+        "runs": by_setup.size(),
+        "minutes": (by_setup["seconds"].sum() / 60).round(1),
+        "peak memory (MB)": by_setup["peak_memory_mb"].max().astype(int),
+    }
+    return list(pd.DataFrame(columns).reset_index().to_dict("records"))

@@ -1,178 +1,94 @@
-"""A study's summary, figures, tables and report, from its collected experiments."""
+"""The jobs that write a study's outputs. Each takes the plan, and then its rule's names."""
 
-import shutil
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from pkgutil import resolve_name
+from dataclasses import replace
 
-from sfp.core.errors import UserError
-from sfp.core.files import new_folder, read_json, write_atomic, write_json
+from sfp.core.errors import UserError, listing
+from sfp.core.files import new_folder
 from sfp.planning.plan import Plan
-from sfp.planning.rehearsal import CAVEAT, is_rehearsal
-from sfp.report.page import report_page
-from sfp.report.results import FORMAT, Results, warnings_for
-from sfp.report.tables import formats
-from sfp.report.tables import results as tables
-from sfp.report.tables.claims import claims_table
-from sfp.specs.base import validated
-from sfp.specs.study import Study
-from sfp.specs.style import Style
-from sfp.store.datasets import Dataset, load_dataset
-
-
-@dataclass
-class StudyOutput:
-    name: str
-    study: Study
-    style: Style
-    out: Path
-    source: Path  # holds experiments/, and any shortcuts/
-    cards: dict[str, Path] = field(default_factory=dict)  # by dataset name
-    data: dict[str, Path] = field(default_factory=dict)
-    _read: dict[tuple[str, str], Results] = field(default_factory=dict, init=False)
-
-    def results(self, names: Collection[str], selection: str = "own") -> dict[str, Results]:
-        """Under each experiment's own rule, or under another that `collect` was asked for."""
-        for name in names:
-            if (name, selection) not in self._read:
-                folder = self.source / "experiments" / name
-                is_own = selection in ("own", self.study.experiments[name].selection)
-                folder = folder if is_own else folder / "selection" / selection
-                self._read[name, selection] = Results(folder)
-        return {name: self._read[name, selection] for name in names}
-
-    def summary(self) -> None:
-        results = self.results(self.study.experiments)
-        write_atomic(self.out / "runs.csv", formats.to_csv(tables.all_runs(results)))
-        write_atomic(self.out / "summary.csv", formats.to_csv(tables.summary(results)))
-        write_atomic(self.out / "summary.txt", tables.summary_text(results))
-
-    def figure(self, name: str) -> None:
-        from sfp.report.figures.canvas import styled
-        from sfp.report.figures.numbers import Source
-
-        figure = self.study.figures[name]
-        results = self.results(figure.experiments if figure.needs_runs else (), figure.selection)
-        methods = [method for each in self.study.experiments.values() for method in each.methods]
-        files = {"bars": "bars", "samples": "samples", "channels": "channels"}
-        file = (files | {"sensitivity": "channels"}).get(figure.kind, "curves")
-        draw = resolve_name(f"sfp.report.figures.{file}:{figure.kind}_figure")
-        with styled(self.style, figure.width, methods) as canvas:
-            draw(canvas, Source(figure, results, self.dataset))
-            canvas.stamp([*self._stamp, *warnings_for(results, figure.methods, brief=True)])
-            canvas.save(self.out / "figures" / name)
-        write_atomic(self.out / "figures" / f"{name}.caption.txt", figure.caption)
-        write_atomic(self.out / "figures" / f"{name}.tex", f"\\includegraphics{{{name}.pdf}}")
-
-    @property
-    def _stamp(self) -> list[str]:
-        return [CAVEAT] if is_rehearsal(self.name) else []
-
-    def rendered(self, name: str) -> tables.Rendered:
-        table = self.study.tables[name]
-        results = self.results(self.study.sources(table), table.selection)
-        if table.kind == "claims":
-            rendered = claims_table(table, results, self.study.scale, judged=not self._stamp)
-        else:
-            make = tables.sweep_table if table.kind == "sweep" else tables.results_table
-            rendered = make(table, results, self.style.names)
-        notes = dict.fromkeys([*self._stamp, *warnings_for(results, table.methods)])
-        rendered.notes.extend(f"{note}." for note in notes)
-        return rendered
-
-    def table(self, name: str) -> None:
-        numbers, shown, notes, best = self.rendered(name)
-        stem = self.out / "tables" / name
-        write_atomic(Path(f"{stem}.csv"), formats.to_csv(numbers))
-        write_atomic(Path(f"{stem}.md"), formats.to_markdown(shown, notes, best))
-        caption, label = self.study.tables[name].caption or name, f"{self.name}-{name}"
-        write_atomic(Path(f"{stem}.tex"), formats.to_latex(shown, notes, caption, label, best))
-
-    def report(self) -> None:
-        write_atomic(self.out / "report.html", report_page(self))
-
-    def everything(self) -> None:
-        """Sample sheets are left out where their data are not on disk."""
-        self.summary()
-        for name, figure in self.study.figures.items():
-            if figure.needs_runs or all(map(self.dataset, figure.experiments)):
-                self.figure(name)
-        for name in self.study.tables:
-            self.table(name)
-        self.report()
-
-    def dataset(self, experiment: str) -> Dataset | None:
-        folder = self.data.get(self.study.experiments[experiment].dataset)
-        return load_dataset(folder) if folder and folder.exists() else None
-
-
-def live_output(plan: Plan, study: str) -> StudyOutput:
-    folders, results = plan.datasets(study), plan.results
-    cards = {name: results / "cards" / folder for name, folder in folders.items()}
-    data = {name: results / "data" / folder for name, folder in folders.items()}
-    out = results / study
-    return StudyOutput(study, plan.study(study), plan.config.style, out, out, cards, data)
+from sfp.report import reference
+from sfp.report.collect import collect_experiment
+from sfp.report.output import StudyOutput, live_output
+from sfp.report.page import write_page
+from sfp.specs.figure import title_of
 
 
 def write_figure(plan: Plan, study: str, name: str) -> None:
-    """Draw one figure of a study."""
-    live_output(plan, study).figure(name)
+    """Write one figure: its pictures, its numbers, its caption and its LaTeX snippet."""
+    live_output(plan, study).write_figure(name)
 
 
 def write_table(plan: Plan, study: str, name: str) -> None:
-    """Write one table of a study."""
-    live_output(plan, study).table(name)
+    """Write one table."""
+    live_output(plan, study).write_table(name)
 
 
 def write_summary(plan: Plan, study: str) -> None:
-    """Write a study's summary and its list of runs."""
-    live_output(plan, study).summary()
+    """Write the study's summary and its list of runs."""
+    live_output(plan, study).write_summary()
 
 
 def write_report(plan: Plan, study: str) -> None:
-    """Write a study's report.html."""
-    live_output(plan, study).report()
+    """Write report.html, from figures that are already drawn."""
+    write_page(live_output(plan, study))
 
 
 def draw_partial(plan: Plan, study: str) -> None:
-    """Into a folder of its own, so that a figure with gaps never passes for the final one."""
-    from sfp.report.collect import collect_experiment
-
+    """Draw what has finished into a folder of its own, so that it never passes for the whole."""
     out = plan.results / study / "partial"
     with new_folder(out) as scratch:
-        for name in plan.study(study).experiments:
-            collect_experiment(plan, study, name, scratch / "experiments" / name)
-        replace(live_output(plan, study), out=scratch, source=scratch).everything()
+        output = replace(live_output(plan, study), out=scratch, source=scratch)
+        for name in output.study.experiments:
+            if name not in output.left_out:
+                collect_experiment(plan, study, name, scratch / "experiments" / name)
+        _write_all_but_the_page(output)
+        write_page(output)
     print((out / "summary.txt").read_text(encoding="utf-8"))
     print(f"Report: {out / 'report.html'}")
 
 
 def save_reference(plan: Plan, study: str) -> None:
-    """Numbers only: images of the data stay out, since most may not be redistributed."""
-    live, results = live_output(plan, study), plan.results
-    with new_folder(results / "reference" / study) as scratch:
-        study_json = {"format": FORMAT, "study": live.study.model_dump(mode="json")}
-        write_json(scratch / "study.json", study_json)
-        for folder in (Path("experiments", name) for name in live.study.experiments):
-            hidden = shutil.ignore_patterns(".*")
-            shutil.copytree(live.out / folder, scratch / folder, ignore=hidden)
-        for name, card in live.cards.items():
-            (scratch / "cards" / name).mkdir(parents=True)
-            shutil.copyfile(card / "card.json", scratch / "cards" / name / "card.json")
-        shutil.copyfile(live.out / "summary.csv", scratch / "summary.csv")
-    print(f"Saved {results / 'reference' / study}")
+    """Copy the study's collected numbers to results/reference, beside any that are there."""
+    reference.save(plan, study)
 
 
-def redraw(plan: Plan) -> None:
-    results, style = plan.results, plan.config.style
-    stored = sorted((results / "reference").glob("*/study.json"))
+def redraw(plan: Plan, study: str | None = None) -> None:
+    """Draw one stored study, or every one, as it is defined today, into results/redrawn."""
+    stored = reference.stored_studies(plan)
+    if study and study not in stored:
+        raise UserError(f"{study} has no stored results. Save them: snakemake {study}.reference")
     if not stored:
-        raise UserError(f"{results}/reference holds no study. Save one: snakemake STUDY.reference")
-    for path in stored:
-        source = path.parent
-        study = validated(Study, read_json(path, FORMAT)["study"], str(path))
-        cards = {card.name: card for card in sorted(source.glob("cards/*"))}
-        with new_folder(results / "redrawn" / source.name) as scratch:
-            StudyOutput(source.name, study, style, scratch, source, cards).everything()
-        print(f"Report: {results / 'redrawn' / source.name / 'report.html'}")
+        folder = plan.results / "reference"
+        raise UserError(f"{folder} holds no study. Save one: snakemake STUDY.reference")
+
+    problems = []
+    for name in [study] if study else stored:
+        try:
+            _redraw_study(plan, name)
+        except UserError as error:  # which must not stop the other studies
+            problems.append(f"{name}: {error}")
+    if problems:
+        raise UserError(f"could not redraw:{listing(problems)}")
+
+
+def _redraw_study(plan: Plan, study: str) -> None:
+    out = plan.results / "redrawn" / study
+    with new_folder(out) as scratch:
+        output = reference.stored_output(plan, study, scratch)
+        gaps = output.differences() + _write_all_but_the_page(output)
+        write_page(output, gaps)
+    print(f"Report: {out / 'report.html'}")
+    if gaps:
+        print(f"What the stored results of {study} could not give:{listing(gaps, most=len(gaps))}")
+
+
+def _write_all_but_the_page(output: StudyOutput) -> list[str]:
+    """Write the summary, the figures and the tables, and list what the figures lack."""
+    output.write_summary()
+    gaps = []
+    for name in output.study.figures:
+        marked = output.write_figure(name)
+        if marked:
+            gaps.append(f"{title_of(name)} lacks {', '.join(marked)}")
+    for name in output.study.tables:
+        output.write_table(name)
+    return gaps

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from sfp.specs.base import Positive, Seed, one_of
+from sfp.specs.base import Count, Positive, Seed, Spec, one_of
 from sfp.specs.view import Grouping, Split, View
 
 # sfp.report.figures.kinds has the function that draws each. That is slow to import.
@@ -27,12 +27,23 @@ Limits = Annotated[tuple[float | None, float | None], AfterValidator(_check_orde
 Inches = Annotated[Positive, Field(le=50)]
 
 
-class Figure(View):
+class Layout(Spec):
+    """How a figure is laid out. Whatever is left empty is chosen to suit the data."""
+
+    width: Inches | None = None
+    height: Inches | None = None
+    columns: Count | None = None  # of panels
+    x_label: str = ""
+    y_label: str = ""
+    x_limits: Limits = (None, None)
+    y_limits: Limits = (None, None)
+    legend: LegendPlace = "top"
+
+
+class Figure(View, Layout):
     """What a figure shows, and how it is laid out. docs/drawing.md describes each key."""
 
     kind: Annotated[str, one_of("value", KINDS)]
-
-    # What it shows.
     by: Grouping = "all"
     splits: tuple[Split, ...] = Field(default=("test",), min_length=1)
     quantities: tuple[Literal["accuracy", "loss"], ...] = Field(default=("accuracy",), min_length=1)
@@ -45,16 +56,6 @@ class Figure(View):
     sides: tuple[Literal["ID", "OOD", "all"], ...] = Field(default=("ID",), min_length=1)
     x: Literal["sparsity"] | tuple[float, ...] = "sparsity"
     attribute: str = "attribute"  # what the sensitivity figure calls it
-
-    # How it is laid out. Whatever is left empty is chosen to suit the data.
-    width: Inches | None = None
-    height: Inches | None = None
-    columns: Annotated[int, Field(ge=1)] | None = None  # of panels
-    x_label: str = ""
-    y_label: str = ""
-    x_limits: Limits = (None, None)
-    y_limits: Limits = (None, None)
-    legend: LegendPlace = "top"
 
     @model_validator(mode="after")
     def _check(self) -> Self:

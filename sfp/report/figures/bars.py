@@ -1,106 +1,242 @@
 """Bars of the selected models' scores, or of their gains, with each seed as a dot."""
 
 import itertools
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
+import seaborn.objects as so
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.patches import Patch
 
-from sfp.report.figures.canvas import HATCHES, Canvas
-from sfp.report.figures.numbers import SPLIT_NAMES, Source, over_domains
-from sfp.report.figures.samples import short
-from sfp.report.stats import Estimate, estimates
+from sfp.report import tidy
+from sfp.report.figures.canvas import PANEL_GAP, Y_AXIS_WIDTH, Canvas, Grid
+from sfp.report.figures.looks import Look
+from sfp.report.figures.panels import (
+    EMPTY_COLOR,
+    MARK_COLOR,
+    MISSING,
+    Panel,
+    Quantity,
+    draw_facets,
+    joined_rows,
+    label_slots,
+    share_y_axes,
+)
+from sfp.report.figures.source import Drawn, Source, capitalised, matching
+from sfp.report.figures.text import widest_word, wrapped
+from sfp.report.figures.theme import INK
 
-KEYS = ["quantity", "experiment", "split", "group", "method"]
-MOST_GROUPS = 24
+MOST_SLOTS = 24  # in a panel; of more groups, the worst are shown
+SLOT_KEYS = ["experiment", "split", "group"]
+TINT = 0.45  # the share of a method's colour in its bars
+WHISKER = so.Range(color=INK, linewidth=0.8, artist_kws={"zorder": 3})
+SEED_DOT = so.Dot(
+    color="white",
+    edgecolor=INK,
+    edgewidth=0.4,
+    pointsize=2.2,
+    artist_kws={"zorder": 4, "clip_on": False},
+)
+
+# In inches.
+PANEL_HEIGHT = 1.5
+NARROWEST_BAR = 0.13
 
 
-def bars_figure(canvas: Canvas, source: Source) -> None:
-    """Without a breakdown, experiments stand side by side; with one, each gets a panel."""
-    figure, results = source.figure, source.results
-    table = over_domains(source.scores().query("selected"), [*KEYS, "seed"])
-    seeds = {key: rows["value"] for key, rows in table.groupby(KEYS)}
-    rows = estimates(table, KEYS).to_numpy().tolist()
-    scores = {tuple(row[: len(KEYS)]): Estimate(*row[len(KEYS) :]) for row in rows}
-    for key in scores if figure.by == "all" and not figure.seeds else ():
-        if (key[0], key[2]) == ("accuracy", "test"):  # as in tables
-            seeds[key] = results[key[1]].by_seed(key[4], figure.metric, figure.baseline).dropna()
-            scores[key] = results[key[1]].estimate(key[4], figure.metric, figure.baseline)
-    rows = [(*key, *score) for key, score in scores.items()]
-    canvas.plotted = pd.DataFrame(rows, columns=[*KEYS, *Estimate._fields])
-    canvas.explain_intervals(results)
+@dataclass(frozen=True)
+class Slot:
+    """A place on the x axis, where the methods' bars stand side by side."""
 
-    sets, layouts = [list(results)] if figure.by == "all" else [[name] for name in results], []
-    for quantity, names in itertools.product(figure.quantities, sets):
-        own = table[table["experiment"].isin(names) & (table["quantity"] == quantity)]
-        groups = _worst(canvas, source.groups(*names), own, quantity)
-        places = list(itertools.product([quantity], names, figure.splits, groups))
-        if figure.by == "env":  # an environment belongs to some splits only
-            places = [place for place in places if place in {key[:-1] for key in seeds}] or places
-        layouts.append(places)
-    methods = [method for method in source.methods() if method != figure.baseline]
-    longest = max(len(word) for word in " ".join([*figure.experiments.values(), "-"]).split())
-    wide = max(map(len, layouts)) * max(len(methods) + 1, longest * (figure.by == "all") / 2) > 20
-    panels = canvas.panels(len(layouts), 2.0, 1 if wide else min(len(layouts), 2), wide)
-    fills: dict[str, Any] = {  # hatching keeps methods apart in greyscale
-        method: {"facecolor": canvas.color(method), "hatch": hatch, "edgecolor": "white", "lw": 0}
-        for method, hatch in zip(methods, itertools.cycle(HATCHES))
-    }
-    width = 0.84 / len(methods)
-    for axes, places in zip(panels, layouts, strict=True):
-        is_percentage = places[0][0] == "accuracy"
-        limits = (-100 if figure.baseline else 0, 100 if is_percentage else None)
-        for slot, place in enumerate(places):
-            trained = [method for method in methods if method in results[place[1]].methods]
-            for number, method in enumerate(trained):
-                x, key = slot + (number - (len(trained) - 1) / 2) * width, (*place, method)
-                _bar(axes, x, width, seeds.get(key), scores.get(key), fills[method], limits)
-        _label_places(canvas, axes, source, places)
-        if figure.baseline:
-            axes.set_ylabel(f"{source.axis_label()}\nless {canvas.name(figure.baseline)}'s")
+    label: str
+    instead: str  # why it has no bar at all, if so
+
+
+def bars_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Without a breakdown, experiments stand side by side. With one, each gets a panel."""
+    figure = source.figure
+    rows = tidy.scores(
+        source.results,
+        methods=figure.methods,
+        metric=figure.metric,
+        by=figure.by,
+        splits=figure.splits,
+        quantities=figure.quantities,
+        baseline=figure.baseline,
+        seeds=figure.seeds,
+    )
+    panels = _panels(source, rows)
+    slots = [_slots(source, panel) for panel in panels]
+    methods = source.methods_in(rows)
+
+    grid = _grid(canvas, slots, len(methods))
+    facets = draw_facets(canvas, _bar_plot(canvas, source, panels), panels, grid)
+    extents = [_extent(panel.rows) for panel in panels]
+    share_y_axes(canvas, facets, panels, grid, figure, extents)
+    for axes, panel, own_slots in zip(facets, panels, slots, strict=True):
+        if not panel.instead:
+            _finish_panel(canvas, axes, own_slots, grid)
+    canvas.legend({source.method_label(each): _handle(source.looks[each]) for each in methods})
+
+    legend = source.explain_intervals(rows, "Bars", "whiskers")
+    if (rows["seeds"] > 1).any():
+        legend.append("Each dot is a seed")
+    if len(joined_rows(panels)) < len(rows):
+        legend.append(f"A panel shows its {MOST_SLOTS} worst groups; the CSV has every one")
+    return Drawn(rows, _subject(source), legend)
+
+
+def _panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
+    """Divide the rows into panels, and number each row's `slot`."""
+    figure = source.figure
+    experiments = [""] if figure.by == "all" else list(source.results)
+    panels = []
+    for quantity, experiment in itertools.product(figure.quantities, experiments):
+        own = matching(rows, quantity=quantity)
+        why = ""
+        if experiment:
+            own = _worst_groups(matching(own, experiment=experiment), quantity)
+            why = source.why_empty(experiment) if own["mean"].isna().all() else ""
+        own = own.assign(slot=own.groupby(SLOT_KEYS, sort=False).ngroup())
+        panels.append(Panel(source.title(experiment), own, "", _quantity(source, quantity), why))
+    return panels
+
+
+def _worst_groups(rows: pd.DataFrame, quantity: str) -> pd.DataFrame:
+    """Keep every group if they fit, and otherwise the worst, in order."""
+    by_slot = rows.groupby(SLOT_KEYS, sort=False)
+    if by_slot.ngroups <= MOST_SLOTS:
+        return rows
+    means = by_slot["mean"].mean().sort_values(ascending=quantity == "accuracy")
+    worst = means.index[:MOST_SLOTS].to_frame(index=False)
+    return worst.merge(rows, on=SLOT_KEYS)
+
+
+def _quantity(source: Source, quantity: str) -> Quantity:
+    """Describe the y axis. It takes in 0, since a bar's length must mean its value."""
+    baseline = source.figure.baseline
+    if not baseline:
+        return replace(source.quantity(quantity), shows=(0,))
+    label = f"Gain over {source.method_label(baseline)} in {source.score_name()} (points)"
+    return Quantity(label, least=-100, most=100, shows=(0,))
+
+
+def _slots(source: Source, panel: Panel) -> list[Slot]:
+    slots = []
+    for (experiment, split, group), rows in panel.rows.groupby(SLOT_KEYS, sort=False):
+        if source.figure.by == "all":
+            name = source.figure.experiments[experiment]
         else:
-            axes.set_ylim(*limits)
-        if figure.by != "all":
-            canvas.title(axes, source.title(places[0][1], ""))
-    canvas.legend({method: Patch(**fill) for method, fill in fills.items()})
+            name = source.group_label(group)
+        label = ", ".join(part for part in (name, source.split_label(split)) if part)
+        why = source.why_empty(experiment) if rows["mean"].isna().all() else ""
+        slots.append(Slot(label, why))
+    return slots
 
 
-def _worst(canvas: Canvas, groups: list[str], table: pd.DataFrame, quantity: str) -> list[str]:
-    if len(groups) <= MOST_GROUPS or table.empty:
-        return groups[:MOST_GROUPS]
-    canvas.notes.append(f"The {MOST_GROUPS} worst of {len(groups)}; the CSV has every one")
-    means = table.groupby("group")["value"].mean().sort_values(ascending=quantity == "accuracy")
-    return list(means.index[:MOST_GROUPS])
+def _grid(canvas: Canvas, slots: Sequence[list[Slot]], methods: int) -> Grid:
+    """Keep to the width of a column for as long as the bars and their labels fit it."""
+    size = canvas.style.font_size - 1
+    words = [widest_word(slot.label, size) for own in slots for slot in own]
+    slot_width = max((methods + 1) * NARROWEST_BAR, 1.1 * max(words, default=0))
+    needed = slot_width * max(len(own) for own in slots)
+    is_wide = needed > canvas.style.column_width - Y_AXIS_WIDTH - PANEL_GAP
+    columns = 1 if is_wide else 2
+    return canvas.grid(len(slots), PANEL_HEIGHT, columns=columns, wide=is_wide, y_axes=columns)
 
 
-def _bar(axes: Axes, x: float, width: float, seeds: Any, score: Any, fill: Any, ends: Any) -> None:
-    if not score or not score.seeds:
-        place = axes.get_xaxis_transform()
-        axes.text(x, 0.03, "missing", rotation=90, ha="center", size="x-small", transform=place)
-        return
-    axes.bar(x, score.mean, width * 0.94, **fill)
-    axes.vlines(x, *np.clip(score.interval, *ends), color="black", linewidth=0.8, zorder=4)
-    across = x + width * 0.6 * ((np.arange(len(seeds)) + 0.5) / len(seeds) - 0.5)
-    axes.scatter(across, seeds, 4, "white", edgecolors="black", lw=0.4, zorder=3, clip_on=False)
+def _bar_plot(canvas: Canvas, source: Source, panels: Sequence[Panel]) -> so.Plot | None:
+    """Describe the bars, whiskers and dots. Each layer has a row for every bar, to dodge alike."""
+    rows = joined_rows(panels)
+    if rows["mean"].isna().all():
+        return None
+    plot = so.Plot(rows).scale(
+        x=so.Nominal(order=sorted(rows["slot"].unique())),
+        color=so.Nominal(order=source.methods_in(rows)),
+    )
+
+    def add(plot: so.Plot, mark: so.Mark, data: pd.DataFrame, *moves: so.Move, **y: str) -> so.Plot:
+        dodge = so.Dodge(empty="drop", gap=0.1)
+        place = {"x": "slot", "color": "method", "col": "panel", **y}
+        return plot.add(mark, dodge, *moves, data=data, orient="x", legend=False, **place)
+
+    # Seaborn cannot map a hatching, so each method's bars are a layer.
+    for method in source.methods_in(rows.dropna(subset="mean")):
+        own_heights = rows["mean"].where(rows["method"] == method)
+        plot = add(plot, _bar(source.looks[method]), rows.assign(height=own_heights), y="height")
+
+    if rows["low"].notna().any():
+        plot = add(plot, WHISKER, rows, ymin="low", ymax="high")
+        seeds = rows.explode("values", ignore_index=True).astype({"values": float})
+        plot = add(plot, SEED_DOT, seeds, so.Jitter(0.55, seed=0), y="values")
+
+    # A slot with no bar at all is marked as a whole.
+    has_bars = rows.groupby(["panel", "slot"])["mean"].transform("count") > 0
+    is_missing = has_bars & rows["mean"].isna()
+    if is_missing.any():
+        canvas.gaps += [f"{method} ({MISSING})" for method in rows["method"][is_missing]]
+        marks = rows.assign(zero=0.0, mark=is_missing.map({True: MISSING, False: ""}))
+        upright = {"rotation": 90, "style": "italic"}
+        size = canvas.style.font_size - 1
+        text = so.Text(color=MARK_COLOR, valign="bottom", fontsize=size, artist_kws=upright)
+        plot = add(plot, text, marks, y="zero", text="mark")
+    return plot
 
 
-def _label_places(canvas: Canvas, axes: Axes, source: Source, places: list[Any]) -> None:
-    figure, several = source.figure, len(source.figure.splits) > 1
-    labels = [
-        (f"{SPLIT_NAMES[split]}, " if several else "")
-        + (figure.experiments[name] if figure.by == "all" else canvas.name(group))
-        for _, name, split, group in places
-    ]
-    share = 0.85 / canvas.columns / len(places)
-    fits = canvas.figure.get_figwidth() * share * 72 / (0.55 * canvas.style.font_size)
-    if max(len(word) for label in labels for word in label.split() or [""]) <= fits:
-        axes.set_xticks(range(len(places)), [canvas.wrapped(label, share) for label in labels])
-    else:
-        axes.set_xticks(range(len(places)), list(map(short, labels)), rotation=90)
-        canvas.grow(0.55 * max(len(short(label)) for label in labels))
-    axes.set(xlim=(-0.55, len(places) - 0.45), axisbelow=True)
-    axes.set_ylabel(source.axis_label(None if several else figure.splits[0], places[0][0]))
-    axes.tick_params(axis="x", length=0)
-    axes.grid(axis="y", linewidth=0.4, color="#DDDDDD")
+def _bar(look: Look) -> so.Bar:
+    hatching = {"hatch": look.hatch}
+    return so.Bar(
+        color=_pale(look), alpha=1, edgecolor=look.color, edgewidth=0.6, artist_kws=hatching
+    )
+
+
+def _pale(look: Look) -> str:
+    """Mix a colour with white, so that hatching, whiskers and dots stand out against it."""
+    return to_hex([1 - TINT * (1 - part) for part in to_rgb(look.color)])
+
+
+def _extent(rows: pd.DataFrame) -> pd.Series:
+    """Return all that a panel draws: its means, its intervals and its seeds."""
+    seeds = rows["values"].explode().astype(float)
+    return pd.concat([rows["mean"], rows["low"], rows["high"], seeds])
+
+
+def _finish_panel(canvas: Canvas, axes: Axes, slots: Sequence[Slot], grid: Grid) -> None:
+    """Label the slots, mark those that have no bar, and draw the line that bars stand on."""
+    size = canvas.style.font_size
+    slot_width = grid.panel_width / max(len(slots), 1)
+    label_slots(canvas, axes, [slot.label for slot in slots], slot_width)
+    axes.set_xlabel(wrapped(canvas.layout.x_label, grid.panel_width, size), visible=True)
+    if axes.get_ylim()[0] < 0:
+        axes.axhline(0, color=INK, linewidth=0.6)
+
+    for place, slot in enumerate(slots):
+        if not slot.instead:
+            continue
+        is_narrow = widest_word(slot.instead, size) * 2 > slot_width
+        axes.axvspan(place - 0.4, place + 0.4, color=EMPTY_COLOR, linewidth=0)
+        axes.text(
+            place,
+            0.5,
+            slot.instead,
+            transform=axes.get_xaxis_transform(),
+            rotation=90 if is_narrow else 0,
+            ha="center",
+            va="center",
+            color=MARK_COLOR,
+            style="italic",
+        )
+        canvas.gaps.append(f"{slot.label} ({slot.instead})")
+
+
+def _handle(look: Look) -> Patch:
+    return Patch(facecolor=_pale(look), edgecolor=look.color, hatch=look.hatch, linewidth=0.6)
+
+
+def _subject(source: Source) -> str:
+    figure = source.figure
+    measured = " and ".join(source.score_name(quantity) for quantity in figure.quantities)
+    if figure.baseline:
+        return f"Each method's gain over {source.method_label(figure.baseline)} in {measured}"
+    return f"{capitalised(measured)} of the selected models"

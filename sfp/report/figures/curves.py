@@ -1,130 +1,164 @@
-"""Figures of lines: curves over training, saliency by layer, trends, and the theory."""
+"""Figures of lines: scores and saliency over training, and a score across experiments."""
 
 import itertools
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
+from matplotlib.artist import Artist
 
-from sfp.report import theory
-from sfp.report.figures.canvas import COLORS, LINE_STYLES, MARKERS, Canvas, band, mark_missing
-from sfp.report.figures.numbers import Source, over_time
-from sfp.report.figures.samples import draw_grid, sample_grid
-from sfp.report.stats import estimates
+from sfp.report import notes, tidy
+from sfp.report.figures.canvas import MOST_COLUMNS, Canvas, Grid
+from sfp.report.figures.lines import EPOCH, dash_handles, draw_lines, line_handle
+from sfp.report.figures.panels import MISSING, Panel, Quantity, joined_rows
+from sfp.report.figures.samples import draw_sheet, sample_sheet
+from sfp.report.figures.source import Drawn, Source, capitalised, matching
+from sfp.store.datasets import Dataset
 
+CUT_SHARE = "Gated channels removed (%)"
+SHEET_SHARE = 0.4  # of the width, for sample images beside curves
+NEUTRAL_SALIENCY = 0.5  # of a gate that has learnt nothing
 
-def curves_figure(canvas: Canvas, source: Source) -> None:
-    figure, keys = source.figure, ["quantity", "split", "group"]
-    sampled = source.dataset(next(iter(source.results))) if figure.with_samples else None
-    table = over_time(source.scores(), keys, figure.pool)
-    table["line"] = "seed " + table["seed"].astype(str) if figure.each_seed else ""
-    rows = canvas.plotted = estimates(table, ["experiment", "method", *keys, "line", "x"])
-
-    experiments = [""] if figure.pool else list(source.results)
-    cells = list(itertools.product(experiments, figure.quantities, figure.splits, source.groups()))
-    if figure.by == "env":  # an environment belongs to some splits only
-        present = set(zip(rows["split"], rows["group"], strict=True))
-        cells = [cell for cell in cells if cell[2:] in present] or cells
-    panels = canvas.panels(len(cells) + bool(sampled), 1.9 if len(cells) < 3 else 1.5)
-    if sampled:
-        draw_grid(panels.pop(0), sampled, sample_grid(sampled, "group"))
-    several = len(figure.quantities) * len(figure.splits) > 1
-    for number, (axes, cell) in enumerate(zip(panels, cells, strict=True)):
-        experiment, quantity, split, group = cell
-        own = rows[(rows[["experiment", *keys]] == list(cell)).all(axis=1)]
-        draw_lines(canvas, axes, own, source.methods(), quantity == "accuracy")
-        canvas.title(axes, source.title(experiment, canvas.name(group) * (figure.by != "all")))
-        if several or number % canvas.columns == 0:
-            axes.set_ylabel(source.axis_label(split, quantity))
-        axes.set(xlim=(0, None), xlabel="Epoch" * (number >= len(cells) - canvas.columns))
-    canvas.explain_intervals(source.results)
-    draw_legend(canvas, source.methods(), rows)
+# The height of a panel, in inches.
+LARGE_PANEL = 1.6
+SMALL_PANEL = 1.15
 
 
-def saliency_figure(canvas: Canvas, source: Source) -> None:
-    table, sides = source.table("trace").query("quantity == 'saliency'"), source.figure.sides
-    sides = sides if table["side"].isin(sides).any() else ("all",)  # no attributes
-    table = table[table["side"].isin(sides)].rename(columns={"side": "line"})
-    table = over_time(table.astype({"value": float}), ["layer", "line"])
-    rows = canvas.plotted = estimates(table, ["experiment", "method", "layer", "line", "x"])
+def curves_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Draw scores over training, in a panel for each quantity, experiment, split and group."""
+    figure = source.figure
+    rows = tidy.curves(
+        source.results,
+        methods=figure.methods,
+        metric=figure.metric,
+        by=figure.by,
+        splits=figure.splits,
+        quantities=figure.quantities,
+        seeds=figure.seeds,
+        pool=figure.pool,
+        each_seed=figure.each_seed,
+    )
+    panels = _curve_panels(source, rows)
+    legend = source.explain_intervals(rows, "Lines", "bands")
+    legend += notes.curve_caveats(source.results, figure.experiments)
 
-    cells = rows.groupby(["experiment", "layer"], sort=False)
-    panels = canvas.panels(max(len(cells), 1), 1.5)
-    if not len(cells):
-        mark_missing(panels[0], "missing: no finished run has gates")
-    for number, (axes, ((name, layer), own)) in enumerate(zip(panels, cells, strict=False)):
-        draw_lines(canvas, axes, own, source.methods(), are_percentages=False)
-        canvas.title(axes, source.title(name, f"Layer {layer:.0f}"))
-        if number % canvas.columns == 0:
-            axes.set_ylabel("Mean saliency" + (f" ({sides[0]})" if len(sides) == 1 else ""))
-        axes.set_xlabel("Epoch" * (number >= len(cells) - canvas.columns))
-    draw_legend(canvas, source.methods(), rows)
+    data = source.dataset(next(iter(figure.experiments))) if figure.with_samples else None
+    if data:
+        _draw_beside_samples(canvas, source, panels, data)
+    else:
+        draw_lines(canvas, panels, _curve_grid(canvas, panels), source.looks)
+        canvas.legend(line_handles(source, panels))
+    if figure.with_samples and not data:
+        legend.insert(0, "The sample images are not shown, since the data were not at hand")
+        canvas.gaps.append("its sample images (they need the data)")
 
-
-def trend_figure(canvas: Canvas, source: Source) -> None:
-    figure, records = source.figure, []
-    for number, (name, each) in enumerate(source.results.items()):
-        for method in source.methods(name):
-            removed = each.by_seed(method, "channels_removed").mean()
-            x = removed if figure.x == "sparsity" else figure.x[number]
-            score = each.estimate(method, figure.metric)._asdict()
-            records.append({"experiment": name, "method": method, "line": "", "x": x} | score)
-    rows = canvas.plotted = pd.DataFrame(records)
-    (axes,) = canvas.panels(1, 2.0)
-    draw_lines(canvas, axes, rows.dropna(subset=["x"]), source.methods())
-    x_label = figure.x_label or "Gated channels removed (%)" * (figure.x == "sparsity")
-    axes.set(xlabel=x_label, ylabel=source.axis_label())
-    canvas.explain_intervals(source.results)
-    draw_legend(canvas, source.methods(), rows)
+    measured = " and ".join(source.score_name(quantity) for quantity in figure.quantities)
+    return Drawn(rows, f"{capitalised(measured)} over training", legend)
 
 
-def theory_figure(canvas: Canvas, source: Source) -> None:
-    parts = {
-        "Eq. 26": (theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
-        "Lemma A.6": (theory.truncation(), "Singular values dropped", "Loss"),
-        "Lemma A.7": (theory.eta(), "η / 2e", "Weight"),
-    }
-    plotted, panels = [], canvas.panels(len(parts), 2.1)
-    for axes, (title, (table, x_label, y_label)) in zip(panels, parts.items(), strict=True):
-        rows = estimates(table, ["line", "x"])
-        plotted.append(rows.assign(panel=title))
-        colors = [COLORS[name] for name in ("DFR", "XRM", "AFR", "LfF")]
-        for number, (line, points) in enumerate(rows.groupby("line", sort=False)):
-            band(axes, points, color=colors[number], marker=MARKERS[number], label=line)
-        low, high = axes.get_ylim()
-        axes.set(title=title, xlabel=x_label, ylabel=y_label, ylim=(low, high + 0.3 * (high - low)))
-        axes.xaxis.label.set_parse_math(True)
-        size = canvas.style.font_size - 1.5
-        axes.legend(loc="upper left", ncols=2, fontsize=size, handlelength=1, columnspacing=0.6)
-    canvas.plotted = pd.concat(plotted)
-
-
-def _look(canvas: Canvas, method: str, methods: list[str]) -> dict[str, Any]:
-    """Markers keep methods apart in greyscale."""
-    return {"color": canvas.color(method), "marker": MARKERS[methods.index(method) % len(MARKERS)]}
-
-
-def draw_lines(
-    canvas: Canvas, axes: Axes, rows: pd.DataFrame, methods: list[str], are_percentages: bool = True
+def _draw_beside_samples(
+    canvas: Canvas, source: Source, panels: Sequence[Panel], data: Dataset
 ) -> None:
-    if rows["mean"].isna().all():
-        mark_missing(axes)
-        return
-    styles = _line_styles(rows)
-    for (method, line), points in rows.groupby(["method", "line"], sort=False):
-        look = _look(canvas, method, methods) | {"markevery": max(1, len(points) // 8)}
-        band(axes, points, linestyle=styles[line], **look)
-    if are_percentages:  # a t-interval can reach past what they can be
-        axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100))
+    """Draw an image of each group at the left of the page, and the curves at the right."""
+    shares = [SHEET_SHARE, 1 - SHEET_SHARE]
+    left, right = canvas.figure.subfigures(1, 2, width_ratios=shares)
+    grid = canvas.grid(len(panels), LARGE_PANEL, columns=2, wide=True, share=shares[1])
+    draw_sheet(canvas, left.subplots(), data, sample_sheet(data, "group"), SHEET_SHARE)
+    draw_lines(canvas, panels, grid, source.looks, right)
+    canvas.legend(line_handles(source, panels), right)
 
 
-def _line_styles(rows: pd.DataFrame) -> dict[str, Any]:
-    return dict(zip(sorted(set(rows["line"])), itertools.cycle(LINE_STYLES)))
+def _curve_panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
+    """Divide the rows into panels. An experiment that has none gets one marked panel."""
+    figure = source.figure
+    experiments = [""] if figure.pool else list(source.results)
+    panels = []
+    for quantity, experiment in itertools.product(figure.quantities, experiments):
+        own = matching(rows, quantity=quantity, experiment=experiment)
+        y = source.quantity(quantity)
+        if own.empty:
+            why = source.why_empty(experiment)
+            panels.append(Panel(source.title(experiment), own, EPOCH, y, instead=why))
+            continue
+        for split, group in _places(source, experiment, own):
+            points = matching(own, split=split, group=group)
+            title = source.title(experiment, source.split_label(split), source.group_label(group))
+            why = MISSING if points["mean"].isna().all() else ""
+            panels.append(Panel(title, points, EPOCH, y, instead=why))
+    return panels
 
 
-def draw_legend(canvas: Canvas, methods: list[str], rows: pd.DataFrame, **more: Line2D) -> None:
-    handles = {method: Line2D([], [], **_look(canvas, method, methods)) for method in methods}
-    if len(styles := _line_styles(rows)) > 1:
-        handles |= {line: Line2D([], [], color="black", ls=style) for line, style in styles.items()}
-    canvas.legend(handles | more)
+def _places(source: Source, experiment: str, rows: pd.DataFrame) -> list[tuple[str, str]]:
+    """List each split and group that an experiment's curves should have."""
+    results = {experiment: source.results[experiment]} if experiment else source.results
+    groups = tidy.groups_of(results, source.figure.by)
+    places = list(itertools.product(source.figure.splits, groups))
+    if source.figure.by != "env":
+        return places
+    present = set(zip(rows["split"], rows["group"], strict=True))
+    return [place for place in places if place in present]  # an environment is in some splits only
+
+
+def _curve_grid(canvas: Canvas, panels: Sequence[Panel]) -> Grid:
+    """Give each quantity a row of its own, unless all of the panels fit in one."""
+    quantities = len({panel.quantity for panel in panels})
+    each = len(panels) // quantities
+    has_own_rows = quantities > 1 and 2 < each <= MOST_COLUMNS
+    height = LARGE_PANEL if len(panels) <= 2 else SMALL_PANEL
+    if has_own_rows:
+        return canvas.grid(len(panels), height, columns=each)
+    return canvas.grid(len(panels), height, y_axes=quantities)
+
+
+def saliency_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Draw the mean saliency over training, in a panel for each gate."""
+    figure = source.figure
+    rows = tidy.saliency(source.results, figure.methods, figure.sides, figure.seeds)
+    sides = list(rows["line"].unique())
+    samples = f" on {sides[0]} samples" if len(sides) == 1 else ""
+    y = Quantity(f"Mean saliency{samples}", least=-0.02, most=1, shows=(0, NEUTRAL_SALIENCY))
+
+    panels = []
+    for experiment in source.results:
+        own = matching(rows, experiment=experiment)
+        if own.empty:
+            why = source.why_empty(experiment)
+            panels.append(Panel(source.title(experiment), own, EPOCH, y, instead=why))
+        for layer, points in own.groupby("layer"):
+            panels.append(Panel(source.title(experiment, f"Gate {layer}"), points, EPOCH, y))
+
+    draw_lines(canvas, panels, _curve_grid(canvas, panels), source.looks)
+    canvas.legend(line_handles(source, panels))
+    legend = source.explain_intervals(rows, "Lines", "bands")
+    if rows.empty:
+        legend.append("No finished run has gates")
+    return Drawn(rows, f"Mean saliency{samples} at each gate, over training", legend)
+
+
+def trend_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Draw each method's score across experiments, against a number for each or its sparsity."""
+    figure = source.figure
+    rows = tidy.scores(source.results, figure.methods, figure.metric, seeds=figure.seeds)
+    if figure.x == "sparsity":
+        x = rows["removed"]
+        x_label = CUT_SHARE
+    else:
+        x = rows["experiment"].map(dict(zip(figure.experiments, figure.x, strict=True)))
+        x_label = ""
+    rows = rows.assign(line="", x=x.astype(float))
+
+    why = MISSING if rows["mean"].isna().all() else ""
+    panels = [Panel("", rows, x_label, source.quantity(), instead=why)]
+    draw_lines(canvas, panels, canvas.grid(1, LARGE_PANEL), source.looks)
+    canvas.legend(line_handles(source, panels))
+    legend = source.explain_intervals(rows, "Points", "bands")
+    return Drawn(rows, f"{capitalised(source.score_name())} across experiments", legend)
+
+
+def line_handles(source: Source, panels: Sequence[Panel]) -> dict[str, Artist]:
+    """Make a legend's entry for each method that has a line, and for each kind of dashes."""
+    drawn = joined_rows(panels).dropna(subset="mean")
+    handles: dict[str, Artist] = {
+        source.method_label(method): line_handle(source.looks[method])
+        for method in source.methods_in(drawn)
+    }
+    return handles | dash_handles(panels)

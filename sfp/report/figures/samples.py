@@ -1,74 +1,140 @@
 """Sheets of sample images."""
 
-from typing import Any
+import math
+from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from sfp.data.images import as_rgb
-from sfp.report.figures.canvas import Canvas, in_words, mark_missing
-from sfp.report.figures.numbers import Source
+from sfp.report.figures.canvas import PANEL_GAP, Canvas
+from sfp.report.figures.panels import LONGEST_TICK_LABEL, NOT_RUN, label_slots, mark_empty
+from sfp.report.figures.source import SPLIT_NAMES, Drawn, Source, shown_name
+from sfp.report.figures.text import shortened, typeset, width_of, wrapped
 from sfp.store.datasets import SPLITS, Dataset
 
-MOST_CLASSES, MOST_ROWS = 10, 8
+COLUMNS = ["line", "set", "class", "row"]
+MOST_CLASSES = 10
+MOST_SETS = 8
+NEEDS_DATA = "needs the data"
+HALF_IMAGE = 0.47  # of a cell, which leaves a thin white border
+
+# In inches.
+LARGEST_CELL = 0.8
+EMPTY_HEIGHT = 1.0
 
 
-def samples_figure(canvas: Canvas, source: Source) -> None:
-    found = {title: source.dataset(name) for name, title in source.figure.experiments.items()}
-    datasets = {title: data for title, data in found.items() if data}
-    canvas.notes += dict.fromkeys(note for data in datasets.values() for note in data.meta.caveats)
-    if datasets:
-        draw_samples(canvas, datasets, source.figure.by)
-    else:
-        mark_missing(canvas.panels(1)[0], "missing: its data are not here")
+def samples_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Draw a sheet of images for each experiment whose data are on this disk."""
+    figure = source.figure
+    datasets: dict[str, Dataset | str] = {}
+    for experiment, title in figure.experiments.items():
+        is_left_out = source.why_empty(experiment) == NOT_RUN
+        datasets[title] = NOT_RUN if is_left_out else source.dataset(experiment) or NEEDS_DATA
+    numbers = draw_samples(canvas, datasets, figure.by)
+
+    shown = [data for data in datasets.values() if isinstance(data, Dataset)]
+    legend = []
+    if NEEDS_DATA in datasets.values():
+        legend.append("The images are not shown, since the data were not at hand")
+    if any(len(data.meta.classes) > MOST_CLASSES for data in shown):
+        legend.append(f"The first {MOST_CLASSES} classes are shown")
+    caveats = [caveat for data in shown for caveat in data.meta.caveats]
+    return Drawn(numbers, "Images of each class, drawn at random", legend, caveats)
 
 
-def short(name: str, most: int = 24) -> str:
-    return name if len(name) <= most else name[: most - 1] + "…"
+def draw_samples(canvas: Canvas, datasets: Mapping[str, Dataset | str], by: str) -> pd.DataFrame:
+    """Draw a sheet for each title, and list its images. Text in a dataset's place marks a panel."""
+    grid = canvas.grid(len(datasets), EMPTY_HEIGHT, columns=2)
+    rows = math.ceil(len(datasets) / grid.columns)
+    sheets = []
+    heights = []
+    for number, (title, data) in enumerate(datasets.items(), start=1):
+        axes = canvas.figure.add_subplot(rows, grid.columns, number)
+        canvas.panels.append(axes)
+        if len(datasets) > 1:
+            axes.set_title(wrapped(title, grid.panel_width, canvas.style.font_size))
+        if isinstance(data, str):
+            mark_empty(canvas, axes, title, data)
+            continue
+        sheet = sample_sheet(data, by)
+        heights.append(draw_sheet(canvas, axes, data, sheet, share=1 / grid.columns))
+        sheets.append(sheet.assign(experiment=title))
+    canvas.set_panel_height(max(heights, default=EMPTY_HEIGHT))
+    return pd.concat(sheets) if sheets else pd.DataFrame(columns=[*COLUMNS, "experiment"])
 
 
-def sample_grid(data: Dataset, by: str) -> pd.DataFrame:
-    """A random image of each class, for each attribute (by group) or each split and domain."""
-    index, meta = data.index.sample(frac=1, random_state=0), data.meta
+def sample_sheet(data: Dataset, by: str) -> pd.DataFrame:
+    """Choose a random image of each class for each line of a sheet, as its `row` of the dataset."""
+    sets = _sets(data, by)
+    lines_of_a_set = 2 if by != "group" and len(sets) <= 3 else 1
+    classes = data.meta.classes[:MOST_CLASSES]
+    cells = []
+    for number, name in enumerate(list(sets)[:MOST_SETS]):
+        members = sets[name]
+        for turn in range(lines_of_a_set):
+            for label, class_name in enumerate(classes):
+                candidates = members.index[members["label"] == label]
+                row = candidates[turn] if turn < len(candidates) else None
+                cells.append((f"{number}.{turn}", name, class_name, row))
+    return pd.DataFrame(cells, columns=COLUMNS).astype({"row": "Int64"})
+
+
+def _sets(data: Dataset, by: str) -> dict[str, pd.DataFrame]:
+    """Divide the shuffled index by attribute if `by` is 'group', or else by domain or by split."""
+    index = data.index.sample(frac=1, random_state=0)
     if by == "group" and "attribute" in index:
-        sets = {name: index[index["attribute"] == n] for n, name in enumerate(meta.attributes)}
-    elif "env" in index:
-        shown = index[index["split"] != "val"]
-        sets = {name: shown[shown["env"] == n] for n, name in enumerate(meta.envs)}
-    else:
-        sets = {name: index[index["split"] == name] for name in SPLITS}
-    repeats = 2 if by != "group" and len(sets) <= 3 else 1
-    cells = [
-        (f"{line}.{repeat}", name, label, rows.index[repeat] if repeat < len(rows) else None)
-        for line, (name, members) in enumerate(list(sets.items())[:MOST_ROWS])
-        for repeat in range(repeats)
-        for n, label in enumerate(meta.classes[:MOST_CLASSES])
-        for rows in [members[members["label"] == n]]
-    ]
-    return pd.DataFrame(cells, columns=["line", "set", "class", "row"]).astype({"row": "Int64"})
+        return _by_number(index, "attribute", data.meta.attributes)
+    if "env" in index:
+        return _by_number(index[index["split"] != "val"], "env", data.meta.envs)
+    return {split: index[index["split"] == split] for split in SPLITS}
 
 
-def draw_grid(axes: Axes, data: Dataset, grid: pd.DataFrame) -> None:
-    lines, classes = grid.groupby("line", sort=False), list(grid["class"].unique())
+def _by_number(index: pd.DataFrame, column: str, names: list[str]) -> dict[str, pd.DataFrame]:
+    return {name: index[index[column] == number] for number, name in enumerate(names)}
+
+
+def draw_sheet(
+    canvas: Canvas, axes: Axes, data: Dataset, sheet: pd.DataFrame, share: float
+) -> float:
+    """Draw a sheet in a share of the picture's width, and return the height that suits it."""
+    lines = sheet.groupby("line", sort=False)
     for down, (_, line) in enumerate(lines):
-        for across, row in line["row"].reset_index(drop=True).dropna().items():
-            extent = (across - 0.47, across + 0.47, down + 0.47, down - 0.47)
-            axes.imshow(as_rgb(data.images[row]), extent=extent)
-    tilt: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    tilt = tilt if sum(map(len, classes)) > 24 else {}
-    axes.set_xticks(range(len(classes)), list(map(short, classes)), **tilt)
-    axes.set_yticks(range(len(lines)), [short(in_words(name)) for name in lines["set"].first()])
-    axes.set(xlim=(-0.5, len(classes) - 0.5), ylim=(len(lines) - 0.5, -0.5), frame_on=False)
+        for across, row in enumerate(line["row"]):
+            if pd.isna(row):
+                continue
+            left, right = across - HALF_IMAGE, across + HALF_IMAGE
+            top, bottom = down - HALF_IMAGE, down + HALF_IMAGE
+            image = as_rgb(data.images[row])
+            axes.imshow(image, extent=(left, right, bottom, top), interpolation="none")
+
+    size = canvas.style.font_size - 1
+    names = canvas.style.names
+    set_of_line = lines["set"].first().reset_index(drop=True)
+    middles = set_of_line.index.to_series().groupby(set_of_line, sort=False).mean()
+    splits = _split_of_each_set(data, sheet)
+    set_labels = []
+    for name in middles.index:
+        label = shortened(shown_name(name, names), LONGEST_TICK_LABEL, size)
+        set_labels.append(f"{splits[name]},\n{label}" if name in splits else label)
+    axes.set_yticks(list(middles), [typeset(label) for label in set_labels])
+    axes.set(ylim=(len(lines) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0)
 
+    class_labels = [shown_name(name, names) for name in sheet["class"].unique()]
+    label_width = max(width_of(label, size) for label in set_labels)
+    room = share * canvas.width - label_width - PANEL_GAP
+    cell = min(room / len(class_labels), LARGEST_CELL)
+    label_slots(canvas, axes, class_labels, cell)
+    return cell * len(lines)
 
-def draw_samples(canvas: Canvas, datasets: dict[str, Dataset], by: str) -> None:
-    grids = {title: sample_grid(data, by) for title, data in datasets.items()}
-    shapes = [grid["line"].nunique() / grid["class"].nunique() for grid in grids.values()]
-    height = min(2.4 * max(shapes), 2.6)
-    panels = canvas.panels(len(grids), height + 0.4, columns=min(len(grids), 2))
-    for axes, (title, grid) in zip(panels, grids.items(), strict=True):
-        draw_grid(axes, datasets[title], grid)
-        if len(grids) > 1:
-            canvas.title(axes, title)
-    canvas.plotted = pd.concat([grid.assign(experiment=title) for title, grid in grids.items()])
+
+def _split_of_each_set(data: Dataset, sheet: pd.DataFrame) -> dict[str, str]:
+    """Name each set's split, if the sets are environments that are kept for training or testing."""
+    if not set(sheet["set"]) <= set(data.meta.envs):
+        return {}
+    shown = data.index[data.index["split"] != "val"]
+    splits = shown.groupby("env")["split"].unique()
+    if any(len(own) > 1 for own in splits) or shown["split"].nunique() < 2:
+        return {}
+    return {data.meta.envs[env]: SPLIT_NAMES.get(own[0], "") for env, own in splits.items()}

@@ -1,0 +1,96 @@
+"""Panels of lines with bands, which several kinds of figure share."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+import seaborn.objects as so
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
+
+from sfp.report.figures.canvas import Canvas, Grid
+from sfp.report.figures.looks import Look
+from sfp.report.figures.panels import (
+    Panel,
+    draw_facets,
+    joined_rows,
+    label_x_axes,
+    share_y_axes,
+)
+from sfp.report.figures.theme import INK
+
+LINE_STYLES = ("-", "--", ":", "-.")
+MARKER_SPACING = 0.16  # inches, at the least
+EPOCH = "Epoch"
+
+
+def draw_lines(
+    canvas: Canvas,
+    panels: Sequence[Panel],
+    grid: Grid,
+    looks: Mapping[str, Look],
+    region: SubFigure | None = None,
+) -> list[Axes]:
+    """Draw each `mean` against `x`, with a band from `low` to `high`.
+
+    A row's `method` sets the colour and the marker, and its `line` the dashes.
+    """
+    rows = joined_rows(panels).dropna(subset=["x", "mean"])
+    plot = _line_plot(rows, looks) if len(rows) else None
+    facets = draw_facets(canvas, plot, panels, grid, region)
+
+    most_markers = grid.panel_width / MARKER_SPACING
+    for axes, panel in zip(facets, panels, strict=True):
+        for line in axes.lines:
+            line.set_markevery(max(1, round(len(line.get_xydata()) / most_markers)))
+        if panel.x_label == EPOCH and not panel.instead:
+            axes.set_xlim(0, 1.03 * panel.rows["x"].max() or 1)
+
+    label_x_axes(canvas, facets, panels, grid, canvas.layout)
+    extents = [_extent(panel) for panel in panels]
+    share_y_axes(canvas, facets, panels, grid, canvas.layout, extents)
+    return facets
+
+
+def _line_plot(rows: pd.DataFrame, looks: Mapping[str, Look]) -> so.Plot:
+    methods = list(rows["method"].unique())
+    plot = so.Plot(rows, x="x", y="mean", color="method").scale(
+        color={method: looks[method].color for method in methods},
+        marker={method: looks[method].marker for method in methods},
+        linestyle=_line_styles(rows),
+    )
+
+    # A band needs two points, so a lone point gets a whisker.
+    points = rows.groupby(["panel", "method", "line"])["x"].transform("size")
+    for mark, chosen in ((so.Band(alpha=0.16), points > 1), (so.Range(), points == 1)):
+        low = rows["low"].where(chosen)
+        if low.notna().any():
+            plot = plot.add(mark, ymin=low, ymax="high", group="line", legend=False)
+    return plot.add(so.Line(), marker="method", linestyle="line", legend=False)
+
+
+def _extent(panel: Panel) -> pd.Series:
+    """Return the values that set a panel's scale, which the untrained network's would flatten."""
+    rows = panel.rows
+    trained = rows[rows["x"] > 0]
+    if panel.x_label == EPOCH and len(trained):
+        rows = trained
+    return pd.concat([rows["mean"], rows["low"], rows["high"]])
+
+
+def _line_styles(rows: pd.DataFrame) -> dict[str, str]:
+    return dict(zip(rows["line"].unique(), itertools.cycle(LINE_STYLES)))
+
+
+def line_handle(look: Look) -> Line2D:
+    """Make a legend's entry for one method."""
+    return Line2D([], [], color=look.color, marker=look.marker)
+
+
+def dash_handles(panels: Sequence[Panel]) -> dict[str, Line2D]:
+    """Make the legend's entries for the dashes, if there is more than one kind."""
+    styles = _line_styles(joined_rows(panels).dropna(subset=["x", "mean"]))
+    if len(styles) < 2:
+        return {}
+    return {line: Line2D([], [], color=INK, linestyle=style) for line, style in styles.items()}

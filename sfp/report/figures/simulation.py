@@ -1,0 +1,52 @@
+"""The theory figure: the paper's linear model, simulated."""
+
+import pandas as pd
+
+from sfp.report import theory, tidy
+from sfp.report.figures.canvas import Canvas
+from sfp.report.figures.lines import draw_lines, line_handle
+from sfp.report.figures.looks import look_at
+from sfp.report.figures.panels import Panel, Quantity
+from sfp.report.figures.source import Drawn, Source
+
+PANEL_HEIGHT = 1.35  # inches
+LOOKS = tuple(look_at(place) for place in (7, 6, 8, 9))  # those that few methods have
+
+
+def theory_figure(canvas: Canvas, source: Source) -> Drawn:
+    """Draw a panel for each of three results, with a legend of its own."""
+    panels = [
+        _panel("Eq. 26", theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
+        _panel("Lemma A.6", theory.truncation(), "Singular values dropped", "Loss"),
+        _panel("Lemma A.7", theory.eta(), r"$\eta\,/\,2e$", "Weight"),
+    ]
+    looks = {}
+    for panel in panels:
+        looks.update(zip(panel.rows["method"].unique(), LOOKS, strict=False))
+
+    grid = canvas.grid(len(panels), PANEL_HEIGHT, y_axes=len(panels))
+    facets = draw_lines(canvas, panels, grid, looks)
+    if source.figure.legend != "none":
+        for axes, panel in zip(facets, panels, strict=True):
+            names = list(panel.rows["method"].unique())
+            axes.set_title("")
+            axes.legend(
+                [line_handle(looks[name]) for name in names],
+                names,
+                title=panel.title,
+                loc="lower center",
+                bbox_to_anchor=(0.5, 1),
+                ncols=2,
+                fontsize=canvas.style.font_size - 1,
+            )
+
+    parts = [panel.rows.assign(line=panel.rows["method"], panel=panel.title) for panel in panels]
+    numbers = pd.concat(parts).drop(columns="method")
+    legend = source.explain_intervals(numbers, "Lines", "bands")
+    return Drawn(numbers, "The paper's linear model, simulated", legend)
+
+
+def _panel(title: str, simulated: pd.DataFrame, x_label: str, y_label: str) -> Panel:
+    """Summarise a simulation. Its lines take the place of methods, so that each has a colour."""
+    rows = tidy.over_seeds(simulated, ["line", "x"])
+    return Panel(title, rows.assign(method=rows["line"], line=""), x_label, Quantity(y_label))

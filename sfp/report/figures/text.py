@@ -1,0 +1,75 @@
+"""Text on a picture: which of it is mathematics, how wide it is, and how it is made to fit."""
+
+import re
+from functools import cache
+
+from matplotlib.cbook import is_math_text
+from matplotlib.font_manager import FontProperties
+from matplotlib.mathtext import MathTextParser
+from matplotlib.textpath import text_to_path
+
+from sfp.report.tables.formats import MATHS
+
+POINTS_PER_INCH = 72
+WORD = re.compile(rf"(?:{MATHS.pattern}|\S)+")  # a formula may hold spaces, and is never broken
+
+
+def typeset(text: str) -> str:
+    """Escape text for matplotlib. A well-formed `$...$` is mathematics, and any other $ is a $."""
+    parts = re.split(f"({MATHS.pattern})", text)
+    return "".join(part if _is_formula(part) else part.replace("$", r"\$") for part in parts)
+
+
+@cache
+def _is_formula(text: str) -> bool:
+    """Whether a text is one `$...$` that matplotlib can typeset."""
+    if not MATHS.fullmatch(text):
+        return False
+    try:
+        MathTextParser("path").parse(text)
+    except ValueError:
+        return False
+    return True
+
+
+def width_of(text: str, size: float) -> float:
+    """Return the width in inches of the longest line of a text, at a font size in points."""
+    font = FontProperties(size=size)
+    widths = [0.0]
+    for line in typeset(text).splitlines():
+        width, _, _ = text_to_path.get_text_width_height_descent(line, font, is_math_text(line))
+        widths.append(width)
+    return max(widths) / POINTS_PER_INCH
+
+
+def height_of(lines: float, size: float) -> float:
+    """Return the height in inches of some lines of text, at a font size in points."""
+    return lines * 1.2 * size / POINTS_PER_INCH
+
+
+def widest_word(text: str, size: float) -> float:
+    """Return the least width in inches that a text can be wrapped to with no word shortened."""
+    return max((width_of(word, size) for word in WORD.findall(text)), default=0)
+
+
+def wrapped(text: str, width: float, size: float) -> str:
+    """Break a text into lines that fit a width in inches, and typeset it."""
+    lines: list[str] = []
+    for word in WORD.findall(text):
+        if lines and width_of(f"{lines[-1]} {word}", size) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(shortened(word, width, size))
+    return "\n".join(typeset(line) for line in lines)
+
+
+def shortened(text: str, width: float, size: float) -> str:
+    """Leave out the middle of a text until it fits a width, since names often differ at one end."""
+    full_width = width_of(text, size)
+    if full_width <= width or MATHS.search(text):
+        return text
+    kept = int(len(text) * width / full_width / 2)  # at each end
+    while kept > 1 and width_of(f"{text[:kept]}…{text[-kept:]}", size) > width:
+        kept -= 1
+    kept = max(kept, 1)
+    return f"{text[:kept]}…{text[-kept:]}"
