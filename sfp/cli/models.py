@@ -137,7 +137,8 @@ def model_of(path: Path, options: argparse.Namespace) -> tuple[Path, "Settings"]
             raise UserError("--mean and --std take one number or three.")
     if options.std and min(options.std) <= 0:
         raise UserError("--std must be above 0.")
-    flags = {key: vars(options).get(key) for key in (*SETTINGS, *COLUMN_SETTINGS.values())}
+    keys = [*SETTINGS, *COLUMN_SETTINGS.values()]
+    flags = {key: getattr(options, key, None) for key in keys}
     if options.classes:
         flags["classes"] = classes_from_flag(options.classes)
     if options.network:

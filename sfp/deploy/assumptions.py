@@ -74,7 +74,8 @@ def check_input(model: "Model", files: Sequence[File], labels: np.ndarray) -> No
         outputs = model.probabilities(files, **change).argmax(axis=1)
         choices.append(Choice(words, change, classes[outputs] == labels))
         for order in _other_orders(outputs, labels, settings):
-            choices.append(Choice(f"{words} and {order.words}", change | order.flags, order.right))
+            both = f"{words} and {order.words}"
+            choices.append(Choice(both, change | order.flags, order.right))
     _refuse_if_beaten(model.path, settings, right, choices)
 
 
@@ -100,7 +101,8 @@ def _other_inputs(settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
         return
     for words, scale in SCALES.items():
         is_for_colour = len(scale["mean"]) == 3
-        is_present = all(np.allclose(settings[key], scale[key]) for key in ("mean", "std"))
+        has_same_mean = np.allclose(settings["mean"], scale["mean"])
+        is_present = has_same_mean and np.allclose(settings["std"], scale["std"])
         if not is_present and not (is_grey and is_for_colour):
             yield words, scale
     if not is_grey and "bgr" not in settings:
@@ -131,9 +133,12 @@ def _other_orders(outputs: np.ndarray, labels: np.ndarray, settings: Settings) -
 
 def _best_order(outputs: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
     """Return the class for each output that gets most images right. A tie keeps the order."""
-    images = coo_array((np.ones(len(truth)), (outputs, truth)), shape=(count, count))
-    weights = (images + eye_array(count) / (count + 1)).tocsr()
-    return np.asarray(min_weight_full_bipartite_matching(weights, maximize=True)[1])
+    ones = np.ones(len(truth))
+    confusion = coo_array((ones, (outputs, truth)), shape=(count, count))
+    tie_breaker = eye_array(count) / (count + 1)  # all of it weighs less than one image
+    weights = (confusion + tie_breaker).tocsr()
+    _, order = min_weight_full_bipartite_matching(weights, maximize=True)
+    return np.asarray(order)
 
 
 def _is_clearly_better(new: np.ndarray, old: np.ndarray) -> bool:
@@ -150,16 +155,15 @@ def _refuse_if_beaten(
     if not better:
         return
     best = max(better, key=lambda choice: choice.right.sum())
-    print(
-        f"warning: With {best.words} ({_as_flags(best.flags)}), {len(right):,} images score "
-        f"{best.right.mean():.1%}, against {right.mean():.1%} as assumed.",
-        file=sys.stderr,
-    )
+    flags = _as_flags(best.flags)
+    scores = f"{best.right.mean():.1%}, against {right.mean():.1%} as assumed"
+    finding = f"With {best.words} ({flags}), {len(right):,} images score {scores}."
+    print(f"warning: {finding}", file=sys.stderr)
     assumed = {key: settings[key] for key in best.flags if key in settings}
     raise UserError(
         f"{path} does not state how it is to be read, and what was assumed is clearly beaten, so "
-        f"it is not scored. Check how it was trained. For {best.words}, add "
-        f"{_as_flags(best.flags)}\nTo confirm the assumption, add {_as_flags(assumed)}"
+        f"it is not scored. Check how it was trained. For {best.words}, add {flags}\n"
+        f"To confirm the assumption, add {_as_flags(assumed)}"
     )
 
 
@@ -170,7 +174,8 @@ def _as_flags(settings: dict[str, Any]) -> str:
         if isinstance(value, bool):
             words.append(f"--{name}" if value else f"--no-{name}")
         elif key != "classes":
-            words += [f"--{name}", *(f"{number:.6g}" for number in np.ravel(value))]
+            words.append(f"--{name}")
+            words += [f"{number:.6g}" for number in np.ravel(value)]
         elif len(value) <= MOST_NAMES:
             words += ["--classes", shlex.join(value)]
         else:
@@ -194,12 +199,15 @@ def _check_for_heading(settings: Settings, outputs: np.ndarray, labels: np.ndarr
 def _check_spelling(path: Path, predicted: np.ndarray, labels: np.ndarray) -> None:
     """Refuse an answer that is no label, if it plainly stands for a label that is never given."""
     images = pd.DataFrame({"answer": predicted, "label": labels})
-    is_strange = ~images["answer"].isin(labels) & ~images["label"].isin(predicted)
+    is_no_label = ~images["answer"].isin(labels)
+    is_never_answered = ~images["label"].isin(predicted)
+    pair_counts = images[is_no_label & is_never_answered].value_counts()
     answer_counts = images["answer"].value_counts()
     label_counts = images["label"].value_counts()
-    for (answer, label), count in images[is_strange].value_counts().items():
+    for (answer, label), count in pair_counts.items():
         is_usual = 2 * count > max(answer_counts[answer], label_counts[label])
-        if is_usual and 0.5**count < LEVEL:
+        is_no_chance = 0.5**count < LEVEL
+        if is_usual and is_no_chance:
             raise UserError(
                 f"{path} answers '{answer}' for most images of '{label}', and never '{label}'. If "
                 "they are one class, spell them alike: in the labels, in the table of predictions "

@@ -57,8 +57,7 @@ def evaluate(
     judged = evidence.judged_images(images)
     held_out = images[judged.rows]
     overall = accuracy(held_out)
-    parts = breakdown(held_out)
-    worst = min([*parts.get("group", ()), *parts["class"]], key=lambda row: row["accuracy"])
+    worst = _worst_group(held_out)
     found = Evaluation(
         **overall,
         worst_group=worst["accuracy"],
@@ -87,6 +86,13 @@ def evaluate(
     return found
 
 
+def _worst_group(images: pd.DataFrame) -> Row:
+    """Score the worst group. A whole class can be it, since its attributes may be unknown."""
+    parts = breakdown(images)
+    rows = parts.get("group", []) + parts["class"]
+    return min(rows, key=lambda row: row["accuracy"])
+
+
 def _missed(overall: Row, worst: Row, gates: Gates) -> list[str]:
     """Name the figures that are below their thresholds."""
     missed = []
@@ -104,7 +110,7 @@ def _shortfalls(
     if gates.worst_group:
         return evidence.shortfalls(held_out, images, gates.fewest_images, classes)
     if gates.accuracy:
-        return evidence.overall_shortfalls(held_out, gates.fewest_images)
+        return evidence.overall_shortfalls(held_out, images, gates.fewest_images)
     return []
 
 
@@ -122,7 +128,8 @@ def _summary(found: Evaluation, worst: Row, notes: list[str], gates: Gates) -> s
     lines += [f"note: {note}" for note in notes]
     lines += [f"warning: {warning}" for warning in found.warnings]
     for name in found.missed:
+        figure = getattr(found, name)
         threshold = getattr(gates, name)
-        lines.append(f"MISSED: {name} is {getattr(found, name):.2f}, below {threshold:g}.")
+        lines.append(f"MISSED: {name} is {figure:.2f}, below {threshold:g}.")
     lines += [f"TOO LITTLE EVIDENCE: {reason}" for reason in found.too_little_evidence]
     return "\n".join(lines)

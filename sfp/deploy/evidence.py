@@ -17,6 +17,7 @@ from sfp.store.runs import Run, find_run, load_run
 
 NAMED = 5  # groups that a sentence spells out
 COMPARED = 8  # images whose pixels show that a source is the one that a run was trained on
+TO_ALLOW_MISSING = "Add images, or allow that with --fewest-images 0."
 TO_ALLOW_FEWER = "Add images, or lower --fewest-images."
 
 
@@ -63,18 +64,24 @@ def shortfalls(
         fewest: How many independent images each class and group needs. 0 lets one be missing.
         classes: Those that the model knows.
     """
-    overall = overall_shortfalls(images, fewest)
+    overall = overall_shortfalls(images, listed, fewest)
     return overall or group_shortfalls(images, listed, fewest, classes)
 
 
-def overall_shortfalls(images: pd.DataFrame, fewest: int) -> list[str]:
-    """Say why these images are too little evidence of a model's accuracy."""
+def overall_shortfalls(images: pd.DataFrame, listed: pd.DataFrame, fewest: int) -> list[str]:
+    """Say why these images are too little evidence of accuracy. The arguments are as above."""
     reasons = []
     if set(images.get("split", ())) == {"train"}:
         reasons.append(
             "These are all training images. If the model has not seen them, add --split-map "
             "train=test."
         )
+    labels = set(images["label"])
+    absent = sorted(set(listed["label"]) - labels)
+    if fewest and absent:
+        reasons.append(f"{_missing('class', absent, len(absent))} {TO_ALLOW_MISSING}")
+    elif fewest and len(labels) == 1:
+        reasons.append(f"All are of one class, so a constant answer would pass. {TO_ALLOW_MISSING}")
     units = images["unit"].nunique()
     if units < fewest:
         reasons.append(f"Only {units} images are independent, not {fewest}. {TO_ALLOW_FEWER}")
@@ -84,17 +91,19 @@ def overall_shortfalls(images: pd.DataFrame, fewest: int) -> list[str]:
 def group_shortfalls(
     images: pd.DataFrame, listed: pd.DataFrame, fewest: int, classes: Iterable[str] = ()
 ) -> list[str]:
-    """Say which classes and groups are missing or too small. The arguments are `shortfalls`'s."""
+    """Say which classes and groups are missing or too small. The arguments are as above."""
     reasons = []
     missing = missing_groups(images, listed, classes)
     if missing and fewest:
-        reasons.append(f"{missing} Add images, or allow that with --fewest-images 0.")
+        reasons.append(f"{missing} {TO_ALLOW_MISSING}")
 
     parts = breakdown(images, lambda part: {"units": part["unit"].nunique()})
-    small = [row for row in [*parts["class"], *parts.get("group", ())] if row["units"] < fewest]
+    rows = parts["class"] + parts.get("group", [])
+    small = [row for row in rows if row["units"] < fewest]
     if small:
         small.sort(key=lambda row: row["units"])
-        named = _some_of((f"{name_of(row)} ({row['units']})" for row in small), len(small))
+        names = [f"{name_of(row)} ({row['units']})" for row in small]
+        named = _some_of(names, len(names))
         reasons.append(f"Fewer than {fewest} independent images are of {named}. {TO_ALLOW_FEWER}")
     return reasons
 
@@ -106,7 +115,7 @@ def missing_groups(
     labels = sorted({*listed["label"], *classes})
     absent = sorted(set(labels) - set(images["label"]))
     if absent:
-        return f"A class is missing: no image is of {_some_of(absent, len(absent))}."
+        return _missing("class", absent, len(absent))
     column = group_column(listed)
     if column is None:
         return None
@@ -119,7 +128,7 @@ def missing_groups(
     if not count:
         return None
     names = (", ".join(group) for group in product(labels, values) if group not in present)
-    return f"A group is missing: no image is of {_some_of(names, count)}."
+    return _missing("group", names, count)
 
 
 def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
@@ -128,9 +137,12 @@ def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
     That is known only while its run and its dataset are in the project.
     """
     run = _run_behind(model)
-    if run is None or not (run.results / "data" / run.spec.data / "meta.json").exists():
+    if run is None:
         return None
-    data = load_dataset(run.results / "data" / run.spec.data)
+    folder = run.results / "data" / run.spec.data
+    if not (folder / "meta.json").exists():
+        return None
+    data = load_dataset(folder)
     paths = data.paths()
     if paths is None or data.meta.digest != run.provenance["inputs"]["data"]:
         return None
@@ -140,8 +152,9 @@ def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
     if seen.empty:
         return None
     for image in seen[:COMPARED].itertuples():
-        pixels = load_square(image.file, data.images.shape[-1], data.meta.fit, data.meta.white)
-        if not np.array_equal(pixels, data.images[training_rows[image.written]]):
+        stored = data.images[training_rows[image.written]]
+        pixels = load_square(image.file, stored.shape[-1], data.meta.fit, data.meta.white)
+        if not np.array_equal(pixels, stored):
             return None  # these are other images with the same names
     return f"The model was trained on {len(seen):,} of these images. Give new ones."
 
@@ -154,6 +167,10 @@ def _run_behind(model: Path) -> Run | None:
         folder = find_run(exported_from)
     is_run = all((folder / name).is_file() for name in ("spec.json", "provenance.json"))
     return load_run(folder) if is_run else None
+
+
+def _missing(kind: str, names: Iterable[str], count: int) -> str:
+    return f"A {kind} is missing: no image is of {_some_of(names, count)}."
 
 
 def _some_of(names: Iterable[str], count: int) -> str:

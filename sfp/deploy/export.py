@@ -142,9 +142,10 @@ def describe_savings(record: Record) -> str:
     """Say in a sentence what the exported model costs beside the dense one."""
     dense = record["costs"]["dense"]
     exported = record["costs"]["exported"]
+    share = exported["flops"] / dense["flops"]
+    speed = dense["milliseconds"] / exported["milliseconds"]
     return (
-        f"Exported: {exported['flops'] / dense['flops']:.1%} of the dense FLOPs, and "
-        f"{dense['milliseconds'] / exported['milliseconds']:.2f} times as fast "
+        f"Exported: {share:.1%} of the dense FLOPs, and {speed:.2f} times as fast "
         f"({record['timed_on']})."
     )
 
@@ -166,4 +167,7 @@ def _describe_accuracy(accuracies: Mapping[str, Mapping[str, float]]) -> str:
 
 
 def _by_split_in_words(accuracies: Mapping[str, float]) -> str:
-    return ", ".join(f"{SPLIT_WORDS[split]} {value:.1f}%" for split, value in accuracies.items())
+    parts = []
+    for split, value in accuracies.items():
+        parts.append(f"{SPLIT_WORDS[split]} {value:.1f}%")
+    return ", ".join(parts)

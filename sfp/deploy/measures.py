@@ -1,11 +1,11 @@
 """What an export reports of its model: what it costs to run, and how accurate it is."""
 
+import statistics
 import timeit
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
@@ -35,7 +35,8 @@ def costs(
         for name, network in networks.items():
             seconds[name].append(timeit.timeit(partial(network, inputs), number=1))
     for name in networks:
-        found[name]["milliseconds"] = round(1000 * float(np.median(seconds[name])), 3)
+        typical = statistics.median(seconds[name])
+        found[name]["milliseconds"] = round(1000 * typical, 3)
     return found
 
 
@@ -52,8 +53,12 @@ def accuracies(run: Run) -> dict[str, dict[str, float]]:
 def _by_split(run: Run) -> dict[str, float]:
     history = run.table("history")
     selected = history[history["step"] == run.provenance["selected_step"]]
-    found = {split: metrics(counts)["accuracy"] for split, counts in selected.groupby("split")}
-    return {split: round(found[split], 2) for split in ("val", "test") if split in found}
+    found = {}
+    for split in ("val", "test"):
+        counts = selected[selected["split"] == split]
+        if not counts.empty:
+            found[split] = round(metrics(counts)["accuracy"], 2)
+    return found
 
 
 def _erm_folders(run: Run) -> Iterator[Path]:
@@ -63,7 +68,8 @@ def _erm_folders(run: Run) -> Iterator[Path]:
         if run.folder.name not in set(runs["run"]):
             continue
         erms = runs[runs["chosen"] & (runs["method"] == "ERM")]
-        is_alike = (erms["seed"] == run.spec.seed) & (erms["holdout"] == (run.spec.holdout or ""))
-        for name in erms["run"][is_alike]:
+        has_its_seed = erms["seed"] == run.spec.seed
+        has_its_holdout = erms["holdout"] == (run.spec.holdout or "")
+        for name in erms["run"][has_its_seed & has_its_holdout]:
             yield run.folder.parent / name
     yield run_folder(run.spec.stage(), run.results)

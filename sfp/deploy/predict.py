@@ -77,11 +77,12 @@ def prepared_file(preprocessing: Mapping[str, Any], file: File) -> np.ndarray:
         batch = batch.float().mean(dim=1, keepdim=True).round()
     else:
         batch = batch[:, : preprocessing["channels"]]
-    pixels = _as_evaluated(preprocessing, batch)[0].numpy()
-    # Only a drop-in has these. Our other networks normalise their input themselves.
-    mean = np.array(preprocessing.get("mean", 0), np.float32).reshape(-1, 1, 1)
-    std = np.array(preprocessing.get("std", 1), np.float32).reshape(-1, 1, 1)
-    return np.asarray((pixels - mean) / std)
+    pixels = _as_evaluated(preprocessing, batch)[0]
+    if "mean" in preprocessing:  # as a drop-in's has. Our other networks normalise for themselves
+        mean = torch.tensor(preprocessing["mean"]).view(-1, 1, 1)
+        std = torch.tensor(preprocessing["std"]).view(-1, 1, 1)
+        pixels = (pixels - mean) / std
+    return pixels.numpy()
 
 
 def in_batches(
@@ -183,9 +184,11 @@ def _frozen_weights(run: Run) -> dict[str, Tensor]:
             raise UserError(f"{file} is missing or damaged. Run {run.folder}'s study again.")
     if read_backbone(trunk_file)["digest"] != run.provenance["backbone"]["digest"]:
         raise UserError(f"{trunk_file} is not the backbone that {run.folder} was trained on.")
-    trunk = {f"body.trunk.{key}": value for key, value in load_file(trunk_file).items()}
-    axes = {f"body.standardise.{key}": value for key, value in load_file(axes_file).items()}
-    return trunk | axes
+    return _under("body.trunk.", trunk_file) | _under("body.standardise.", axes_file)
+
+
+def _under(prefix: str, file: Path) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in load_file(file).items()}
 
 
 def _built(

@@ -84,7 +84,8 @@ def is_near_chance(images: pd.DataFrame) -> bool:
     """Whether the mean accuracy over the classes is little better than guessing, or worse."""
     by_class = images.groupby("label")["correct"].mean()
     chance = 1 / len(by_class)
-    return len(by_class) > 1 and bool(by_class.mean() <= chance + NEAR_CHANCE * (1 - chance))
+    near_chance = chance + NEAR_CHANCE * (1 - chance)
+    return len(by_class) > 1 and bool(by_class.mean() <= near_chance)
 
 
 def name_of(row: Mapping[str, Any]) -> str:
@@ -93,7 +94,8 @@ def name_of(row: Mapping[str, Any]) -> str:
 
 
 def score_text(row: Mapping[str, Any]) -> str:
-    return f"{row['accuracy']:.1f}% ({row['ci_low']:.1f} to {row['ci_high']:.1f})"
+    """Word an accuracy with its interval, as in "80.0% (74.5 to 84.6)"."""
+    return "{accuracy:.1f}% ({ci_low:.1f} to {ci_high:.1f})".format_map(row)
 
 
 def as_csv(images: pd.DataFrame) -> str:

@@ -232,15 +232,15 @@ def _vision_part(model: Any) -> nn.Module:
 def prunable_sites(backbone: nn.Module) -> Iterator[SiteNames]:
     """Yield where channels can be cut exactly: in plain MLPs, and inside residual blocks."""
     for name, block in backbone.named_modules():
-        for maker, norm, reader in [*_mlp_sites(block), *_residual_sites(block)]:
-            yield f"{name}.{maker}", f"{name}.{norm}" if norm else None, f"{name}.{reader}"
+        yield from _mlp_sites(block, f"{name}.")
+        yield from _residual_sites(block, f"{name}.")
 
 
-def _mlp_sites(block: nn.Module) -> Iterator[SiteNames]:
+def _mlp_sites(block: nn.Module, prefix: str) -> Iterator[SiteNames]:
     layers = dict(block.named_modules())
     for first, second in MLPS:
         if first in layers and second in layers and _is_plain_mlp(block, first, second):
-            yield first, None, second
+            yield prefix + first, None, prefix + second
 
 
 def _is_plain_mlp(block: nn.Module, first: str, second: str) -> bool:
@@ -253,7 +253,7 @@ def _is_plain_mlp(block: nn.Module, first: str, second: str) -> bool:
     return made == read and all(name.startswith((first, second)) for name in names)
 
 
-def _residual_sites(block: nn.Module) -> Iterator[SiteNames]:
+def _residual_sites(block: nn.Module, prefix: str) -> Iterator[SiteNames]:
     """Yield the sites between the convolutions of one of timm's or torchvision's ResNet blocks."""
     is_resnet = type(block).__module__.endswith(".models.resnet")
     blurs = not isinstance(getattr(block, "aa", nn.Identity()), nn.Identity)
@@ -261,6 +261,7 @@ def _residual_sites(block: nn.Module) -> Iterator[SiteNames]:
         return
     layers = dict(block.named_modules())
     for maker, norm, reader in (("conv1", "bn1", "conv2"), ("conv2", "bn2", "conv3")):
-        are_ungrouped = all(getattr(layers.get(name), "groups", 0) == 1 for name in (maker, reader))
+        pair = [layers.get(maker), layers.get(reader)]
+        are_ungrouped = all(getattr(layer, "groups", 0) == 1 for layer in pair)
         if are_ungrouped and type(layers[norm]) is nn.BatchNorm2d:
-            yield maker, norm, reader
+            yield prefix + maker, prefix + norm, prefix + reader

@@ -116,8 +116,10 @@ class Processor:
         is_unfiltered = self._config.get("resample") == Image.Resampling.NEAREST
         if is_unfiltered or ours.shape != theirs.shape:
             return False
-        differences = np.abs(ours - theirs) * np.reshape(preparation.std, (-1, 1, 1))
-        return bool(differences.max() <= ROUNDING + SHIFT / min(preparation.size))
+        std = np.reshape(preparation.std, (-1, 1, 1))
+        pixel_differences = np.abs(ours - theirs) * std
+        allowed = ROUNDING + SHIFT / min(preparation.size)
+        return bool(pixel_differences.max() <= allowed)
 
     def _side(self, key: str) -> int:
         sizes = self._config.get(key) or {}
@@ -129,7 +131,9 @@ class Processor:
 
 def _colour_ramps(width: int, height: int) -> Image.Image:
     """Draw an image in which each pixel's colour tells its place, so that any crop shows."""
-    across, down = np.meshgrid(np.linspace(0, 255, width), np.linspace(0, 255, height))
+    columns = np.linspace(0, 255, width)
+    rows = np.linspace(0, 255, height)
+    across, down = np.meshgrid(columns, rows)
     channels = np.stack([across, down, 255 - across], axis=-1)
     return Image.fromarray(channels.round().astype(np.uint8))
 

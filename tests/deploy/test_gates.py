@@ -105,6 +105,20 @@ def test_a_missing_group_or_class_is_no_evidence_of_the_worst(table):
         assert judged(source, "--min-worst-group", 90, *flags, "--fewest-images", 0)[0] == PASSED
 
 
+def test_accuracy_needs_every_class_of_the_source_and_more_than_one(table):
+    table.loc[:7, ["label", "pred"]] = "fox"
+    lacks_foxes = table.assign(split=np.where(table["label"] == "fox", "train", "test"))
+    for source in (lacks_foxes, table[table["label"] == "cat"]):
+        assert judged(source, "--min-accuracy", 90)[0] == TOO_LITTLE_EVIDENCE
+        assert judged(source, "--min-accuracy", 90, "--fewest-images", 0)[0] == PASSED
+
+
+def test_the_only_label_is_not_taken_for_class_0(table):
+    table[table["label"] == "dog"].assign(pred=0).to_csv("all.csv", index=False)
+    with pytest.raises(SystemExit, match="from number 0 on"):
+        sfp_says("evaluate", "all.csv", "all.csv")
+
+
 def test_a_class_without_attributes_can_be_the_worst(table):
     table.loc[:7, ["label", "attribute"]] = ("fox", "")
     assert judged(table)[1]["worst_group"] == 0

@@ -14,7 +14,9 @@ HEADINGS = {"class", "classes", "class_name", "label", "labels", "name", "names"
 
 def classes_from_flag(words: Sequence[str]) -> list[str]:
     """Read what follows --classes: the names themselves, or one file of them."""
-    classes = list(words) if len(words) > 1 else _classes_in_file(Path(words[0]))
+    classes = list(words)
+    if len(words) == 1:
+        classes = _classes_in_file(Path(words[0]))
     repeated = [name for name, count in Counter(classes).items() if count > 1]
     if repeated:
         raise UserError(f"--classes names a class twice: {first_few(repeated)}.")
@@ -52,12 +54,16 @@ def in_order(names: object, origin: str) -> list[str]:
     """Return class names from a list, a mapping of numbers to names, or one of names to numbers."""
     if isinstance(names, Mapping):
         names = _by_number(names)
-    if not isinstance(names, list | tuple) or not all(isinstance(x, str | int) for x in names):
+    if not isinstance(names, list | tuple) or not all(map(_can_be_a_name, names)):
         raise UserError(
             f"{origin} must list the classes, or pair each with one of the numbers from 0 on. "
             "Give their names in order with --classes."
         )
     return [str(name) for name in names]
+
+
+def _can_be_a_name(value: object) -> bool:
+    return isinstance(value, str | int)
 
 
 def _by_number(pairs: Mapping[object, object]) -> list[object] | None:

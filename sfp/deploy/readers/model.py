@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from timm.data import ImageNetInfo
 
-from sfp.core.errors import UserError, describe, first_few, listing
+from sfp.core.errors import UserError, describe, first_few
 from sfp.data.images import open_rgb
 from sfp.data.listing import File
 from sfp.data.packing.reading import loosely
 from sfp.deploy import predict
 from sfp.deploy.readers import forms, networks
+from sfp.deploy.readers.class_names import numbers_for
 from sfp.deploy.readers.configs import add_stated, config_in
 from sfp.deploy.readers.networks import TorchNetwork
 from sfp.deploy.readers.onnx_files import OnnxNetwork
@@ -81,10 +82,11 @@ class Model:
         names = sorted(set(labels))
         if count == 1000 and names and all(WORDNET_ID.fullmatch(name) for name in names):
             self.settings.add(f"{ASSUMED}, ImageNet's order", classes=ImageNetInfo().label_names())
-        self.settings.add(ASSUMED, classes=names or [str(number) for number in range(count)])
+        self.settings.add(ASSUMED, classes=names or numbers_for(range(count)))
         classes = list(self.settings["classes"])
         if outputs == len(classes) == 1 and not self.settings.is_assumed("classes"):
-            classes = self.settings["classes"] = _with_opposite(classes[0], names)
+            classes = _with_opposite(classes[0], names)
+            self.settings["classes"] = classes
         if len(classes) != count:
             has = "one output to tell two classes apart" if outputs == 1 else f"{count} outputs"
             raise UserError(
@@ -108,7 +110,8 @@ class Model:
         if not self._is_onnx() and "network" not in self.settings:
             return False  # the libraries' own networks do not
         alone = self.network(image[None])[0]
-        beside_another = self.network(np.stack([image, 3 * image + 1]))[0]
+        another = 3 * image + 1  # with another range and another mean
+        beside_another = self.network(np.stack([image, another]))[0]
         return not np.allclose(alone, beside_another, rtol=1e-4, atol=1e-4)
 
     def _is_onnx(self) -> bool:
@@ -143,7 +146,7 @@ class Model:
         if network.unused:
             self._object(
                 f"{self.file} holds tensors that its network has no place for, so another model "
-                f"would be scored:{listing(network.unused, 8)}\n{networks.ANOTHER_WAY}"
+                f"would be scored: {first_few(list(network.unused), 8)}. {networks.ANOTHER_WAY}"
             )
         return network
 
@@ -255,15 +258,15 @@ def _check_scale(settings: Settings) -> None:
     mean = np.ravel(settings["mean"])
     std = np.ravel(settings["std"])
     if mean.max() > 1 or std.max() > 1:
-        flags = [
-            f"--{name} {' '.join(f'{value / 255:.6g}' for value in values)}"
-            for name, values in (("mean", mean), ("std", std))
-        ]
         raise UserError(
             f"--mean and --std are of pixels from 0 to 1, and the model's, from "
             f"{settings.origins['mean']}, are above 1. If they are of pixels from 0 to 255, "
-            f"give {' '.join(flags)}"
+            f"give --mean {_spaced(mean / 255)} --std {_spaced(std / 255)}"
         )
+
+
+def _spaced(numbers: np.ndarray) -> str:
+    return " ".join(f"{number:.6g}" for number in numbers)
 
 
 def _with_opposite(name: str, labels: list[str]) -> list[str]:
@@ -271,4 +274,5 @@ def _with_opposite(name: str, labels: list[str]) -> list[str]:
     others = [label for label in labels if loosely(label) != loosely(name)]
     if not others:
         return [f"not {name}", name]
-    return [others[0], name] if len(others) == 1 and len(labels) == 2 else [name]
+    is_one_of_two = len(labels) == 2 and len(others) == 1
+    return [*others, name] if is_one_of_two else [name]

@@ -199,8 +199,10 @@ def _fitted(architecture: Architecture, stored: dict[str, Tensor], path: Path) -
     channels = 3
     first_key = f"{_first_convolution(usual)}.weight"
     if first_key in tensors and tensors[first_key].ndim == 4:
-        is_grey = 3 * tensors[first_key].shape[1] == usual.get_parameter(first_key).shape[1]
-        channels = 1 if is_grey else 3
+        stored_inputs = tensors[first_key].shape[1]
+        usual_inputs = usual.get_parameter(first_key).shape[1]  # a stem may take several pixels
+        if 3 * stored_inputs == usual_inputs:
+            channels = 1
     return match_weights(stored, architecture.build(channels, classes), path), channels
 
 

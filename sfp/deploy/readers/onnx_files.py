@@ -39,7 +39,8 @@ class OnnxNetwork:
         self._session = _start_session(path)
         inputs = self._session.get_inputs()
         self._outputs = [each.name for each in self._session.get_outputs() if each.type in FLOATS]
-        if len(inputs) != 1 or len(inputs[0].shape) != 4 or not self._outputs:
+        takes_images = len(inputs) == 1 and len(inputs[0].shape) == 4
+        if not takes_images or not self._outputs:
             raise UserError(
                 f"{path} must take one batch of images, and give a score for each class. For any "
                 "other model, give a CSV of its predictions."
@@ -130,5 +131,6 @@ def _value_in(text: str) -> object:
     value = literal_in(text)
     if value is not None:
         return value
-    names = text.strip().splitlines() if "\n" in text.strip() else text.split(",")
-    return [name.strip() for name in names]
+    text = text.strip()
+    separator = "\n" if "\n" in text else ","
+    return [name.strip() for name in text.split(separator)]

@@ -78,11 +78,10 @@ def _endings(path: str, file: File, with_suffix: bool) -> Iterator[Parts]:
 def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
     """Whether a path that ends as that of a source's image does is of another file."""
     file = image.file
+    # Both paths run from the file upwards.
     theirs = _parts(written, with_suffix=False)[::-1]
     ours = _parts(os.path.abspath(str(file)), with_suffix=False)[::-1]
-    shared = 0
-    while shared < min(len(theirs), len(ours)) and theirs[shared] == ours[shared]:
-        shared += 1
+    shared = _shared_length(theirs, ours)
     if shared == len(theirs):
         return False
     named_files = [path for path in (Path(written), table_folder / written) if path.is_file()]
@@ -90,13 +89,25 @@ def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
         return all(path.read_bytes() != file.read() for path in named_files)
 
     # The file is elsewhere, perhaps on another machine, so only its folders can tell.
-    if any(is_plain(folder) and folder != image.label for folder in ours[1:shared]):
+    shared_folders = set(ours[1:shared]) - {image.label}  # a class may be called train
+    if any(map(is_plain, shared_folders)):
         return False  # both lie in one split's folder
     their_split = _nearest_split(theirs[shared:])
-    our_splits = {_nearest_split(ours[shared:]), getattr(image, "split", None)} - {None}
+    split_in_source = getattr(image, "split", None)
+    our_splits = {_nearest_split(ours[shared:]), split_in_source} - {None}
     if their_split is None or their_split in our_splits:
         return False
     return bool(our_splits) or split_in(theirs[shared]) == "train"
+
+
+def _shared_length(first: Parts, second: Parts) -> int:
+    """Count the parts with which both begin."""
+    length = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        length += 1
+    return length
 
 
 def _nearest_split(folders: Sequence[str]) -> str | None:

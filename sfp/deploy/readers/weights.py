@@ -14,8 +14,11 @@ from sfp.models.network import misfits
 WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|module)\.")  # of torch.compile and DataParallel
 # Two kinds of tensor serve only in training: a loss's weights for the classes, and these heads.
 CLASS_WEIGHTS = re.compile(r"(?:^|\.)(?:criterion|loss|loss_fn|loss_func)\.(?:pos_)?weight$")
-AUXILIARY_HEADS = {"GoogLeNet": ("aux1.", "aux2."), "Inception3": ("AuxLogits.",)}
-AUXILIARY_HEADS["InceptionV3"] = AUXILIARY_HEADS["Inception3"]  # as timm calls it
+AUXILIARY_HEADS = {
+    "GoogLeNet": ("aux1.", "aux2."),
+    "Inception3": ("AuxLogits.",),  # in torchvision
+    "InceptionV3": ("AuxLogits.",),  # in timm
+}
 
 
 @dataclass
@@ -60,7 +63,10 @@ def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> M
         for bare, name in by_bare_name.items()
         if bare.startswith(prefix)
     }
-    stored_names = {name: left.pop(_unwrapped(name)) for name in needed if _unwrapped(name) in left}
+    stored_names = {}
+    for name in needed:
+        if _unwrapped(name) in left:
+            stored_names[name] = left.pop(_unwrapped(name))
 
     # A head that gained or lost a Sequential differs in its numbers alone, as fc.1.weight does.
     for name in list(needed)[-2:]:
@@ -85,10 +91,13 @@ def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> M
 def _prefix(stored: Collection[str], needed: list[str], path: Path) -> str:
     """Return what stands before the network's names in the file, such as "model."."""
     first = needed[0]
-    candidates = [name.removesuffix(first) for name in stored if f".{name}".endswith(f".{first}")]
-    if not candidates:
+    hits = {}  # how many of the network's names each possible prefix finds
+    for name in stored:
+        if name == first or name.endswith(f".{first}"):
+            prefix = name.removesuffix(first)
+            hits[prefix] = sum(prefix + each in stored for each in needed)
+    if not hits:
         return ""
-    hits = {prefix: sum(prefix + name in stored for name in needed) for prefix in candidates}
     most = max(hits.values())
     best, *rivals = sorted(prefix for prefix in hits if hits[prefix] == most)
     if rivals:
