@@ -46,10 +46,10 @@ def prepare(path: Path, settings: dict[str, Any]) -> np.ndarray:
 
     margin = round(side * (1 - settings["crop"]) / 2)
     centre = slice(margin, side - margin)
-    planes = planes[: settings["channels"], centre, centre] / 255
+    pixels = planes[: settings["channels"], centre, centre] / 255
     size = (settings["size"], settings["size"])
     resampling = Image.Resampling[settings.get("filter", "bilinear").upper()]
-    resized = [Image.fromarray(plane.copy()).resize(size, resampling) for plane in planes]
+    resized = [Image.fromarray(plane.copy()).resize(size, resampling) for plane in pixels]
     return np.array(resized, np.float32).clip(0, 1)
 
 
