@@ -47,13 +47,13 @@ def new_claims_table(
     """Make a table of claims. If any names `tuned` experiments, it has two sets of verdicts."""
     has_tuned = any(claim.tuned for claim in table.claims)
     evidence = PUBLISHED_AND_TUNED if has_tuned else OURS
-    panel = _Panel(results, names, table.digits, rehearsal)
+    referee = _Referee(results, names, table.digits, rehearsal)
 
     judged = []
     records = []
     rows = []
     for claim in table.claims:
-        verdicts = panel.verdicts(claim, evidence)
+        verdicts = referee.verdicts(claim, evidence)
         judged.append(JudgedClaim(claim.text, _papers_figure(claim), list(verdicts.values())))
         records.append(_record(claim, verdicts, results, scale))
         rows.append(_row(claim, verdicts))
@@ -76,7 +76,7 @@ def new_claims_table(
 def _explanations(table: Table, results: Experiments, names: Names) -> list[str]:
     """Say how the verdicts are reached, and how the experiments behind them were set up."""
     sentences = [f"{notes.interval_meaning(results, paired=True)}.", RULE]
-    if any(len(claim.experiments) > 1 or len(claim.tuned) > 1 for claim in table.claims):
+    if any(map(_is_pooled, table.claims)):
         sentences.append("Where a claim spans several experiments, each counts as one seed.")
 
     methods = list(dict.fromkeys(method for claim in table.claims for method in claim.methods))
@@ -86,7 +86,7 @@ def _explanations(table: Table, results: Experiments, names: Names) -> list[str]
     return sentences + [told.removeprefix(notes.MARK).strip() for told in facts.explain_mark()]
 
 
-class _Panel:
+class _Referee:
     """Judges claims, and words each verdict."""
 
     def __init__(self, results: Experiments, names: Names, digits: int, rehearsal: bool) -> None:
@@ -124,18 +124,25 @@ class _Panel:
         """Say whose number is whose."""
         if claim.theory:
             return f"Our simulation gives {figure}"
-        name = self.names.get(claim.method, claim.method)
-        verb = "has a saliency (x 100) of" if claim.metric == "saliency" else "scores"
+        is_saliency = claim.metric == "saliency"
+        verb = "has a saliency (x 100) of" if is_saliency else "scores"
+        reading = f"In our runs {self._name(claim.method)} {verb} "
         if claim.baseline is None:
-            ours = f"In our runs {name} {verb} {figure}"
+            reading += figure
         else:
-            baseline = self.names.get(claim.baseline, claim.baseline)
-            own, theirs = (f"{found.scores[each]:.{self.digits}f}" for each in claim.methods)
-            change = "fall" if claim.metric == "saliency" else "difference"
-            ours = (
-                f"In our runs {name} {verb} {own} and {baseline} {theirs}: a {change} of {figure}"
-            )
-        return ours if claim.paper is None else f"{ours}; the paper has {_papers_figure(claim)}"
+            own = self._number(found.scores[claim.method])
+            theirs = self._number(found.scores[claim.baseline])
+            change = "fall" if is_saliency else "difference"
+            reading += f"{own} and {self._name(claim.baseline)} {theirs}: a {change} of {figure}"
+        if claim.paper is not None:
+            reading += f"; the paper has {_papers_figure(claim)}"
+        return reading
+
+    def _name(self, method: str) -> str:
+        return self.names.get(method, method)
+
+    def _number(self, value: float) -> str:
+        return f"{value:.{self.digits}f}"
 
     def _setting(self, claim: Claim, found: Judgement) -> str:
         if claim.theory:
@@ -147,8 +154,12 @@ class _Panel:
         told = notes.told_groups({name: self.results[name] for name in claim.experiments})
         for method in claim.methods:
             if method in told:
-                parts.append(f"{self.names.get(method, method)} was told the groups")
+                parts.append(f"{self._name(method)} was told the groups")
         return "; ".join(parts)
+
+
+def _is_pooled(claim: Claim) -> bool:
+    return len(claim.experiments) > 1 or len(claim.tuned) > 1
 
 
 def _papers_figure(claim: Claim) -> str:

@@ -51,9 +51,6 @@ def compact_table(table: Table, results: Experiments, names: Names) -> Rendered:
 def _headings(table: Table, board: Scoreboard) -> dict[str, str]:
     """Return the heading of each experiment's column, and of the average if there is one."""
     headings = unique_titles(board.results, table.experiments)
-    for name, heading in headings.items():
-        if heading in ("Method", "Average"):
-            headings[name] = f"{heading} [{name}]"
     if len(board.ran) > 1:
         headings[AVERAGE] = "Average"
     return headings

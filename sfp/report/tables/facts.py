@@ -1,6 +1,6 @@
 """What a table says beside its scores: seeds, sparsity, search, selection and group labels."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from sfp.report.results import Results
 
 EXPERIMENT = 0  # the places in the key of a fact's value
 METHOD = 1
+OWN_HEADINGS = ("Experiment", "Method", "Settings", "Average")
 
 
 def seeds_of(results: Results, method: str) -> str:
@@ -20,7 +21,8 @@ def seeds_of(results: Results, method: str) -> str:
 
 def in_brackets(counts: Mapping[str, int]) -> str:
     """Write the counts that are not 0, as in ` (1 diverged)`."""
-    return "".join(f" ({count} {word})" for word, count in counts.items() if count)
+    found = [word for word in counts if counts[word]]
+    return "".join(f" ({counts[word]} {word})" for word in found)
 
 
 def removed_by(results: Results, method: str) -> str:
@@ -170,13 +172,13 @@ def shown_methods(results: Results, wanted: Sequence[str]) -> list[str]:
 
 
 def unique_titles(results: Experiments, titles: Names) -> dict[str, str]:
-    """Return each experiment's title. Those that share one have their names added."""
+    """Return each experiment's title. One that could be mistaken has the name added."""
     given = {name: titles.get(name, name) for name in results}
-    all_titles = list(given.values())
-    return {
-        name: title if all_titles.count(title) == 1 else f"{title} [{name}]"
-        for name, title in given.items()
-    }
+    uses = Counter([*given.values(), *OWN_HEADINGS])
+    unique = {}
+    for name, title in given.items():
+        unique[name] = title if uses[title] == 1 else f"{title} [{name}]"
+    return unique
 
 
 def marked_name(method: str, results: Experiments, names: Names) -> str:

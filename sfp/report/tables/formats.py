@@ -10,6 +10,7 @@ import pandas as pd
 MATHS = re.compile(r"\$(?=\S)[^$\n]+(?<=[^\s\\])\$(?!\d)")
 ESTIMATE = re.compile(r"[+-]?[\d.]+ \[[+-]?[\d.]+, [+-]?[\d.]+\]")
 MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]<>|&$~]|\b_|_\b")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # in a spreadsheet
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -48,7 +49,7 @@ def to_csv(table: pd.DataFrame) -> str:
 
 def inert(cell: object) -> object:
     """Return a cell that a spreadsheet will not run."""
-    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if not isinstance(cell, str) or not cell.startswith(FORMULA_STARTS):
         return cell
     is_number = re.fullmatch(r"[+-][\d.]+", cell)
     return cell if is_number else f"'{cell}"

@@ -24,7 +24,7 @@ from sfp.specs.scoring import METRICS
 from sfp.specs.table import Table
 
 MOST_GROUPS = 24  # columns; of more, the worst are shown
-OWN_HEADINGS = {
+TAKEN_HEADINGS = {
     "Experiment",
     "Method",
     *(fact.heading for fact in FACTS.values()),
@@ -48,7 +48,8 @@ def scores_table(table: Table, results: Experiments, names: Names) -> Rendered:
 
 def _check(table: Table, results: Experiments) -> None:
     """Refuse a table that would silently lack the columns that it asks for."""
-    if table.kind == "holdout" and not any(each.about["holdout"] for each in results.values()):
+    has_holdout = any(each.about["holdout"] for each in results.values())
+    if table.kind == "holdout" and not has_holdout:
         raise UserError(
             f"a table of the kind holdout needs held-out domains, and {', '.join(results)} has "
             "none. For a column for each test environment, write `by: env` in place of the kind."
@@ -124,7 +125,7 @@ class _ScoresTable:
     def _group_columns(self, metric: str, prefix: str) -> list[Column]:
         by = tidy.HOLDOUT if self.table.by == "all" else self.table.by
         columns = []
-        taken = {*OWN_HEADINGS, self.versus}
+        taken = {*TAKEN_HEADINGS, self.versus}
         for group in self._shown_groups():
             heading = prefix + self.names.get(group, group)
             if heading in taken:  # as for a class that is called "Method"

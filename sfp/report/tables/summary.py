@@ -23,7 +23,10 @@ EXPENDABLE = ("train_weighted", "group_mean", "removed", "search", "worst_group"
 
 def all_runs(results: Experiments) -> pd.DataFrame:
     """Return a row for each run of each experiment."""
-    tables = [each.runs.assign(experiment=name) for name, each in results.items() if len(each.runs)]
+    tables = []
+    for name, each in results.items():
+        if len(each.runs):
+            tables.append(each.runs.assign(experiment=name))
     runs = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
     return runs.reindex(columns=["experiment", *COLUMNS["runs"]])
 

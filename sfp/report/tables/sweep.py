@@ -16,10 +16,6 @@ from sfp.specs.table import Table
 def sweep_table(table: Table, results: Experiments, names: Names) -> Rendered:
     """Make a table with a row for each method and point, and a column for each experiment."""
     headings = unique_titles(results, table.experiments)
-    for name, heading in headings.items():
-        if heading in ("Method", "Settings"):
-            headings[name] = f"{heading} [{name}]"
-
     records = []
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for name, each in results.items():

@@ -26,7 +26,7 @@ class Judgement:
 
     word: str
     note: str = ""
-    ours: Estimate = field(default_factory=lambda: estimate([]))  # what the paper's figure is to
+    ours: Estimate = field(default_factory=lambda: estimate([]))  # to set against the paper's
     scores: dict[str, float] = field(default_factory=dict)  # of the method, and of its baseline
 
 
@@ -115,9 +115,11 @@ def _qualified(found: Judgement, claim: Claim, used: Experiments) -> Judgement:
     remarks = [found.note]
     if claim.baseline and claim.metric == "saliency":
         remarks.append("the figure is the fall, so below 0 is a rise")
-    elif claim.baseline and claim.paper and found.scores[claim.baseline] + claim.paper > 100:
-        word = INCONCLUSIVE
-        remarks.insert(0, f"no room: {claim.baseline} has {found.scores[claim.baseline]:.1f}")
+    elif claim.baseline and claim.paper:
+        baseline_score = found.scores[claim.baseline]
+        if baseline_score + claim.paper > 100:
+            word = INCONCLUSIVE
+            remarks.insert(0, f"no room: {claim.baseline} has {baseline_score:.1f}")
 
     # The seeds that survive flatter a method, so it does not win on their strength.
     winner = claim.method if word == REPRODUCED else claim.baseline
