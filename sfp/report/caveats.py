@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from sfp.core.errors import first_few
-from sfp.report.units import identical_rows, joined, units_of  # noqa: F401  TEMPORARY
 from sfp.store.datasets import Dataset
 
 SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}

@@ -15,6 +15,7 @@ Experiments = Mapping[str, Results]
 Names = Mapping[str, str]
 NO_NAMES: Names = {}
 MARK = "\N{DAGGER}"  # after the name of a method that was told the groups
+MOST_LISTED = 8  # experiments in one note
 NOT_STORED = "no results are stored"
 ORACLE = "Oracle selection: chosen on test data"
 STAND_IN = "Miniature"  # how a dataset's caveat begins if it is not the one whose name it carries
@@ -103,7 +104,7 @@ def interval_meaning(results: Experiments, paired: bool = False, over_images: bo
         covered = "seeds alone, since the images' answers were not kept"
     else:
         covered = f"seeds and images (seeds alone in {first_few(older)})"
-    meaning = f"95% confidence intervals cover the luck of {covered}"
+    meaning = f"95% confidence intervals cover variation over {covered}"
     return f"{meaning}; differences are paired" if paired else meaning
 
 
@@ -179,8 +180,17 @@ def _why_missing(results: Experiments, titles: Names) -> list[str]:
 
 
 def _listed(experiments: list[str], titles: Names) -> str:
-    shown = dict.fromkeys(titles.get(name, name) for name in experiments)
-    return first_few(list(shown))
+    """List the first few of some experiments, by their titles."""
+    shown = list(dict.fromkeys(titles.get(name, name) for name in experiments))
+    if len(shown) > MOST_LISTED:
+        return f"{joined_titles(shown[:MOST_LISTED])} and {len(shown) - MOST_LISTED} more"
+    return joined_titles(shown)
+
+
+def joined_titles(titles: Sequence[str]) -> str:
+    """Join titles with commas, unless they hold commas themselves."""
+    has_commas = any("," in title for title in titles)
+    return (" / " if has_commas else ", ").join(titles)
 
 
 def _with_counts(counts: Mapping[str, int], names: Names) -> str:

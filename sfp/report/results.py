@@ -248,36 +248,3 @@ def _read_table(folder: Path | None, name: str) -> pd.DataFrame:
     types: dict[str, type] = {"seed": int}
     types |= {column: bool for column in FLAGS if column in table}
     return table.astype(types)
-
-
-# TEMPORARY, until their users have moved to `tidy` and `notes`.
-TROUBLES = ("missing", "diverged", "collapsed")
-
-
-def warnings_for(results: Any, methods: Any = (), brief: bool = False) -> list[str]:
-    from sfp.report import notes
-
-    return notes.caveats(results, methods)
-
-
-def interval_note(results: Any) -> str:
-    return "95% intervals over seeds and test images"
-
-
-def _estimate(
-    self: Any, method: str, metric: str, baseline: Any = None, holdout: Any = None
-) -> Any:
-    from sfp.report import stats, tidy
-
-    if method == baseline:
-        return stats.estimate([0, 0])
-    by = "holdout" if holdout else "all"
-    rows = tidy.scores({"e": self}, [method], metric, by, baseline=baseline)
-    return stats.Estimate.of_row(rows[rows["group"] == (holdout or "all")].iloc[0])
-
-
-_by_seed = Results.by_seed
-Results.by_seed = lambda self, m, c, b=None: (
-    _by_seed(self, m, c) - (_by_seed(self, b, c) if b else 0)
-)
-Results.estimate = _estimate  # type: ignore[attr-defined]

@@ -157,7 +157,3 @@ def wilson_margins(accuracy: Any, units: Any, is_extreme: bool = False) -> Margi
         wider = np.maximum(*margins)
         return Margins(wider, wider)
     return margins
-
-
-def estimates(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:  # TEMPORARY
-    return intervals(table, keys)[[*keys, *Estimate._fields]]

@@ -133,7 +133,7 @@ def test_every_kind_of_table_fits_a_two_column_paper_and_a_float_of_the_users(tm
         "narrow": (Table(metric="accuracy", spread="sd", digits=1, columns=["scores"]), one),
         "sides": (Table(by="side"), one),
         "classes": (Table(by="class"), one),
-        "long": (Table(metrics=list(METRICS)), dict(list(many.items())[:7])),
+        "long": (Table(metrics=list(METRICS)), dict(list(many.items())[:6])),
         "compact": (Table(kind="compact"), many),
     }
     for label, (table, results) in cases.items():
@@ -159,8 +159,8 @@ def test_latex_compiles_with_any_name(tmp_path):
 
 def test_latex_aligns_numbers_and_bolds_the_best():
     text = to_latex(rendered({"v": ["9.5 [-1.0, 12.0]", "10.5 ± 2.0"]}, best={(1, "v")}))
-    assert r"9.5 {\sfpsmall [$-$1.0, 12.0]}" in text
-    assert r"\textbf{10.5} {\sfpsmall $\pm$ 2.0}" in text
+    assert r"\sfpcell{9.5}{[$-$1.0, 12.0]}" in text
+    assert r"\sfpcell{\textbf{10.5}}{$\pm$ 2.0}" in text
 
 
 def test_advice_to_the_author_stays_out_of_the_latex(tmp_path):

@@ -41,7 +41,7 @@ PUBLISHED_AND_TUNED = [
 ]
 
 
-def new_claims_table(
+def claims_table(
     table: Table, results: Experiments, names: Names, scale: str, rehearsal: bool
 ) -> Rendered:
     """Make a table of claims. If any names `tuned` experiments, it has two sets of verdicts."""
@@ -201,9 +201,3 @@ def _record(
     elif any(name in results for name in claim.sources):
         record["scale"] = scale
     return record | _search_and_selection(claim, results, claim.sources)
-
-
-def claims_table(table: Any, results: Any, scale: str, judged: bool = True) -> Any:  # TEMPORARY
-    from sfp.report.tables.results import results_table
-
-    return results_table(table, results, scale=scale, rehearsal=not judged)

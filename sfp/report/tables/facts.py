@@ -152,7 +152,7 @@ def by_holders(holders: Mapping[str, list[str]]) -> str:
         return usual
     is_shared = len(holders[usual]) > 1
     named = [value for value in holders if value and not (value == usual and is_shared)]
-    parts = [f"{value} ({', '.join(holders[value])})" for value in named]
+    parts = [f"{value} ({notes.joined_titles(holders[value])})" for value in named]
     if usual and is_shared:
         parts.append(f"otherwise {usual}")
     return "; ".join(parts)

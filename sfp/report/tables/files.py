@@ -6,7 +6,7 @@ from sfp.core.files import write_atomic
 from sfp.report import notes
 from sfp.report.notes import NO_NAMES, Experiments, Names
 from sfp.report.tables import summary
-from sfp.report.tables.claims import new_claims_table
+from sfp.report.tables.claims import claims_table
 from sfp.report.tables.compact import compact_table
 from sfp.report.tables.formats import MATHS, to_csv, to_markdown
 from sfp.report.tables.latex import to_latex
@@ -33,7 +33,7 @@ def render(
         rehearsal: Whether the study is a rehearsal, which judges no claim.
     """
     if table.kind == "claims":
-        rendered = new_claims_table(table, results, names, scale, rehearsal)
+        rendered = claims_table(table, results, names, scale, rehearsal)
     elif table.kind == "sweep":
         rendered = sweep_table(table, results, names)
     elif table.kind == "compact":

@@ -141,9 +141,3 @@ def _greek(character: str) -> str | None:
     name = name.replace("LAMDA", "LAMBDA")  # as Unicode spells it
     command = name.lower() if size == "SMALL" else name.title()
     return f"$\\{command}$" if command in GREEK else None
-
-
-def to_latex(shown, notes, caption="", label="", best=()):  # type: ignore  # TEMPORARY
-    from sfp.report.tables import Rendered, latex
-
-    return latex.to_latex(Rendered(shown, shown, [], notes), caption, label)

@@ -1,11 +1,10 @@
 """Write a table as LaTeX that fits its column or its page, and needs only booktabs.
 
-`layout` chooses the form. LaTeX then measures the result in the user's own document, and takes
-smaller type if it must.
+`layout` chooses the form. LaTeX then measures the result in the user's own document, and makes
+it narrower if it must.
 """
 
 import re
-from typing import Literal
 
 import pandas as pd
 
@@ -14,13 +13,20 @@ from sfp.report.tables.formats import latex_name
 from sfp.report.tables.layout import Column, Layout, Tabular
 from sfp.report.tables.rendered import Rendered
 
-# \sfpfit sets a tabular in the largest of three sizes that fits, or scales it if graphicx is there.
-MACROS = r"""\def\sfpset#1#2#3{\setbox0\hbox{#1\let\sfpsmall#2\tabcolsep=4pt#3}}%
-\def\sfpfit#1{\par\sfpset\footnotesize\scriptsize{#1}%
-\ifdim\wd0>\linewidth\sfpset\scriptsize\scriptsize{#1}\fi
-\ifdim\wd0>\linewidth\sfpset\tiny\tiny{#1}\fi
-\ifdim\wd0>\linewidth\ifdefined\resizebox
-\setbox0\hbox{\resizebox{\linewidth}{!}{\sfpset\footnotesize\scriptsize{#1}\box0}}\fi\fi
+MACROS = r"""% \sfpfit sets a tabular in the first of these ways that fits the line: as it is,
+% in smaller type, with the spread of each \sfpcell below its mean, or scaled down.
+\def\sfpbeside#1#2{#1 {\scriptsize#2}}%
+\def\sfpbelow#1#2{\begin{tabular}[t]{@{}r@{}}#1\\{\scriptsize#2}\end{tabular}}%
+\def\sfpset#1#2#3{\setbox0\hbox{#1\let\sfpcell#2\tabcolsep=4pt#3}}%
+\def\sfpscale{\ifdefined\resizebox\setbox8\box0\setbox0\hbox{\resizebox{\linewidth}{!}{\copy8}}%
+\else\ifdefined\pdfsetmatrix
+\edef\sfpby{\csname strip@pt\endcsname\dimexpr1pt*\linewidth/\wd0\relax}%
+\setbox8\hbox{\pdfsave\pdfsetmatrix{\sfpby\space0 0 \sfpby}\rlap{\copy0}\pdfrestore}%
+\wd8=\linewidth\ht8=\sfpby\ht0\dp8=\sfpby\dp0\setbox0\box8\fi\fi}%
+\def\sfpfit#1{\par\sfpset\footnotesize\sfpbeside{#1}%
+\ifdim\wd0>\linewidth\sfpset\scriptsize\sfpbeside{#1}\fi
+\ifdim\wd0>\linewidth\sfpset\scriptsize\sfpbelow{#1}\fi
+\ifdim\wd0>\linewidth\sfpscale\fi
 \hbox to\linewidth{\hfil\box0\hfil}\smallskip}%"""
 
 
@@ -118,7 +124,10 @@ class _Writer:
     def _heading(self, column: Column) -> str:
         has_formula = any(formula in column.heading for formula in self.table.formulas)
         lines = [column.heading] if has_formula else column.heading_lines
-        return _stack([self._text(line) for line in lines], column, anchor="b")
+        latex = r"\\".join(map(self._text, lines))
+        if len(lines) == 1:
+            return latex
+        return rf"\begin{{tabular}}[b]{{@{{}}{_alignment(column)}@{{}}}}{latex}\end{{tabular}}"
 
     def _cell(self, column: Column, row: int) -> str:
         if column.is_numeric:
@@ -138,10 +147,13 @@ class _Writer:
             mean = rf"\textbf{{{mean}}}"
         if not spread:
             return mean
-        spread = rf"{{\sfpsmall {spread}}}"
         if column.is_stacked:
-            return _stack([mean, spread], column, anchor="t")
-        return f"{mean} {spread}"
+            command = r"\sfpbelow"
+        elif self.layout.may_grow:
+            command = r"\sfpcell"
+        else:
+            command = r"\sfpbeside"
+        return f"{command}{{{mean}}}{{{spread}}}"
 
 
 def _alignment(column: Column) -> str:
@@ -150,11 +162,3 @@ def _alignment(column: Column) -> str:
 
 def _paragraph(latex: str, width: str) -> str:
     return rf"\parbox[t]{{{width}}}{{\raggedright {latex}\strut}}"
-
-
-def _stack(lines: list[str], column: Column, anchor: Literal["t", "b"]) -> str:
-    """Set lines one above the other, level with their row at the top or at the bottom."""
-    if len(lines) == 1:
-        return lines[0]
-    opening = rf"\begin{{tabular}}[{anchor}]{{@{{}}{_alignment(column)}@{{}}}}"
-    return opening + r"\\".join(lines) + r"\end{tabular}"

@@ -102,6 +102,7 @@ class Layout:
     Attributes:
         is_wide: Whether it takes the page's width, and not a column's.
         floats: The tabulars of each float. The first has the caption, and the last the notes.
+        may_grow: Whether it would still fit on a page if each row took two lines.
     """
 
     def __init__(self, table: Rendered, caption: str, notes: str) -> None:
@@ -120,6 +121,8 @@ class Layout:
         caption_lines = math.ceil(CAPTION_AREA * len(caption) / characters)
         note_lines = math.ceil(len(notes) / characters)
         self.floats = self._floats(blocks, caption_lines, note_lines)
+        lines = sum(tabular.lines for tabulars in self.floats for tabular in tabulars)
+        self.may_grow = caption_lines + 2 * lines + note_lines <= PAGE_LINES
 
     def starts_section(self, row: int, first: int) -> bool:
         """Say whether a row has a title above it, in a tabular that starts at the row `first`."""

@@ -140,7 +140,7 @@ class Scoreboard:
         sentences = ["Test data, in percent."]
         if self.table.spread == "sd":
             sentences.append(
-                "Each mean has its standard deviation over seeds, which leaves out the luck of "
+                "Each mean has its standard deviation over seeds, which leaves out variation over "
                 "the test images."
             )
         else:
