@@ -123,7 +123,9 @@ def _link_target(member: tarfile.TarInfo) -> str:
 
 def _plain_name(name: str) -> str:
     """Return a member's name with forward slashes, and with no ./ or / in front."""
-    return posixpath.normpath("/" + name.replace("\\", "/").lstrip("/"))[1:]
+    relative = name.replace("\\", "/").lstrip("/")
+    as_if_whole = posixpath.normpath(f"/{relative}")  # so that .. cannot lead above the top
+    return as_if_whole.removeprefix("/")
 
 
 def unpack_tar(archive: Path, folder: Path, patterns: Iterable[str]) -> None:

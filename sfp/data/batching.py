@@ -45,7 +45,8 @@ def _shuffles(pool: np.ndarray, key: list[int], start: int, count: int) -> np.nd
 
     orders = []
     for block in range(first_block, last_block + 1):
-        draws = np.random.RandomState([*key, block]).rand(passes_per_block, len(pool))
+        rng = np.random.RandomState([*key, block])
+        draws = rng.rand(passes_per_block, len(pool))
         orders.append(draws.argsort(axis=1).ravel())
     order = np.concatenate(orders)[offset : offset + count]
     return np.asarray(pool[order])

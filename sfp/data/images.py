@@ -76,11 +76,13 @@ def _to_rgb(image: Image.Image, white: int) -> Image.Image:
     has_deep_pixels = image.mode.startswith("I") or image.mode == "F"
     if has_deep_pixels:
         values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > WHITE:
+        fits_16_bits = values.min() >= 0 and values.max() <= WHITE
+        if image.mode == "F" or not fits_16_bits:
             raise ValueError("32-bit pixels have no standard range; save it with 8 or 16 bits")
         peak = int(values.max())
         scaled = values / (white / 255)
-        image = Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
+        levels = scaled.round().clip(0, 255)
+        image = Image.fromarray(levels.astype(np.uint8))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))

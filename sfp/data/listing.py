@@ -58,7 +58,11 @@ def list_files(container: Path) -> list[File]:
         members = [File(container, name, spans[name]) for name in sorted(spans)]
     else:
         return [File(container.parent, container.name)]
-    return [file for file in members if not any(map(is_stray, file.name.split("/")))]
+    return [file for file in members if not _has_stray_part(file.name)]
+
+
+def _has_stray_part(path: str) -> bool:
+    return any(is_stray(part) for part in path.split("/"))
 
 
 class Listing:

@@ -126,13 +126,15 @@ def _under_header(file: File, header: list[str], rows: Iterable[Row]) -> Iterato
     for line, cells in rows:
         if not any(cells):
             continue
-        if heading(cells[0]) == header[0] and _as_headings(cells) == header:
+        starts_like_header = heading(cells[0]) == header[0]  # quicker than comparing every cell
+        if starts_like_header and _as_headings(cells) == header:
             continue
         if any(cells[width:]):
             overlong.append(f"line {line}")
             continue
         has_rows = True
-        yield line, cells[:width] + [""] * (width - len(cells))
+        padding = [""] * (width - len(cells))
+        yield line, cells[:width] + padding
 
     if overlong:
         raise UserError(
@@ -191,7 +193,8 @@ def _check_quotes(lines: list[str], cells: list[str], separator: str) -> None:
     later_lines = [line for cell in cells for line in cell.splitlines()[1:]]
     for line in later_lines:
         parts = line.split(separator)
-        if len(parts) > 1 and any(is_image(part.strip()) for part in parts):
+        names_an_image = any(is_image(part.strip()) for part in parts)
+        if names_an_image and len(parts) > 1:
             raise csv.Error
 
 

@@ -105,8 +105,9 @@ def _random_crop(pixels: Tensor, size: int) -> Tensor:
     centres = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
     x = centres * width * direction + _signed(across) * (1 - width)
     y = centres * height + _signed(down) * (1 - height)
-    x, y = torch.broadcast_tensors(x[:, None, :], y[:, :, None])
-    grid = torch.stack([x, y], dim=-1)
+    x_of_each_column = x[:, None, :]
+    y_of_each_row = y[:, :, None]
+    grid = torch.stack(torch.broadcast_tensors(x_of_each_column, y_of_each_row), dim=-1)
     return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
 
 
@@ -137,4 +138,5 @@ def _random_colors(pixels: Tensor) -> Tensor:
 def _hue_turn(angle: Tensor, identity: Tensor) -> Tensor:
     """Return rotations about RGB's grey axis, which are close to HSV's turn but not equal to it."""
     cross_product = (identity.roll(1, dims=0) - identity.roll(-1, dims=0)) / math.sqrt(3)
-    return angle.cos() * identity + angle.sin() * cross_product + (1 - angle.cos()) / 3
+    along_the_axis = (1 - angle.cos()) / 3
+    return angle.cos() * identity + angle.sin() * cross_product + along_the_axis  # by Rodrigues

@@ -19,7 +19,8 @@ def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
     found = files.find(catalog.BAR_IMAGES)
     paths = sorted(found)
     parts = pd.Series(paths).str.lower().str.extract(SPLIT_AND_ACTION)
-    labels, classes = pd.factorize(parts["action"].str.replace("_", " "), sort=True)
+    actions = parts["action"].str.replace("_", " ")
+    labels, classes = pd.factorize(actions, sort=True)
 
     split = parts["split"].to_numpy(dtype=object, copy=True)
     is_train = split == "train"
@@ -27,7 +28,8 @@ def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
     rng = bias.random_state(recipe.seed)
     split[is_train] = bias.stratified_split(labels[is_train], VAL_SHARE, test=0, rng=rng)
 
-    index = pd.DataFrame({"split": split, "label": labels, "file": [found[path] for path in paths]})
+    index = pd.DataFrame({"split": split, "label": labels})
+    index["file"] = [found[path] for path in paths]
     caveats = count_caveats("BAR", counts, PUBLISHED)
     meta = Meta(classes=list(classes), augment="crop", caveats=caveats)
     return with_images(index, meta, recipe.size, workers)

@@ -34,7 +34,11 @@ def count_caveats(name: str, found: Sequence[object], published: Sequence[object
 def group_counts(index: pd.DataFrame) -> list[list[int]]:
     """Count the images of two classes and two attributes: by split, then by `two_by_two` group."""
     groups = two_by_two(index)
-    return [np.bincount(groups[index["split"] == name], minlength=4).tolist() for name in SPLITS]
+    counts = []
+    for name in SPLITS:
+        in_split = groups[index["split"] == name]
+        counts.append(np.bincount(in_split, minlength=4).tolist())
+    return counts
 
 
 def two_by_two(index: pd.DataFrame) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 
 import numpy as np
 import pandas as pd
@@ -107,7 +108,7 @@ def _read_list(file: File) -> pd.DataFrame:
     try:
         if lines[0].strip().isdigit():
             del lines[0]
-        starts_with_an_image = lines[0].lstrip()[0].isdigit() and "." in lines[0]
+        starts_with_an_image = re.match(r"\s*\d+\.\w+", lines[0])
         table = pd.read_csv(
             io.StringIO("\n".join(lines)),
             sep=r"\s+",

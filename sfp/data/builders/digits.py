@@ -38,7 +38,8 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     index["label"] = bias.noisy_labels(mnist.labels, 10, recipe.label_noise, is_spared, rng)
 
     palette = bias.AUTHORS_COLORS if recipe.palette == "authors" else bias.COLORS
-    colors = np.array(list(palette.values()), np.uint8)[index["attribute"]]
+    rgb_of_attribute = np.array(list(palette.values()), np.uint8)
+    colors = rgb_of_attribute[index["attribute"]]
     meta = Meta(
         classes=DIGITS,
         envs=bias.env_names(recipe.bias),
@@ -53,7 +54,12 @@ def _with_fewer_to_train(mnist: Mnist, count: int, seed: int) -> Mnist:
     training = np.flatnonzero(mnist.split == "train")
     dropped = bias.random_state(seed, stream=3).permutation(training)[count:]
     kept = np.setdiff1d(np.arange(len(mnist.split)), dropped)
-    return Mnist(mnist.images[kept], mnist.labels[kept], mnist.split[kept], mnist.caveats)
+    return Mnist(
+        images=mnist.images[kept],
+        labels=mnist.labels[kept],
+        split=mnist.split[kept],
+        caveats=mnist.caveats,
+    )
 
 
 def _painted(digits: np.ndarray, colors: np.ndarray, part: str) -> Iterator[np.ndarray]:

@@ -69,7 +69,8 @@ def _domain_index(
 
     # Classes are numbered over all domains at once, so that a missing folder shifts no label.
     # Bed and bed are one class.
-    one_spelling = index.groupby(index["class"].str.casefold())["class"].transform("min")
+    spellings = index["class"].groupby(index["class"].str.casefold())
+    one_spelling = spellings.transform("min")
     index["label"], classes = pd.factorize(one_spelling, sort=True)
 
     counts = np.bincount(index["env"], minlength=len(published)).tolist()

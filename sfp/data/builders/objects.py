@@ -43,8 +43,9 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
 
     if places:
         scenes = _deal_scenes(places, index, rng)
-        if len(set(scenes)) < len(scenes):
-            caveats.append(f"{len(scenes):,} images share {len(set(scenes)):,} pictures of scenes")
+        pictures = len(set(scenes))
+        if pictures < len(scenes):
+            caveats.append(f"{len(scenes):,} images share {pictures:,} pictures of scenes")
         backgrounds = list(load_all(partial(load_square, size=SIZE), scenes, workers))
     else:
         dimmed = (bias.PALETTE * DIMMING).round().astype(np.uint8)

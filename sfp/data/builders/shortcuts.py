@@ -23,7 +23,8 @@ def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
     rng = bias.random_state(recipe.seed)
 
     groups = _shuffled_groups(facts, classes, attributes, rng)
-    sizes = np.array([len(rows) for rows in groups.values()]).reshape(len(classes), -1)
+    lengths = [len(rows) for rows in groups.values()]
+    sizes = np.reshape(lengths, (len(classes), len(attributes)))
     test_count = min(recipe.test_per_group, sizes.min() // 3)
     seen_counts = _seen_counts(recipe, available=sizes - test_count)
 
@@ -106,4 +107,5 @@ def _which_holds(facts: pd.DataFrame, names: list[str]) -> np.ndarray:
         if name not in known:
             raise UserError(f"pairs: {unknown('class or attribute', name, known)}")
     holds = known[names].to_numpy()
-    return np.where(holds.sum(axis=1) == 1, holds.argmax(axis=1), -1)
+    just_one_holds = holds.sum(axis=1) == 1
+    return np.where(just_one_holds, holds.argmax(axis=1), -1)

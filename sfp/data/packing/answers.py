@@ -108,7 +108,9 @@ def _read_file(path: Path) -> Table:
 def _cells(table: Table, name: str) -> list[tuple[int, str]]:
     """Return a column's line numbers and cells. A column that the file lacks is blank."""
     lines = [line for line, _ in table.lines]
-    cells = table.column(name) if name in table.headings else [""] * len(lines)
+    if name not in table.headings:
+        return [(line, "") for line in lines]
+    cells = table.column(name)
     # We write an apostrophe before text that a spreadsheet would run as a formula.
     plain = [re.sub(r"^'(?=[=+\-@])", "", cell) for cell in cells]
     return list(zip(lines, plain, strict=True))
@@ -150,7 +152,8 @@ class _Finder:
         as_written, on_disk, loose = [], [], []
         for row in sorted(self.rows_by_name.get(_name(path), ())):
             written = _tidy(self.images["written"][row])
-            whole = _tidy(os.path.abspath(str(self.images["file"][row])))
+            file = self.images["file"][row]
+            whole = _tidy(os.path.abspath(str(file)))
             if written == wanted:
                 as_written.append(row)
             if _ends_with(whole, wanted):
@@ -181,13 +184,12 @@ def _tidy(path: str) -> str:
 def _spelt_one_way(table: Table, images: pd.DataFrame, problems: list[str]) -> list[str]:
     """Return each line's attribute, under one spelling for each value."""
     cells = _cells(table, "attribute")
-    offered = [name.strip() for _, cell in _cells(table, "choices") for name in cell.split("|")]
-    choices = _by_key(filter(None, offered))
+    choices = _choices(table)
     counts = Counter(cell for _, cell in cells if loosely(cell) not in CANNOT_TELL)
     commonest_first = [cell for cell, _ in counts.most_common()]
     in_source = _by_key(filter(None, images.get("attribute", ())))
     spellings = _by_key(commonest_first) | choices | in_source
-    accepted = choices or _without_slips(counts) | in_source
+    accepted = choices or (_without_slips(counts) | in_source)
 
     attributes = []
     for line, cell in cells:
@@ -202,6 +204,14 @@ def _spelt_one_way(table: Table, images: pd.DataFrame, problems: list[str]) -> l
                 problem += " If both are meant, list every value in a column 'choices', as a|b"
             problems.append(f"line {line}: {problem}")
     return attributes
+
+
+def _choices(table: Table) -> dict[str, str]:
+    """Return the values that any line offers, by their keys."""
+    offered = []
+    for _, cell in _cells(table, "choices"):
+        offered += [name.strip() for name in cell.split("|")]
+    return _by_key(filter(None, offered))
 
 
 def _key(value: str) -> str:

@@ -125,8 +125,10 @@ def _image_field(source: Labelled, by_split: dict[str, dict[str, Array]]) -> str
 
 def _is_column(array: Array, pixels: Array) -> bool:
     """Return whether an array has a plain value, or a few, for each image."""
-    is_narrow = len(array.shape) in (1, 2) and math.prod(array.shape[1:]) <= MOST_COLUMNS
-    return is_narrow and array.shape[0] == pixels.shape[0] and not array.dtype.hasobject
+    if len(array.shape) not in (1, 2) or array.dtype.hasobject:
+        return False
+    rows, *width = array.shape
+    return rows == pixels.shape[0] and math.prod(width) <= MOST_COLUMNS
 
 
 def _columns(
@@ -157,11 +159,21 @@ def _as_columns(field: str, values: np.ndarray) -> dict[str, list[str]]:
     """Return one column, unless each row has several values that are not one-hot."""
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
-    if values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+    if values.ndim == 2 and _is_one_hot(values):
         values = values.argmax(axis=1)
     if values.ndim == 1:
         return {OTHER + field: _cells(values)}
-    return {f"{OTHER}{field}_{number}": _cells(column) for number, column in enumerate(values.T)}
+    columns = {}
+    for number, column in enumerate(values.T):
+        columns[f"{OTHER}{field}_{number}"] = _cells(column)
+    return columns
+
+
+def _is_one_hot(values: np.ndarray) -> bool:
+    if not np.isin(values, (0, 1)).all():
+        return False
+    ones_in_each_row = values.sum(axis=1)
+    return bool((ones_in_each_row == 1).all())
 
 
 def _cells(values: np.ndarray) -> list[str]:
@@ -186,11 +198,17 @@ def _spooled_images(source: Labelled, archive: zipfile.ZipFile, array: Array) ->
     with archive.open(f"{array.key}.npy") as stream:
         _read_header(array.key, stream)
         for row in range(count):
-            pixels = np.frombuffer(stream.read(bytes_each), array.dtype).reshape(shape)
-            encoded = io.BytesIO()
-            Image.fromarray(_channels_last(pixels)).save(encoded, "PNG", compress_level=0)
-            files.append(File(source.path, f"{array.key}/{row:07d}", spool(encoded.getvalue())))
+            values = np.frombuffer(stream.read(bytes_each), array.dtype)
+            span = spool(_as_png(values.reshape(shape)))
+            files.append(File(source.path, f"{array.key}/{row:07d}", span))
     return files
+
+
+def _as_png(pixels: np.ndarray) -> bytes:
+    image = Image.fromarray(_channels_last(pixels))
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG", compress_level=0)
+    return encoded.getvalue()
 
 
 def _channels_last(pixels: np.ndarray) -> np.ndarray:
@@ -205,7 +223,10 @@ def _channels_last(pixels: np.ndarray) -> np.ndarray:
 def _check_pixels(source: Labelled, array: Array) -> None:
     """Refuse an array that is not plainly of flat images with a known range."""
     shape = array.shape
-    channels = {1} if len(shape) == 3 else {shape[1], shape[-1]} & {1, 3}
+    channels = {1}
+    if len(shape) > 3:
+        first_or_last = {shape[1], shape[-1]}
+        channels = first_or_last & {1, 3}
     is_deep_grey = array.dtype == np.uint16 and channels == {1}
     if len(shape) > 4 or not channels:
         problem = (

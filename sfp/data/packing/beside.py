@@ -43,7 +43,9 @@ def tables_about(images: list[File], files: list[File]) -> list[File]:
             tables.append(file)
             continue
         mentioned = _mentioned(file)
-        if len(mentioned & names) >= needed_names or len(mentioned & stems) >= needed_stems:
+        lists_names = len(mentioned & names) >= needed_names
+        lists_stems = len(mentioned & stems) >= needed_stems
+        if lists_names or lists_stems:
             tables.append(file)
     return sorted(tables)
 
@@ -121,7 +123,8 @@ def _mentioned(file: File) -> set[str]:
     mentioned = set()
     for cell in cells:
         words = cell.split()
-        mentioned.update([cell.strip(), " ".join(words[:-1]), *words])
+        before_a_label = " ".join(words[:-1])  # as in "my cat.jpg 3"
+        mentioned.update([cell.strip(), before_a_label, *words])
     return mentioned
 
 
@@ -174,12 +177,18 @@ def _adds_nothing(source: Labelled, table: File, files: list[File], tree: Readin
     except UserError:
         return False
 
-    listed = listed.set_axis(_whole_paths(listed["file"]))
-    known = tree.images.set_axis(_whole_paths(tree.images["file"])).reindex(listed.index)
+    listed = _by_file(listed)
+    known = _by_file(tree.images).reindex(listed.index)
     for role in listed.filter(ROLES).drop(columns="path"):
         if role not in known or not _say_the_same(listed[role], known[role]):
             return False
-    return "split" not in listed or list(listed["split"]) == list(known["split"])
+    if "split" in listed:  # whose names matter too
+        return list(listed["split"]) == list(known["split"])
+    return True
+
+
+def _by_file(images: pd.DataFrame) -> pd.DataFrame:
+    return images.set_axis(_whole_paths(images["file"]))
 
 
 def _lists_only_paths(table: File) -> bool:

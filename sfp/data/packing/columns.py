@@ -43,8 +43,10 @@ SUBJECT_HEADING = re.compile(
 NUMBERED_SPLIT_HEADINGS = ("subset", "set", "partition")  # may hold 0, 1 and 2
 MOST_SPLITS = 7  # distinct values in a column of splits
 FEWEST_SUBJECTS = 5  # fewer cannot be split three ways, and are more likely sites or classes
-YES = {"1", "1.0", "true", "yes", "y", "t"}
-NO = {"0", "0.0", "false", "no", "n", "f", ""}
+ONES = ("1", "1.0")
+ZEROS = ("0", "0.0")
+YES = {*ONES, "true", "yes", "y", "t"}
+NO = {*ZEROS, "false", "no", "n", "f"}
 
 
 def columns_of(table: Table, source: Labelled, but: str = "") -> dict[str, list[str]]:
@@ -158,7 +160,8 @@ def _choose_subject(chosen: dict[str, str], free: pd.DataFrame, source: Labelled
     candidates = []
     for name in _unchosen(free, chosen):
         filled = free[name][free[name] != ""]
-        if SUBJECT_HEADING.fullmatch(_letters(name)) and 1 < filled.nunique() < len(filled):
+        groups_the_images = 1 < filled.nunique() < len(filled)
+        if groups_the_images and SUBJECT_HEADING.fullmatch(_letters(name)):
             candidates.append(name)
     if not candidates:
         return
@@ -188,10 +191,10 @@ def _one_hot_labels(
     unused: pd.DataFrame, places: pd.Series, source: Labelled
 ) -> tuple[pd.Series, list[str]]:
     """Return each row's label from columns of 0 and 1, and the names of those columns."""
-    classes = [name for name in unused if unused[name].isin(["0", "1", "0.0", "1.0"]).all()]
+    classes = [name for name in unused if unused[name].isin(ZEROS + ONES).all()]
     why_not = ""
     if len(classes) > 1:
-        is_marked = unused[classes].isin(["1", "1.0"])
+        is_marked = unused[classes].isin(ONES)
         has_one_mark = is_marked.sum(axis=1) == 1
         if has_one_mark.all():
             return is_marked.idxmax(axis=1), classes
@@ -204,7 +207,9 @@ def _one_hot_labels(
 
 
 def _note_columns(reading: Reading, chosen: Mapping[str, str], unused: list[str]) -> None:
-    uses = [name if heading(name) == role else f"{name} as {role}" for role, name in chosen.items()]
+    uses = []
+    for role, name in chosen.items():
+        uses.append(name if heading(name) == role else f"{name} as {role}")
     if uses:
         reading.notes.append(f"columns used: {', '.join(uses)}")
     if unused:
@@ -248,15 +253,22 @@ def _refuse_overlooked_split(unused: pd.DataFrame, source: Labelled) -> None:
 def _look_like_splits(values: set[str]) -> bool:
     if len(values) > MOST_SPLITS:
         return False
-    has_training_and_little_else = len(values) <= 3 and any(map(is_plain, values - {"valid"}))
-    return has_training_and_little_else or bool(splits_among(values))
+    if splits_among(values):
+        return True
+    # Among so few values, as in train and eval, "train" is no vehicle.
+    has_training = "train" in map(split_in, filter(is_plain, values))
+    return has_training and len(values) <= 3
 
 
 def _example_map(name: str, values: list[str]) -> str:
     """Return the --split-map that a column such as is_test or is_train most likely means."""
-    if not {value.casefold() for value in values} <= YES | NO or "" in values:
+    is_yes_or_no = all(value.casefold() in YES | NO for value in values)
+    if not is_yes_or_no:
         return "VALUE=train VALUE=val VALUE=test"
     marked = split_in(name) or "test"
     unmarked = "test" if marked == "train" else "train"
-    pairs = [f"{value}={marked if value.casefold() in YES else unmarked}" for value in values]
+    pairs = []
+    for value in values:
+        split = marked if value.casefold() in YES else unmarked
+        pairs.append(f"{value}={split}")
     return shlex.join(pairs)

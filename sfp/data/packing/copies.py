@@ -61,11 +61,13 @@ def picture_numbers(sketches: Sequence[Sketch]) -> np.ndarray:
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return a number for each row, equal for rows that a chain of equal keys links."""
+    rows = np.arange(len(first))
     pairs = []
     for keys in (first, second):
         numbers = _numbered(keys)
         _, first_rows = np.unique(numbers, return_index=True)
-        pairs.append(np.column_stack([np.arange(len(keys)), first_rows[numbers]]))
+        first_with_same_key = first_rows[numbers]
+        pairs.append(np.column_stack([rows, first_with_same_key]))
     return _components(len(first), np.concatenate(pairs))
 
 
@@ -83,10 +85,13 @@ def _lookalike_pairs(sketches: Sequence[Sketch]) -> np.ndarray:
     _, neighbours = KDTree(outlines).query(
         outlines, k=MOST_LOOKALIKES + 1, p=np.inf, distance_upper_bound=MEAN_TOLERANCE
     )
-    is_other_image = (neighbours < count) & (neighbours != np.arange(count)[:, None])
-    rows, ranks = np.nonzero(is_other_image)
-    candidates = zip(rows, neighbours[rows, ranks], strict=True)
-    pairs = [(a, b) for a, b in candidates if _match(thumbnails[a], thumbnails[b])]
+    is_found = neighbours < count  # the tree gives `count` where nothing is near enough
+    is_itself = neighbours == np.arange(count)[:, None]
+    pairs = []
+    for row, rank in np.argwhere(is_found & ~is_itself):
+        other = neighbours[row, rank]
+        if _match(thumbnails[row], thumbnails[other]):
+            pairs.append((row, other))
     return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
 
@@ -112,6 +117,8 @@ def _components(count: int, pairs: np.ndarray) -> np.ndarray:
     """Return a number for each of `count` rows, equal for rows that `pairs` connect."""
     from scipy.sparse import coo_array, csgraph
 
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    starts, ends = pairs.T
+    weights = np.ones(len(pairs))
+    links = coo_array((weights, (starts, ends)), shape=(count, count))
     _, numbers = csgraph.connected_components(links, directed=False)
     return np.asarray(numbers)

@@ -31,7 +31,8 @@ def find_on_disk(
     folder = root or table_folder
     listed = [path for path in paths if path]
     names = [_as_on_disk(folder, path) for path in paths]
-    if not listed or any(os.path.isfile(os.path.join(folder, name)) for name in names):
+    some_exist = any((folder / name).is_file() for name in names)
+    if some_exist or not listed:
         if root and all(map(os.path.isabs, listed)):
             raise UserError(f"--root has no effect, since {table} has whole paths. Remove it.")
         return [File(folder, name) for name in names]

@@ -6,7 +6,7 @@ import pandas as pd
 from sfp.data.builders.bias import random_state, stratified_split
 from sfp.data.packing.copies import joined, picture_numbers
 from sfp.data.packing.decoding import Survey, survey
-from sfp.data.packing.reading import Labelled, Reading, numbered_names
+from sfp.data.packing.reading import Labelled, Reading, loosely, numbered_names
 
 HELD_OUT = 0.15  # the share of each of validation and test
 
@@ -33,10 +33,13 @@ def complete_split(reading: Reading, found: Survey, seed: int) -> pd.DataFrame:
     images = reading.images
     rows = np.arange(len(images))
     subjects = images["subject"].to_numpy() if "subject" in images else rows
-    pictures = picture_numbers(found.sketches) if found.sketches else rows
-    units = joined(subjects, pictures)
-    if not found.sketches:
-        units = joined(units, np.array(found.digests))
+    if found.sketches:
+        pictures = picture_numbers(found.sketches)
+    else:  # the source gives the whole split, so equal files are all that is looked for
+        pictures, _ = pd.factorize(pd.Series(found.digests))
+    # P7 and p7 are probably one patient, and to keep them together does no harm.
+    likely_subjects = np.array([loosely(str(subject)) for subject in subjects])
+    units = joined(likely_subjects, pictures)
 
     if needs_drawing(images):
         split = _drawn_split(reading, subjects, units, seed)

@@ -74,7 +74,8 @@ def _addition(file: File, stems: Counter[str]) -> str | None:
 
 def _is_companion(file: File, stems: Counter[str]) -> bool:
     """Return whether a file is named after another, with more words or another suffix."""
-    is_lossless_twin = stems[_stem(file)] > 1 and not file.name.lower().endswith((".jpg", ".jpeg"))
+    is_jpeg = file.name.lower().endswith((".jpg", ".jpeg"))
+    is_lossless_twin = stems[_stem(file)] > 1 and not is_jpeg
     return is_lossless_twin or _addition(file, stems) is not None
 
 
@@ -99,11 +100,19 @@ def _looks_like_mask(file: File) -> bool:
     return bool(commonest_two.sum() > FLAT_SHARE * coarse_levels.size)
 
 
+def _glob_for(mask: str) -> str:
+    """Return a glob for the masks that are named like this one: by its mask word, or its suffix."""
+    word = _mask_word(mask)
+    if word:
+        as_spelt = re.findall(word, mask, re.IGNORECASE)[-1]
+        return f"*{as_spelt}*"
+    _, suffix = posixpath.splitext(mask)
+    return f"*{suffix}"
+
+
 def _refusal(source: Path, masks: list[File]) -> UserError:
     example = masks[0].name
-    word = _mask_word(example)
-    spelt = re.search(word, example, re.IGNORECASE) if word else None
-    glob = f"*{spelt[0]}*" if spelt else f"*{posixpath.splitext(example)[1]}"
+    glob = _glob_for(example)
     return UserError(
         f"{source}: {len(masks):,} of its images seem to be masks of the others, such as "
         f"{example}. Leave them out, as in --exclude {shlex.quote(glob)}. If they are to be "

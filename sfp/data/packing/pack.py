@@ -139,8 +139,10 @@ def _index_and_names(
         reading.notes.append(f"{answered:,} of {is_asked.sum():,} questions have an answer")
 
     # `holdout` needs to know of copies, but only of those in two domains.
-    if "env" in images and images["env"].groupby(drawn["picture"]).nunique().max() > 1:
-        images["picture"] = drawn["picture"]
+    if "env" in images:
+        domains_of_picture = images["env"].groupby(drawn["picture"]).nunique()
+        if domains_of_picture.max() > 1:
+            images["picture"] = drawn["picture"]
 
     numbers, names = numbered_names(images)
     index = numbers.join(images.filter(["split", "asked", "path", "subject", "picture"]))
@@ -168,7 +170,8 @@ def _paired_attributes(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
 def _describe(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> str:
     """Return the account of a new dataset: its counts, its names, and what was understood."""
     class_names = np.array(meta.classes, dtype=object)[index["label"]]
-    counts = pd.crosstab(class_names, index["split"]).reindex(meta.classes).filter(SPLITS)
+    counts = pd.crosstab(class_names, index["split"])
+    counts = counts.reindex(meta.classes).filter(SPLITS)  # in our order, not the alphabet's
     totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
     lines = [
         f"{out}: {len(meta.classes)} classes; {totals}",

@@ -71,7 +71,6 @@ def _read_table(source: Labelled, shard: File, table: "pq.ParquetFile") -> Readi
         for cell in batch.column(0).to_pylist():
             files.append(_file_of(cell, shard, len(files), folder))
 
-    # An image inside the file is known by its row. The zeros keep the rows in their order.
     paths = [file.name for file in files]
     places = [f"{shard.name}, row {row}" for row in range(len(files))]
     columns = {"file": files, "path": paths, "written": paths, "place": places}
@@ -135,7 +134,8 @@ def _file_of(cell: object, shard: File, row: int, folder: Path) -> File:
     if isinstance(cell, str):
         return File(folder, cell)
     content = cell if isinstance(cell, bytes) else b""  # which is reported as a bad image
-    return File(shard.container, f"{shard.name}/{row:07d}", spool(content))
+    name = f"{shard.name}/{row:07d}"  # the zeros keep the rows in order when paths are sorted
+    return File(shard.container, name, spool(content))
 
 
 def _class_names(schema: "pa.Schema") -> dict[str, list[str]]:
@@ -152,7 +152,10 @@ def _class_names(schema: "pa.Schema") -> dict[str, list[str]]:
 def _told_apart(names: list[str]) -> list[str]:
     """Add its number to each repeated name. ImageNet has two classes called crane."""
     counts = Counter(names)
-    return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
+    distinct = []
+    for number, name in enumerate(names):
+        distinct.append(name if counts[name] == 1 else f"{name} ({number})")
+    return distinct
 
 
 def _cell(value: object, class_names: list[str] | None) -> str:

@@ -24,7 +24,9 @@ class NamePattern:
     def cells(self, file: File) -> dict[str, str]:
         """Return the cell of each of the pattern's roles. All are blank if it does not match."""
         path, _ = posixpath.splitext(unicodedata.normalize("NFC", file.name))
-        match = self.regex.match(path if "/" in self.text else posixpath.basename(path))
+        if "/" not in self.text:
+            path = posixpath.basename(path)
+        match = self.regex.match(path)
         if match is None:
             return dict.fromkeys(self.groups, "")
         return {role: match[group] or "" for role, group in self.groups.items()}

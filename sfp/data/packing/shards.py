@@ -42,7 +42,8 @@ def read_shards(
         _check_none_is_missing(source.path, shards)
 
     splits = [_split_of(shard.name) for shard in shards]
-    gives_splits = len(set(splits)) > 1 or split_in(splits[0]) in ("val", "test")
+    are_held_out = split_in(splits[0]) in ("val", "test")
+    gives_splits = len(set(splits)) > 1 or are_held_out
     whole = Reading()
     parts = []
     for shard, split in zip(shards, splits, strict=True):
@@ -82,7 +83,8 @@ def _check_one_dataset(source: Path, shards: list[File]) -> None:
     for shard in shards:
         folders = PurePosixPath(shard.name).parent.parts
         split = _split_of(shard.name)
-        homes.add("/".join(name for name in folders if name != split and not split_in(name)))
+        others = [name for name in folders if name != split and not split_in(name)]
+        homes.add("/".join(others))
     if len(homes) > 1:
         names = first_few(sorted(home or "." for home in homes))
         raise UserError(

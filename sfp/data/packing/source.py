@@ -87,8 +87,9 @@ def _read_container(source: Labelled) -> Reading:
     else:
         reading = _read_images(source, files, images)
 
-    if len(files) < len(everything):
-        reading.notes.append(f"--exclude left out {len(everything) - len(files):,} files")
+    excluded_count = len(everything) - len(files)
+    if excluded_count:
+        reading.notes.append(f"--exclude left out {excluded_count:,} files")
     return reading
 
 
@@ -142,7 +143,8 @@ def _is_excluded(name: str, source: Labelled) -> bool:
 
 def _matches(name: str, glob: str) -> bool:
     """Return whether a glob matches a file, or a folder above it, at any depth."""
-    return name == glob or fnmatchcase(f"/{name}/", f"*/{glob.strip('/')}/*")
+    between_slashes = f"*/{glob.strip('/')}/*"
+    return name == glob or fnmatchcase(f"/{name}/", between_slashes)
 
 
 def _homes(images: list[File]) -> set[str]:

@@ -51,7 +51,8 @@ def place_by_folders(
 
     placed = {}
     for folders in distinct:
-        splits = [name for name in folders[top:-1] if names_split(name) or name in split_map]
+        outer = folders[top:-1]
+        splits = [name for name in outer if names_split(name) or name in split_map]
         if folders in in_doubt:
             innermost = folders[-1]
             if innermost in split_map or (innermost in innermost_splits and names_split(innermost)):
@@ -70,7 +71,10 @@ def unplaced_error(source: Path, paths: Sequence[str], placed: Sequence[Placed])
         else:
             unplaced.append(path)
     usual_depth, _ = depths.most_common(1)[0]
-    rivals = {_folders(path)[: usual_depth + 1][-1] for path in unplaced if "/" in path}
+    rivals = set()  # the folders that stand where the splits' folders do
+    for folders in filter(None, map(_folders, unplaced)):
+        depth = min(usual_depth, len(folders) - 1)
+        rivals.add(folders[depth])
     splits = sorted({place.split for place in placed} - {""})
 
     advice = "Move them into one."
@@ -100,7 +104,8 @@ def splits_in_names(paths: Sequence[str], labels: Sequence[str]) -> list[str] | 
         if split is None:
             return None
         splits.append(split)
-    only_repeats_the_label = len(set(zip(labels, splits, strict=True))) == len(set(labels))
+    pairs = set(zip(labels, splits, strict=True))
+    only_repeats_the_label = len(pairs) == len(set(labels))
     return None if only_repeats_the_label else splits
 
 

@@ -43,8 +43,8 @@ def split_in(name: str) -> str | None:
 
 def is_plain(name: str) -> bool:
     """Return whether a name says which split it is and no more, as test_images does."""
-    says_more = any(word not in WORDS and word not in FILLERS for word in words_of(name))
-    return split_in(name) is not None and not says_more
+    other_words = set(words_of(name)) - WORDS.keys() - FILLERS
+    return split_in(name) is not None and not other_words
 
 
 def are_splits(names: Iterable[str]) -> bool:
@@ -62,7 +62,8 @@ def splits_among(names: set[str]) -> set[str]:
     kinds = {split_in(name) for name in mentioning}
     if mentioning == names and len(kinds) > 1:
         return mentioning
-    has_held_out = any(is_plain(name) and split_in(name) != "train" for name in names)
+    plainly_named = {split_in(name) for name in names if is_plain(name)}
+    has_held_out = bool(plainly_named - {"train"})
     has_invalid = any("invalid" in words_of(name) for name in names)
     return mentioning if has_held_out and not has_invalid else set()
 
@@ -100,12 +101,13 @@ def rename_splits(reading: Reading, split_map: Mapping[str, str]) -> None:
 def _check_map_is_used(
     split_map: Mapping[str, str], splits: Counter[str], images: pd.DataFrame
 ) -> None:
+    """Refuse a name that is no split, unless it is a folder around others that were mapped."""
+    maps_some_split = any(name in splits for name in split_map)
     for name in split_map:
         if name in splits:
             continue
-        # A folder that was mapped may have had folders inside it that were mapped too.
-        is_outer_folder = splits and any(f"/{name}/" in f"/{path}" for path in images["path"])
-        if not is_outer_folder or not any(split in split_map for split in splits):
+        is_folder = any(name in path.split("/") for path in images["path"])
+        if not (is_folder and maps_some_split):
             found = ", ".join(splits) or "none"
             raise UserError(f"--split-map names '{name}', but the source's splits are: {found}.")
 

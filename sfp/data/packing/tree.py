@@ -16,6 +16,7 @@ from sfp.data.packing.split_paths import (
     Placed,
     needs_placing,
     place_by_folders,
+    shared_length,
     splits_in_names,
     unplaced_error,
 )
@@ -56,9 +57,8 @@ def read_tree(source: Labelled, files: list[File]) -> Reading:
 def _without_extra_top(names: list[str]) -> list[str]:
     """Drop the outer folders that hold every image, which archives often add."""
     paths = [unicodedata.normalize("NFC", name).split("/") for name in names]
-    while all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
-        paths = [path[1:] for path in paths]
-    return ["/".join(path) for path in paths]
+    extra = shared_length(path[:-2] for path in paths)  # an image keeps the folder that it is in
+    return ["/".join(path[extra:]) for path in paths]
 
 
 def _split_by_folders(reading: Reading, source: Labelled) -> None:
@@ -104,7 +104,9 @@ def _label_by_folders(reading: Reading, folders: list[Folders], source: Path) ->
     idle = _idle_levels(folders)
     for name in idle.values():
         reading.notes.append(f"every path has the folder '{name}', so it is no class or domain")
-    telling = [[name for level, name in enumerate(own) if level not in idle] for own in folders]
+    telling = []
+    for own in folders:
+        telling.append([name for level, name in enumerate(own) if level not in idle])
 
     images = reading.images
     depth = _common_depth(telling, images, source)
@@ -146,13 +148,14 @@ def _check_domains(images: pd.DataFrame, source: Path) -> None:
     """Refuse two levels of folders that are not domain/class, such as class/patient."""
     envs = sorted(set(images["env"]))
     labels = sorted(set(images["label"]))
+    domains_of_class = images.groupby("label")["env"].nunique()
     if all(map(SUBJECT_FOLDER.fullmatch, envs)):
         doubt = f"{first_few(envs, most=3)} look like subjects"
         example = "(?P<subject>[^/]+)/(?P<label>[^/]+)"
     elif all(map(SUBJECT_FOLDER.fullmatch, labels)):
         doubt = f"{first_few(labels, most=3)} look like subjects"
         example = "(?P<label>[^/]+)/(?P<subject>[^/]+)"
-    elif len(envs) > 1 and images.groupby("label")["env"].nunique().max() == 1:
+    elif len(envs) > 1 and domains_of_class.max() == 1:
         doubt = f"{first_few(envs, most=3)} share no class"
         if _tests_only_new_classes(images):
             doubt += ", and no test class has a training image"

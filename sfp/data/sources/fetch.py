@@ -51,7 +51,8 @@ def fetch(
     if still_lacking:
         raise UserError(f"{still_lacking[0].filename} does not hold {name} in a known layout.")
     containers = [str(path) for path in files.containers]
-    write_json(_record(name, results), {"data_dir": str(data_dir or ""), "containers": containers})
+    record = {"data_dir": str(data_dir or ""), "containers": containers}
+    write_json(_record(name, results), record)
 
 
 def fetched(name: str, results: Path) -> Listing:
@@ -218,7 +219,8 @@ def _candidates(data_dir: Path | None, source: Source) -> list[Path]:
 
 
 def _search(folder: Path, source: Source, depth: int) -> Iterator[Path]:
-    if depth > DEEPEST or not folder.is_dir() or not os.access(folder, os.R_OK):
+    can_be_listed = folder.is_dir() and os.access(folder, os.R_OK)
+    if depth > DEEPEST or not can_be_listed:
         return
     for path in sorted(folder.iterdir()):
         if is_stray(path.name):
