@@ -131,6 +131,7 @@ def test_folders_get_a_seeded_stratified_split(tmp_path):
     assert first.equals(again) and not first.equals(other)
 
 
+@pytest.mark.slow
 def test_workers_change_nothing(tmp_path):
     tree = save({f"{n % 2}/{n}.jpg": picture(n) for n in range(260)}, tmp_path / "tree")
     for workers in (1, 2):

@@ -63,12 +63,14 @@ def _check_labels_exist(source: Path, images: pd.DataFrame) -> None:
             f"{source}: the labels {first_few(labels)} name splits, not classes. Name another "
             "column with --label-column, under a header if the list has none."
         )
+    if labels == [""]:
+        raise UserError(f"{source}: every label is empty. Name another column with --label-column.")
     if "split" not in images:
         return
     for split, part in images.groupby("split"):
         if split and not any(part["label"]):
             raise UserError(
-                f"{source}: no image of the split '{split}' has a label. Leave it out with "
+                f"{source}: no image of the split '{split}' has a label. Leave it out, as in "
                 f"--split-map {split}=skip"
             )
 
