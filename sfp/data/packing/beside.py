@@ -62,7 +62,7 @@ def read_tables(source: Labelled, tables: list[File], files: list[File]) -> Read
         )
 
     whole = Reading(tables=[Path(str(table)) for table in tables if table.is_on_disk()])
-    parts = []
+    parts: list[pd.DataFrame] = []
     for table, split in zip(tables, splits, strict=True):
         part = read_manifest(table, source, archive=None if table.is_on_disk() else files)
         images = _seen_from_the_top(part.images, table)

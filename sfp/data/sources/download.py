@@ -167,7 +167,7 @@ def _start_of(reply: requests.Response) -> int:
     if reply.status_code != requests.codes.partial_content:
         return 0
     told_or_asked = reply.headers.get("Content-Range") or reply.request.headers.get("Range", "")
-    start = re.search(r"\d+", told_or_asked)
+    start = re.search(r"\d+", str(told_or_asked))
     return int(start[0]) if start else 0
 
 
