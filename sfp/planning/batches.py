@@ -105,7 +105,7 @@ def _items_at_winners(plan: Plan, study: str, experiment: str) -> list[Item]:
 def _grouped(items_by_experiment: dict[str, list[Item]]) -> list[Group]:
     """Group items by the experiments that need them."""
     items = {}
-    needed_by = defaultdict(list)
+    needed_by: dict[str, list[str]] = defaultdict(list)
     for experiment, own_items in items_by_experiment.items():
         for item in own_items:
             items[item.name] = item

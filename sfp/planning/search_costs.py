@@ -5,6 +5,7 @@ from pathlib import Path
 from sfp.planning.costs import Costs
 from sfp.planning.plan import Plan
 from sfp.planning.targets import Target
+from sfp.specs.run import RunSpec
 
 MOST_LINES = 3
 
@@ -44,7 +45,7 @@ def _cost_factor(plan: Plan, study: str, name: str, costs: Costs) -> float:
     for trial in plan.trials(study, name):
         holdout = trial.runs[0].holdout
         one_point[trial.method, holdout] = trial
-    final_stages = {}
+    final_stages: dict[str, RunSpec] = {}
     for trial in one_point.values():
         for run in trial.runs:
             final_stages |= {stage.name: stage for stage in run.lineage()}

@@ -53,7 +53,7 @@ class TrainingJob:
         """Return the runs to train, parents first. Any search that they await has finished."""
         if not self.awaited:
             return [RunSpec(**values) for values in self.runs]
-        stages = {}
+        stages: dict[str, RunSpec] = {}
         for awaited in self.awaited:
             tried = [RunSpec(**values) for values in awaited["search"]]
             best = search.winner(tried, results)
