@@ -33,7 +33,7 @@ def verdicts(planted: bool, trials: int) -> list[str]:
             count = PLANTED_LOSS + old_errs[breakable].sum()
             new_errs[rng.permutation(breakable)[:count]] = True
         scored = images.assign(old=~(both_err | old_errs), new=~(both_err | new_errs))
-        found.append(str(measure_changes(scored, {}).verdict))
+        found.append(str(measure_changes(scored).verdict))
     return found
 
 

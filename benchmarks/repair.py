@@ -22,7 +22,8 @@ from benchmarks.common import ROOT
 from sfp.audit.appearance import plain_views
 from sfp.audit.ask import SHEET, ask
 from sfp.audit.features import DEFAULT_BACKBONE, Backbone, Features
-from sfp.audit.repair import Request, repair
+from sfp.audit.repair import repair
+from sfp.audit.trial import Request
 from sfp.audit.user_images import GivenModel, UserImages
 from sfp.core.files import read_json, write_json
 from sfp.data import transforms

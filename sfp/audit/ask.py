@@ -21,7 +21,7 @@ from sfp.report.tables.formats import inert, to_csv
 PAGE = "questions.html"
 SHEET = "answers.csv"
 PAGE_MARK = b'<meta name="generator" content="sfp ask">'
-KEYS = "123456789abcdefghijk"  # one for each value; 0 is "cannot tell", and U is undo
+MOST_VALUES = 20  # the page has a key for each
 MOST_QUESTIONS = 1000
 SIDE = 640  # pixels along a picture's longer side, at most
 
@@ -67,7 +67,7 @@ def ask(
     task = {
         "questions": shown,
         "values": list(values),
-        "keys": KEYS,
+        "mostValues": MOST_VALUES,
         "reserved": sorted(CANNOT_TELL),
         # The browser keeps answers under this name, so that another page's are never taken up.
         "storageKey": f"sfp-ask-{digest([shown, list(values)])}",
@@ -84,8 +84,8 @@ def _check_values(values: Sequence[str]) -> None:
     """Refuse values that the page could not offer, or that could not be told apart when read."""
     if len(values) == 1:
         raise UserError("--values needs two names or more, with spaces between them: land water.")
-    if len(values) > len(KEYS):
-        raise UserError(f"--values takes at most {len(KEYS)} names. Merge the rare ones.")
+    if len(values) > MOST_VALUES:
+        raise UserError(f"--values takes at most {MOST_VALUES} names. Merge the rare ones.")
     seen = set()
     for value in values:
         if loosely(value) in CANNOT_TELL:

@@ -87,7 +87,7 @@ class Audit:
             f"It gets {score_text(self.overall)} of all {self.overall['images']:,} right."
         )
         if "split" in self.by:
-            scores = [f"{row['split']} {row['accuracy']:.1f}%" for row in self.by["split"]]
+            scores = ["{split} {accuracy:.1f}%".format_map(row) for row in self.by["split"]]
             sentences.append(f"By split: {', '.join(scores)}.")
         if self.confusions:
             sentences.append(self._mistakes_text())
@@ -242,7 +242,8 @@ def write_audit(audit: Audit, examined: Examined, origin: Origin, section: str, 
     slices = [str(number or "") for number in examined.slice_numbers]
     images = examined.images.assign(slice=slices)
     first = ["path", "label", "predicted", "slice"]
-    write_atomic(out / "images.csv", as_csv(images[[*first, *images.columns.drop(first)]]))
+    columns = [*first, *images.columns.drop(first)]
+    write_atomic(out / "images.csv", as_csv(images[columns]))
 
     findings = asdict(audit)
     overall = findings.pop("overall")

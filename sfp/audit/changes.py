@@ -1,8 +1,8 @@
 """How accuracy changes from one model to another on the same images, with intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,20 @@ VERDICTS: dict[Verdict, str] = {
 }
 
 
+class Subset(NamedTuple):
+    """A set of images that no column of the source names."""
+
+    kind: str
+    name: str
+    members: np.ndarray  # whether each image belongs
+
+
 @dataclass(frozen=True)
 class Look:
     """The change on one set of images. Accuracies are in percent.
 
     Attributes:
-        kind: overall, split, class, group, slice, or outside (the slices).
+        kind: overall, split, class, group, slice, or outside (one model's slices).
         name: Words for the set.
         images: Its size.
         old: The old model's accuracy.
@@ -60,12 +68,12 @@ class Look:
 
     def text(self) -> str:
         """Put it in words."""
-        return (
-            f"{self.finding.title() or 'Undecided'} on {self.name}: {self.old:.1f}% to "
-            f"{self.new:.1f}% of {self.images:,}, a change of {self.difference:+.1f} "
-            f"({self.ci_low:+.1f} to {self.ci_high:+.1f}); "
-            f"{self.broken:,} broken, {self.mended:,} mended."
-        )
+        finding = self.finding.title() or "Undecided"
+        accuracies = f"{self.old:.1f}% to {self.new:.1f}%"
+        interval = f"{self.ci_low:+.1f} to {self.ci_high:+.1f}"
+        change = f"a change of {self.difference:+.1f} ({interval})"
+        counts = f"{self.broken:,} broken, {self.mended:,} mended"
+        return f"{finding} on {self.name}: {accuracies} of {self.images:,}, {change}; {counts}."
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Changes:
         return "better" if "better" in findings else "undecided"
 
     def found(self, finding: str) -> list[Look]:
-        """Return the parts that are clearly "worse", or clearly "better"."""
+        """Return the parts whose finding is "worse", "better" or, if it is undecided, ""."""
         return [look for look in self.looks if look.finding == finding]
 
     def unsettled(self, tolerance: float) -> list[Look]:
@@ -102,23 +110,18 @@ class Changes:
         return [VERDICTS[self.verdict], *(look.text() for look in looks)]
 
 
-def measure_changes(
-    images: pd.DataFrame, slices: Mapping[str, np.ndarray], outside: np.ndarray | None = None
-) -> Changes:
-    """Look at all images, at each split, class and group, at each slice, and outside the slices.
+def measure_changes(images: pd.DataFrame, subsets: Iterable[Subset] = ()) -> Changes:
+    """Look at all images, at each split, class and group, and at any other subsets.
 
     Args:
         images: A row for each, with its `label`, its `unit`, any other roles, and whether the
             `old` and the `new` model got it right.
-        slices: By name, whether each image belongs.
-        outside: Whether each image is in no slice, if there are any.
+        subsets: Slices, and the images outside them.
     """
     parts = [("overall", "all images", images)]
     for kind, rows in breakdown(images, lambda part: {"part": part}).items():
         parts += [(kind, name_of(row), row["part"]) for row in rows]
-    parts += [("slice", name, images[members]) for name, members in slices.items()]
-    if outside is not None and outside.any():
-        parts.append(("outside", "the images outside the slices", images[outside]))
+    parts += [(kind, name, images[members]) for kind, name, members in subsets]
 
     level = LEVEL / len(parts)  # Bonferroni's
     overall, *looks = [_look(kind, name, part, level) for kind, name, part in parts]
@@ -168,4 +171,6 @@ def _paired_interval(changes: pd.Series, units: pd.Series, level: float) -> tupl
     centre = totals.sum() / len(totals)
     standard_error = np.linalg.norm(totals - centre * sizes) / len(totals)
     margin = -ndtri(level / 2) * standard_error
-    return 100 * float(max(centre - margin, -1)), 100 * float(min(centre + margin, 1))
+    low = max(centre - margin, -1)
+    high = min(centre + margin, 1)
+    return 100 * float(low), 100 * float(high)

@@ -1,5 +1,6 @@
 """`sfp compare OLD NEW SOURCE`: where a new model is worse, and where it is better."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from sfp.audit.changes import Changes, Look, measure_changes
+from sfp.audit.changes import Changes, Look, Subset, measure_changes
 from sfp.audit.examined import Examined
 from sfp.audit.pages import Answer, Strip, picture_of, render
 from sfp.audit.user_images import GivenModel, UserImages
@@ -21,6 +22,7 @@ FORMAT = 2  # format 1 counted training images too
 FACTS_FILE = "compare.json"
 OTHER_FILES = {"report.html", "changes.csv"}
 MOST_PICTURED = 6  # looks that got worse
+SUSPECT_FALL = 10  # points, past which even an undecided look is pictured
 
 Gate = Literal["passed", "failed", "too little evidence"]
 
@@ -43,15 +45,7 @@ class Comparison:
         images = self.old.images.assign(
             old=self.old.images["correct"], new=self.new.images["correct"]
         )
-        slices = {}
-        for model, examined in self.models.items():
-            for number, found in enumerate(examined.slices, start=1):
-                label = images["label"][found.members].mode()[0]
-                name = f"slice {number} of the {model} model, mostly {label}"
-                # In the half where a slice was sought, its own model's errors chose its members.
-                slices[name] = found.members & ~examined.in_first_half
-        outside = (self.old.slice_numbers == 0) & (self.new.slice_numbers == 0)
-        return measure_changes(images, slices, outside if slices else None)
+        return measure_changes(images, [*_subsets("old", self.old), *_subsets("new", self.new)])
 
     def warnings(self) -> list[str]:
         """Return the warnings about both models, and then those about one."""
@@ -70,7 +64,10 @@ class Comparison:
 
     def pictured(self) -> list[tuple[Look, list[Strip]]]:
         """Return the looks that a page shows, each with images that changed either way."""
-        looks = [*self.changes.found("worse")[:MOST_PICTURED], self.changes.overall]
+        undecided = self.changes.found("")
+        suspect = [look for look in undecided if look.difference < -SUSPECT_FALL]
+        falls = [*self.changes.found("worse"), *suspect]
+        looks = [*falls[:MOST_PICTURED], self.changes.overall]
         pictured = []
         for look in looks:
             broken = self._strip("Broken: was right, and is now wrong", look.now_wrong, look.broken)
@@ -172,11 +169,28 @@ def compare_models(
     return gate, [*summary, *settings, *warnings]
 
 
+def _subsets(model: str, examined: Examined) -> Iterator[Subset]:
+    """Yield each slice in which a model fails, and the rest of the images.
+
+    The rest is taken for each model apart. Otherwise the new model's slices would take away the
+    very images that broke, and leave too few in any one place to show it.
+    """
+    for number, found in enumerate(examined.slices, start=1):
+        label = examined.images["label"][found.members].mode()[0]
+        name = f"slice {number} of the {model} model, mostly {label}"
+        # In the half where a slice was sought, its own model's errors chose its members.
+        yield Subset("slice", name, found.members & ~examined.in_first_half)
+    if examined.slices:
+        name = f"the images outside the {model} model's slices"
+        yield Subset("outside", name, examined.slice_numbers == 0)
+
+
 def _unsettled(changes: Changes, tolerance: float) -> list[str]:
     """Say where a large fall cannot be ruled out, if anywhere."""
-    places = [f"{look.name} ({look.difference:+.1f})" for look in changes.unsettled(tolerance)]
-    if not places:
+    looks = changes.unsettled(tolerance)
+    if not looks:
         return []
+    places = [f"{look.name} ({look.difference:+.1f})" for look in looks]
     return [
         f"A fall of over {tolerance:g} points cannot be ruled out on {first_few(places)}. "
         "Give more images, or a wider --tolerance."

@@ -80,8 +80,13 @@ class Backbone:
         white = white_level(int(rows[:, 0].max()))
         if white:
             rows = rows_under(white)
-        content, surface, layout = np.split(rows[:, 1:], [about["width"], -LAYOUT_WIDTH], axis=1)
-        return Features({"content": content, "surface": surface, "layout": layout}, white)
+        content_end = 1 + about["width"]
+        views = {
+            "content": rows[:, 1:content_end],
+            "surface": rows[:, content_end:-LAYOUT_WIDTH],
+            "layout": rows[:, -LAYOUT_WIDTH:],
+        }
+        return Features(views, white)
 
     def _weights(self) -> Path:
         """Return the file of its weights, which is fetched if the cache lacks it."""

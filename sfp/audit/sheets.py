@@ -39,9 +39,10 @@ def side_strips(data: Dataset, split: dict[str, np.ndarray]) -> list[Strip]:
     shown_classes = np.argsort(-ood_counts, kind="stable")[:MOST_CLASSES]
     strips = []
     for label in sorted(shown_classes):
+        name = data.meta.classes[label]
         for side, side_rows in surest_first.items():
             rows = side_rows[labels[side_rows] == label]
-            heading = f"{data.meta.classes[label]}, taken for {side}: {len(rows):,} training images"
+            heading = f"{name}, taken for {side}: {len(rows):,} training images"
             pictures = [picture_of(stored_picture(data, row)) for row in rows[:SHOWN]]
             strips.append(Strip(heading, pictures))
     return strips
@@ -49,7 +50,8 @@ def side_strips(data: Dataset, split: dict[str, np.ndarray]) -> list[Strip]:
 
 def map_strips(data: Dataset, sides: np.ndarray, models: dict[str, Classifier]) -> list[Strip]:
     """Show where each model looks in held-out images, from the OOD side if there is one."""
-    held_out = np.random.RandomState(0).permutation([*data.rows("val"), *data.rows("test")])
+    held_out = np.concatenate([data.rows("val"), data.rows("test")])
+    np.random.RandomState(0).shuffle(held_out)
     ood_first = held_out[np.argsort(sides[held_out] != OOD, kind="stable")]
     rows = ood_first[:SHOWN]
     inputs = models["ERM"].prepare(torch.tensor(data.images[rows]))

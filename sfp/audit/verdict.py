@@ -29,19 +29,20 @@ class Verdict:
     def summary(self) -> list[str]:
         """Say what was gained, and at what price, in two lines."""
         unchanged = f"Unchanged: {self.objection}. The weights are the original's."
-        if self.evidence is None:
+        evidence = self.evidence
+        if evidence is None:
             return [unchanged]
         gain = (
-            f"from {self.evidence.worst_old:.1f}% to {self.evidence.worst_new:.1f}% "
+            f"from {evidence.worst_old:.1f}% to {evidence.worst_new:.1f}% "
             f"on the {self.images:,} validation images"
         )
-        bounds = f"{self.evidence.least_gain:+.1f} to {self.evidence.most_gain:+.1f}"
-        price = _price(self.evidence)
+        bounds = f"{evidence.least_gain:+.1f} to {evidence.most_gain:+.1f} points, at 90%"
+        price = _price(evidence)
         if self.is_repaired:
-            return [f"Repaired: the worst group rose {gain} (a change of {bounds}).", price]
+            return [f"Repaired: the worst group rose {gain} ({bounds}).", price]
         return [
             unchanged,
-            f"The fine-tune took the worst group {gain} (a change of {bounds}). {price}",
+            f"The fine-tune took the worst group {gain} ({bounds}). {price}",
         ]
 
 
@@ -76,6 +77,5 @@ def _price(evidence: Evidence) -> str:
     loser = min(evidence.groups, key=lambda group: group.new - group.old)
     if loser.new >= loser.old:
         return f"No group fell, and {overall}."
-    return (
-        f"In exchange, {loser.name} fell from {loser.old:.1f}% to {loser.new:.1f}%, and {overall}."
-    )
+    fall = f"from {loser.old:.1f}% to {loser.new:.1f}%"
+    return f"In exchange, {loser.name} fell {fall}, and {overall}."

@@ -166,7 +166,8 @@ def _ask(options: argparse.Namespace) -> None:
 
 def _repair(options: argparse.Namespace) -> None:
     from sfp.audit.ask import ask
-    from sfp.audit.repair import Request, has_attributes, open_network, repair
+    from sfp.audit.repair import has_attributes, open_network, repair
+    from sfp.audit.trial import Request
 
     model = _model(options.model, options)
     request = Request(model, options.out, options.answers, options.shrink, options.seed)

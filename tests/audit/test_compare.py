@@ -38,7 +38,7 @@ def test_an_interval_by_hand_in_which_copies_count_once():
     images = pd.DataFrame({"label": "a", "unit": range(98), "old": True, "new": np.arange(98) > 8})
     margin = 2.3263 * np.sqrt(10 + 1 - 9**2 / 100)  # at 2%, since there are two looks
     for each in (images, pd.concat([images] * 3, ignore_index=True)):
-        look = measure_changes(each, {}).overall
+        look = measure_changes(each).overall
         assert (look.ci_low, look.ci_high) == pytest.approx((-9 - margin, -9 + margin), abs=1e-3)
 
 
@@ -65,6 +65,14 @@ def test_usual_images_that_break_are_not_hidden_by_a_mended_slice(gate):
     assert (status, facts["verdict"]) == (3, "mixed")
     (worse,) = [look for look in facts["looks"] if look["finding"] == "worse"]
     assert (worse["kind"], worse["broken"], worse["mended"]) == ("outside", broken.sum(), 0)
+
+
+def test_a_slice_of_the_new_model_does_not_take_broken_images_out_of_the_count(gate):
+    is_dog = NUMBERS % 2 == 1
+    _, facts = gate(BY_OLD_CAMERA & is_dog, BY_OLD_CAMERA & ~is_dog)
+    looks = {look["name"]: look for look in facts["looks"]}
+    assert "slice 1 of the new model, mostly cat" in looks
+    assert looks["the images outside the old model's slices"]["broken"] == 24
 
 
 def test_the_same_model_passes(gate):

@@ -71,7 +71,7 @@ def test_copies_add_no_evidence():
 def test_test_images_that_say_worse_withdraw_a_repair():
     def objection(**groups):
         images = held_out(**groups)
-        return objection_on_test(weigh(images), measure_changes(images, {}))
+        return objection_on_test(weigh(images), measure_changes(images))
 
     assert objection(**TRADE) == ""
     assert "harmed c" in objection(**TRADE, c_x=(60, 60, 30))

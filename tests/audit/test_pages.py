@@ -124,6 +124,14 @@ def test_naming_the_values_and_answering_on_a_phone(opened, wide_images, backbon
     assert set(answers["choices"]) == {"land|water"}
 
 
+def test_values_that_are_numbers_get_letters_for_keys(opened, wide_images, offline, tmp_path):
+    sfp_says("ask", wide_images, "--values", 0, 1, "--count", 3, "--out", tmp_path, *offline)
+    page = opened(tmp_path / "questions.html", DESKTOP)
+    page.keyboard.type("10bxa")
+    answers = saved(page, lambda: page.keyboard.press("s"), tmp_path / "answers.csv")
+    assert list(answers["attribute"]) == ["1", "", "0"]
+
+
 @pytest.mark.parametrize("models", [["new.csv"], ["old.csv", "new.csv"]], ids=["audit", "compare"])
 def test_pictures_keep_their_shape_show_their_names_and_enlarge(
     opened, wide_images, offline, tmp_path, models

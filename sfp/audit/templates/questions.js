@@ -4,6 +4,10 @@ const element = (id) => document.getElementById(id);
 const task = JSON.parse(element("task").textContent);
 const CANNOT_TELL = "";
 
+// Where the values are numbers themselves, the key 1 for the value 0 would invite wrong answers.
+const DIGIT_KEYS = { values: [..."123456789abcdefghijk"], cannotTell: "0" };
+const LETTER_KEYS = { values: [..."abcdefghijklmnopqrtv"], cannotTell: "x" };
+
 // `answers` has a value, or CANNOT_TELL, for each question so far.
 let state = { values: task.values, answers: [] };
 
@@ -27,6 +31,7 @@ function update(changes) {
 
 const isNamed = () => state.values.length > 0;
 const isFinished = () => state.answers.length === task.questions.length;
+const keys = () => (state.values.some((value) => /^\d+$/.test(value)) ? LETTER_KEYS : DIGIT_KEYS);
 const mayRename = () => task.values.length === 0;
 
 function answer(value) {
@@ -69,8 +74,8 @@ function drawQuestion(question) {
   const choices = element("choices");
   if (choices.dataset.values === state.values.join("|")) return;
   choices.dataset.values = state.values.join("|");
-  const buttons = state.values.map((value, number) => choiceButton(task.keys[number], value));
-  choices.replaceChildren(...buttons, choiceButton("0", CANNOT_TELL));
+  const buttons = state.values.map((value, number) => choiceButton(keys().values[number], value));
+  choices.replaceChildren(...buttons, choiceButton(keys().cannotTell, CANNOT_TELL));
 }
 
 function choiceButton(key, value) {
@@ -97,7 +102,7 @@ function problemWith(values) {
   const lowered = values.map((value) => value.toLowerCase());
   const reserved = lowered.find((value) => task.reserved.includes(value));
   if (values.length < 2) return "Give two values or more.";
-  if (values.length > task.keys.length) return `Give at most ${task.keys.length} values.`;
+  if (values.length > task.mostValues) return `Give at most ${task.mostValues} values.`;
   if (new Set(lowered).size < values.length) return "Give each value once.";
   if (reserved) return `Leave out "${reserved}". "Cannot tell" is always offered.`;
   return "";
@@ -142,9 +147,9 @@ function onKey(event) {
   if (!isNamed() || event.ctrlKey || event.metaKey || event.altKey) return;
 
   const key = event.key.toLowerCase();
-  const value = state.values[[...task.keys].indexOf(key)];
+  const value = state.values[keys().values.indexOf(key)];
   if (value !== undefined) answer(value);
-  else if (key === "0") answer(CANNOT_TELL);
+  else if (key === keys().cannotTell) answer(CANNOT_TELL);
   else if (key === "u" || key === "backspace") undo();
   else if (key === "s") save();
   else return;
