@@ -36,9 +36,8 @@ def check_flock(folder: Path) -> None:
     import fcntl  # Windows lacks it, and the commands that read a model run there too
 
     folder = folder.resolve()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     try:
-        with tempfile.TemporaryFile(dir=nearest) as probe:
+        with tempfile.TemporaryFile(dir=_nearest_existing(folder)) as probe:
             fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         # A folder that is full or read-only can still be read, and a write says so itself.
@@ -59,8 +58,16 @@ def read_only_cache() -> Path | None:
 
 def is_writable(folder: Path) -> bool:
     """Return whether files can be made in a folder, or the folder itself if it is absent."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    nearest = _nearest_existing(folder)
     return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+def _nearest_existing(path: Path) -> Path:
+    """Return the path itself if it exists, or else the nearest of its parents that does."""
+    path = path.absolute()
+    while not os.path.exists(path):
+        path = path.parent
+    return path
 
 
 def use_writable_cache() -> None:

@@ -63,6 +63,9 @@ def _check_device_in_a_job(plan: Plan, study: str, results: Path) -> int:
     log.write_text("")
     command = [sys.executable, "-m", "sfp", "job", "doctor", str(plan.freeze(results)), study]
     options = [
+        "--wait",
+        "--quiet",
+        f"--wrap={shlex.join(command)}",
         f"--job-name={study}:doctor",
         f"--output={log}",
         "--mem=8G",
@@ -70,7 +73,7 @@ def _check_device_in_a_job(plan: Plan, study: str, results: Path) -> int:
         *job_options(cluster, gpu=True, minutes=min(JOB_MINUTES, cluster.max_minutes)),
     ]
     print("      waiting for the job that checks the device", flush=True)
-    job = subprocess.run(["sbatch", "--wait", "--quiet", *options, f"--wrap={shlex.join(command)}"])
+    job = subprocess.run(["sbatch", *options])
     print(log.read_text(encoding="utf-8"), end="")
     return 1 if job.returncode else 0
 

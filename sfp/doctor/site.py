@@ -63,14 +63,21 @@ def check_disk(plan: Plan, study: str, results: Path) -> Iterator[Finding]:
     ahead = outlook(plan, study, results)
     free = shutil.disk_usage(results).free / 1e6
     needed = ahead.disk_megabytes + ahead.checkpoint_megabytes
-    text = f"disk: {free / 1000:.1f} GB free, quota aside; {study} needs {needed / 1000:.1f} GB"
+    text = (
+        f"disk: {_gigabytes(free)} free, quota aside; {study} needs "
+        f"{_gigabytes(ahead.disk_megabytes)}, and up to {_gigabytes(needed)} while it trains"
+    )
     if free > needed:
         yield Finding("ok", text)
     elif free > ahead.disk_megabytes:  # enough, unless many runs train at once
         yield Finding("note", text)
     else:
-        yield Finding("FAIL", text)
+        yield Finding("FAIL", f"{text}. Make `results` a link to a larger disk.")
     yield _check_checkpoints(plan, study)
+
+
+def _gigabytes(megabytes: float) -> str:
+    return f"{megabytes / 1000:.1f} GB"
 
 
 def _check_checkpoints(plan: Plan, study: str) -> Finding:

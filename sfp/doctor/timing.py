@@ -41,10 +41,7 @@ def measure_networks(
         if run.model.backbone and not weights_file(str(run.model.weights), results).exists():
             yield Finding("note", f"{name}: not timed until `snakemake {study}.data` fetches it")
             continue
-        # What goes through the network at once, which decides its memory.
-        batch = math.ceil(run.train.batch(costs.extent(run.data).images) / run.train.passes)
-        if hardware.device.type != "cuda":
-            batch = min(batch, max(4, PIXELS_ON_CPU // side**2))
+        batch = _images_at_once(run, costs, hardware)
         data = load_dataset(invent_dataset(scratch / key, side))
         try:
             task = Task(_plain_training(run, batch), data, hardware, results)
@@ -57,7 +54,8 @@ def measure_networks(
 
     write_json(results / MEASURED, {"format": FORMAT, "device": hardware.name, "models": measured})
     informed = Costs(plan, results)
-    hours = sum(informed.seconds(run) for run in plan.runs(study).values()) / 3600
+    runs_of_study = plan.runs(study).values()
+    hours = sum(map(informed.seconds, runs_of_study)) / 3600
     yield Finding("ok", f"all of {study} is about {hours:,.1f} hours here; requests now use this")
 
 
@@ -69,6 +67,16 @@ def _run_for_each_network(plan: Plan, study: str, costs: Costs) -> dict[str, Run
     by_key = {costs.model_key(run): run for run in gated}
     in_order = sorted(by_key, key=lambda key: costs.gpu_gigabytes(by_key[key]))
     return {key: by_key[key] for key in in_order}
+
+
+def _images_at_once(run: RunSpec, costs: Costs, hardware: Hardware) -> int:
+    """Return the images in one pass of the run, which decide its memory. A CPU gets fewer."""
+    whole_batch = run.train.batch(costs.extent(run.data).images)
+    images = math.ceil(whole_batch / run.train.passes)
+    if hardware.device.type == "cuda":
+        return images
+    most_on_cpu = max(4, PIXELS_ON_CPU // costs.side(run) ** 2)
+    return min(images, most_on_cpu)
 
 
 def _plain_training(run: RunSpec, batch: int) -> RunSpec:
@@ -97,7 +105,7 @@ def _measure(task: Task, batch: int, seconds: float) -> Measurement:
 
 
 def _in_words(found: Measurement, batch: int) -> str:
-    text = f"{1 / found.seconds_per_image:,.0f} images a second, {found.peak_memory_mb:,.0f} MB"
+    text = f"{1 / found.seconds_per_image:,.1f} images a second, {found.peak_memory_mb:,.0f} MB"
     if found.gpu_bytes_per_image:
         text += f", {found.gpu_bytes_per_image * batch / 2**30:.1f} GiB on the GPU"
     return text

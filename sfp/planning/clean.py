@@ -175,7 +175,8 @@ def _can_be_rebuilt(dataset: Path, recipe: Recipe | None, results: Path) -> bool
 
 
 def _megabytes_in(folder: Path) -> float:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+    files = filter(Path.is_file, folder.rglob("*"))
+    return sum(file.stat().st_size for file in files) / 1e6
 
 
 def _remove(folder: Path) -> bool:

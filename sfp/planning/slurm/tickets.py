@@ -43,13 +43,16 @@ class Ticket:
 
     @classmethod
     def issue(cls, results: Path, work: Work, logs: Path) -> Self:
+        """Write the ticket of a job that is about to be submitted."""
         token = secrets.token_hex(6)
-        ticket = cls(results / FOLDER / token, work, logs / f"{work.name}-{token}.log")
+        log = logs / f"{work.name}-{token}.log"
+        ticket = cls(results / FOLDER / token, work, log)
         ticket.save()
         return ticket
 
     @classmethod
     def all_in(cls, results: Path) -> list[Self]:
+        """Read the tickets of every job whose end no launch has seen."""
         tickets = []
         for path in sorted((results / FOLDER).glob("*/ticket.json")):
             stored = record_in(path, FORMAT)
