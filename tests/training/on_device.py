@@ -105,7 +105,7 @@ def plug_ins_of_the_manual(folder):
 
 def test_every_plug_in_of_the_manual(toy, tmp_path):
     specs = list(plug_ins_of_the_manual(tmp_path))
-    assert len(specs) == 6
+    assert len(specs) == 7
     for spec in specs:
         assert_alike(sfp.train_spec(spec, toy, tmp_path), on_the_cpu(spec, toy, tmp_path))
 
