@@ -28,7 +28,7 @@ Settings = dict[str, Any]
 
 DENSE = {"name": "dense"}
 PHOTOS = {"batch_size": 32, "image_size": 128, "augment": "domainbed", "lr": 1e-4} | ADAM
-STRUCTURES = {
+STRUCTURES: dict[str, Settings] = {
     "SFP": {"name": "sfp_cut"},
     "SFP-update": {"name": "sfp"},
     "SFP-C": {"name": "sfp_c", "split": {"vet_steps": 0}},
