@@ -125,13 +125,14 @@ def live_output(plan: Plan, study: str) -> StudyOutput:
     folder = plan.results / study
     body = plan.study(study)
     reasons = {name: plan.why_left_out(study, name) for name in body.experiments}
+    cards = plan.results / "cards"
     return StudyOutput(
         name=study,
         study=body,
         style=plan.config.style,
         out=folder,
         source=folder,
-        cards={name: plan.results / "cards" / each for name, each in plan.datasets(study).items()},
+        cards={name: cards / each for name, each in plan.datasets(study).items()},
         data=data_folders(plan, study),
         left_out={name: reason for name, reason in reasons.items() if reason},
     )

@@ -74,7 +74,8 @@ def write_page(output: StudyOutput, gaps: Sequence[str] = ()) -> None:
     searches = [table for table in tables if table.spec.kind == "sweep"]
     scores = [table for table in tables if table.spec.kind not in ("claims", "sweep")]
     if results and not scores:
-        scores = [ShownTable("results", "Results", Table(), output.render(Table()), links=[])]
+        default = Table()
+        scores = [ShownTable("results", "Results", default, output.render(default), links=[])]
     leading = None if claims or not scores else scores.pop(0)
 
     page = _template("report.html.j2").render(
@@ -124,23 +125,25 @@ def _figure(output: StudyOutput, name: str) -> ShownFigure:
 
 
 def _tables(output: StudyOutput) -> list[ShownTable]:
-    folder = output.out / "tables"
-    return [
-        ShownTable(
-            name, title_of(name), spec, output.rendered(name), _links(folder, name, TABLE_LINKS)
-        )
-        for name, spec in output.study.tables.items()
-    ]
+    tables = []
+    for name, spec in output.study.tables.items():
+        links = _links(output.out / "tables", name, TABLE_LINKS)
+        tables.append(ShownTable(name, title_of(name), spec, output.rendered(name), links))
+    return tables
 
 
 def _links(folder: Path, name: str, suffixes: dict[str, str]) -> list[Link]:
-    paths = {text: folder / f"{name}.{suffix}" for text, suffix in suffixes.items()}
-    return [Link(text, path.name, _data_url(path)) for text, path in paths.items()]
+    links = []
+    for text, suffix in suffixes.items():
+        path = folder / f"{name}.{suffix}"
+        links.append(Link(text, path.name, _data_url(path)))
+    return links
 
 
 def _data_url(path: Path) -> str:
     media_type = MEDIA_TYPES.get(path.suffix, "text/plain")
-    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    content = base64.b64encode(path.read_bytes()).decode()
+    return f"data:{media_type};base64,{content}"
 
 
 def _shortcuts(output: StudyOutput) -> dict[str, dict[str, Any]]:
@@ -166,7 +169,7 @@ def _cards(output: StudyOutput) -> list[ShownCard]:
 
 def _provenance(results: dict[str, Results]) -> list[dict[str, Any]]:
     """Count the runs, their minutes and their memory, for each device and set of versions."""
-    tables = [each.runs[each.runs["status"] != "missing"] for each in results.values()]
+    tables = [each.runs.query("status != 'missing'") for each in results.values()]
     tables = [table for table in tables if len(table)]
     if not tables:
         return []

@@ -141,6 +141,20 @@ def test_every_kind_can_be_drawn_with_no_results_at_all(tmp_path, kind):
     assert picture.stamp == "Partial study"
 
 
+def test_a_method_that_the_results_lack_is_named(tmp_path, pets):
+    picture = draw(tmp_path, pets, kind="curves", methods=["SFP", "DRO"])
+    assert picture.legend == ["SFP"]
+    assert picture.canvas.gaps == ["DRO (missing)"]
+    assert "There are no results of DRO" in picture.read("caption.txt")
+
+
+def test_a_trend_has_each_experiment_at_its_x_and_says_that_it_shows_test_scores(tmp_path, pets):
+    results = {"mild": collected(tmp_path / "mild", {"cat": [95, 97, 99]}), **pets}
+    (axes,) = draw(tmp_path, results, kind="trend", x=[0.5, 0.9], splits=["val"]).panels
+    assert axes.lines[0].get_xydata().tolist() == [[0.5, 97], [0.9, 82]]
+    assert axes.get_ylabel() == "Test accuracy (%)"
+
+
 def test_the_keys_set_the_size_the_limits_the_labels_and_the_legend(tmp_path, pets):
     keys = {"width": 5, "height": 3, "columns": 1, "x_label": "Passes", "y_label": "$a_t$"}
     keys |= {"x_limits": [1, None], "y_limits": [None, 20], "legend": "lower right"}

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import seaborn.objects as so
 from matplotlib.axes import Axes
@@ -77,7 +78,10 @@ def bars_figure(canvas: Canvas, source: Source) -> Drawn:
     for axes, panel, own_slots in zip(facets, panels, slots, strict=True):
         if not panel.instead:
             _finish_panel(canvas, axes, own_slots, grid)
-    canvas.legend({source.method_label(each): _handle(source.looks[each]) for each in methods})
+    handles = {}
+    for method in methods:
+        handles[source.method_label(method)] = _handle(source.looks[method])
+    canvas.legend(handles)
 
     legend = source.explain_intervals(rows, "Bars", "whiskers")
     if (rows["seeds"] > 1).any():
@@ -97,9 +101,10 @@ def _panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
         why = ""
         if experiment:
             own = _worst_groups(matching(own, experiment=experiment), quantity)
-            why = source.why_empty(experiment) if own["mean"].isna().all() else ""
+            why = source.mark_if_empty(experiment, own)
         own = own.assign(slot=own.groupby(SLOT_KEYS, sort=False).ngroup())
-        panels.append(Panel(source.title(experiment), own, "", _quantity(source, quantity), why))
+        y = _quantity(source, quantity)
+        panels.append(Panel(source.title(experiment), own, quantity=y, instead=why))
     return panels
 
 
@@ -130,7 +135,7 @@ def _slots(source: Source, panel: Panel) -> list[Slot]:
         else:
             name = source.group_label(group)
         label = ", ".join(part for part in (name, source.split_label(split)) if part)
-        why = source.why_empty(experiment) if rows["mean"].isna().all() else ""
+        why = source.mark_if_empty(experiment, rows)
         slots.append(Slot(label, why))
     return slots
 
@@ -139,7 +144,9 @@ def _grid(canvas: Canvas, slots: Sequence[list[Slot]], methods: int) -> Grid:
     """Keep to the width of a column for as long as the bars and their labels fit it."""
     size = canvas.style.font_size - 1
     words = [widest_word(slot.label, size) for own in slots for slot in own]
-    slot_width = max((methods + 1) * NARROWEST_BAR, 1.1 * max(words, default=0))
+    for_labels = 1.1 * max(words, default=0)
+    for_bars = (methods + 1) * NARROWEST_BAR
+    slot_width = max(for_labels, for_bars)
     needed = slot_width * max(len(own) for own in slots)
     is_wide = needed > canvas.style.column_width - Y_AXIS_WIDTH - PANEL_GAP
     columns = 1 if is_wide else 2
@@ -156,32 +163,48 @@ def _bar_plot(canvas: Canvas, source: Source, panels: Sequence[Panel]) -> so.Plo
         color=so.Nominal(order=source.methods_in(rows)),
     )
 
-    def add(plot: so.Plot, mark: so.Mark, data: pd.DataFrame, *moves: so.Move, **y: str) -> so.Plot:
-        dodge = so.Dodge(empty="drop", gap=0.1)
-        place = {"x": "slot", "color": "method", "col": "panel", **y}
-        return plot.add(mark, dodge, *moves, data=data, orient="x", legend=False, **place)
-
     # Seaborn cannot map a hatching, so each method's bars are a layer.
     for method in source.methods_in(rows.dropna(subset="mean")):
         own_heights = rows["mean"].where(rows["method"] == method)
-        plot = add(plot, _bar(source.looks[method]), rows.assign(height=own_heights), y="height")
+        bar = _bar(source.looks[method])
+        plot = _with_layer(plot, bar, rows.assign(height=own_heights), y="height")
 
     if rows["low"].notna().any():
-        plot = add(plot, WHISKER, rows, ymin="low", ymax="high")
+        plot = _with_layer(plot, WHISKER, rows, ymin="low", ymax="high")
         seeds = rows.explode("values", ignore_index=True).astype({"values": float})
-        plot = add(plot, SEED_DOT, seeds, so.Jitter(0.55, seed=0), y="values")
+        plot = _with_layer(plot, SEED_DOT, seeds, so.Jitter(0.55, seed=0), y="values")
 
     # A slot with no bar at all is marked as a whole.
     has_bars = rows.groupby(["panel", "slot"])["mean"].transform("count") > 0
     is_missing = has_bars & rows["mean"].isna()
     if is_missing.any():
-        canvas.gaps += [f"{method} ({MISSING})" for method in rows["method"][is_missing]]
+        for method in rows["method"][is_missing]:
+            canvas.gaps.append(f"{method} ({MISSING})")
         marks = rows.assign(zero=0.0, mark=is_missing.map({True: MISSING, False: ""}))
         upright = {"rotation": 90, "style": "italic"}
         size = canvas.style.font_size - 1
         text = so.Text(color=MARK_COLOR, valign="bottom", fontsize=size, artist_kws=upright)
-        plot = add(plot, text, marks, y="zero", text="mark")
+        plot = _with_layer(plot, text, marks, y="zero", text="mark")
     return plot
+
+
+def _with_layer(
+    plot: so.Plot, mark: so.Mark, rows: pd.DataFrame, *moves: so.Move, **columns: str
+) -> so.Plot:
+    """Add a mark at each bar's place. `columns` names those of the rows that set its height."""
+    dodge = so.Dodge(empty="drop", gap=0.1)
+    return plot.add(
+        mark,
+        dodge,
+        *moves,
+        data=rows,
+        x="slot",
+        color="method",
+        col="panel",
+        orient="x",
+        legend=False,
+        **columns,
+    )
 
 
 def _bar(look: Look) -> so.Bar:
@@ -193,7 +216,9 @@ def _bar(look: Look) -> so.Bar:
 
 def _pale(look: Look) -> str:
     """Mix a colour with white, so that hatching, whiskers and dots stand out against it."""
-    return to_hex([1 - TINT * (1 - part) for part in to_rgb(look.color)])
+    color = np.array(to_rgb(look.color))
+    red, green, blue = TINT * color + (1 - TINT)
+    return to_hex((red, green, blue))
 
 
 def _extent(rows: pd.DataFrame) -> pd.Series:

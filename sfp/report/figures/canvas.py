@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -114,12 +115,13 @@ class Canvas:
         room = SIDE_LEGEND_WIDTH if place == "right" else owner.bbox.width / self.figure.dpi
         labels = [wrapped(label, room - handle_width, size) for label in handles]
         artists = list(handles.values())
+        location: Any = OUTSIDE.get(place, place)
         if place not in OUTSIDE:
-            self.panels[-1].legend(artists, labels, loc=place)
+            self.panels[-1].legend(artists, labels, loc=location)
             return
         widths = [width_of(label, size) + handle_width for label in handles]
         columns = 1 if place == "right" else _legend_columns(widths, room)
-        owner.legend(artists, labels, loc=OUTSIDE[place], ncols=columns)
+        owner.legend(artists, labels, loc=location, ncols=columns)
 
     def stamp(self, words: Sequence[str]) -> None:
         """Print in red what must keep this picture out of a paper, if anything."""
@@ -155,7 +157,8 @@ class Canvas:
         excess = (max(heights) + min(heights)) / 2 - self._panel_height
         height = self.figure.get_figheight() - self._rows * excess
         for legend in self.figure.legends:  # one at the side can be taller than the panels
-            height = max(height, legend.get_window_extent().height / self.figure.dpi + PANEL_GAP)
+            legend_height = legend.get_window_extent().height / self.figure.dpi
+            height = max(height, legend_height + PANEL_GAP)
         self.figure.set_figheight(height)
 
 

@@ -7,8 +7,14 @@ from sfp.report.tables.formats import latex_name
 
 def paragraph(sentences: Iterable[str]) -> str:
     """Join sentences on one line, each once and each with an end."""
-    unbroken = [" ".join(sentence.split()) for sentence in sentences]
-    ended = [each if each.endswith((".", "?", "!")) else f"{each}." for each in unbroken if each]
+    ended = []
+    for sentence in sentences:
+        line = " ".join(sentence.split())
+        if not line:
+            continue
+        if not line.endswith((".", "?", "!")):
+            line += "."
+        ended.append(line)
     return " ".join(dict.fromkeys(ended))
 
 

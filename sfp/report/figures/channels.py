@@ -13,6 +13,7 @@ from sfp.report.figures.panels import Panel, draw_facets
 from sfp.report.figures.source import Drawn, Source, matching
 from sfp.report.figures.text import wrapped
 
+COLOR_MAP = "viridis"
 PRUNED_COLOR = "#B2182B"
 PRUNED_HATCH = "xxxxx"
 GATE_HEIGHT = 0.11  # inches
@@ -22,19 +23,21 @@ def channels_figure(canvas: Canvas, source: Source) -> Drawn:
     """Draw a panel for each method and side, with a strip of channels for each gate."""
     figure = source.figure
     rows = tidy.channels(source.results, "channels", figure.methods, figure.seeds)
-    sides = [side for side in figure.sides if rows[side].notna().any()] or ["all"]
+    measured = rows.dropna(axis="columns", how="all")  # data without attributes have no sides
+    sides: list[str] = [side for side in figure.sides if side in measured] or ["all"]
     panels = _panels(source, rows, sides)
 
     gates = max(rows["layer"], default=1)
-    grid = canvas.grid(len(panels), 0.15 + GATE_HEIGHT * gates, columns=len(sides), share=0.85)
+    height = 0.15 + GATE_HEIGHT * gates
+    grid = canvas.grid(len(panels), height, columns=len(sides), share=0.85)
     facets = draw_facets(canvas, None, panels, grid)
 
     kept = rows[rows["kept"]][sides].astype(float)
-    scale = ScalarMappable(Normalize(kept.min(axis=None), kept.max(axis=None)), "viridis")
+    limits = Normalize(kept.min(axis=None), kept.max(axis=None))
     size = canvas.style.font_size
     for axes, panel in zip(facets, panels, strict=True):
         if not panel.instead:
-            _draw_strips(axes, panel.rows, scale)
+            _draw_strips(axes, panel.rows, limits)
             axes.set_ylabel(
                 wrapped(figure.y_label or "Gate", grid.panel_height, size), visible=True
             )
@@ -42,6 +45,7 @@ def channels_figure(canvas: Canvas, source: Source) -> Drawn:
         axes.set_xlabel(wrapped(figure.x_label or "Channel", grid.panel_width, size), visible=True)
 
     if len(kept):
+        scale = ScalarMappable(limits, COLOR_MAP)
         canvas.figure.colorbar(scale, ax=facets, label="Mean saliency", aspect=30)
     if not rows["kept"].all():
         pruned = Patch(facecolor="white", edgecolor=PRUNED_COLOR, hatch=PRUNED_HATCH, linewidth=0)
@@ -63,7 +67,7 @@ def _panels(source: Source, rows: pd.DataFrame, sides: list[str]) -> list[Panel]
     return panels
 
 
-def _draw_strips(axes: Axes, rows: pd.DataFrame, scale: ScalarMappable) -> None:
+def _draw_strips(axes: Axes, rows: pd.DataFrame, limits: Normalize) -> None:
     """Draw each gate's channels across the panel. Hatching shows through where one is pruned."""
     hatching = Rectangle((0, 0), 1, 1, transform=axes.transAxes, zorder=-1, linewidth=0)
     hatching.set(facecolor="white", edgecolor=PRUNED_COLOR, hatch=PRUNED_HATCH)
@@ -72,11 +76,12 @@ def _draw_strips(axes: Axes, rows: pd.DataFrame, scale: ScalarMappable) -> None:
         strip = channels["saliency"].astype(float).where(channels["kept"])
         axes.imshow(
             [strip.to_numpy()],
-            cmap=scale.cmap,
-            norm=scale.norm,
+            cmap=COLOR_MAP,
+            norm=limits,
             extent=(0, 1, gate + 0.5, gate - 0.5),
             aspect="auto",
             interpolation="nearest",
         )
-    axes.set(xlim=(0, 1), ylim=(rows["layer"].max() + 0.5, 0.5), xticks=[])
+    last_gate = rows["layer"].max()
+    axes.set(xlim=(0, 1), ylim=(last_gate + 0.5, 0.5), xticks=[])
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -41,7 +41,8 @@ def curves_figure(canvas: Canvas, source: Source) -> Drawn:
     legend = source.explain_intervals(rows, "Lines", "bands")
     legend += notes.curve_caveats(source.results, figure.experiments)
 
-    data = source.dataset(next(iter(figure.experiments))) if figure.with_samples else None
+    first_experiment = next(iter(figure.experiments))
+    data = source.dataset(first_experiment) if figure.with_samples else None
     if data:
         _draw_beside_samples(canvas, source, panels, data)
     else:
@@ -60,7 +61,7 @@ def _draw_beside_samples(
 ) -> None:
     """Draw an image of each group at the left of the page, and the curves at the right."""
     shares = [SHEET_SHARE, 1 - SHEET_SHARE]
-    left, right = canvas.figure.subfigures(1, 2, width_ratios=shares)
+    left, right = canvas.figure.subfigures(1, 2, squeeze=False, width_ratios=shares).flat
     grid = canvas.grid(len(panels), LARGE_PANEL, columns=2, wide=True, share=shares[1])
     draw_sheet(canvas, left.subplots(), data, sample_sheet(data, "group"), SHEET_SHARE)
     draw_lines(canvas, panels, grid, source.looks, right)
@@ -82,7 +83,7 @@ def _curve_panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
         for split, group in _places(source, experiment, own):
             points = matching(own, split=split, group=group)
             title = source.title(experiment, source.split_label(split), source.group_label(group))
-            why = MISSING if points["mean"].isna().all() else ""
+            why = source.mark_if_empty(experiment, points)
             panels.append(Panel(title, points, EPOCH, y, instead=why))
     return panels
 
@@ -91,7 +92,7 @@ def _places(source: Source, experiment: str, rows: pd.DataFrame) -> list[tuple[s
     """List each split and group that an experiment's curves should have."""
     results = {experiment: source.results[experiment]} if experiment else source.results
     groups = tidy.groups_of(results, source.figure.by)
-    places = list(itertools.product(source.figure.splits, groups))
+    places: list[tuple[str, str]] = list(itertools.product(source.figure.splits, groups))
     if source.figure.by != "env":
         return places
     present = set(zip(rows["split"], rows["group"], strict=True))
@@ -114,8 +115,11 @@ def saliency_figure(canvas: Canvas, source: Source) -> Drawn:
     figure = source.figure
     rows = tidy.saliency(source.results, figure.methods, figure.sides, figure.seeds)
     sides = list(rows["line"].unique())
-    samples = f" on {sides[0]} samples" if len(sides) == 1 else ""
-    y = Quantity(f"Mean saliency{samples}", least=-0.02, most=1, shows=(0, NEUTRAL_SALIENCY))
+    label = "Mean saliency"
+    if len(sides) == 1:
+        label += f" ({sides[0]})"
+    # The scale starts a little below 0, where lines would otherwise hide behind the axis.
+    y = Quantity(label, least=-0.02, most=1, shows=(0, NEUTRAL_SALIENCY))
 
     panels = []
     for experiment in source.results:
@@ -124,25 +128,28 @@ def saliency_figure(canvas: Canvas, source: Source) -> Drawn:
             why = source.why_empty(experiment)
             panels.append(Panel(source.title(experiment), own, EPOCH, y, instead=why))
         for layer, points in own.groupby("layer"):
-            panels.append(Panel(source.title(experiment, f"Gate {layer}"), points, EPOCH, y))
+            title = source.title(experiment, f"Gate {layer}")
+            panels.append(Panel(title, points, EPOCH, y))
 
     draw_lines(canvas, panels, _curve_grid(canvas, panels), source.looks)
     canvas.legend(line_handles(source, panels))
     legend = source.explain_intervals(rows, "Lines", "bands")
     if rows.empty:
         legend.append("No finished run has gates")
-    return Drawn(rows, f"Mean saliency{samples} at each gate, over training", legend)
+    return Drawn(rows, f"{label} at each gate, over training", legend)
 
 
 def trend_figure(canvas: Canvas, source: Source) -> Drawn:
     """Draw each method's score across experiments, against a number for each or its sparsity."""
+    source = source.of_test_scores()
     figure = source.figure
     rows = tidy.scores(source.results, figure.methods, figure.metric, seeds=figure.seeds)
     if figure.x == "sparsity":
         x = rows["removed"]
         x_label = CUT_SHARE
     else:
-        x = rows["experiment"].map(dict(zip(figure.experiments, figure.x, strict=True)))
+        x_of_experiment = dict(zip(figure.experiments, figure.x, strict=True))
+        x = rows["experiment"].map(x_of_experiment)
         x_label = ""
     rows = rows.assign(line="", x=x.astype(float))
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sfp.core.files import write_atomic
-from sfp.report import notes
+from sfp.report import notes, tidy
 from sfp.report.figures.bars import bars_figure
 from sfp.report.figures.canvas import STAND_IN, Canvas
 from sfp.report.figures.caption import latex_float, paragraph
 from sfp.report.figures.channels import channels_figure
 from sfp.report.figures.curves import curves_figure, saliency_figure, trend_figure
+from sfp.report.figures.panels import MISSING
 from sfp.report.figures.samples import samples_figure
 from sfp.report.figures.sensitivity import sensitivity_figure
 from sfp.report.figures.simulation import theory_figure
@@ -47,6 +48,7 @@ def write_figure_files(
     with themed(style):
         canvas = Canvas(style, figure)
         drawn = DRAWERS[figure.kind](canvas, source)
+        canvas.gaps += [f"{method} ({MISSING})" for method in _lacking_methods(source)]
         canvas.stamp(_stamps(source, drawn, rehearsal))
         canvas.save(Path(f"{stem}.png"), Path(f"{stem}.pdf"))
 
@@ -58,6 +60,14 @@ def write_figure_files(
     write_atomic(Path(f"{stem}.caption.txt"), caption, "\n")
     write_atomic(Path(f"{stem}.tex"), snippet)
     return canvas
+
+
+def _lacking_methods(source: Source) -> list[str]:
+    """List the methods that a figure asks for by name and that stored results do not have."""
+    if not source.figure.needs_runs:
+        return []
+    stored = tidy.methods_of(source.results)
+    return [method for method in source.figure.methods if method not in stored]
 
 
 def _stamps(source: Source, drawn: Drawn, rehearsal: bool) -> list[str]:
@@ -75,4 +85,5 @@ def _caption(source: Source, drawn: Drawn, rehearsal: bool) -> str:
     )
     subject = figure.caption.strip() or drawn.subject
     told = notes.told_note(source.results, figure.methods, source.names)
-    return paragraph([subject, *drawn.legend, told, *drawn.data_caveats, *caveats])
+    lacking = [f"There are no results of {method}" for method in _lacking_methods(source)]
+    return paragraph([subject, *drawn.legend, told, *lacking, *drawn.data_caveats, *caveats])

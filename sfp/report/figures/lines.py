@@ -8,6 +8,7 @@ import seaborn.objects as so
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
 
 from sfp.report.figures.canvas import Canvas, Grid
 from sfp.report.figures.looks import Look
@@ -20,7 +21,7 @@ from sfp.report.figures.panels import (
 )
 from sfp.report.figures.theme import INK
 
-LINE_STYLES = ("-", "--", ":", "-.")
+LINE_STYLES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.")
 MARKER_SPACING = 0.16  # inches, at the least
 EPOCH = "Epoch"
 
@@ -43,9 +44,11 @@ def draw_lines(
     most_markers = grid.panel_width / MARKER_SPACING
     for axes, panel in zip(facets, panels, strict=True):
         for line in axes.lines:
-            line.set_markevery(max(1, round(len(line.get_xydata()) / most_markers)))
+            points = len(line.get_path())
+            line.set_markevery(max(1, round(points / most_markers)))
         if panel.x_label == EPOCH and not panel.instead:
-            axes.set_xlim(0, 1.03 * panel.rows["x"].max() or 1)
+            last_epoch = panel.rows["x"].max() or 1
+            axes.set_xlim(0, 1.03 * last_epoch)
 
     label_x_axes(canvas, facets, panels, grid, canvas.layout)
     extents = [_extent(panel) for panel in panels]
@@ -63,11 +66,16 @@ def _line_plot(rows: pd.DataFrame, looks: Mapping[str, Look]) -> so.Plot:
 
     # A band needs two points, so a lone point gets a whisker.
     points = rows.groupby(["panel", "method", "line"])["x"].transform("size")
-    for mark, chosen in ((so.Band(alpha=0.16), points > 1), (so.Range(), points == 1)):
-        low = rows["low"].where(chosen)
-        if low.notna().any():
-            plot = plot.add(mark, ymin=low, ymax="high", group="line", legend=False)
+    plot = _with_intervals(plot, so.Band(alpha=0.16), rows["low"].where(points > 1))
+    plot = _with_intervals(plot, so.Range(), rows["low"].where(points == 1))
     return plot.add(so.Line(), marker="method", linestyle="line", legend=False)
+
+
+def _with_intervals(plot: so.Plot, mark: so.Mark, low: pd.Series) -> so.Plot:
+    """Add a mark for the intervals whose `low` end is given, if there are any."""
+    if low.isna().all():
+        return plot
+    return plot.add(mark, ymin=low, ymax="high", group="line", legend=False)
 
 
 def _extent(panel: Panel) -> pd.Series:
@@ -79,7 +87,7 @@ def _extent(panel: Panel) -> pd.Series:
     return pd.concat([rows["mean"], rows["low"], rows["high"]])
 
 
-def _line_styles(rows: pd.DataFrame) -> dict[str, str]:
+def _line_styles(rows: pd.DataFrame) -> dict[str, LineStyleType]:
     return dict(zip(rows["line"].unique(), itertools.cycle(LINE_STYLES)))
 
 

@@ -1,6 +1,5 @@
 """The colour, marker and hatching that a method has throughout a study."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -33,10 +32,11 @@ PALETTE = (
 USUAL_PLACES = {
     "ERM": 0,
     "SFP": 1,
-    "MRM": 2,
+    "SFP-authors": 1,
     "MOD": 2,
     "DRO": 3,
-    "SFP-C": 4,
+    "MRM": 4,
+    "SFP-C": 5,
     "IRM": 5,
     "SparseIRM": 5,
     "VREx": 6,
@@ -53,7 +53,8 @@ def deal_looks(line_ups: Sequence[Sequence[str]], colors: Mapping[str, str]) -> 
     rivals: dict[str, set[str]] = {}
     for line_up in line_ups:
         for method in line_up:
-            rivals.setdefault(method, set()).update(set(line_up) - {method})
+            others = set(line_up) - {method}
+            rivals.setdefault(method, set()).update(others)
 
     places = _places(rivals)
     looks = {}
@@ -93,9 +94,9 @@ def _places(rivals: Mapping[str, set[str]]) -> dict[str, int]:
     for method in rivals:
         if method in places:
             continue
-        unused = [place for place in range(len(PALETTE)) if place not in places.values()]
-        free = (place for place in itertools.count() if place not in taken_from(method))
-        places[method] = unused[0] if unused else next(free)
+        unused = set(range(len(PALETTE))) - set(places.values())
+        free = set(range(len(rivals))) - taken_from(method)
+        places[method] = min(unused or free)
     return places
 
 

@@ -90,8 +90,8 @@ def mark_empty(canvas: Canvas, axes: Axes, title: str, why: str) -> None:
     """Say on a panel why it is empty."""
     axes.set(facecolor=EMPTY_COLOR, xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
-    centred = {"ha": "center", "va": "center", "transform": axes.transAxes}
-    axes.text(0.5, 0.5, why, color=MARK_COLOR, style="italic", **centred)
+    mark = axes.text(0.5, 0.5, why, ha="center", va="center", transform=axes.transAxes)
+    mark.set(color=MARK_COLOR, fontstyle="italic")
     canvas.gaps.append(f"{title} ({why})" if title else why)
 
 
@@ -167,12 +167,14 @@ def label_slots(canvas: Canvas, axes: Axes, labels: Sequence[str], slot_width: f
     if room * math.sin(math.radians(TILT)) >= line_height:
         axes.set_xticks(places, texts, rotation=TILT, ha="right", rotation_mode="anchor")
     else:
-        axes.set_xticks(places, texts, rotation=90, size=size * min(1, room / line_height))
+        shrinking = min(1, room / line_height)
+        axes.set_xticks(places, texts, rotation=90, size=size * shrinking)
 
 
 def _fits_level(label: str, room: float, size: float) -> bool:
     """Whether a label can be wrapped into about three lines, with none of its words cut."""
-    return widest_word(label, size) <= room and width_of(label, size) <= 2.5 * room
+    lines = width_of(label, size) / room
+    return lines <= 2.5 and widest_word(label, size) <= room
 
 
 def _drawn_panel(panels: Sequence[Panel], number: int) -> Panel | None:
@@ -200,12 +202,15 @@ def _overridden(
     automatic: tuple[float, float], wanted: tuple[float | None, float | None]
 ) -> tuple[float, float]:
     """Put the user's limits in place of ours, without ever turning an axis upside down."""
-    low, high = wanted
-    span = automatic[1] - automatic[0]
-    if low is not None and high is not None:
+    low, high = automatic
+    span = high - low
+    wanted_low, wanted_high = wanted
+    if wanted_low is not None:
+        low = wanted_low
+    if wanted_high is not None:
+        high = wanted_high
+    if low < high:
         return low, high
-    if low is not None:
-        return low, automatic[1] if automatic[1] > low else low + span
-    if high is not None:
-        return automatic[0] if automatic[0] < high else high - span, high
-    return automatic
+    if wanted_low is None:
+        return high - span, high
+    return low, low + span

@@ -29,8 +29,10 @@ def samples_figure(canvas: Canvas, source: Source) -> Drawn:
     figure = source.figure
     datasets: dict[str, Dataset | str] = {}
     for experiment, title in figure.experiments.items():
-        is_left_out = source.why_empty(experiment) == NOT_RUN
-        datasets[title] = NOT_RUN if is_left_out else source.dataset(experiment) or NEEDS_DATA
+        if source.why_empty(experiment) == NOT_RUN:
+            datasets[title] = NOT_RUN
+        else:
+            datasets[title] = source.dataset(experiment) or NEEDS_DATA
     numbers = draw_samples(canvas, datasets, figure.by)
 
     shown = [data for data in datasets.values() if isinstance(data, Dataset)]
@@ -91,7 +93,10 @@ def _sets(data: Dataset, by: str) -> dict[str, pd.DataFrame]:
 
 
 def _by_number(index: pd.DataFrame, column: str, names: list[str]) -> dict[str, pd.DataFrame]:
-    return {name: index[index[column] == number] for number, name in enumerate(names)}
+    sets = {}
+    for number, name in enumerate(names):
+        sets[name] = index[index[column] == number]
+    return sets
 
 
 def draw_sheet(
@@ -108,33 +113,44 @@ def draw_sheet(
             image = as_rgb(data.images[row])
             axes.imshow(image, extent=(left, right, bottom, top), interpolation="none")
 
-    size = canvas.style.font_size - 1
-    names = canvas.style.names
-    set_of_line = lines["set"].first().reset_index(drop=True)
-    middles = set_of_line.index.to_series().groupby(set_of_line, sort=False).mean()
-    splits = _split_of_each_set(data, sheet)
-    set_labels = []
-    for name in middles.index:
-        label = shortened(shown_name(name, names), LONGEST_TICK_LABEL, size)
-        set_labels.append(f"{splits[name]},\n{label}" if name in splits else label)
-    axes.set_yticks(list(middles), [typeset(label) for label in set_labels])
     axes.set(ylim=(len(lines) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0)
+    label_width = _label_sets(canvas, axes, data, lines["set"].first().tolist())
 
-    class_labels = [shown_name(name, names) for name in sheet["class"].unique()]
-    label_width = max(width_of(label, size) for label in set_labels)
+    classes = sheet["class"].unique()
+    labels = [shown_name(name, canvas.style.names) for name in classes]
     room = share * canvas.width - label_width - PANEL_GAP
-    cell = min(room / len(class_labels), LARGEST_CELL)
-    label_slots(canvas, axes, class_labels, cell)
+    cell = min(room / len(classes), LARGEST_CELL)
+    label_slots(canvas, axes, labels, cell)
     return cell * len(lines)
 
 
-def _split_of_each_set(data: Dataset, sheet: pd.DataFrame) -> dict[str, str]:
-    """Name each set's split, if the sets are environments that are kept for training or testing."""
-    if not set(sheet["set"]) <= set(data.meta.envs):
+def _label_sets(canvas: Canvas, axes: Axes, data: Dataset, set_of_line: list[str]) -> float:
+    """Name each set once, beside the middle of its lines, and return the widest label's width."""
+    size = canvas.style.font_size - 1
+    splits = _split_of_each_env(data)
+    middles = []
+    labels = []
+    for name in dict.fromkeys(set_of_line):
+        first_line = set_of_line.index(name)
+        middles.append(first_line + (set_of_line.count(name) - 1) / 2)
+        label = shown_name(name, canvas.style.names)
+        label = shortened(label, LONGEST_TICK_LABEL, size)
+        if name in splits:
+            label = f"{splits[name]},\n{label}"
+        labels.append(label)
+    axes.set_yticks(middles, [typeset(label) for label in labels])
+    return max(width_of(label, size) for label in labels)
+
+
+def _split_of_each_env(data: Dataset) -> dict[str, str]:
+    """Name each environment's split, if some are kept for training and the rest for testing."""
+    if "env" not in data.index:
         return {}
-    shown = data.index[data.index["split"] != "val"]
-    splits = shown.groupby("env")["split"].unique()
-    if any(len(own) > 1 for own in splits) or shown["split"].nunique() < 2:
+    shown = data.index[data.index["split"].isin(["train", "test"])]
+    pairs = shown[["env", "split"]].drop_duplicates()
+    has_both_splits = pairs["split"].nunique() == 2
+    if not (has_both_splits and pairs["env"].is_unique):
         return {}
-    return {data.meta.envs[env]: SPLIT_NAMES.get(own[0], "") for env, own in splits.items()}
+    names = data.meta.envs
+    return {names[env]: SPLIT_NAMES[split] for env, split in pairs.to_numpy()}

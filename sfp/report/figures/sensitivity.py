@@ -38,6 +38,7 @@ def sensitivity_figure(canvas: Canvas, source: Source) -> Drawn:
 
     With `with_cuts`, a panel below shows each method's score as it cut more.
     """
+    source = source.of_test_scores()
     figure = source.figure
     rows = tidy.channels(source.results, "sensitivity", figure.methods, figure.seeds)
     subject = "What each gated channel responds to"
@@ -52,7 +53,8 @@ def sensitivity_figure(canvas: Canvas, source: Source) -> Drawn:
         title = source.title(experiment, source.method_label(method))
         own_panels, finding = _panels_of_run(source, title, channels)
         panels += own_panels
-        legend += [f"{title}: {finding}"] if finding else []
+        if finding:
+            legend.append(f"{title}: {finding}")
     if not panels:
         panels = [Panel("", rows, instead=MISSING)]
         legend = ["No finished run has both gates and attributes"]
@@ -75,7 +77,8 @@ def sensitivity_figure(canvas: Canvas, source: Source) -> Drawn:
 def _runs(source: Source, rows: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
     """Divide the rows by run. Unless methods are listed, those that prune are shown beside ERM."""
     runs = dict(iter(rows.groupby(["experiment", "method"], sort=False)))
-    pruning = {key for key, channels in runs.items() if (channels["moment"] == BEFORE).any()}
+    before = matching(rows, moment=BEFORE)
+    pruning = set(zip(before["experiment"], before["method"], strict=True))
     if source.figure.methods or not pruning:
         return runs
     return {
@@ -88,13 +91,13 @@ def _runs(source: Source, rows: pd.DataFrame) -> dict[tuple[str, str], pd.DataFr
 def _panels_of_run(source: Source, title: str, channels: pd.DataFrame) -> tuple[list[Panel], str]:
     """Return a run's panels, and a sentence on what they show."""
     word = source.figure.attribute
-    y = Quantity(f"{capitalised(word)} explains (%)", 0, 100, shows=(0, 100))
+    y = Quantity(f"{capitalised(word)} explains (%)", least=0, most=100, shows=(0, 100))
     x_label = "Class explains (%)"
     before = matching(channels, moment=BEFORE)
 
     if source.figure.with_cuts:
-        is_in_cut_layer = ~before.groupby("layer")["kept"].transform("all").astype(bool)
-        cut_layers = before[is_in_cut_layer]
+        removed = matching(before, kept=False)
+        cut_layers = before[before["layer"].isin(removed["layer"])]
         if cut_layers.empty:
             return [], ""
         return [Panel(title, cut_layers, x_label, y)], removal(cut_layers, word)
@@ -137,7 +140,8 @@ def _draw_with_cuts(
     """Draw the channels above, and below them the scores across the whole width."""
     grid = canvas.grid(len(panels), PANEL_HEIGHT, extra_rows=1)
     rows_above = math.ceil(len(panels) / grid.columns)
-    above, below = canvas.figure.subfigures(2, 1, height_ratios=[rows_above, 1])
+    regions = canvas.figure.subfigures(2, 1, squeeze=False, height_ratios=[rows_above, 1])
+    above, below = regions.flat
     _draw_channels(canvas, panels, grid, Layout(), above)
     canvas.legend(_fate_handles(panels), above)
 
@@ -145,9 +149,11 @@ def _draw_with_cuts(
     for experiment in source.results:
         own = matching(cuts, experiment=experiment)
         why = source.why_empty(experiment) if own.empty else ""
-        lines.append(Panel(source.title(experiment), own, CUT_SHARE, source.quantity(), why))
+        title = source.title(experiment)
+        lines.append(Panel(title, own, CUT_SHARE, source.quantity(), why))
     line_width = grid.panel_width * grid.columns / len(lines)
-    draw_lines(canvas, lines, Grid(len(lines), line_width, grid.panel_height), source.looks, below)
+    line_grid = Grid(len(lines), line_width, grid.panel_height)
+    draw_lines(canvas, lines, line_grid, source.looks, below)
     canvas.legend(line_handles(source, lines), below)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 from sfp.report import theory, tidy
 from sfp.report.figures.canvas import Canvas
 from sfp.report.figures.lines import draw_lines, line_handle
-from sfp.report.figures.looks import look_at
+from sfp.report.figures.looks import Look, look_at
 from sfp.report.figures.panels import Panel, Quantity
 from sfp.report.figures.source import Drawn, Source
 
@@ -20,7 +20,7 @@ def theory_figure(canvas: Canvas, source: Source) -> Drawn:
         _panel("Lemma A.6", theory.truncation(), "Singular values dropped", "Loss"),
         _panel("Lemma A.7", theory.eta(), r"$\eta\,/\,2e$", "Weight"),
     ]
-    looks = {}
+    looks: dict[str, Look] = {}
     for panel in panels:
         looks.update(zip(panel.rows["method"].unique(), LOOKS, strict=False))
 
@@ -40,8 +40,9 @@ def theory_figure(canvas: Canvas, source: Source) -> Drawn:
                 fontsize=canvas.style.font_size - 1,
             )
 
-    parts = [panel.rows.assign(line=panel.rows["method"], panel=panel.title) for panel in panels]
-    numbers = pd.concat(parts).drop(columns="method")
+    parts = [panel.rows.assign(panel=panel.title) for panel in panels]
+    numbers = pd.concat(parts).drop(columns="line")
+    numbers = numbers.rename(columns={"method": "line"})
     legend = source.explain_intervals(numbers, "Lines", "bands")
     return Drawn(numbers, "The paper's linear model, simulated", legend)
 
@@ -49,4 +50,5 @@ def theory_figure(canvas: Canvas, source: Source) -> Drawn:
 def _panel(title: str, simulated: pd.DataFrame, x_label: str, y_label: str) -> Panel:
     """Summarise a simulation. Its lines take the place of methods, so that each has a colour."""
     rows = tidy.over_seeds(simulated, ["line", "x"])
-    return Panel(title, rows.assign(method=rows["line"], line=""), x_label, Quantity(y_label))
+    rows = rows.assign(method=rows["line"], line="")
+    return Panel(title, rows, x_label, Quantity(y_label))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pandas as pd
@@ -78,7 +78,8 @@ class Source:
         """Say in lower case what is measured, such as 'worst-group test accuracy'."""
         words = []
         if self.figure.metric != "accuracy":
-            words.append(METRICS[self.figure.metric].title.lower().replace(" ", "-"))
+            metric = METRICS[self.figure.metric].title.lower()
+            words.append(metric.replace(" ", "-"))
         if len(self.figure.splits) == 1:
             words.append(SPLIT_NAMES[self.figure.splits[0]])
         return " ".join([*words, quantity])
@@ -95,6 +96,16 @@ class Source:
         results = self.results.get(experiment)
         return NOT_RUN if results and results.left_out else MISSING
 
+    def mark_if_empty(self, experiment: str, rows: pd.DataFrame) -> str:
+        """Return the mark for a place whose rows have no mean, and nothing for any other."""
+        if rows["mean"].notna().any():
+            return ""
+        return self.why_empty(experiment)
+
+    def of_test_scores(self) -> "Source":
+        """Return the source for a kind that shows test scores, whatever `splits` says."""
+        return replace(self, figure=self.figure.replace(splits=["test"]))
+
     def explain_intervals(self, rows: pd.DataFrame, marks: str, ranges: str) -> list[str]:
         """Say what the means of these rows are over, and what their intervals cover.
 
@@ -103,7 +114,8 @@ class Source:
         counts = rows["seeds"][rows["seeds"] > 0]
         if counts.empty:
             return []
-        unit = "experiment" if self.figure.pool else "seed"
+        is_pooled = self.figure.pool and self.figure.kind == "curves"
+        unit = "experiment" if is_pooled else "seed"
         if counts.max() == 1:
             return [f"{marks} are of one {unit} each, and so have no interval"]
 
@@ -123,7 +135,9 @@ def shown_name(group: str, names: Mapping[str, str]) -> str:
     """Return what a group is shown as: by its own name in the style, or else part by part."""
     if group in names:
         return names[group]
-    return ", ".join(names.get(part) or in_words(part) for part in group.split(", "))
+    parts = group.split(", ")
+    shown = [names.get(part) or in_words(part) for part in parts]
+    return ", ".join(shown)
 
 
 def in_words(group: str) -> str:

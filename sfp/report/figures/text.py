@@ -16,8 +16,13 @@ WORD = re.compile(rf"(?:{MATHS.pattern}|\S)+")  # a formula may hold spaces, and
 
 def typeset(text: str) -> str:
     """Escape text for matplotlib. A well-formed `$...$` is mathematics, and any other $ is a $."""
-    parts = re.split(f"({MATHS.pattern})", text)
-    return "".join(part if _is_formula(part) else part.replace("$", r"\$") for part in parts)
+    parts = []
+    for part in re.split(f"({MATHS.pattern})", text):
+        if _is_formula(part):
+            parts.append(part)
+        else:
+            parts.append(part.replace("$", r"\$"))
+    return "".join(parts)
 
 
 @cache
@@ -68,8 +73,12 @@ def shortened(text: str, width: float, size: float) -> str:
     full_width = width_of(text, size)
     if full_width <= width or MATHS.search(text):
         return text
-    kept = int(len(text) * width / full_width / 2)  # at each end
-    while kept > 1 and width_of(f"{text[:kept]}…{text[-kept:]}", size) > width:
+    fitting = int(len(text) * width / full_width)  # characters, if all were equally wide
+    kept = max(fitting // 2, 1)
+    while kept > 1 and width_of(_ends(text, kept), size) > width:
         kept -= 1
-    kept = max(kept, 1)
-    return f"{text[:kept]}…{text[-kept:]}"
+    return _ends(text, kept)
+
+
+def _ends(text: str, kept: int) -> str:
+    return text[:kept] + "…" + text[-kept:]

@@ -81,8 +81,9 @@ def themed(style: Style) -> Iterator[None]:
         yield
     messages = " ".join(str(warning.message) for warning in caught)
     codes = dict.fromkeys(re.findall(r"Glyph (\d+)", messages))
-    missing = "".join(chr(int(code)) for code in codes)[:MOST_GLYPHS_NAMED]
-    if missing:
+    glyphs = [chr(int(code)) for code in codes]
+    if glyphs:
+        missing = "".join(glyphs[:MOST_GLYPHS_NAMED])
         print(f"warning: the font lacks {missing}. Set style.font, or rename in style.names.")
 
 
