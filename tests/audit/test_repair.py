@@ -155,7 +155,7 @@ def test_test_images_teach_nothing_but_can_withdraw_a_repair(model, tinted, repa
 def test_a_stopped_repair_serves_no_other_config(model, repaired, tmp_path, monkeypatch):
     shutil.copytree(model, tmp_path / "m")
     config = read_json(model / "config.json")
-    altered = config | {"pretrained_cfg": config["pretrained_cfg"] | {"std": [9, 9, 9]}}
+    altered = config | {"pretrained_cfg": config["pretrained_cfg"] | {"std": [0.9, 0.9, 0.9]}}
     write_json(tmp_path / "m/config.json", altered)
 
     def stop(*arguments):
