@@ -94,27 +94,31 @@ class _Tally:
 
     def __init__(self, test_set: TestSet, groups: np.ndarray, unit_count: int) -> None:
         known = groups >= 0
-        places = (test_set.units[known], groups[known])
-        shape = (unit_count, groups.max(initial=-1) + 1)
+        units = test_set.units[known]
+        known_groups = groups[known]
+        group_count = groups.max(initial=-1) + 1
 
         def summed(values: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array((values[known].astype(np.float32), places), shape)
+            entries = (values[known].astype(np.float32), (units, known_groups))
+            return sparse.csr_array(entries, (unit_count, group_count))
 
         images = summed(np.ones(len(groups)))
         right = [summed(answers) for answers in test_set.correct]
         self.matrix = sparse.hstack([*right, images], "csc")
         self.run_count = len(right)
         self.units = (images > 0).sum(0)  # of each group
-        self.images = images.sum(0)
+        self.images = images.sum(0)  # of each group, or NaN for none
         self.images[self.images == 0] = np.nan
-        self.accuracies = 100 * np.array([each.sum(0) for each in right], float) / self.images
-        self.groups_per_unit = self.units.sum() / max(len(np.unique(places[0])), 1)
+        right_counts = np.array([each.sum(0) for each in right], float)
+        self.accuracies = 100 * right_counts / self.images  # runs x groups
+        distinct_units = len(np.unique(units))
+        self.groups_per_unit = self.units.sum() / max(distinct_units, 1)
 
         # Under a plain bootstrap, a group of n varies too little by about (n - 1) / (n + 1).
         # Weights of a smaller shape vary more, which makes up for that.
         self.shapes = np.ones(unit_count, np.float32)
-        wanted = 1 - 2 / self.units[places[1]]
-        np.minimum.at(self.shapes, places[0], wanted.clip(LEAST_SHAPE).astype(np.float32))
+        wanted = 1 - 2 / self.units[known_groups]
+        np.minimum.at(self.shapes, units, wanted.clip(LEAST_SHAPE).astype(np.float32))
 
     def sums(self, weighted: np.ndarray) -> _Sums:
         """Unfold the product of some draws' weights and `matrix`."""
@@ -164,6 +168,7 @@ class Bootstrap:
         return Drawn(value, draws)
 
     def _draw_breakdown(self, by: str) -> dict[str, Drawn]:
+        """Return the draws of every run's accuracies in a breakdown."""
         tallies = self._tallies([each.numbers_by(by) for each in self.test_sets])
         batches = defaultdict(list)
         for batch in _batches(tallies):
@@ -172,11 +177,12 @@ class Bootstrap:
                     scores = sums.accuracies(rows, 1, self._luck(method, batch))
                     for column, row in enumerate(rows):
                         batches[test_set.runs[row]].append(scores[:, column])
-        return {
-            run: Drawn(value, np.concatenate(batches[run]))
-            for test_set, tally in zip(self.test_sets, tallies, strict=True)
-            for run, value in zip(test_set.runs, tally.accuracies, strict=True)
-        }
+
+        found = {}
+        for test_set, tally in zip(self.test_sets, tallies, strict=True):
+            for run, value in zip(test_set.runs, tally.accuracies, strict=True):
+                found[run] = Drawn(value, np.concatenate(batches[run]))
+        return found
 
     @cached_property
     def _metrics(self) -> dict[str, dict[str, Drawn]]:
@@ -187,11 +193,8 @@ class Bootstrap:
         for batch in _batches(parts):
             overall = self._sums(wholes, batch)
             by_group = self._sums(parts, batch)
-            for number, test_set in enumerate(self.test_sets):
-                scored = self._score(
-                    test_set, parts[number], overall[number], by_group[number], batch
-                )
-                for metric, run, draws in scored:
+            for own in zip(self.test_sets, parts, overall, by_group, strict=True):
+                for metric, run, draws in self._score(*own, batch):
                     batches[metric, run].append(draws)
 
         found: dict[str, dict[str, Drawn]] = {metric: {} for metric in METRICS}
@@ -257,6 +260,7 @@ def score(metric: str, groups: Groups) -> np.ndarray:
 
 
 def _batches(tallies: list[_Tally]) -> list[_Batch]:
+    """Split the draws so that each batch's sums for these tallies fit in memory."""
     width = sum(tally.matrix.shape[1] for tally in tallies)
     return [_Batch(number, size) for number, size in enumerate(_portions(DRAWS, width))]
 

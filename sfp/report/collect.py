@@ -10,7 +10,7 @@ import pandas as pd
 
 from sfp.core.errors import first_few
 from sfp.core.files import new_folder, write_json
-from sfp.data.groups import group_keys, metric_groups
+from sfp.data.groups import metric_groups
 from sfp.methods.base.needs import labels_used
 from sfp.planning.composing import PARTS
 from sfp.planning.plan import Plan
@@ -26,6 +26,7 @@ from sfp.store.datasets import Dataset, load_dataset
 from sfp.store.freshness import all_stages_finished, run_folder, source_state
 from sfp.store.runs import load_run
 
+_Values = dict[str, set[str]]  # that were tried, for each setting
 PLAIN = {"erm", "dense"}  # the parts that a method has unless it names others
 
 
@@ -46,17 +47,28 @@ def collect_experiment(plan: Plan, study: str, name: str, out: Path | None = Non
             other.write(scratch / "selection" / rule)
 
 
+class _View(NamedTuple):
+    """What decides a run's splits: its dataset's folder, and the domain that it holds out."""
+
+    data: str
+    holdout: str | None
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "_View":
+        return cls(spec.data, spec.holdout)
+
+
 class _Datasets:
     """The datasets that are on disk, each opened once."""
 
     def __init__(self, results: Path) -> None:
         self.results = results
-        self._views: dict[tuple[str, str | None], Dataset | None] = {}
+        self._views: dict[_View, Dataset] = {}
         self._units: dict[Path, np.ndarray] = {}
 
     def of(self, spec: RunSpec) -> Dataset | None:
         """Return a run's dataset, with any held-out domain as the test split."""
-        key = (spec.data, spec.holdout)
+        key = _View.of(spec)
         folder = self.results / "data" / spec.data
         if key not in self._views and folder.exists():
             self._views[key] = load_dataset(folder).holding_out(spec.holdout)
@@ -139,6 +151,7 @@ class _Collection:
         write_answers(self._test_sets(), out)
 
     def _about(self) -> About:
+        """Return what about.json says: the set-up, the names of the groups and the caveats."""
         about = about_of(self.experiment, self.left_out)
         about["selection"] = self.rule
         if self.left_out:
@@ -178,6 +191,7 @@ class _Collection:
             about["advice"].append(f"Widen the searched range of {first_few(edges)}")
 
     def _data_caveats(self) -> list[str]:
+        """Return the faults of the splits, under each held-out domain."""
         is_searched = (self.runs["settings"] != "").any()
         selects = bool(self.rule.startswith("val") or is_searched)
         notes = []
@@ -191,6 +205,7 @@ class _Collection:
         return notes
 
     def _other_rule_caveats(self) -> list[str]:
+        """Say what is lost if this rule is not the one that the runs trained under."""
         own = self.experiment.selection
         if self.rule == own:
             return []
@@ -213,10 +228,13 @@ class _Collection:
             for name, table in tables.items():
                 parts[name].append(table.assign(**each.keys()))
 
-        joined = {name: pd.concat(found or [pd.DataFrame()]) for name, found in parts.items()}
-        if self.chosen and len(self.views) > 1:
-            joined["curves"] = self._with_overlap(joined["curves"])
-        return {name: table.reindex(columns=COLUMNS[name]) for name, table in joined.items()}
+        whole = {}
+        for name, found in parts.items():
+            table = pd.concat(found) if found else pd.DataFrame()
+            if name == "curves" and found and len(self.views) > 1:
+                table = self._with_overlap(table)
+            whole[name] = table.reindex(columns=COLUMNS[name])
+        return whole
 
     def _with_overlap(self, curves: pd.DataFrame) -> pd.DataFrame:
         """Add how far the held-out domains share the units of each score."""
@@ -229,44 +247,36 @@ class _Collection:
 
     def _test_sets(self) -> list[list[TestSet]]:
         """Return each dataset's test sets, with the runs whose selected model was stored."""
-        datasets: dict[str, dict[str | None, dict[str, Selected]]] = defaultdict(dict)
+        tested_alike: dict[_View, dict[str, Selected]] = defaultdict(dict)
         for _, selected in self.chosen:
             run = selected.run
             if selected.is_stored:
-                runs = datasets[run.spec.data].setdefault(run.spec.holdout, {})
-                runs[run.folder.name] = selected
+                tested_alike[_View.of(run.spec)][run.folder.name] = selected
 
-        found = []
-        for domains in datasets.values():
-            test_sets = [self._test_set(runs) for runs in domains.values()]
+        by_dataset = defaultdict(list)
+        for view, runs in tested_alike.items():
+            by_dataset[view.data].append(self._test_set(runs))
+        for test_sets in by_dataset.values():
             _renumber_units(test_sets)
-            found.append(test_sets)
-        return found
+        return list(by_dataset.values())
 
     def _test_set(self, runs: dict[str, Selected]) -> TestSet:
         """Gather the answers of runs on the same images, sorted by group to compress well."""
-        first = next(iter(runs.values()))
-        data = first.data
+        data = next(iter(runs.values())).data
         rows = data.rows("test")
-        codes = metric_groups(data.index.iloc[rows])
-        order = codes.argsort(kind="stable")
-        test = data.index.iloc[rows[order]]
+        order = metric_groups(data.index.iloc[rows]).argsort(kind="stable")
+        rows = rows[order]
+        test = data.index.iloc[rows]
 
-        groups, _ = pd.factorize(np.where(codes >= 0, codes, np.nan)[order])
-        group_rows = test[groups >= 0][group_keys(test)].drop_duplicates()
+        answers = [each.test_answers()[order] for each in runs.values()]
+        units = self.datasets.units(data)[rows]
+        groups, shares = groupings.numbered_groups(test, data)
         breakdowns = {
             by: groupings.group_numbers(test, data, by, names)
             for by, names in groupings.stored_groupings(data).items()
             if by != "all"
         }
-        return TestSet(
-            runs=list(runs),
-            correct=np.array([each.test_answers()[order] for each in runs.values()]),
-            units=self.datasets.units(data)[rows[order]],
-            groups=groups.astype(np.int32),
-            shares=groupings.training_shares(group_rows, first.train),
-            breakdowns=breakdowns,
-        )
+        return TestSet(list(runs), np.array(answers), units, groups, shares, breakdowns)
 
 
 def _renumber_units(test_sets: list[TestSet]) -> None:
@@ -278,10 +288,11 @@ def _renumber_units(test_sets: list[TestSet]) -> None:
 
 def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
     """Return each method's settings, but for those that all methods share."""
-    tried: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    tried: dict[str, _Values] = {}  # by method
     for trial in trials:
+        own = tried.setdefault(trial.method, defaultdict(set))
         for path, value in _flat_settings(trial.runs[0]).items():
-            tried[trial.method][path].add(value)
+            own[path].add(value)
 
     differing: dict[str, dict[str, str]] = {method: {} for method in tried}
     for method, settings in tried.items():

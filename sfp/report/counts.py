@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sfp.data.groups import group_keys, metric_groups
 from sfp.report.bootstrap import score
-from sfp.report.groupings import group_numbers, stored_groupings, training_shares
+from sfp.report.groupings import group_numbers, numbered_groups, stored_groupings
 from sfp.specs.scoring import METRICS, Groups
 from sfp.store.datasets import Dataset
 
@@ -57,15 +56,20 @@ class _SplitCounts:
         self.loss = spread_out("loss") * stands_for
 
         cells = self._cell_numbers(data.index.iloc[rows])
-        self.sharing = _Sharing(cells[cells >= 0], units[rows][cells >= 0], len(self.cells))
+        was_scored = cells >= 0
+        scored_units = units[rows[was_scored]]
+        self.sharing = _Sharing(cells[was_scored], scored_units, len(self.cells))
 
     def _cell_numbers(self, table: pd.DataFrame) -> np.ndarray:
+        """Return the cell of each of a table's rows, or -1 for one that was never scored."""
         known = pd.MultiIndex.from_frame(self.cells)
-        return np.asarray(known.get_indexer(pd.MultiIndex.from_frame(table[list(self.cells)])))
+        wanted = pd.MultiIndex.from_frame(table[known.names])
+        return np.asarray(known.get_indexer(wanted))
 
     def by_group(self, by: str, names: list[str]) -> pd.DataFrame:
         """Return the accuracy and the loss of each group that has images."""
-        members = _membership(group_numbers(self.cells, self.data, by, names), len(names))
+        numbers = group_numbers(self.cells, self.data, by, names)
+        members = _membership(numbers, len(names))
         sizes = self.sizes @ members
         sizes[sizes == 0] = np.nan
 
@@ -81,16 +85,14 @@ class _SplitCounts:
             "units": 1 / variance,
         }
         index = pd.MultiIndex.from_product([self.steps, names], names=["step", "group"])
-        table = pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        flat = {name: array.ravel() for name, array in columns.items()}
+        table = pd.DataFrame(flat, index)
         return table[table["images"] > 0].reset_index()
 
     def by_metric(self) -> pd.DataFrame:
         """Return each metric over groups, in the column `accuracy`."""
-        found = metric_groups(self.cells)
-        numbers, _ = pd.factorize(np.where(found >= 0, found, np.nan))
-        members = _membership(numbers, numbers.max() + 1)
-        groups = self.cells[numbers >= 0][group_keys(self.cells)].drop_duplicates()
-        shares = training_shares(groups, self.data.index.iloc[self.data.rows("train")])
+        numbers, shares = numbered_groups(self.cells, self.data)
+        members = _membership(numbers, len(shares))
 
         rows = []
         for evaluation, step in enumerate(self.steps):
@@ -101,6 +103,7 @@ class _SplitCounts:
     def _metrics_at(
         self, evaluation: int, members: sparse.csc_array, train_shares: np.ndarray
     ) -> list[dict[str, object]]:
+        """Return a row for each metric that is known at one evaluation."""
         cell_sizes = self.sizes[evaluation]
         present = cell_sizes @ members > 0
         members = members[:, present]
@@ -119,12 +122,18 @@ class _SplitCounts:
             if np.isnan(value):  # as is the plain accuracy, which `by_group` gives
                 continue
             weights = _group_weights(name, value, groups, scored)
-            cell_weights = cell_sizes * (members @ (weights / sizes))
-            variance = np.sum(cell_weights**2 / self.divisors[evaluation])
-            variance += self.sharing.added_variance(sparse.csc_array(cell_weights[:, None])).item()
+            image_weights = members @ (weights / sizes)
+            units = self._units(evaluation, image_weights * cell_sizes)
             images = scored[weights > 0].sum()
-            rows.append({"group": name, "accuracy": value, "images": images, "units": 1 / variance})
+            rows.append({"group": name, "accuracy": value, "images": images, "units": units})
         return rows
+
+    def _units(self, evaluation: int, cell_weights: np.ndarray) -> float:
+        """Return the units behind a mean that weighs the cells like this."""
+        if_independent = np.sum(cell_weights**2 / self.divisors[evaluation])
+        as_one_score = sparse.csc_array(cell_weights[:, None])
+        (added,) = self.sharing.added_variance(as_one_score)
+        return float(1 / (if_independent + added))
 
 
 class _Sharing:
@@ -169,7 +178,9 @@ def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray
     equal = np.full(len(scored), 1 / len(scored))
     weights = groups.train_shares if metric == "train_weighted" else equal
     # A group near 50% is noisier than the mean's own accuracy would suggest.
-    smoothed = (groups.accuracies / 100 * scored + 0.5) / (scored + 1)
+    right = groups.accuracies / 100 * scored
+    smoothed = (right + 0.5) / (scored + 1)
     mean = weights @ smoothed
-    noisiness = np.sqrt(smoothed * (1 - smoothed) / (mean * (1 - mean)))
+    variances = smoothed * (1 - smoothed)
+    noisiness = np.sqrt(variances / (mean * (1 - mean)))
     return np.asarray(weights * noisiness.clip(1))

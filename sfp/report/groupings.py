@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from sfp.data.groups import group_keys
+from sfp.data.groups import group_keys, metric_groups
 from sfp.report.bootstrap import score
 from sfp.specs.scoring import METRICS, Groups
 from sfp.store.datasets import Dataset, Meta
@@ -38,7 +38,7 @@ def group_names(cells: pd.DataFrame, data: Dataset, by: str) -> pd.Series | None
 
 def _named(numbers: pd.Series, names: list[str]) -> pd.Series:
     """Replace numbers by their names, and -1 by NaN."""
-    return numbers.map(dict(enumerate(names))).astype("str")
+    return numbers.map(dict(enumerate(names))).astype(object)
 
 
 def _sides(cells: pd.DataFrame, data: Dataset) -> pd.Series:
@@ -97,6 +97,21 @@ def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndar
     matched = groups.merge(sizes, how="left")["size"].fillna(0)
     shares = matched.to_numpy() / len(train)
     return np.asarray(shares) if np.isclose(shares.sum(), 1) else unknown
+
+
+def numbered_groups(table: pd.DataFrame, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Number the metrics' groups as they first appear in a table of images or of cells.
+
+    Returns:
+        Each row's number, which is -1 if its group is unknown; and each group's training share.
+    """
+    codes = metric_groups(table)
+    is_known = codes >= 0
+    numbers = np.full(len(table), -1, np.int32)
+    numbers[is_known], _ = pd.factorize(codes[is_known])
+    groups = table.loc[is_known, group_keys(table)].drop_duplicates()
+    train = data.index.iloc[data.rows("train")]
+    return numbers, training_shares(groups, train)
 
 
 def by_group(counts: pd.DataFrame) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from sfp.report.results import Results
 from sfp.report.stats import UNLIMITED, Limits, Margins, intervals, wilson_margins
 from sfp.specs.scoring import METRICS
 
+Across = Literal["pool", "average"] | None
 SIDES = ["below", "above"]
 
 
@@ -36,7 +37,7 @@ class Measure:
     limits: Limits = UNLIMITED
     question: Question | None = None
     baseline: str | None = None
-    across: Literal["pool", "average"] | None = None
+    across: Across = None
 
 
 def estimates(runs: pd.DataFrame, results: Mapping[str, Results], measure: Measure) -> pd.DataFrame:
@@ -76,8 +77,11 @@ def _paired(runs: pd.DataFrame, baseline: str, keys: Sequence[str]) -> pd.DataFr
     shared = ["experiment", "seed", "holdout", *keys]
     is_baseline = runs["method"] == baseline
     theirs = runs[is_baseline].set_index(shared).filter(["value", "units", "run"])
-    pairs = runs[~is_baseline].merge(theirs.add_prefix("baseline_").reset_index(), on=shared)
-    return pairs.assign(own_value=pairs["value"], value=pairs["value"] - pairs["baseline_value"])
+    theirs = theirs.add_prefix("baseline_").reset_index()
+    pairs = runs[~is_baseline].merge(theirs, on=shared)
+    pairs["own_value"] = pairs["value"]
+    pairs["value"] = pairs["own_value"] - pairs["baseline_value"]
+    return pairs
 
 
 def _joined(by_seed: pd.DataFrame, keys: list[str], across: str, count: int) -> pd.DataFrame:
@@ -107,18 +111,18 @@ def _drawn_margins(
     shared = [key for key in keys if key != "group" or question.by == "all"]
     if "baseline_run" not in runs:
         runs = runs.assign(baseline_run=None)
-    entries = runs[[*shared, *Entry._fields]].drop_duplicates()
+    distinct = runs[[*shared, *Entry._fields]].drop_duplicates()
     entries_by_key = defaultdict(list)
-    for row in entries.itertuples(index=False, name=None):
-        entries_by_key[row[: len(shared)]].append(Entry(*row[len(shared) :]))
+    for *key, seed, run, baseline_run in distinct.itertuples(index=False):
+        entries_by_key[tuple(key)].append(Entry(seed, run, baseline_run))
 
     records = []
-    for key, own in entries_by_key.items():
-        record = dict(zip(shared, key, strict=True))
+    for values, entries in entries_by_key.items():
+        record = dict(zip(shared, values, strict=True))
         answers = results[record["experiment"]].answers
-        if not answers.cover([name for entry in own for name in entry.runs], question.by):
+        if not all(answers.cover(entry.runs, question.by) for entry in entries):
             continue
-        margins = answers.margins(own, question)
+        margins = answers.margins(entries, question)
         for position, (below, above) in enumerate(zip(*margins, strict=True)):
             if question.by != "all":
                 record["group"] = answers.groups[question.by][position]
@@ -134,7 +138,10 @@ def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> p
     if "baseline_value" in domains:
         own = wilson_margins(domains["own_value"], domains["units"], is_extreme)
         theirs = wilson_margins(domains["baseline_value"], domains["baseline_units"], is_extreme)
-        margins = Margins(np.hypot(own.below, theirs.above), np.hypot(own.above, theirs.below))
+        margins = Margins(
+            below=np.hypot(own.below, theirs.above),
+            above=np.hypot(own.above, theirs.below),
+        )
     else:
         margins = wilson_margins(domains["value"], domains["units"], is_extreme)
 

@@ -176,7 +176,10 @@ def _why_missing(results: Experiments, titles: Names) -> list[str]:
     for name, each in results.items():
         if each.left_out or each.folder is None:
             by_reason[each.left_out.rstrip(".") or NOT_STORED].append(name)
-    return [f"Not run: {_listed(names, titles)} ({why})" for why, names in by_reason.items()]
+    notes = []
+    for reason, experiments in by_reason.items():
+        notes.append(f"Not run: {_listed(experiments, titles)} ({reason})")
+    return notes
 
 
 def _listed(experiments: list[str], titles: Names) -> str:
@@ -194,7 +197,10 @@ def joined_titles(titles: Sequence[str]) -> str:
 
 
 def _with_counts(counts: Mapping[str, int], names: Names) -> str:
-    return ", ".join(f"{names.get(method, method)} {count}" for method, count in counts.items())
+    parts = []
+    for method, count in counts.items():
+        parts.append(f"{names.get(method, method)} {count}")
+    return ", ".join(parts)
 
 
 def _troubles(results: Experiments, methods: Sequence[str], names: Names) -> list[str]:
@@ -235,6 +241,8 @@ def _of_methods(results: Results, methods: Sequence[str], names: Names) -> list[
     for method in methods or results.methods:
         said = results.runs_of(method)["caveat"].tolist()
         for caveat, count in Counter(filter(None, said)).items():
-            share = f" ({count} of {len(said)} runs)" if count < len(said) else ""
-            notes.append(f"{names.get(method, method)} {caveat}{share}")
+            note = f"{names.get(method, method)} {caveat}"
+            if count < len(said):
+                note += f" ({count} of {len(said)} runs)"
+            notes.append(note)
     return notes

@@ -128,7 +128,8 @@ class Selected:
 
     def _traced(self) -> dict[str, float]:
         """Return the quantities of the whole network at the selected step."""
-        rows = self.trace[(self.trace["step"] == self.step) & self.trace["layer"].isna()]
+        at_step = self.trace[self.trace["step"] == self.step]
+        rows = at_step[at_step["layer"].isna()]
         return dict(zip(rows["quantity"], rows["value"], strict=True))
 
     def _test_figures(self) -> dict[str, float]:
@@ -177,7 +178,7 @@ class Selected:
         return tables
 
     def over_training(self, units: np.ndarray) -> dict[str, pd.DataFrame]:
-        """Return the curves and the trace, by name. `units` numbers each of the dataset's rows'."""
+        """Return the curves and the trace, by name. `units` has the unit of each image."""
         images = len(self.train)
         steps_per_epoch = images / self.run.spec.fitting.batch(images)
 

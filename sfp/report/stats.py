@@ -60,14 +60,15 @@ class Estimate(NamedTuple):
             return self.ci_low, self.ci_high
         return self.total_ci_low, self.total_ci_high
 
-    def text(self, signed: bool = False, digits: int = 2) -> str:
-        """Write a percentage as `82.4 [79.5, 85.0]`, or a difference of two with its signs."""
+    def text(self, signed: bool = False, digits: int = 2, limits: Limits = PERCENT) -> str:
+        """Write a value within limits as `82.4 [79.5, 85.0]`; or `signed`, a difference of two."""
         if math.isnan(self.mean):
             return "missing"
         form = f"+z.{digits}f" if signed else f"z.{digits}f"
         if self.seeds < 2:
             return f"{self.mean:{form}}"
-        limits = PERCENT.of_differences() if signed else PERCENT
+        if signed:
+            limits = limits.of_differences()
         low, high = np.clip(self.interval, *limits)
         return f"{self.mean:{form}} [{low:{form}}, {high:{form}}]"
 

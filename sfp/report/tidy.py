@@ -14,12 +14,11 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import pandas as pd
 
 from sfp.report.answers import Question
-from sfp.report.measures import Measure, estimates
+from sfp.report.measures import Across, Measure, estimates
 from sfp.report.results import RUN_KEYS, Results
 from sfp.report.stats import PERCENT, Limits, intervals
 
@@ -73,9 +72,11 @@ def scores(
     """
     shown = [method for method in methods_of(results, methods) if method != baseline]
     needed = shown if baseline is None else [*shown, baseline]
-    across: Literal["pool", "average"] | None = "average" if average else None
+    across: Across = None
     if pool:
         across = "pool"
+    elif average:
+        across = "average"
 
     parts = []
     for quantity in quantities:
@@ -89,12 +90,14 @@ def scores(
     found = pd.concat(parts)
 
     wanted = []
-    for name, own in ({"": results} if across else _apart(results)).items():
+    sources = {"": results} if across else _apart(results)
+    for name, own in sources.items():
         places = _places(own, by, splits, found, name)
         trained = [method for method in shown if method in methods_of(own)]
         for method, quantity, (split, group) in itertools.product(trained, quantities, places):
             wanted.append((name, method, quantity, split, group))
-    table = _with_missing(found, pd.DataFrame(wanted, columns=SCORE_KEYS, dtype="str"))
+    keys = pd.DataFrame(wanted, columns=SCORE_KEYS, dtype="str")
+    table = _with_missing(found, keys)
     return table.merge(_removed(results), how="left", on=["experiment", "method"])
 
 
@@ -201,6 +204,7 @@ def over_seeds(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def _measure(keys: list[str], quantity: str, metric: str, by: str) -> Measure:
+    """Describe a loss, whose interval covers seeds alone, or an accuracy."""
     if quantity == "loss":
         return Measure(keys, NON_NEGATIVE)
     # A held-out domain is all that its runs are tested on.
@@ -221,6 +225,7 @@ def _gathered(
 def _traced(
     results: Experiments, quantity: str, methods: Sequence[str], seeds: Sequence[int]
 ) -> pd.DataFrame:
+    """Return the rows of one quantity in the experiments' traces."""
     tables = {name: each.table("trace") for name, each in results.items()}
     trace = _gathered(tables, methods_of(results, methods), seeds)
     return trace[trace["quantity"] == quantity].astype({"value": float})

@@ -84,6 +84,16 @@ def test_a_claim_on_saliency_counts_its_fall_and_says_so(tmp_path):
     assert "below 0 is a rise" in found.note
 
 
+def test_a_saliency_is_no_percentage_and_its_interval_may_pass_100(tmp_path):
+    trace = pd.DataFrame({"method": "SFP", "seed": [0, 1], "value": 1.5})
+    trace = trace.assign(selected=True, quantity="saliency", side="ID")
+    trace.to_csv(tmp_path / "trace.csv.gz", index=False)
+    claim = Claim(text="", experiments=["e"], metric="saliency")
+    results = {"e": written(tmp_path, {"SFP": [50, 50]})}
+    table = tables.render(Table(kind="claims", claims=[claim], digits=0), results)
+    assert table.shown["Ours"].tolist() == ["150 [150, 150]"]
+
+
 def test_each_of_several_experiments_counts_as_one_seed(tmp_path):
     results = {
         name: written(tmp_path / name, {"ERM": [50, 50], "SFP": [49 + gain, 51 + gain]})

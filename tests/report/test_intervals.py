@@ -141,6 +141,17 @@ def test_a_small_group_near_chance_sets_the_noise_of_a_group_mean(tmp_path):
     assert variance == pytest.approx(0.5**2 * 0.25 / 20, rel=0.05)
 
 
+def test_where_no_test_attribute_is_known_there_are_classes_and_no_groups(tmp_path):
+    images = {"label": [0, 1, 0, 1], "attribute": [0, 1, -1, -1]}
+    data = dataset(tmp_path / "d", split=["train", "train", "test", "test"], **images)
+    found = curves(data, range(4), step=1, label=[0, 1], attribute=-1, count=1, correct=[1, 0])
+    assert found.loc[1, "accuracy"].to_dict() == {
+        ("all", "all"): 50,
+        ("class", "a"): 100,
+        ("class", "b"): 0,
+    }
+
+
 def test_the_overlap_of_domains_is_their_number_if_they_share_every_subject(tmp_path):
     data = dataset(tmp_path / "d", label=[0, 1, 0, 1], env=[0, 0, 1, 1])
     views = [data.holding_out(domain) for domain in "AB"]

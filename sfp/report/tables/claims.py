@@ -7,6 +7,7 @@ import pandas as pd
 
 from sfp.report import notes
 from sfp.report.notes import Experiments, Names
+from sfp.report.stats import PERCENT, UNLIMITED
 from sfp.report.tables.facts import Facts, search_of, selection_of
 from sfp.report.tables.rendered import (
     NOT_RUN,
@@ -109,7 +110,8 @@ class _Referee:
         if self.rehearsal:
             found = replace(found, word=NOT_RUN, note="a rehearsal")
         is_signed = bool(claim.baseline or claim.theory)
-        figure = found.ours.text(is_signed, self.digits) if found.ours.seeds else ""
+        limits = UNLIMITED if claim.theory or claim.metric == "saliency" else PERCENT
+        figure = found.ours.text(is_signed, self.digits, limits) if found.ours.seeds else ""
         return Verdict(
             heading=heading,
             word=found.word,

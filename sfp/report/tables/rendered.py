@@ -80,5 +80,5 @@ class Rendered:
 
 def without_blank_columns(cells: pd.DataFrame) -> pd.DataFrame:
     """Return cells of text with a blank for each gap, less the columns that are all blank."""
-    filled = cells.astype("str").fillna("")
+    filled = cells.astype(object).where(cells.notna(), "")
     return filled.loc[:, (filled != "").any()]
