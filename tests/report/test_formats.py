@@ -172,7 +172,7 @@ def test_advice_to_the_author_stays_out_of_the_latex(tmp_path):
 
 
 def test_latex_spelling():
-    assert formats.latex_text("η_é 5%†") == r"$\eta$\_\'{e} 5\%\dag{}"
+    assert formats.latex_text("η_é 5%†") == r"$\eta$\_\'{e} 5\%$\dagger$"
 
 
 @pytest.mark.parametrize(

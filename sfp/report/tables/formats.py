@@ -22,7 +22,7 @@ LATEX = {
     "[": "{[}",  # after a line break, these would be read as its arguments
     "*": "{*}",
     "±": r"$\pm$",
-    "\N{DAGGER}": r"\dag{}",
+    "\N{DAGGER}": r"$\dagger$",  # \dag would bring a Type 3 font with it
     "\N{EN DASH}": "--",
     "\N{EM DASH}": "---",
     "\N{MINUS SIGN}": "$-$",

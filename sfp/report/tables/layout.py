@@ -25,6 +25,7 @@ NARROWEST_HEADING = 12  # within which a heading is not broken
 # In lines.
 RULES = 2
 SECTION = 1.5  # an experiment's title, with the space above it
+LEAST_CONTINUED = 8  # that go on to a further float, so that no row is there alone
 ROW_GAP = 0.25  # between rows of several lines
 
 # Against a cell's character.
@@ -147,8 +148,9 @@ class Layout:
                     floats.append([])
                     room = PAGE_LINES
                     continue
-                if not fits and len(rows) > 1:  # at least the last row goes with the notes
-                    tabular = self._first_rows(columns, rows[:-1], room)
+                if not fits:
+                    lines = min(room, tabular.lines - LEAST_CONTINUED)
+                    tabular = self._first_rows(columns, rows, lines)
                 floats[-1].append(tabular)
                 rows = rows[len(tabular.rows) :]
                 room = 0 if rows else room - tabular.lines
