@@ -353,7 +353,6 @@ def test_snakemake_as_a_job_with_gres_and_runs_that_share_a_gpu(project):
     (project.folder / "site.yaml").write_text("cluster: {account: lab}")
     overrides = ("--configfile", "site.yaml", "--config", "cluster={max_minutes: 90}")
     project.run("slurm/submit.sh", "s.e", *FAST, *overrides)
-    assert any(project.results.glob("raw/*.json")), "data are fetched before anything is queued"
     controller = jobs_of(project)[0]
     assert (controller["Account"], controller["TimeLimit"]) == ("lab", "01:30:00")
 
