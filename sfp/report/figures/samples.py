@@ -21,6 +21,7 @@ HALF_IMAGE = 0.47  # of a cell, which leaves a thin white border
 
 # In inches.
 LARGEST_CELL = 0.8
+TALLEST_SHEET = 3.0
 EMPTY_HEIGHT = 1.0
 
 
@@ -120,7 +121,7 @@ def draw_sheet(
     classes = sheet["class"].unique()
     labels = [shown_name(name, canvas.style.names) for name in classes]
     room = share * canvas.width - label_width - PANEL_GAP
-    cell = min(room / len(classes), LARGEST_CELL)
+    cell = min(room / len(classes), TALLEST_SHEET / len(lines), LARGEST_CELL)
     label_slots(canvas, axes, labels, cell)
     return cell * len(lines)
 
