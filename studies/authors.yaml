@@ -19,5 +19,5 @@ figures:
     caption: Mean saliency at each gate. A fall that is specific to the shortcut would part ID from OOD.
 
 tables:
-  results: {experiments: *both, digits: 1, caption: Accuracy on unbiased test digits.}
+  results: {experiments: *both, metric: accuracy, digits: 1, caption: Accuracy on unbiased test digits.}
   search: {kind: sweep, experiments: [tuned], caption: Validation accuracy at each point of the search.}

@@ -203,6 +203,7 @@ tables:
       scene_object_published: SceneObject, L2 of 0.1
       scene_light_l2_published: SceneObject, L2 of 0.001
       scene_object_authors: SceneObject, tuned
+    metric: accuracy
     digits: 1
     caption: The first author's recipes, with both of the L2 weights in that code, and after an equal search.
   controls:

@@ -52,4 +52,4 @@ figures:
     caption: What each gated channel responds to, on unbiased test digits, for the first seed.
 
 tables:
-  results: {experiments: [fcmnist], caption: Accuracy on unbiased test digits.}
+  results: {experiments: [fcmnist], metric: accuracy, caption: Accuracy on unbiased test digits.}

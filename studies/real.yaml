@@ -1,5 +1,5 @@
 # Real photographs, with no group labels in training or selection.
-# The recipe for your own is {extends: real.robust, dataset: mine}.
+# For your own, write {extends: real.answered, dataset: mine}, or real.robust if you have no answers.
 scale: linear heads on DINOv2-small's frozen features
 
 datasets: # sizes are multiples of the backbone's 14-pixel patch
@@ -37,12 +37,19 @@ experiments:
       SFP-C: {structure.weight: {low: 0.3, high: 3, log: true}}
   robust: # designed on the development half of the study `shortcuts`
     extends: frozen
-    methods: [ERM, WLA]
+    methods: [ERM, XRM, WLA]
     search: {budget: 8, once: true}
     sweep:
       all: # more decay shrinks WLA's own logits, so that it over-corrects
         train.lr: {low: 0.04, high: 0.2, log: true}
         train.weight_decay: {low: 1e-6, high: 1e-4, log: true}
+  answered: # Spread reads the attributes of 96 images. Neither the rate nor the decay matters much
+    extends: frozen
+    methods: [ERM, Spread]
+    train: {lr: 0.05, weight_decay: 1e-4}
+    selection: last
+    search: null
+    sweep: null
   celeba: {extends: frozen, dataset: celeba_subset_84px}
   bar: {extends: frozen, dataset: bar_224px}
   pacs: {extends: frozen, dataset: pacs_mixed_84px} # every style in every split: no shortcut

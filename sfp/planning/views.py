@@ -15,6 +15,12 @@ def check_views(name: str, study: Study) -> None:
     for key, table in study.tables.items():
         place = f"config at studies.{name}.tables.{key}"
         _check_view(study, table, place)
+        holds_out = any(study.experiments[each].holdout for each in study.sources(table))
+        if table.kind == "holdout" and not holds_out:
+            raise UserError(
+                f"{place}: a table of the kind holdout needs an experiment with `holdout`. For a "
+                "column for each test environment, write `by: env` in place of the kind."
+            )
         for claim in filter(study.tests, table.claims):
             methods = [method for method in (claim.method, claim.baseline) if method]
             for experiments in (claim.experiments, claim.tuned):
