@@ -130,7 +130,7 @@ class Facts:
         goes_by_experiment = not _varies_within(values, EXPERIMENT)
         goes_by_method = not _varies_within(values, METHOD)
         titles = unique_titles(self.results, self.titles)
-        holders = defaultdict(list)
+        holders: dict[str, list[str]] = defaultdict(list)
         for (experiment, method), value in values.items():
             name = self.names.get(method, method)
             if goes_by_experiment:

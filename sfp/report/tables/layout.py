@@ -139,7 +139,7 @@ class Layout:
         floats: list[list[Tabular]] = [[]]
         room: float = PAGE_LINES - caption_lines
         for columns in blocks:
-            reserved = note_lines if columns is blocks[-1] else 0
+            reserved = min(note_lines, PAGE_LINES // 2) if columns is blocks[-1] else 0
             rows = list(range(len(self.titles)))
             while rows:
                 tabular = self._first_rows(columns, rows, math.inf)
