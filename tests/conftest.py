@@ -14,7 +14,7 @@ torch.set_num_threads(1)
 
 def pytest_collection_modifyitems(items):
     """The long files start first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: not re.search("workflow/|test_docs", item.nodeid))
+    items.sort(key=lambda item: not re.search("workflow/|test_docs|tutorial", item.nodeid))
     items.sort(key=lambda item: "test_slurm.py" not in item.nodeid)
 
 

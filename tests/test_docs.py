@@ -9,15 +9,13 @@ import torch
 
 import sfp
 from sfp.cli.commands import _parser
-from sfp.core.files import read_json
 from sfp.planning.project import shipped
-from sfp.specs import config, model, recipes, study, train
+from sfp.specs import config, figure, model, recipes, search, site, study, style, table, train
 from sfp.specs.base import Spec
-from sfp.specs.run import Plugin, RunSpec, built_in
-from tests import miniatures
-from tests.helpers import ROOT, sfp_says, small_spec, write_toy
+from sfp.specs.run import Plugin, RunSpec, Withdrawn, built_in
+from tests.helpers import ROOT, small_spec, write_toy
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -25,79 +23,21 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def test_add_a_dataset_and_edit_it(project):
-    rows = [(f"{kind}s/{n}.jpg", kind) for kind in ("cat", "dog") for n in range(1, 11)]
-    raw = miniatures.save(
-        {path: miniatures.picture(n) for n, (path, _) in enumerate(rows)},
-        project.folder / "raw/pets",
-    )
-    manifest = blocks("own-data.md", "csv")[0] + "".join(
-        f"{p},{k}\n" for p, k in rows if "/1." not in p
-    )
-    (raw / "manifest.csv").write_text(manifest)
-    project.add_rules(blocks("own-data.md", "python")[1])
-    project.add_study("my_pets", blocks("own-data.md", "yaml")[1])
-    command = ("bash", "-ec", blocks("own-data.md", "sh")[2])
-    project.run(*command)
-    figure = project.results / "my_pets/figures/classes.csv"
-    assert pd.read_csv(figure)["group"].tolist() == ["cat", "dog"]
-    assert project.planned("my_pets") == ({}, [])
-
-    (raw / "cats/3.jpg").write_bytes(miniatures.picture(99))
-    rules, _ = project.planned("my_pets")
-    assert rules["pets"] == rules["train"] == rules["figure"] == 1
-    (raw / "manifest.csv").write_text(manifest.replace(",cat", ",$\\x$ <b>"))
-    project.run(*command)
-    assert pd.read_csv(figure)["group"].tolist() == ["$\\x$ <b>", "dog"]
-    assert all(
-        log.read_text().count("done in") == 2 for log in project.results.glob("runs/*/train.log")
-    )
-    assert "$\\x$ &lt;b&gt;" in (project.results / "my_pets/report.html").read_text()
-
-
-def test_from_folders_to_a_robust_model_and_its_export(project, backbones):
-    """As written, but on a tiny backbone."""
-    miniatures.save(
-        {f"{'ab'[n % 2]}/{n}.jpg": miniatures.picture(n) for n in range(30)},
-        project.folder / "raw/animals",
-    )
-    project.add_rules(blocks("own-data.md", "python")[0].replace("168", "16"))
-    project.add_study("my_animals", blocks("own-data.md", "yaml")[0])
-    short = {"seeds": [0], "search": {"budget": 3}, "model": {"backbone": "lab/dino"}}
-    studies = {"my_animals": {"experiments": {"shortcut": short}}}
-    project.edit({"data_dir": str(backbones), "studies": studies})
-    project.run("bash", "-ec", "".join(blocks("own-data.md", "sh")[:2]))
-
-    runs = pd.read_csv(project.results / "my_animals/runs.csv").query("chosen")
-    assert list(runs["method"]) == ["ERM", "WLA"] and set(runs["group_labels"]) == {"none"}
-    assert read_json(project.folder / "exported/model.json")["run"] == runs["run"].iloc[-1]
-    scored, predicted = (
-        pd.read_csv(project.folder / f"{name}.csv") for name in ("scored", "predictions")
-    )
-    assert len(scored) == 30 and scored["predicted"].equals(predicted["predicted"])
-
-
+@pytest.mark.slow
 def test_the_long_commands_of_the_first_tutorial_are_planned(project):
     """test_quick.py runs its first command, and test_paper.py the rehearsal."""
-    _, status, authors, rehearsal, paper = blocks("reproduce.md", "sh")
-    assert blocks("reproduce.md", "text")[1].split(",")[0] in project.sfp(*status.split()[1:])
-    assert "rule train:" in project.run(*authors.split(), "--dry-run")
-    assert rehearsal.split()[1] in project.snakemake("--list-target-rules").split()
-    assert paper.split()[1] in project.plan.config.studies
+    _, _, status, small, rehearsal, paper = blocks("reproduce.md", "sh")
+    shown = blocks("reproduce.md", "text")[1].splitlines()[0]
+    assert project.sfp(*status.split()[1:]).splitlines()[0] == shown
+    for command in (small, rehearsal, paper):
+        _, target, *_ = command.split()
+        assert target.partition(".")[0] in project.plan.config.studies
+    rules, runs = project.planned(small.split()[1], "--config", "download=true")
+    assert rules["figure"] == len(project.plan.study("paper_cpu").figures)
+    assert {"dense-dro-s1000", "sfp_cut-erm-s1000", "sfp_authors-erm-s9"} <= set(runs)
 
 
-def test_audit_and_repair(tmp_path, backbones, monkeypatch):
-    """As written, but on a tiny backbone."""
-    monkeypatch.chdir(tmp_path)
-    exec(blocks("own-model.md", "python")[0], {})
-    tiny = ["--backbone", "tiny_vit", "--data-dir", backbones]
-    commands, shown = blocks("own-model.md", "sh")[1:], blocks("own-model.md", "text")
-    for command, output in zip(commands, shown, strict=True):
-        said = sfp_says(*command.split()[1:], *tiny * ("evaluate" not in command), "--workers", 1)
-        assert output.split()[:2] == said.split()[:2] or output.startswith("Accuracy")
-    assert read_json(tmp_path / "scores.json")["accuracy"] > 90
-
-
+@pytest.mark.slow
 def test_own_method(project, toy, capsys):
     code, (methods, frames) = project.folder / "my_methods.py", blocks("own-method.md", "python")
     code.write_text(methods)
@@ -127,9 +67,10 @@ def test_own_method(project, toy, capsys):
     assert not torch.equal(weights(0)["body.conv1.weight"], weights(2)["body.conv1.weight"])
 
 
+@pytest.mark.slow
 def test_own_stages_and_network(project, toy):
     for name, code in zip(
-        ("reweighted", "more", "my_network"), blocks("plugins.md", "python"), strict=True
+        ("reweighted", "more", "my_network"), blocks("plugins.md", "python")[:3], strict=True
     ):
         (project.folder / f"{name}.py").write_text(code)
     project.add_study("s", blocks("plugins.md", "yaml")[0])
@@ -148,7 +89,7 @@ def test_own_stages_and_network(project, toy):
     assert first.provenance["result"] != second.provenance["result"]
 
     project.run("sfp", "export", pruned.folder, "--out", "small", "--no-onnx")
-    assert sfp.load_model(project.folder / "small").network.body.first.out_channels == 16
+    assert sfp.load_model(project.folder / "small").network.body.first.out_channels == 22
 
 
 def test_api_examples(tmp_path, monkeypatch, capsys):
@@ -170,8 +111,8 @@ def test_the_configuration_example_is_valid(project):
 
 def test_every_public_name_and_config_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    internal = (RunSpec, Plugin, built_in()["probe"].Settings)
-    modules = (config, model, recipes, study, train)
+    internal = (RunSpec, Plugin, Withdrawn, built_in()["probe"].Settings)
+    modules = (config, figure, model, recipes, search, site, study, style, table, train)
     kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
     kinds += [kind.Settings for kind in built_in().values()]
     keys = {
@@ -206,7 +147,13 @@ def test_every_command_option_method_and_study_is_in_the_manual():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / file).exists()
-        text = (page.parent / file).read_text().lower().replace("'", "") if anchor else ""
-        assert not anchor or f"# {anchor}\n" in re.sub(r"(?<=\w) ", "-", text)
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert file.startswith("https://") or target.exists(), file
+        assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", page.read_text().lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}

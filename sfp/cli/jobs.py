@@ -53,8 +53,8 @@ def build(plan: Plan, dataset: str, threads: str) -> None:
     """Build a built-in dataset, given the path of its folder."""
     from sfp.data.builders.build import build as build_recipe
 
-    recipe = plan.recipes()[Path(dataset).name]
-    build_recipe(recipe, plan.results, int(threads))
+    folder = Path(dataset).name
+    build_recipe(plan.recipes()[folder], plan.results, int(threads), folder)
 
 
 def sample(plan: Plan, folder: str) -> None:

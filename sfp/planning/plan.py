@@ -16,6 +16,7 @@ from sfp.specs.config import Config
 from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec
 from sfp.specs.study import Experiment, Study
+from sfp.store.migrations import earlier_folders
 
 # A run is known from the start, or it is a search's winner, or it stands in until the search ends.
 Standing = Literal["known", "winner", "stand-in"]
@@ -36,7 +37,11 @@ class Plan:
         self.results = results
         self.files = UserFiles()
         self.unavailable: set[str] = set()  # the sources and weights that a launch could not get
-        self._recipes = {recipe.folder: recipe for recipe in self._every_recipe()}
+        self._recipes = {
+            folder: recipe
+            for recipe in self._every_recipe()
+            for folder in (recipe.folder, *earlier_folders(recipe))
+        }
         self._studies = dict(config.studies)
         self._trials: dict[tuple[str, str], list[Trial]] = {}
 
@@ -123,7 +128,14 @@ class Plan:
     def data_folder(self, dataset: str) -> str:
         """Return a dataset's folder. One that the config lacks is made by a rule of the user's."""
         recipe = self.config.datasets.get(dataset)
-        return recipe.folder if recipe else user_datasets.folder_of(dataset)
+        return self._folder_of(recipe) if recipe else user_datasets.folder_of(dataset)
+
+    def _folder_of(self, recipe: Recipe) -> str:
+        """Return a built-in dataset's folder: the one on disk, if a release named it otherwise."""
+        for folder in (recipe.folder, *earlier_folders(recipe)):
+            if (self.results / "data" / folder).exists():
+                return folder
+        return recipe.folder
 
     def data_of(self, study: str, name: str, seed: int | None = None) -> str:
         """Return the folder of the dataset that an experiment, or one seed of it, trains on."""
@@ -135,7 +147,7 @@ class Plan:
         if not experiment.data_per_seed or seed is None:
             return folder
         if recipe:
-            return recipe.replace(seed=seed).folder
+            return self._folder_of(recipe.replace(seed=seed))
         return user_datasets.folder_of(experiment.dataset, seed)
 
     def datasets(self, study: str) -> dict[str, str]:
@@ -240,8 +252,3 @@ class Plan:
 
 def _place(study: str, experiment: str) -> str:
     return f"config at studies.{study}.experiments.{experiment}"
-
-
-from sfp.planning.composing import PARTS as PARTS  # noqa: E402 MOVED
-
-Plan.absent = lambda self, *names: [*filter(None, [self.why_left_out(*names)])]  # MOVED

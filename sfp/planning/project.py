@@ -152,6 +152,3 @@ def _is_whole_experiment(entry: Any) -> bool:
 
 def _has(values: Any, key: str) -> bool:
     return isinstance(values, Mapping) and key in values
-
-
-from sfp.planning.new_project import init_project as init_project  # noqa: E402 MOVED

@@ -105,6 +105,3 @@ def _check_size(text: str, path: Path) -> None:
                 f"{path} holds over {MOST_VALUES:,} values once its aliases are expanded, or nests "
                 f"over {MOST_DEPTH} deep. Use extends in place of aliases of aliases."
             )
-
-
-from sfp.specs.merging import merged as overlaid  # noqa: E402, F401 MOVED

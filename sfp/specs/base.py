@@ -139,6 +139,3 @@ def _written_path(values: Any, fault: ErrorDetails) -> list[str]:
     if fault["type"] == "missing" and path[-1:] != [str(fault["loc"][-1])]:
         path.append(str(fault["loc"][-1]))
     return path
-
-
-from sfp.specs.merging import merged as merged  # noqa: E402 MOVED

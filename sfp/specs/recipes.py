@@ -1,5 +1,6 @@
 """Settings of the built-in datasets. Equal settings give byte-identical folders."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -23,8 +24,12 @@ class Recipe(Spec):
     @cached_property
     def folder(self) -> str:
         """The name of the dataset's folder, which any change to its content changes."""
+        return self.folder_given(identity(self))
+
+    def folder_given(self, settings: Mapping[str, object]) -> str:
+        """Compute a folder's name from the settings that count."""
         revision = REVISIONS.get(self.builder, 1)
-        return f"{self.builder}-{digest([identity(self), revision])}"
+        return f"{self.builder}-{digest([settings, revision])}"
 
     @property
     def sources(self) -> tuple[str, ...]:

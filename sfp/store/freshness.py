@@ -117,8 +117,3 @@ def is_finished(spec: RunSpec, results: Path, data: Path | None = None) -> bool:
 def all_stages_finished(spec: RunSpec, results: Path) -> bool:
     """Say whether a run is finished, and so is every earlier stage that it rests on."""
     return all(is_finished(stage, results) for stage in spec.lineage())
-
-
-from sfp.store.damage import is_damaged  # noqa: E402, F401 MOVED
-from sfp.store.layout import DATASET_FILES  # noqa: E402, F401 MOVED
-from sfp.store.sources import RECORD, has_whole_source, record_sources, source_state  # noqa: E402, F401 MOVED

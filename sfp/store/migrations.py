@@ -1,5 +1,6 @@
 """Open and find what earlier releases stored. Nothing here changes a file."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +11,8 @@ from typing import Any
 from sfp.core.errors import UserError
 from sfp.core.files import read_json, record_in
 from sfp.specs.base import Spec, validated
-from sfp.specs.naming import ALSO_COUNTED, is_counted
+from sfp.specs.naming import ALSO_COUNTED, identity, is_counted
+from sfp.specs.recipes import Recipe
 from sfp.specs.run import RunSpec
 
 SPEC_FORMAT = 2  # of a run's spec.json
@@ -83,6 +85,18 @@ def _name_in_format_1(run: RunSpec) -> str:
 
 def _counted_if_written(spec: Spec, key: str) -> bool:
     return key in spec.model_fields_set or is_counted(spec, key)
+
+
+def earlier_folders(recipe: Recipe) -> list[str]:
+    """List the other folders that format 1 gave this dataset, where a default was written out."""
+    settings = identity(recipe)
+    defaults = {key: value for key, value in recipe.dump().items() if key not in settings}
+    writable = [key for key in ("palette", "binarised") if key in defaults]
+    folders = []
+    for count in range(1, len(writable) + 1):
+        for written in itertools.combinations(writable, count):
+            folders.append(recipe.folder_given(settings | {key: defaults[key] for key in written}))
+    return folders
 
 
 def gives_wrong_features(backbone: Mapping[str, Any]) -> bool:

@@ -104,6 +104,16 @@ def test_a_project_of_version_0_3_retrains_nothing_with_or_without_its_written_d
     assert unfinished(project) == []
 
 
+def test_a_dataset_stored_with_a_written_default_is_still_found(project):
+    written = "{builder: full_colored_mnist, bias: [0.5, 0.0], palette: mrm}"
+    project.add_study("s", f"datasets: {{written: {written}}}")
+    todays = project.plan.data_folder("written")
+    released = "full_colored_mnist-4e2344731d"  # as version 0.3 named it
+    (project.results / "data" / released).mkdir(parents=True)
+    assert project.plan.data_folder("written") == released != todays
+    assert released in project.plan.recipes()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("archive", "new_runs"), [("release2.zip", 1), ("release3.zip", 0)])
 def test_a_released_project_runs_to_its_report_and_keeps_its_runs(tmp_path, archive, new_runs):

@@ -26,8 +26,6 @@ def experiment(**changes):
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("quick") / "my project")
     project.edit(experiment(**SHORT) | {"default_study": "quick"})
-    brief = {"seeds": [0], "train": {"steps": 8}}
-    project.edit({"studies": {"quick": {"experiments": {"saliency": brief}}}})
     project.output = project.run("bash", "-ec", blocks("reproduce.md", "sh")[0])
     return project
 
@@ -45,12 +43,12 @@ def test_one_command_gives_figures_tables_and_a_summary(finished):
         )
     assert all((out / "tables" / f"results.{kind}").exists() for kind in ("tex", "md", "csv"))
     assert (
-        "50% channels" in finished.output and "Figures: results/quick/figures/" in finished.output
+        "31% channels" in finished.output and "Figures: results/quick/figures/" in finished.output
     )
-    assert "9 of 9 runs to train" in finished.output and len(finished.output.splitlines()) < 60
+    assert "8 of 8 runs to train" in finished.output and len(finished.output.splitlines()) < 60
     assert len(list(finished.results.glob("jobs/train/*.train"))) == 1
     assert "No tuning in this experiment" in finished.output
-    assert finished.run("sfp", "status").startswith("quick: 9 done, 0 diverged, 0 running")
+    assert finished.sfp("status").startswith("quick: 8 done, 0 diverged, 0 running")
 
 
 def test_the_summary_and_figures_agree_with_the_stored_predictions(finished):
@@ -72,25 +70,29 @@ def test_the_summary_and_figures_agree_with_the_stored_predictions(finished):
         ].item() == pytest.approx(wanted)
 
 
+@pytest.mark.slow
 def test_running_again_does_nothing(again):
     assert "Nothing to be done" in again.snakemake("quick")
 
 
+@pytest.mark.slow
 def test_a_new_seed_trains_only_itself(again):
     again.edit(experiment(seeds=[0, 1, 7]))
     assert again.planned("quick")[1] == [
         "dense-erm-s7",
         "mask_search-erm-s7",
         "mrm-erm-s7",
-        "sfp_update-erm-s7",
+        "sfp_cut-erm-s7",
     ]
 
 
+@pytest.mark.slow
 def test_a_changed_eta_retrains_only_sfp(again):
     again.edit({"methods": {"SFP": {"structure": {"eta": 0.5}}}})
-    assert again.planned("quick")[1] == ["sfp_update-erm-s0", "sfp_update-erm-s1"]
+    assert again.planned("quick")[1] == ["sfp_cut-erm-s0", "sfp_cut-erm-s1"]
 
 
+@pytest.mark.slow
 def test_mrm_reuses_the_erm_run(again):
     again.edit(experiment(methods=["MRM"], settings={"MRM": {"structure": {"alpha": 1e-3}}}))
     assert again.planned("quick")[1] == [
@@ -101,19 +103,25 @@ def test_mrm_reuses_the_erm_run(again):
     ]
 
 
+@pytest.mark.slow
 def test_a_change_of_style_or_resources_trains_nothing(again):
     again.edit(
         {"style": {"font_size": 9}, "compute": {"threads": 2}, "cluster": {"partition": "p"}}
     )
-    assert again.planned("quick") == ({"figure": 5, "report": 1, "quick": 1}, [])
+    assert again.planned("quick") == (
+        {"figure": 5, "table": 1, "summary": 1, "report": 1, "quick": 1},
+        [],
+    )
 
 
+@pytest.mark.slow
 def test_a_deleted_run_is_trained_again(again):
-    shutil.rmtree(next((again.results / "runs").glob("sfp_update-erm-s1-*")))
+    shutil.rmtree(next((again.results / "runs").glob("sfp_cut-erm-s1-*")))
     shutil.rmtree(next((again.results / "runs").glob("mask_search-erm-s0-*")))
-    assert again.planned("quick")[1] == ["mask_search-erm-s0", "mrm-erm-s0", "sfp_update-erm-s1"]
+    assert again.planned("quick")[1] == ["mask_search-erm-s0", "mrm-erm-s0", "sfp_cut-erm-s1"]
 
 
+@pytest.mark.slow
 def test_fewer_seeds_update_the_summary(again):
     again.edit(experiment(seeds=[0]))
     again.snakemake("results/quick/summary.csv")
@@ -131,6 +139,7 @@ def test_fewer_seeds_update_the_summary(again):
         ({"seed": [0]}, "unknown key 'seed'; did you mean 'seeds'?"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_fails_in_one_message_even_beside_old_figures(again, changes, message):
     again.edit(experiment(**changes))
     for target in ("quick", "results/quick/figures/accuracy.pdf"):
@@ -138,6 +147,7 @@ def test_a_mistake_fails_in_one_message_even_beside_old_figures(again, changes, 
         assert message in output.splitlines()[-1] and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_the_partial_target_trains_nothing_and_marks_what_is_missing(again):
     again.edit(experiment(methods=["ERM", "SFP", "DRO"]))
     before = sorted((again.results / "runs").iterdir())
@@ -149,6 +159,7 @@ def test_the_partial_target_trains_nothing_and_marks_what_is_missing(again):
     assert set(pd.read_csv(out / "figures" / "accuracy.csv")["method"]) == {"ERM", "SFP"}
 
 
+@pytest.mark.slow
 def test_reference_results_redraw_without_data_or_runs(again, project):
     again.snakemake("quick.reference")
     shutil.copytree(again.results / "reference", project.results / "reference")

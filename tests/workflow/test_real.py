@@ -1,11 +1,13 @@
 """The recipe for photographs, on a tiny backbone, as a user extends it."""
 
 import pandas as pd
+import pytest
 
 import sfp
 from tests.helpers import toy_images, toy_index, write_toy
 
 
+@pytest.mark.slow
 def test_the_recipe_is_a_whole_experiment_that_reads_no_group_label(project, backbones):
     index = toy_index()
     write_toy(project.folder / "plain", index, toy_images(index), drop=["attribute", "env"])
@@ -23,7 +25,7 @@ def test_the_recipe_is_a_whole_experiment_that_reads_no_group_label(project, bac
         {"data_dir": str(backbones), "studies": {"features": {"experiments": {"e": short}}}}
     )
     rules = project.planned("features")[0]
-    assert (rules["train.features"], rules["train.heads"], rules["train"]) == (1, 1, 0)
+    assert (rules["compute_features"], rules["train_heads"], rules["train"]) == (1, 1, 0)
     project.snakemake("features")
     runs = pd.read_csv(project.results / "features/runs.csv")
     assert set(runs["group_labels"]) == {"none"} and set(runs["status"]) == {"done"}

@@ -9,6 +9,8 @@ import pytest
 import sfp
 from tests.projects import Project
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 experiments:
   e:

@@ -20,15 +20,18 @@ from sfp.store.datasets import load_dataset, write_dataset
 SAMPLE_IMAGES = 96  # of each split, unless it has more cells than that
 
 
-def build(recipe: recipes.Recipe, results: Path, workers: int = 1) -> Path:
-    """Write a recipe's dataset under results/data, from sources that have been fetched."""
+def build(recipe: recipes.Recipe, results: Path, workers: int = 1, name: str = "") -> Path:
+    """Write a recipe's dataset under results/data, from sources that have been fetched.
+
+    `name` is its folder, where an earlier release gave it another than today's.
+    """
     raw = {source: fetched(source, results) for source in recipe.sources}
     built = _run_builder(recipe, raw, workers)
     if "file" in built.index:
         # Sorted, so that the same photographs in any order and under any names give one value.
         contents = sorted(content_digest(file.read()) for file in built.index["file"])
         built.meta.fingerprint = digest(contents, length=16)
-    folder = results / "data" / recipe.folder
+    folder = results / "data" / (name or recipe.folder)
     write_dataset(folder, built.images, built.index, built.meta)
     return folder
 

@@ -1,1 +1,0 @@
-from sfp.store.migrations import was_pooled_wrongly as was_pooled_wrongly
