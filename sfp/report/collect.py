@@ -23,8 +23,9 @@ from sfp.report.selected import Selected
 from sfp.report.units import OVERLAP_KEYS, identical_rows, overlap_of_domains, units_of
 from sfp.specs.run import RunSpec
 from sfp.store.datasets import Dataset, load_dataset
-from sfp.store.freshness import all_stages_finished, run_folder, source_state
+from sfp.store.freshness import all_stages_finished, run_folder
 from sfp.store.runs import load_run
+from sfp.store.sources import source_state
 
 _Values = dict[str, set[str]]  # that were tried, for each setting
 PLAIN = {"erm", "dense"}  # the parts that a method has unless it names others
