@@ -79,7 +79,10 @@ experiments:
     train: {epochs: 300, lr: 3e-3, backbone_lr: 1e-4, schedule: constant, augment: none, evaluations: 30}
     selection: val_worst_group
     search: {budget: 16, once: true, length: 0.1, default_ranges: true}
-    sweep: {all: {train.weight_decay: {low: 1e-4, high: 1, log: true}}}
+    sweep:
+      all: {train.weight_decay: {low: 1e-4, high: 1, log: true}}
+      # With larger steps DRO swings between the classes, and mid-swing its worst group looks best.
+      DRO: {objective.step_size: {low: 1e-3, high: 0.1, log: true}}
   celeba: {extends: waterbirds, dataset: celeba, train: {epochs: 50, evaluations: 25}}
 
   # IRM with and without SFP, by DomainBed's protocol.
