@@ -1,15 +1,18 @@
-"""Saving a study's numbers, and drawing them again under today's definitions."""
+"""A study's outputs as a whole: checked, drawn in part, saved, and drawn again."""
 
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
+import sfp
 from sfp import UserError
 from sfp.planning.project import read_plan
-from sfp.report.study import redraw, save_reference
+from sfp.report.check import check_experiment
+from sfp.report.study import draw_partial, redraw, save_reference
 from tests.report.drawing import collected
 
 EXPERIMENT = {
@@ -119,3 +122,26 @@ def test_a_study_is_drawn_as_stored_only_if_it_is_no_longer_defined(checkout):
     redraw(checkout.plan, "s")
     caption = (checkout.redrawn / "figures" / "old.caption.txt").read_text(encoding="utf-8")
     assert "too large" in caption
+
+
+def test_a_study_that_has_not_finished_is_drawn_apart_and_called_partial(checkout):
+    checkout.define(figures={"bars": BARS})
+    draw_partial(checkout.plan, "s")
+    out = checkout.results / "s"
+    assert "Partial study" in (out / "partial" / "report.html").read_text(encoding="utf-8")
+    assert [path.name for path in out.iterdir()] == ["partial"]
+
+
+def test_a_breakdown_that_the_data_lack_is_refused_before_training(checkout):
+    plain = EXPERIMENT | {"methods": ["ERM"]}
+    checkout.define(plain, figures={"f": BARS | {"by": "side"}}, tables={"t": {"by": "env"}})
+    plan = checkout.plan
+    index = pd.DataFrame({"split": ["train", "train", "test", "test"], "label": [0, 1, 0, 1]})
+    folder = checkout.results / "data" / plan.data_of("s", "a")
+    images = np.zeros((4, 3, 8, 8), np.uint8)
+    sfp.write_dataset(folder, images, index, sfp.Meta(classes=["cat", "dog"]))
+
+    with pytest.raises(UserError) as refusal:
+        check_experiment(plan, "s", "a")
+    assert "the figure 'f' needs the column 'attribute'" in str(refusal.value)
+    assert "the table 't' needs the column 'env'" in str(refusal.value)

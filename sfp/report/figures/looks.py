@@ -84,8 +84,9 @@ def _places(rivals: Mapping[str, set[str]]) -> dict[str, int]:
     def taken_from(method: str) -> set[int]:
         return {places[rival] for rival in rivals[method] if rival in places}
 
-    # SFP has a better claim to its usual place than SFP+IRM has.
-    for method in sorted(rivals, key=lambda method: method not in USUAL_PLACES):
+    # SFP has a better claim to its usual place than SFP-authors, and that than SFP+IRM.
+    first = [method for method in USUAL_PLACES if method in rivals]
+    for method in dict.fromkeys([*first, *rivals]):
         usual = USUAL_PLACES.get(_family(method))
         if usual is not None and usual not in taken_from(method):
             places[method] = usual
