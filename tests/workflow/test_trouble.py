@@ -48,7 +48,8 @@ def test_the_data_target_trains_nothing_and_names_a_missing_column(project):
     assert "IRM needs the column 'env'" in output and "'f' needs the column 'attribute'" in output
     assert not (project.results / "runs").exists()
     card = next(project.results.glob("cards/mine-*/card.md")).read_text()
-    assert "are in more than one split" in card and "| all | 22 | 4 | 4 |" in card
+    assert "No image is in more than one split" in card, "each picture has three copies"
+    assert "| all | 18 | 6 | 6 |" in card
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="bit for bit is for CPUs")
