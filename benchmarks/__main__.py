@@ -20,6 +20,7 @@ MEASURES = {
     "heads": heads.heads,
     "dry-run": pipeline.dry_run,
     "packing": data.packing,
+    "formats": data.formats,
     "streaming": data.streaming,
 }
 
