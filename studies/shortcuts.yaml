@@ -1,5 +1,5 @@
 # Shortcuts among real images. Methods are designed on the tasks named dev_, and judged on those
-# named final_. No pair of a label and an attribute is in both halves.
+# named final_ and on Waterbirds. No pair of a label and an attribute is in both halves.
 scale: linear heads on DINOv2-small's frozen features, at 84 pixels
 
 datasets:
@@ -26,6 +26,13 @@ datasets:
   final_control_wavy: {builder: shortcut, source: celeba, pairs: {Wavy_Hair: not Male, not Wavy_Hair: Male}, counter_share: even}
   final_control_noisy: {builder: shortcut, source: celeba, pairs: {Smiling: Wearing_Lipstick, not Smiling: not Wearing_Lipstick}, counter_share: even, label_noise: 0.1}
   final_control_things: {builder: shortcut, source: pacs, pairs: {dog: cartoon, giraffe: art_painting, guitar: sketch, person: photo}, counter_share: even}
+  waterbirds_84px: {builder: waterbirds, size: 96} # of which the network sees the central 84
+
+methods:
+  Spread-24: {structure: {name: spread, questions: 24, questions_per_seed: true}}
+  Spread-48: {structure: {name: spread, questions: 48, questions_per_seed: true}}
+  Spread-192: {structure: {name: spread, questions: 192, questions_per_seed: true}}
+  Spread-mistakes: {structure: {name: spread, wrong_answers: 0.1, questions_per_seed: true}}
 
 experiments:
   dev_young:
@@ -61,6 +68,31 @@ experiments:
   celeba: {extends: skew, dataset: celeba_subset_84px}
   bar: {extends: skew, dataset: bar_224px}
 
+  # The final tasks with answers, which are simulated from the datasets' attributes. Each seed asks
+  # its own questions, and there is no search, so a run reads no attribute but its own answers.
+  asked_final_glasses:
+    extends: real.answered
+    dataset: final_glasses
+    methods: [ERM, Spread-24, Spread-48, Spread, Spread-192, Spread-mistakes, Adjusted]
+    settings:
+      Spread: {structure: {questions_per_seed: true}}
+      Adjusted: {train: {weight_decay: 6e-4}} # where this ceiling is highest on the development half
+  asked_final_hat: {extends: asked_final_glasses, dataset: final_hat}
+  asked_final_smiling: {extends: asked_final_glasses, dataset: final_smiling}
+  asked_final_brown_hair: {extends: asked_final_glasses, dataset: final_brown_hair}
+  asked_final_wavy_hair: {extends: asked_final_glasses, dataset: final_wavy_hair}
+  asked_final_makeup: {extends: asked_final_glasses, dataset: final_makeup}
+  asked_final_things: {extends: asked_final_glasses, dataset: final_things}
+  asked_final_animals: {extends: asked_final_glasses, dataset: final_animals}
+  asked_waterbirds:
+    extends: asked_final_glasses
+    dataset: waterbirds_84px
+    methods: [ERM, Spread-24, Spread-48, Spread, Spread-192, Spread-mistakes, Adjusted, Balanced]
+    settings: {Balanced: {train: {weight_decay: 5e-3}}} # the middle of its range above
+  asked_final_control_wavy: {extends: asked_final_glasses, dataset: final_control_wavy, methods: [ERM, Spread]}
+  asked_final_control_noisy: {extends: asked_final_control_wavy, dataset: final_control_noisy}
+  asked_final_control_things: {extends: asked_final_control_wavy, dataset: final_control_things}
+
 figures:
   final:
     kind: bars
@@ -75,7 +107,23 @@ figures:
       final_animals: Two animals, style
     metric: worst_group
     baseline: ERM
-    caption: The final half, by label and shortcut. Balanced has the true groups, and is the ceiling.
+    caption: The final half, by label and shortcut. Balanced has the true groups.
+  answers:
+    kind: bars
+    experiments: &asked
+      asked_final_glasses: Glasses, age
+      asked_final_hat: Hat, sex
+      asked_final_smiling: Smile, lipstick
+      asked_final_brown_hair: Brown hair, bangs
+      asked_final_wavy_hair: Wavy hair, sex
+      asked_final_makeup: Make-up, smile
+      asked_final_things: Four things, style
+      asked_final_animals: Two animals, style
+      asked_waterbirds: Waterbirds
+    methods: [ERM, Spread, Spread-mistakes, Adjusted]
+    metric: worst_group
+    baseline: ERM
+    caption: The same tasks with 96 simulated answers. Adjusted has the true groups, and is the ceiling.
   development:
     kind: bars
     metric: worst_group
@@ -85,6 +133,15 @@ figures:
 
 tables:
   final: {experiments: *final, metrics: [worst_group, group_mean], digits: 1}
+  answers:
+    experiments: *asked
+    metrics: [worst_group, group_mean]
+    digits: 1
+    caption: The answers are simulated from the datasets' attributes.
+  answered_controls:
+    experiments: [asked_final_control_wavy, asked_final_control_noisy, asked_final_control_things]
+    digits: 1
+    caption: Tasks with no shortcut. The answers are simulated.
   controls:
     experiments: [final_control_wavy, final_control_noisy, final_control_things, dev_control_young, dev_control_noisy, dev_control_animals]
     digits: 1
