@@ -9,12 +9,14 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from sfp.audit import cache, features
+import sfp
+from sfp.audit import cache, features, of_study
+from sfp.audit.audit import Origin, audit_section, examine
 from sfp.audit.of_study import judge
 from sfp.core.files import read_json
 from sfp.report.stats import estimate
 from tests.audit.planted import BY_OLD_CAMERA, COUNT, NUMBERS, predictions, variant
-from tests.helpers import sfp_says
+from tests.helpers import sfp_says, small_spec
 
 
 @pytest.fixture
@@ -93,6 +95,22 @@ def test_a_full_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     cache.store(tmp_path / "two", {"third": row})
     assert set(cache.fetch(tmp_path / "one", {"first"})) == {"first"}
     assert set(cache.fetch(tmp_path / "two", {"second", "third"})) == {"third"}
+
+
+@pytest.mark.slow
+def test_a_studys_section_has_its_own_style_and_sfp_c_beside_erm(toy, results):
+    pair = {
+        "ERM": sfp.train_spec(small_spec(), toy, results),
+        "SFP-C": sfp.train_spec(small_spec("sfp_c"), toy, results),
+    }
+    data = sfp.load_dataset(toy)
+    examined = of_study._examined(pair["ERM"], data, results, warnings=[])
+    rival = of_study._rival([pair], data)
+    assert [row["Count"] for row in rival.rows[2:]] == [36, 36]
+
+    section = audit_section(examine(examined), examined, Origin("m", "s", "b", [], []), rival)
+    assert "<style>" in section and section.count("class-activation maps") == 2
+    assert "sfp ask" not in section
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_no_output_replaces_an_input_or_lands_in_a_run(source, toy, results, tmp
 
 
 def test_copies_and_a_subjects_images_count_once(tmp_path):
-    rows = ["path,label,predicted,patient"]
+    rows = ["path,label,predicted,visit"]
     for number in range(50):  # ten images, of which eight are right, five times each
         miniatures.save({f"{number}.jpg": miniatures.picture(number % 10)}, tmp_path)
         label = number % 2
@@ -125,5 +125,5 @@ def test_copies_and_a_subjects_images_count_once(tmp_path):
 
     said = sfp_says("evaluate", table, table)
     assert "80.0% (49.0 to 94.3)" in said and "40 images are copies" in said
-    said = sfp_says("evaluate", table, table, "--subject-column", "patient")
+    said = sfp_says("evaluate", table, table, "--subject-column", "visit")
     assert "80.0% (37.6 to 96.4)" in said
