@@ -14,15 +14,9 @@ experiments:
     methods: [ERM, DRO, MRM, SFP, SFP-C]
     seeds: [0, 1, 2]
     model: {name: convnet, head: pool, relu_first: true} # MRM's, narrowed
-    train: {steps: 300, evaluations: 4}
+    train: {steps: 300, lr: 4, momentum: 0.6, clip: 0.3, evaluations: 4} # a tight clip allows that rate
     settings: {DRO: {objective: {groups: env}}}
-    search: {budget: 4, once: true}
-    sweep:
-      all:
-        train.lr: {low: 0.1, high: 4, log: true}
-        train.momentum: {low: 0.5, high: 0.9}
-        train.clip: {low: 0.2, high: 2, log: true}
-      DRO: {objective.step_size: {low: 0.01, high: 3, log: true}}
+    search: {budget: 4, once: true} # over the rate, and each method's own settings
 
 figures:
   samples:

@@ -11,14 +11,9 @@ experiments:
     seeds: [0, 1]
     train: {steps: 300}
     search: {budget: 4, once: true} # the same for every method, on a seed of its own
-    sweep:
-      all:
-        train.lr: {low: 0.03, high: 1, log: true}
-        train.momentum: {low: 0.5, high: 0.95}
-        train.clip: {low: 0.3, high: 3, log: true}
 
 figures:
   accuracy: {kind: curves, experiments: [first], caption: Accuracy on unbiased test digits.}
 
 tables:
-  results: {}
+  results: {metric: accuracy}
