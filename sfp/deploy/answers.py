@@ -43,7 +43,8 @@ def open_checked(
     model = Model(path, settings, to_train)
     files = list(listed["file"])
     labels = listed["label"].to_numpy()
-    settings["classes"] = spelt_as_labels(model.classes(files[0], labels), labels)
+    classes = model.classes(files[0], labels)
+    settings["classes"] = spelt_as_labels(classes, labels)
     check_input(model, files, labels)
     return model
 
@@ -56,7 +57,9 @@ def answered(path: Path, settings: Settings, listed: pd.DataFrame) -> pd.DataFra
         settings: The flags. They gain what the model states, and what is assumed.
         listed: The images of a source's reading.
     """
-    images = listed.filter(ROLES).assign(path=listed["written"]).reset_index(drop=True)
+    images = listed.filter(ROLES)
+    images = images.assign(path=listed["written"])
+    images = images.reset_index(drop=True)
     labels = images["label"].to_numpy()
     if is_table(path):
         images = images.join(read_predictions(path, settings, listed))
@@ -66,9 +69,11 @@ def answered(path: Path, settings: Settings, listed: pd.DataFrame) -> pd.DataFra
     else:
         model = open_checked(path, settings, listed)
         probabilities = model.probabilities(list(listed["file"]))
-        images["predicted"] = np.array(settings["classes"])[probabilities.argmax(axis=1)]
+        classes = np.array(settings["classes"])
+        images["predicted"] = classes[probabilities.argmax(axis=1)]
         images["confidence"] = probabilities.max(axis=1)
-    check_answers(path, settings, images["predicted"].to_numpy(), labels)
+    predicted = images["predicted"].to_numpy()
+    check_answers(path, settings, predicted, labels)
     images["correct"] = images["label"] == images["predicted"]
     return with_units(images, contents_of(listed))
 
@@ -81,6 +86,15 @@ def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> l
         advice = f", above all the assumed {first_few(assumed)}" if assumed else ""
         notes.append(f"The score is near chance or below it. Check the model's settings{advice}.")
 
+    notes += _notes_on_classes(images)
+    notes += _notes_on_independence(images)
+    notes += [f"{caveat}." for caveat in reading.caveats]
+    return notes
+
+
+def _notes_on_classes(images: pd.DataFrame) -> list[str]:
+    """Name the labels that are never answered, and the answers that are no label."""
+    notes = []
     labels = set(images["label"])
     answers = set(images["predicted"])
     if labels - answers:
@@ -90,6 +104,12 @@ def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> l
         strange = first_few(sorted(answers - labels))
         notes.append(f"No image is labelled {strange}, so those answers count as wrong.")
 
+    return notes
+
+
+def _notes_on_independence(images: pd.DataFrame) -> list[str]:
+    """Say if the images include training images, copies, or several of one subject."""
+    notes = []
     splits = set(images.get("split", ()))
     if "train" in splits and len(splits) > 1:
         notes.append("The total includes training images. To leave them out, use --split-map.")
@@ -98,5 +118,6 @@ def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> l
     if copies:
         notes.append(f"{copies:,} images are copies of others. {once}")
     if "subject" in images and not images["subject"].is_unique:
-        notes.append(f"The images are of {images['subject'].nunique():,} subjects. {once}")
-    return notes + [f"{caveat}." for caveat in reading.caveats]
+        subjects = images["subject"].nunique()
+        notes.append(f"The images are of {subjects:,} subjects. {once}")
+    return notes

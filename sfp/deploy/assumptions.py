@@ -60,22 +60,28 @@ def check_input(model: "Model", files: Sequence[File], labels: np.ndarray) -> No
     changes = dict(_other_inputs(settings))
     if not changes and not settings.is_assumed("classes"):
         return
-    rows = np.random.RandomState(0).permutation(len(files))[:SAMPLE]
+    shuffled = np.random.RandomState(0).permutation(len(files))
+    rows = shuffled[:SAMPLE]
     files = [files[row] for row in rows]
     labels = labels[rows]
     classes = np.array(settings["classes"])
 
     outputs = model.probabilities(files).argmax(axis=1)
     right = classes[outputs] == labels
-    if not _is_clearly_better(np.ones_like(right), right):
-        return  # not even a perfect reading would be
+    perfect = np.ones_like(right)
+    if not _is_clearly_better(perfect, right):
+        return
     choices = list(_other_orders(outputs, labels, settings))
     for words, change in changes.items():
         outputs = model.probabilities(files, **change).argmax(axis=1)
         choices.append(Choice(words, change, classes[outputs] == labels))
         for order in _other_orders(outputs, labels, settings):
-            both = f"{words} and {order.words}"
-            choices.append(Choice(both, change | order.flags, order.right))
+            both = Choice(
+                words=f"{words} and {order.words}",
+                flags=change | order.flags,
+                right=order.right,
+            )
+            choices.append(both)
     _refuse_if_beaten(model.path, settings, right, choices)
 
 
@@ -103,10 +109,12 @@ def _other_inputs(settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
         is_for_colour = len(scale["mean"]) == 3
         has_same_mean = np.allclose(settings["mean"], scale["mean"])
         is_present = has_same_mean and np.allclose(settings["std"], scale["std"])
-        if not is_present and not (is_grey and is_for_colour):
+        is_ruled_out = is_grey and is_for_colour
+        if not is_present and not is_ruled_out:
             yield words, scale
     if not is_grey and "bgr" not in settings:
-        yield "blue first", {"bgr": True, "mean": settings["mean"], "std": settings["std"]}
+        same_scale = {"mean": settings["mean"], "std": settings["std"]}
+        yield "blue first", {"bgr": True} | same_scale
 
 
 def _other_orders(outputs: np.ndarray, labels: np.ndarray, settings: Settings) -> Iterator[Choice]:
@@ -118,17 +126,34 @@ def _other_orders(outputs: np.ndarray, labels: np.ndarray, settings: Settings) -
     if (truth < 0).any():
         return
     numeric = np.array(sorted(classes, key=naturally))
-    yield Choice("numeric class order", {"classes": list(numeric)}, numeric[outputs] == labels)
+    yield Choice(
+        words="numeric class order",
+        flags={"classes": list(numeric)},
+        right=numeric[outputs] == labels,
+    )
+    best = _best_order(outputs, truth, len(classes))
+    yield Choice(
+        words="another class order",
+        flags={"classes": list(classes[best])},
+        right=_right_when_reordered(outputs, truth, len(classes)),
+    )
 
-    # Some order always fits a few images, so each half is judged by the other half's best.
-    in_first_half = np.zeros(len(labels), bool)
-    in_first_half[np.argsort(truth, kind="stable")[::2]] = True
-    right = np.zeros(len(labels), bool)
+
+def _right_when_reordered(outputs: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
+    """Say which images the best order of `count` classes gets right.
+
+    Some order always fits a few images, so each half is judged by the other half's best.
+    """
+    by_class = np.argsort(truth, kind="stable")
+    in_first_half = np.zeros(len(truth), bool)
+    in_first_half[by_class[::2]] = True
+    right = np.zeros(len(truth), bool)
     for half in (in_first_half, ~in_first_half):
-        order = _best_order(outputs[~half], truth[~half], len(classes))
-        right[half] = order[outputs[half]] == truth[half]
-    best = classes[_best_order(outputs, truth, len(classes))]
-    yield Choice("another class order", {"classes": list(best)}, right)
+        other_half = ~half
+        order = _best_order(outputs[other_half], truth[other_half], count)
+        answers = order[outputs[half]]
+        right[half] = answers == truth[half]
+    return right
 
 
 def _best_order(outputs: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
@@ -145,19 +170,24 @@ def _is_clearly_better(new: np.ndarray, old: np.ndarray) -> bool:
     """Apply the sign test to the images that only one of two readings gets right."""
     lost = int((old & ~new).sum())
     changed = int((old != new).sum())
-    return bool(bdtr(lost, changed, 0.5) < LEVEL)
+    p_value = bdtr(lost, changed, 0.5)
+    return bool(p_value < LEVEL)
 
 
 def _refuse_if_beaten(
     path: Path, settings: Settings, right: np.ndarray, choices: list[Choice]
 ) -> None:
+    """Refuse the assumed reading, whose hits are `right`, if a choice is clearly better."""
     better = [choice for choice in choices if _is_clearly_better(choice.right, right)]
     if not better:
         return
     best = max(better, key=lambda choice: choice.right.sum())
     flags = _as_flags(best.flags)
-    scores = f"{best.right.mean():.1%}, against {right.mean():.1%} as assumed"
-    finding = f"With {best.words} ({flags}), {len(right):,} images score {scores}."
+    best_score = f"{best.right.mean():.1%}"
+    assumed_score = f"{right.mean():.1%}"
+    reading = f"{best.words} ({flags})"
+    scores = f"{best_score}, against {assumed_score} as assumed"
+    finding = f"With {reading}, {len(right):,} images score {scores}."
     print(f"warning: {finding}", file=sys.stderr)
     assumed = {key: settings[key] for key in best.flags if key in settings}
     raise UserError(
@@ -167,20 +197,26 @@ def _refuse_if_beaten(
     )
 
 
-def _as_flags(settings: dict[str, Any]) -> str:
+def _as_flags(settings: dict[str, object]) -> str:
+    """Write settings as the user would type them."""
     words = []
     for key, value in settings.items():
-        name = key.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{name}" if value else f"--no-{name}")
-        elif key != "classes":
-            words.append(f"--{name}")
-            words += [f"{number:.6g}" for number in np.ravel(value)]
-        elif len(value) <= MOST_NAMES:
-            words += ["--classes", shlex.join(value)]
-        else:
-            words.append(f"--classes FILE, which begins {shlex.join(value[:MOST_NAMES])}")
+        words += _words_of_flag(key, value)
     return " ".join(words)
+
+
+def _words_of_flag(key: str, value: Any) -> list[str]:
+    name = key.replace("_", "-")
+    if isinstance(value, bool):
+        prefix = "--" if value else "--no-"
+        return [prefix + name]
+    if key != "classes":
+        numbers = [f"{number:.6g}" for number in np.ravel(value)]
+        return [f"--{name}", *numbers]
+    if len(value) <= MOST_NAMES:
+        return ["--classes", shlex.join(value)]
+    first_names = shlex.join(value[:MOST_NAMES])
+    return [f"--classes FILE, which begins {first_names}"]
 
 
 def _check_for_heading(settings: Settings, outputs: np.ndarray, labels: np.ndarray) -> None:
@@ -189,7 +225,9 @@ def _check_for_heading(settings: Settings, outputs: np.ndarray, labels: np.ndarr
     if not settings.is_flag("classes") or classes[0] in labels:
         return
     shifted = np.roll(classes, -1)
-    if _is_clearly_better(shifted[outputs] == labels, classes[outputs] == labels):
+    right_if_shifted = shifted[outputs] == labels
+    right_as_given = classes[outputs] == labels
+    if _is_clearly_better(right_if_shifted, right_as_given):
         raise UserError(
             f"--classes begins with '{classes[0]}', which no image is labelled, and the answers "
             "are clearly better without it. If it is a heading, delete it."
@@ -201,11 +239,13 @@ def _check_spelling(path: Path, predicted: np.ndarray, labels: np.ndarray) -> No
     images = pd.DataFrame({"answer": predicted, "label": labels})
     is_no_label = ~images["answer"].isin(labels)
     is_never_answered = ~images["label"].isin(predicted)
-    pair_counts = images[is_no_label & is_never_answered].value_counts()
+    unmatched = images[is_no_label & is_never_answered]
+    pair_counts = unmatched.value_counts()
     answer_counts = images["answer"].value_counts()
     label_counts = images["label"].value_counts()
     for (answer, label), count in pair_counts.items():
-        is_usual = 2 * count > max(answer_counts[answer], label_counts[label])
+        larger_total = max(answer_counts[answer], label_counts[label])
+        is_usual = 2 * count > larger_total
         is_no_chance = 0.5**count < LEVEL
         if is_usual and is_no_chance:
             raise UserError(

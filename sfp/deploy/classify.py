@@ -18,10 +18,13 @@ OWN_MARK = b"path,predicted,p("
 
 def classify(model: Model, sources: Sequence[Path], out: Path | None) -> None:
     """Write a CSV for the images in these files and folders, to `out` or to standard output."""
-    files = [file for source in sources for file in _images_in(source)]
+    files = []
+    for source in sources:
+        files += _images_in(source)
     check_output(out, [model.path, *sources], [OWN_MARK])
     classes = model.classes(files[0])
-    table = prediction_table(files, classes, model.probabilities(files))
+    probabilities = model.probabilities(files)
+    table = prediction_table(files, classes, probabilities)
     print(*model.settings.describe(), sep="\n", file=sys.stderr)
     if out:
         write_atomic(out, to_csv(table))
@@ -32,7 +35,8 @@ def classify(model: Model, sources: Sequence[Path], out: Path | None) -> None:
 def _images_in(source: Path) -> list[File]:
     """List the images of a folder or a zip. Any other file is taken for one, whatever its name."""
     files = list_files(source)
-    if source.is_dir() or source.suffix.lower() == ".zip" or not source.exists():
+    is_zip = source.suffix.lower() == ".zip"
+    if source.is_dir() or is_zip or not source.exists():
         files = [file for file in files if is_image(file.name)]
     if not files:
         raise UserError(f"{source} holds no images ({', '.join(SUFFIXES)}).")

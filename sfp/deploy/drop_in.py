@@ -18,6 +18,7 @@ from sfp.deploy.readers.networks import TorchNetwork, logits_in
 from sfp.deploy.readers.settings import Settings
 from sfp.deploy.readers.trained import Trained
 from sfp.models.backbones import ANY_SIZE
+from sfp.models.cut import last_weighted_layer
 from sfp.models.preparation import import_transformers
 
 
@@ -28,7 +29,9 @@ def write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -
     """
     spec = model.network.spec
     body = model.network.body
-    if not (spec.backbone or spec.name.startswith("resnet") or isinstance(body, Trained)):
+    is_resnet = spec.name.startswith("resnet")
+    has_library = spec.backbone or is_resnet or isinstance(body, Trained)
+    if not has_library:
         return ""
     if model.network.gates:
         return "No drop_in/: other libraries have no gates. For one, train with model.gates: false."
@@ -45,10 +48,12 @@ def write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -
 
 
 def _save_and_check(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> None:
+    """Save the model for its library, and raise a ValueError if that gives other logits."""
     preprocessing = _with_normalisation(model)
     backbone = model.network.backbone
     if not backbone:
-        _save_for_timm(model, {"architecture": model.network.spec.name}, preprocessing, folder)
+        config = {"architecture": model.network.spec.name}
+        _save_for_timm(model, config, preprocessing, folder)
     elif backbone["library"] == "timm":
         _save_for_timm(model, backbone["config"], preprocessing, folder)
     else:
@@ -64,7 +69,9 @@ def _save_and_check(model: Classifier, inputs: Tensor, folder: Path, onnx: bool)
     else:
         found = logits_in(reopened.module(images))
     wanted = model.network(inputs)
-    if not (found - wanted).abs().max() <= programs.tolerance(wanted):
+    difference = (found - wanted).abs().max()
+    is_close = difference <= programs.tolerance(wanted)  # false for NaN
+    if not is_close:
         raise ValueError("its classifier gives other logits")
 
 
@@ -73,7 +80,8 @@ def _with_normalisation(model: Classifier) -> dict[str, Any]:
     network = model.network
     preprocessing = {"filter": "bilinear"} | model.preprocessing
     if not network.spec.weights:
-        return preprocessing | {"mean": [0, 0, 0], "std": [1, 1, 1]}
+        unchanged = {"mean": [0, 0, 0], "std": [1, 1, 1]}
+        return preprocessing | unchanged
     mean = network.mean.flatten().tolist()
     std = network.std.flatten().tolist()
     return preprocessing | {"mean": mean, "std": std}
@@ -83,10 +91,14 @@ def _save_for_timm(
     model: Classifier, config: dict[str, Any], preprocessing: dict[str, Any], folder: Path
 ) -> None:
     body = model.network.body
-    trunk = body.get_submodule("trunk.model") if model.network.backbone else body
+    trunk = body
+    if model.network.backbone:
+        trunk = body.get_submodule("trunk.model")
     size = preprocessing["size"]
-    arguments = config.get("arguments", {}) | {"num_classes": len(model.classes)}
-    if getattr(trunk, "dynamic_img_size", False) and size != arguments.get("img_size"):
+    arguments = dict(config.get("arguments", {}))
+    arguments["num_classes"] = len(model.classes)
+    takes_any_size = getattr(trunk, "dynamic_img_size", False)
+    if takes_any_size and size != arguments.get("img_size"):
         arguments |= ANY_SIZE
     theirs: Any = timm.create_model(config["architecture"], **arguments)
     theirs.load_state_dict(trunk.state_dict(), strict=False)
@@ -126,9 +138,11 @@ def _save_for_transformers(
     theirs.save_pretrained(folder)
 
     size = preprocessing["size"]
-    resized_sides = ["shortest_edge"] if preprocessing["fit"] == "crop" else ["height", "width"]
+    keeps_shape = preprocessing["fit"] == "crop"
+    resized_sides = ["shortest_edge"] if keeps_shape else ["height", "width"]
+    size_before_crop = round(size / preprocessing["crop"])
     processor = transformers.BitImageProcessor(  # one that can resize in either way, and then crop
-        size=dict.fromkeys(resized_sides, round(size / preprocessing["crop"])),
+        size=dict.fromkeys(resized_sides, size_before_crop),
         crop_size={"height": size, "width": size},
         resample=Resampling[preprocessing["filter"].upper()],
         image_mean=preprocessing["mean"],
@@ -147,8 +161,8 @@ def _copy_head(model: Classifier, theirs: nn.Module) -> None:
     if standardise is not None:
         weight = weight * standardise.scale
         bias = bias - weight @ standardise.mean
-    layers = [layer for layer in theirs.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    head = layers[-1]
+    head = last_weighted_layer(theirs)
     further = head.weight.shape[1] - weight.shape[1]  # features that DINOv2's head reads too
-    weight = F.pad(weight, (0, further)).view_as(head.weight)
+    weight = F.pad(weight, (0, further))
+    weight = weight.view_as(head.weight)
     head.load_state_dict({"weight": weight, "bias": bias})

@@ -51,19 +51,21 @@ def evaluate(
     reading = read_usable(source)
     if out and not out.suffix:
         out = out / "images.csv"
-    check_output(out, [model, source.path, *reading.tables], OWN_MARKS)
+    inputs = [model, source.path, *reading.tables]
+    check_output(out, inputs, OWN_MARKS)
     images = answered(model, settings, reading.images)
 
     judged = evidence.judged_images(images)
     held_out = images[judged.rows]
     overall = accuracy(held_out)
     worst = _worst_group(held_out)
+    classes = settings.get("classes", [])
     found = Evaluation(
         **overall,
         worst_group=worst["accuracy"],
         split=judged.split,
         missed=_missed(overall, worst, gates),
-        too_little_evidence=_shortfalls(held_out, images, settings.get("classes", []), gates),
+        too_little_evidence=_shortfalls(held_out, images, classes, gates),
         by=breakdown(images),
         settings=settings.describe(),
         warnings=warnings_of(held_out, settings, reading),
@@ -81,7 +83,8 @@ def evaluate(
         write_json(out, {"format": FORMAT} | asdict(found))
     elif out:
         write_atomic(out, as_csv(images))
-    print(_summary(found, worst, [*judged.notes, *reading.notes], gates))
+    notes = [*judged.notes, *reading.notes]
+    print(_summary(found, worst, notes, gates))
     print(f"Written to {out}" if out else "To keep this, add --out FILE")
     return found
 
@@ -114,22 +117,36 @@ def _shortfalls(
     return []
 
 
-def _summary(found: Evaluation, worst: Row, notes: list[str], gates: Gates) -> str:
+def _headlines(found: Evaluation, worst: Row) -> list[str]:
     images = f"{found.split} images" if "split" in found.by else "images"
-    lines = [
-        f"Accuracy {score_text(vars(found))} on {found.images:,} {images}. Intervals are 95%.",
-        f"Worst group: {name_of(worst)}, {score_text(worst)} on {worst['images']:,} images.",
+    overall_score = score_text(vars(found))
+    worst_score = score_text(worst)
+    worst_images = f"{worst['images']:,} images"
+    return [
+        f"Accuracy {overall_score} on {found.images:,} {images}. Intervals are 95%.",
+        f"Worst group: {name_of(worst)}, {worst_score} on {worst_images}.",
     ]
+
+
+def _table_of(rows: list[Row]) -> str:
+    table = pd.DataFrame(rows)
+    table = table.drop(columns=["ci_low", "ci_high"])
+    table["accuracy"] = [score_text(row) for row in rows]
+    return table.to_string(index=False, max_rows=80)
+
+
+def _summary(found: Evaluation, worst: Row, notes: list[str], gates: Gates) -> str:
+    """Word an evaluation for the terminal: the scores, their tables, and what qualifies them."""
+    lines = _headlines(found, worst)
     for title, rows in found.by.items():
-        table = pd.DataFrame(rows).drop(columns=["ci_low", "ci_high"])
-        table["accuracy"] = [score_text(row) for row in rows]
-        lines += ["", f"By {title}", table.to_string(index=False, max_rows=80)]
+        lines += ["", f"By {title}", _table_of(rows)]
     lines += ["", *found.settings]
     lines += [f"note: {note}" for note in notes]
     lines += [f"warning: {warning}" for warning in found.warnings]
     for name in found.missed:
         figure = getattr(found, name)
         threshold = getattr(gates, name)
-        lines.append(f"MISSED: {name} is {figure:.2f}, below {threshold:g}.")
+        comparison = f"{figure:.2f}, below {threshold:g}"
+        lines.append(f"MISSED: {name} is {comparison}.")
     lines += [f"TOO LITTLE EVIDENCE: {reason}" for reason in found.too_little_evidence]
     return "\n".join(lines)

@@ -11,10 +11,11 @@ import pandas as pd
 from sfp.core.errors import UserError
 from sfp.core.files import record_in
 from sfp.data.images import load_square
-from sfp.deploy.scores import breakdown, contents_of, group_column, name_of
+from sfp.deploy.scores import Row, breakdown, contents_of, group_column, name_of
 from sfp.store.datasets import load_dataset
 from sfp.store.runs import Run, find_run, load_run
 
+BEST_SPLITS = ("test", "val", "train")  # to judge a model on, the best first
 NAMED = 5  # groups that a sentence spells out
 COMPARED = 8  # images whose pixels show that a source is the one that a run was trained on
 TO_ALLOW_MISSING = "Add images, or allow that with --fewest-images 0."
@@ -35,15 +36,15 @@ def judged_images(listed: pd.DataFrame) -> Judged:
     if "split" not in listed:
         return Judged(np.ones(len(listed), bool))
     splits = listed["split"].to_numpy()
-    split = next(name for name in ("test", "val", "train") if name in splits)
+    split = next(name for name in BEST_SPLITS if name in splits)
     judged = Judged(splits == split, split)
     if judged.rows.all():
         return judged
-    judged.notes.append(f"Of {len(listed):,} images, only those of the split {split} are judged.")
+    note = f"Of {len(listed):,} images, only those of the split {split} are judged."
+    judged.notes.append(note)
 
     if "train" in splits:
-        contents = pd.Series(listed["content"] if "content" in listed else contents_of(listed))
-        was_trained_on = contents.isin(contents[splits == "train"]).to_numpy()
+        was_trained_on = _has_content_of(listed, splits == "train")
         copies = int((judged.rows & was_trained_on).sum())
         judged.rows &= ~was_trained_on
         if not judged.rows.any():
@@ -51,6 +52,14 @@ def judged_images(listed: pd.DataFrame) -> Judged:
         if copies:
             judged.notes.append(f"{copies:,} of those are copies of training images, and left out.")
     return judged
+
+
+def _has_content_of(listed: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """Say for each image whether it is one of `rows`, or a copy of one."""
+    digests = listed["content"] if "content" in listed else contents_of(listed)
+    contents = pd.Series(digests)
+    is_copy = contents.isin(contents[rows])
+    return np.asarray(is_copy)
 
 
 def shortfalls(
@@ -71,7 +80,8 @@ def shortfalls(
 def overall_shortfalls(images: pd.DataFrame, listed: pd.DataFrame, fewest: int) -> list[str]:
     """Say why these images are too little evidence of accuracy. The arguments are as above."""
     reasons = []
-    if set(images.get("split", ())) == {"train"}:
+    splits = set(images.get("split", ()))
+    if splits == {"train"}:
         reasons.append(
             "These are all training images. If the model has not seen them, add --split-map "
             "train=test."
@@ -79,12 +89,14 @@ def overall_shortfalls(images: pd.DataFrame, listed: pd.DataFrame, fewest: int) 
     labels = set(images["label"])
     absent = sorted(set(listed["label"]) - labels)
     if fewest and absent:
-        reasons.append(f"{_missing('class', absent, len(absent))} {TO_ALLOW_MISSING}")
+        missing = _missing("class", absent, len(absent))
+        reasons.append(f"{missing} {TO_ALLOW_MISSING}")
     elif fewest and len(labels) == 1:
         reasons.append(f"All are of one class, so a constant answer would pass. {TO_ALLOW_MISSING}")
     units = images["unit"].nunique()
     if units < fewest:
-        reasons.append(f"Only {units} images are independent, not {fewest}. {TO_ALLOW_FEWER}")
+        too_few = f"Only {units} images are independent, not {fewest}."
+        reasons.append(f"{too_few} {TO_ALLOW_FEWER}")
     return reasons
 
 
@@ -97,15 +109,22 @@ def group_shortfalls(
     if missing and fewest:
         reasons.append(f"{missing} {TO_ALLOW_MISSING}")
 
-    parts = breakdown(images, lambda part: {"units": part["unit"].nunique()})
+    parts = breakdown(images, _count_units)
     rows = parts["class"] + parts.get("group", [])
     small = [row for row in rows if row["units"] < fewest]
     if small:
         small.sort(key=lambda row: row["units"])
-        names = [f"{name_of(row)} ({row['units']})" for row in small]
+        names = []
+        for row in small:
+            names.append(f"{name_of(row)} ({row['units']})")
         named = _some_of(names, len(names))
-        reasons.append(f"Fewer than {fewest} independent images are of {named}. {TO_ALLOW_FEWER}")
+        too_few = f"Fewer than {fewest} independent images are of {named}."
+        reasons.append(f"{too_few} {TO_ALLOW_FEWER}")
     return reasons
+
+
+def _count_units(images: pd.DataFrame) -> Row:
+    return {"units": images["unit"].nunique()}
 
 
 def missing_groups(
@@ -124,10 +143,13 @@ def missing_groups(
     values = sorted(set(shown_by[column]) - {""})
     known = images[images[column] != ""]
     present = set(zip(known["label"], known[column], strict=True))
-    count = len(labels) * len(values) - len(present)
+    possible = len(labels) * len(values)
+    count = possible - len(present)
     if not count:
         return None
-    names = (", ".join(group) for group in product(labels, values) if group not in present)
+    # There may be very many, and only the first few are named.
+    groups = (group for group in product(labels, values) if group not in present)
+    names = map(", ".join, groups)
     return _missing("group", names, count)
 
 
@@ -144,16 +166,21 @@ def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
         return None
     data = load_dataset(folder)
     paths = data.paths()
-    if paths is None or data.meta.digest != run.provenance["inputs"]["data"]:
+    if paths is None:
         return None
-    splits = data.holding_out(run.spec.holdout).index["split"]
-    training_rows = {paths[row]: row for row in np.flatnonzero(splits == "train")}
+    if data.meta.digest != run.provenance["inputs"]["data"]:
+        return None
+    index = data.holding_out(run.spec.holdout).index
+    rows = np.flatnonzero(index["split"] == "train")
+    training_rows = {paths[row]: row for row in rows}
     seen = listed[listed["written"].isin(training_rows)]
     if seen.empty:
         return None
     for image in seen[:COMPARED].itertuples():
-        stored = data.images[training_rows[image.written]]
-        pixels = load_square(image.file, stored.shape[-1], data.meta.fit, data.meta.white)
+        row = training_rows[image.written]
+        stored = data.images[row]
+        side = stored.shape[-1]
+        pixels = load_square(image.file, side, data.meta.fit, data.meta.white)
         if not np.array_equal(pixels, stored):
             return None  # these are other images with the same names
     return f"The model was trained on {len(seen):,} of these images. Give new ones."
@@ -161,12 +188,17 @@ def seen_in_training(model: Path, listed: pd.DataFrame) -> str | None:
 
 def _run_behind(model: Path) -> Run | None:
     """Open the run that a model is, or that it was exported from."""
-    folder = model.parent if model.name in ("model.safetensors", "model.onnx") else model
-    exported_from = record_in(folder / "model.json").get("run") if folder.is_dir() else None
-    if isinstance(exported_from, str):
-        folder = find_run(exported_from)
-    is_run = all((folder / name).is_file() for name in ("spec.json", "provenance.json"))
-    return load_run(folder) if is_run else None
+    folder = model
+    if model.name in ("model.safetensors", "model.onnx"):
+        folder = model.parent
+    if folder.is_dir():
+        exported_from = record_in(folder / "model.json").get("run")
+        if isinstance(exported_from, str):
+            folder = find_run(exported_from)
+    for name in ("spec.json", "provenance.json"):
+        if not (folder / name).is_file():
+            return None
+    return load_run(folder)
 
 
 def _missing(kind: str, names: Iterable[str], count: int) -> str:
@@ -174,5 +206,8 @@ def _missing(kind: str, names: Iterable[str], count: int) -> str:
 
 
 def _some_of(names: Iterable[str], count: int) -> str:
-    rest = f"; and {count - NAMED:,} more" if count > NAMED else ""
-    return "; ".join(islice(names, NAMED)) + rest
+    """Join the first few of `count` names, and say how many more there are."""
+    text = "; ".join(islice(names, NAMED))
+    if count > NAMED:
+        text += f"; and {count - NAMED:,} more"
+    return text

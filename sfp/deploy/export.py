@@ -41,14 +41,14 @@ Feed float32, N x {channels} x H x W. The model normalises it. predict.py does a
 
 def export(run: Run, out: Path, onnx: bool = True) -> Record:
     """Write the export, but only if every format gives the trained model's logits."""
-    if onnx and not all(find_spec(name) for name in ONNX_PACKAGES):
-        raise UserError(f"ONNX needs: pip install {' '.join(ONNX_PACKAGES)}. Or pass --no-onnx.")
+    if onnx:
+        _check_onnx_packages()
     check_folder(out, [run.folder], "model.json", FILES)
 
     trained = classifier_of(run)
     small = copy.deepcopy(trained.network)
     cut(small, kept_channels(small))
-    channels_cut = sum(int((gate.mask == 0).sum()) for gate in trained.network.gates)
+    channels_cut = _count_masked(trained.network)
     inputs = _sample_inputs(run, trained)
     with new_folder(out) as scratch, torch.no_grad():
         exported = Classifier(small, trained.classes, trained.preprocessing)
@@ -61,18 +61,40 @@ def export(run: Run, out: Path, onnx: bool = True) -> Record:
         }
         if onnx:
             logits["onnx"] = programs.write_onnx(program, inputs, scratch, record)
-        record["logit_differences"] = _checked(logits, trained.network(inputs), record)
+        wanted = trained.network(inputs)
+        record["logit_differences"] = _checked(logits, wanted, record)
         record["drop_in"] = write_drop_in(trained, inputs, scratch / "drop_in", onnx)
 
-        networks = {"dense": _dense(trained), "trained": trained.network, "exported": small}
+        networks = {
+            "dense": _dense(trained),
+            "trained": trained.network,
+            "exported": small,
+        }
         record["costs"] = measures.costs(networks, inputs)
-        record["timed_on"] = f"{cpu_name()}, {torch.get_num_threads()} threads, fp32, batch {BATCH}"
+        threads = torch.get_num_threads()
+        record["timed_on"] = f"{cpu_name()}, {threads} threads, fp32, batch {BATCH}"
         record["accuracy"] = measures.accuracies(run)
         steps = STEPS.format_map({"filter": "bilinear"} | trained.preprocessing)
         record["preprocessing_steps"] = steps.splitlines()
-        write_atomic(scratch / "predict.py", Path(__file__).with_name("standalone.py").read_bytes())
+        script = Path(__file__).with_name("standalone.py")
+        write_atomic(scratch / "predict.py", script.read_bytes())
         write_json(scratch / "model.json", record)
     return record
+
+
+def _check_onnx_packages() -> None:
+    if not all(find_spec(name) for name in ONNX_PACKAGES):
+        packages = " ".join(ONNX_PACKAGES)
+        raise UserError(f"ONNX needs: pip install {packages}. Or pass --no-onnx.")
+
+
+def _count_masked(network: Network) -> int:
+    """Count the channels that the gates' masks have pruned."""
+    count = 0
+    for gate in network.gates:
+        is_masked = gate.mask == 0
+        count += int(is_masked.sum())
+    return count
 
 
 def _sample_inputs(run: Run, model: Classifier) -> Tensor:
@@ -80,12 +102,14 @@ def _sample_inputs(run: Run, model: Classifier) -> Tensor:
     folder = run.results / "data" / run.spec.data
     if (folder / "meta.json").exists():
         stored = load_dataset(folder).images
-        images = stored[np.linspace(0, len(stored) - 1, BATCH, dtype=int)]
+        evenly_spread = np.linspace(0, len(stored) - 1, BATCH, dtype=int)
+        images = stored[evenly_spread]
     else:
         side = model.preprocessing["stored_size"]
         shape = (BATCH, model.preprocessing["channels"], side, side)
         images = np.random.RandomState(0).randint(256, size=shape)
-    return model.prepare(torch.tensor(images).byte()).contiguous()
+    as_stored = torch.tensor(images).byte()
+    return model.prepare(as_stored).contiguous()
 
 
 def _checked(logits: Mapping[str, Tensor], wanted: Tensor, record: Record) -> dict[str, float]:
@@ -96,14 +120,16 @@ def _checked(logits: Mapping[str, Tensor], wanted: Tensor, record: Record) -> di
     for name, found in logits.items():
         by_image = (found - wanted).abs().amax(dim=1)
         differences[name] = float(by_image.quantile(quantile))
-    if not all(each <= programs.tolerance(wanted) for each in differences.values()):
+    allowed = programs.tolerance(wanted)
+    if not all(each <= allowed for each in differences.values()):
         raise UserError(f"not exported: logits differ from the trained model's: {differences}")
     return differences
 
 
 def _keeps_by_sample(record: Record) -> bool:
     """Whether each image keeps channels of its own, as under the authors' gate."""
-    return bool(record["model"].get("gate") == "authors" and record["gated_channels"])
+    has_authors_gate = record["model"].get("gate") == "authors"
+    return has_authors_gate and bool(record["gated_channels"])
 
 
 def _dense(model: Classifier) -> Network:
@@ -124,7 +150,8 @@ def describe_export(record: Record) -> str:
     lines = []
     if _keeps_by_sample(record) and not record["channels_cut"]:
         lines.append("Nothing was cut: under the authors' gate, each image keeps its own channels.")
-    table = pd.DataFrame(record["costs"]).T.astype({"parameters": int, "flops": int})
+    table = pd.DataFrame(record["costs"]).T
+    table = table.astype({"parameters": int, "flops": int})
     difference = max(record["logit_differences"].values())
     lines += [
         table.to_string(),
@@ -144,13 +171,12 @@ def describe_savings(record: Record) -> str:
     exported = record["costs"]["exported"]
     share = exported["flops"] / dense["flops"]
     speed = dense["milliseconds"] / exported["milliseconds"]
-    return (
-        f"Exported: {share:.1%} of the dense FLOPs, and {speed:.2f} times as fast "
-        f"({record['timed_on']})."
-    )
+    savings = f"{share:.1%} of the dense FLOPs, and {speed:.2f} times as fast"
+    return f"Exported: {savings} ({record['timed_on']})."
 
 
 def _describe_accuracy(accuracies: Mapping[str, Mapping[str, float]]) -> str:
+    """Give the model's accuracies beside its ERM's, with a warning if it is worse."""
     own = accuracies["model"]
     text = f"Accuracy: {_by_split_in_words(own)}."
     if "ERM" not in accuracies:

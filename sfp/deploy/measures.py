@@ -26,14 +26,18 @@ def costs(
     for name, network in networks.items():
         with FlopCounterMode(display=False) as counter:
             network.in_fastest_layout()(inputs[:1])
-        parameters = sum(parameter.numel() for parameter in network.parameters())
-        found[name] = {"parameters": parameters, "flops": counter.get_total_flops()}
+        found[name] = {
+            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+            "flops": counter.get_total_flops(),
+        }
 
     # They are timed in turns, so that a busy machine slows all alike.
     seconds: dict[str, list[float]] = {name: [] for name in networks}
     for _ in range(rounds):
         for name, network in networks.items():
-            seconds[name].append(timeit.timeit(partial(network, inputs), number=1))
+            one_pass = partial(network, inputs)
+            elapsed = timeit.timeit(one_pass, number=1)
+            seconds[name].append(elapsed)
     for name in networks:
         typical = statistics.median(seconds[name])
         found[name]["milliseconds"] = round(1000 * typical, 3)
@@ -44,20 +48,24 @@ def accuracies(run: Run) -> dict[str, dict[str, float]]:
     """Return the held-out accuracies of the `model`, and of its `ERM` if that was trained."""
     found = {"model": _by_split(run)}
     for folder in _erm_folders(run):
-        if folder.name != run.folder.name and (folder / "model.safetensors").exists():
+        is_another_run = folder.name != run.folder.name
+        if is_another_run and (folder / "model.safetensors").exists():
             found["ERM"] = _by_split(load_run(folder))
             break
     return found
 
 
 def _by_split(run: Run) -> dict[str, float]:
+    """Return the accuracy on each held-out split, at the step that was selected."""
     history = run.table("history")
-    selected = history[history["step"] == run.provenance["selected_step"]]
+    step = run.provenance["selected_step"]
+    selected = history[history["step"] == step]
     found = {}
     for split in ("val", "test"):
         counts = selected[selected["split"] == split]
         if not counts.empty:
-            found[split] = round(metrics(counts)["accuracy"], 2)
+            accuracy = metrics(counts)["accuracy"]
+            found[split] = round(accuracy, 2)
     return found
 
 
@@ -67,7 +75,8 @@ def _erm_folders(run: Run) -> Iterator[Path]:
         runs = Results(path.parent).runs
         if run.folder.name not in set(runs["run"]):
             continue
-        erms = runs[runs["chosen"] & (runs["method"] == "ERM")]
+        is_erm = runs["method"] == "ERM"
+        erms = runs[runs["chosen"] & is_erm]
         has_its_seed = erms["seed"] == run.spec.seed
         has_its_holdout = erms["holdout"] == (run.spec.holdout or "")
         for name in erms["run"][has_its_seed & has_its_holdout]:

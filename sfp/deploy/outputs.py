@@ -25,7 +25,8 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
     if out.is_file():
         with out.open("rb") as file:
             start = file.read(START)
-        if start and not any(mark in start for mark in marks):
+        is_ours = any(mark in start for mark in marks)
+        if start and not is_ours:
             raise UserError(f"--out {out} would overwrite a file of another kind. Give a new name.")
 
 
@@ -42,7 +43,9 @@ def check_folder(
         replaced_whole: Whether the folder's other contents would go too.
     """
     written = {own, *others}
-    present = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    present: set[str] = set()
+    if out.is_dir():
+        present = {path.name for path in out.iterdir()}
     if replaced_whole:
         _check_place(out, inputs)
         lost = present
@@ -55,17 +58,29 @@ def check_folder(
         raise UserError(f"{out} holds files that this command did not write. Choose another --out.")
 
 
+def _stored_kind(folder: Path) -> str | None:
+    """Say whether a folder is "a run" or "a dataset". None if it is neither."""
+    for kind, files in STORED.items():
+        if all((folder / name).exists() for name in files):
+            return kind
+    return None
+
+
 def _check_place(out: Path, inputs: Iterable[Path]) -> None:
     """Refuse a path that is or holds an input, lies in a stored folder, or names an image."""
     place = out.resolve()
     advice = "Give another --out."
     for path in inputs:
-        both_exist = path.exists() and out.exists()
-        if both_exist and (out.samefile(path) or place in path.resolve().parents):
+        if not (path.exists() and out.exists()):
+            continue
+        holds_input = place in path.resolve().parents
+        if out.samefile(path) or holds_input:
             raise UserError(f"--out {out} would overwrite the input {path}. {advice}")
     for folder in place.parents:
-        for kind, files in STORED.items():
-            if all((folder / name).exists() for name in files):
-                raise UserError(f"--out {out} lies in {folder}, which is {kind}. {advice}")
-    if is_image(out.name) or out.suffix.lower() in (".safetensors", ".onnx"):
+        kind = _stored_kind(folder)
+        if kind:
+            problem = f"--out {out} lies in {folder}, which is {kind}."
+            raise UserError(f"{problem} {advice}")
+    names_a_model = out.suffix.lower() in (".safetensors", ".onnx")
+    if is_image(out.name) or names_a_model:
         raise UserError(f"--out {out} names an image or a model, which would be lost. {advice}")

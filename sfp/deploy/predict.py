@@ -22,7 +22,7 @@ from sfp.data.images import load_all, load_square
 from sfp.data.listing import File
 from sfp.models.cut import cut
 from sfp.models.masks import plain_weights
-from sfp.models.network import Network
+from sfp.models.network import Network, for_each_channel
 from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, find_run, load_run
 from sfp.store.weights import is_whole, read_backbone, weights_file
@@ -51,7 +51,7 @@ class Classifier:
 
     def predict(self, paths: Iterable[str | Path]) -> pd.DataFrame:
         """Return a row for each image file: its path, its class, and each class's probability."""
-        files = [File(Path(path).parent, Path(path).name) for path in paths]
+        files = [File(path.parent, path.name) for path in map(Path, paths)]
         prepare = partial(prepared_file, self.preprocessing)
         probabilities = in_batches(self._probabilities, prepare, files)
         shape = (len(files), len(self.classes))  # which no file at all does not show
@@ -59,28 +59,35 @@ class Classifier:
 
     @torch.no_grad()
     def _probabilities(self, images: np.ndarray) -> np.ndarray:
-        logits: Tensor = self.network(torch.tensor(images, device=self.network.mean.device))
+        inputs = torch.tensor(images, device=self.network.mean.device)
+        logits: Tensor = self.network(inputs)
         return logits.softmax(dim=1).cpu().numpy()
 
 
 def _as_evaluated(preprocessing: Mapping[str, Any], images: Tensor) -> Tensor:
-    view = {key: preprocessing[key] for key in ("size", "crop", "filter") if key in preprocessing}
+    """Crop and resize stored images as the run's evaluation did."""
+    view = {}
+    for key in ("size", "crop", "filter"):
+        if key in preprocessing:
+            view[key] = preprocessing[key]
     return transforms.plain(images, **view)
 
 
 def prepared_file(preprocessing: Mapping[str, Any], file: File) -> np.ndarray:
     """Return an image as packing would store it, and evaluation would then see it."""
     side = preprocessing["stored_size"]
-    stored = load_square(file, side, preprocessing["fit"], preprocessing.get("white"))
+    white = preprocessing.get("white")
+    stored = load_square(file, side, preprocessing["fit"], white)
     batch = torch.tensor(stored)[None]
     if preprocessing["channels"] == 1:
-        batch = batch.float().mean(dim=1, keepdim=True).round()
+        grey = batch.float().mean(dim=1, keepdim=True)
+        batch = grey.round()
     else:
         batch = batch[:, : preprocessing["channels"]]
     pixels = _as_evaluated(preprocessing, batch)[0]
     if "mean" in preprocessing:  # as a drop-in's has. Our other networks normalise for themselves
-        mean = torch.tensor(preprocessing["mean"]).view(-1, 1, 1)
-        std = torch.tensor(preprocessing["std"]).view(-1, 1, 1)
+        mean = for_each_channel(preprocessing["mean"])
+        std = for_each_channel(preprocessing["std"])
         pixels = (pixels - mean) / std
     return pixels.numpy()
 
@@ -94,7 +101,10 @@ def in_batches(
     """Return a network's outputs for image files, which are read a batch at a time."""
     images = load_all(prepare, files, workers=1)
     outputs = []
-    while batch := list(islice(images, batch_size)):
+    while True:
+        batch = list(islice(images, batch_size))
+        if not batch:
+            break
         outputs.append(network(np.stack(batch)))
     return np.concatenate(outputs) if outputs else np.zeros(0)
 
@@ -103,9 +113,11 @@ def prediction_table(
     files: Sequence[File], classes: Sequence[str], probabilities: np.ndarray
 ) -> pd.DataFrame:
     """Return the columns path and predicted, and then p(CLASS) for each class."""
-    table = pd.DataFrame(probabilities, columns=[f"p({name})" for name in classes])
+    headings = [f"p({name})" for name in classes]
+    best = probabilities.argmax(axis=1)
+    table = pd.DataFrame(probabilities, columns=headings)
     table.insert(0, "path", [str(file) for file in files])
-    table.insert(1, "predicted", [classes[number] for number in probabilities.argmax(axis=1)])
+    table.insert(1, "predicted", [classes[number] for number in best])
     return table
 
 
@@ -130,14 +142,20 @@ def load_model(path: str | Path) -> Classifier:
         return classifier_of(load_run(folder))
     file = path / "model.safetensors" if path.is_dir() else path
     record = record_in(file)
-    return _built(ModelSpec(**record["model"]), record, load_file(file), file.parent)
+    return _built(
+        spec=ModelSpec(**record["model"]),
+        record=record,
+        weights=load_file(file),
+        results=file.parent,
+    )
 
 
 def record_in(file: Path) -> dict[str, Any]:
     """Return what an export's model.safetensors says of itself."""
     try:
         with safe_open(file, "pt") as stored:
-            record: dict[str, Any] = json.loads((stored.metadata() or {})["sfp"])
+            metadata = stored.metadata() or {}
+            record: dict[str, Any] = json.loads(metadata["sfp"])
     except (SafetensorError, OSError, KeyError):
         raise UserError(
             f"{file} is not a model. Give a finished run's folder, or what sfp export wrote: "
@@ -159,11 +177,13 @@ def save_model(model: Classifier, folder: Path, **facts: object) -> dict[str, An
         "classes": model.classes,
         "preprocessing": model.preprocessing,
     }
-    weights = save(plain_weights(network), metadata={"sfp": json.dumps(record)})
+    metadata = {"sfp": json.dumps(record)}
+    weights = save(plain_weights(network), metadata=metadata)
     write_atomic(folder / "model.safetensors", weights)
     if network.spec.file:  # the user's own network is built from this code
         code = f"plugins/{network.spec.file}.py"
-        write_atomic(folder / code, (network.results / code).read_bytes())
+        source = network.results / code
+        write_atomic(folder / code, source.read_bytes())
     return record
 
 
@@ -172,7 +192,12 @@ def classifier_of(run: Run) -> Classifier:
     weights = run.weights()
     if run.spec.model.frozen:
         weights |= _frozen_weights(run)
-    return _built(run.spec.model, run.provenance, weights, run.results)
+    return _built(
+        spec=run.spec.model,
+        record=run.provenance,
+        weights=weights,
+        results=run.results,
+    )
 
 
 def _frozen_weights(run: Run) -> dict[str, Tensor]:
@@ -182,13 +207,18 @@ def _frozen_weights(run: Run) -> dict[str, Tensor]:
     for file in (trunk_file, axes_file):
         if not is_whole(file):
             raise UserError(f"{file} is missing or damaged. Run {run.folder}'s study again.")
-    if read_backbone(trunk_file)["digest"] != run.provenance["backbone"]["digest"]:
+    trained_on = run.provenance["backbone"]["digest"]
+    if read_backbone(trunk_file)["digest"] != trained_on:
         raise UserError(f"{trunk_file} is not the backbone that {run.folder} was trained on.")
-    return _under("body.trunk.", trunk_file) | _under("body.standardise.", axes_file)
+    trunk = _under("body.trunk.", trunk_file)
+    axes = _under("body.standardise.", axes_file)
+    return trunk | axes
 
 
 def _under(prefix: str, file: Path) -> dict[str, Tensor]:
-    return {prefix + name: tensor for name, tensor in load_file(file).items()}
+    """Read a file's tensors, with `prefix` before each name."""
+    tensors = load_file(file)
+    return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
 def _built(
@@ -205,6 +235,9 @@ def _built(
             results=results,
             backbone=record.get("backbone"),
         )
-    cut(network, [torch.arange(width) for width in record.get("gated_channels", ())])
+    # An export was cut, so the new network must take its shapes before it can take its weights.
+    widths = record.get("gated_channels", ())
+    cut(network, [torch.arange(width) for width in widths])
     network.load_state_dict(weights)
-    return Classifier(network.in_fastest_layout().eval(), record["classes"], preprocessing)
+    network.in_fastest_layout().eval()
+    return Classifier(network, record["classes"], preprocessing)

@@ -20,14 +20,16 @@ TOLERANCE = 1e-4  # on logits
 
 def tolerance(logits: Tensor) -> float:
     """Return by how much another format may differ. Rounding grows with very large logits."""
-    return TOLERANCE * max(1, float(logits.abs().max()) / 10)
+    largest = float(logits.abs().max())
+    return TOLERANCE * max(1, largest / 10)
 
 
 def traced(network: nn.Module, inputs: Tensor) -> ExportedProgram:
     """Record what a network does to inputs like these."""
     network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
     any_batch = {0: torch.export.Dim.DYNAMIC}
-    program = torch.export.export(network, (inputs[:2].clone(),), dynamic_shapes=(any_batch,))
+    example = inputs[:2].clone()
+    program = torch.export.export(network, (example,), dynamic_shapes=(any_batch,))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds paths of this machine
     return program
@@ -38,8 +40,10 @@ def write_pt2(
 ) -> Tensor:
     """Write model.pt2, and return the logits that the file gives for the inputs."""
     path = folder / "model.pt2"
-    torch.export.save(program, path, extra_files={"sfp.json": json.dumps(record)})
-    logits: Tensor = torch.export.load(path).module()(inputs)
+    extra_files = {"sfp.json": json.dumps(record)}
+    torch.export.save(program, path, extra_files=extra_files)
+    reloaded = torch.export.load(path).module()
+    logits: Tensor = reloaded(inputs)
     return logits
 
 
@@ -53,7 +57,10 @@ def write_onnx(
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         converted = torch.onnx.export(
-            program, input_names=["images"], output_names=["logits"], verbose=False
+            program,
+            input_names=["images"],
+            output_names=["logits"],
+            verbose=False,
         )
         assert converted is not None
         converted.model.metadata_props["sfp"] = json.dumps(record)

@@ -16,6 +16,7 @@ from sfp.report.units import joined
 
 Row = dict[str, Any]  # of a breakdown, as it goes into JSON: a part's names, and its score
 SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
+NAME_COLUMNS = ("split", "label", "attribute", "env")  # that name a row of a breakdown
 NEAR_CHANCE = 0.15  # of the way from chance to a perfect score
 
 
@@ -30,14 +31,18 @@ def with_units(images: pd.DataFrame, contents: Sequence[object] | np.ndarray) ->
     A unit joins an image's copies and the other images of its subject.
     """
     subjects = [images["subject"]] if "subject" in images else []
-    return images.assign(content=joined(contents), unit=joined(contents, *subjects))
+    return images.assign(
+        content=joined(contents),
+        unit=joined(contents, *subjects),
+    )
 
 
 def accuracy(images: pd.DataFrame) -> Row:
     """Return the accuracy in percent, with an interval in which a unit's images count once."""
     share = float(images["correct"].mean())
     sizes = images["unit"].value_counts().to_numpy()
-    effective_count = sizes.sum() ** 2 / np.square(sizes).sum()  # Kish's
+    sum_of_squares = np.square(sizes).sum()
+    effective_count = sizes.sum() ** 2 / sum_of_squares  # Kish's
     low, high = wilson(share * effective_count, effective_count)
     return {
         "images": len(images),
@@ -65,19 +70,30 @@ def breakdown(
     second = group_column(images)
     if second:
         columns["group"] = [*split, "label", second]
-    return {title: _scored_parts(images, by, score) for title, by in columns.items() if by}
+    parts = {}
+    for title, by in columns.items():
+        if by:
+            parts[title] = _scored_parts(images, by, score)
+    return parts
 
 
 def _scored_parts(
     images: pd.DataFrame, by: list[str], score: Callable[[pd.DataFrame], Row]
 ) -> list[Row]:
+    """Score each combination of the columns `by`, in the order of splits and then of labels."""
     rows = []
     for names, part in images.groupby(by):
         if all(names):  # an image whose attribute is blank is in no group
-            rows.append(dict(zip(by, names, strict=True)) | score(part))
+            named = dict(zip(by, names, strict=True))
+            rows.append(named | score(part))
     rows.sort(key=lambda row: naturally(row.get("label", "")))
-    rows.sort(key=lambda row: SPLIT_ORDER.get(row.get("split", ""), 0))
+    rows.sort(key=_place_of_split)
     return rows
+
+
+def _place_of_split(row: Row) -> int:
+    split = row.get("split", "")
+    return SPLIT_ORDER.get(split, 0)
 
 
 def is_near_chance(images: pd.DataFrame) -> bool:
@@ -85,12 +101,15 @@ def is_near_chance(images: pd.DataFrame) -> bool:
     by_class = images.groupby("label")["correct"].mean()
     chance = 1 / len(by_class)
     near_chance = chance + NEAR_CHANCE * (1 - chance)
-    return len(by_class) > 1 and bool(by_class.mean() <= near_chance)
+    if len(by_class) == 1:
+        return False
+    return bool(by_class.mean() <= near_chance)
 
 
 def name_of(row: Mapping[str, Any]) -> str:
     """Name a row of a breakdown, as in "test, cat, outdoors"."""
-    return ", ".join(row[key] for key in ("split", "label", "attribute", "env") if key in row)
+    names = [row[key] for key in NAME_COLUMNS if key in row]
+    return ", ".join(names)
 
 
 def score_text(row: Mapping[str, Any]) -> str:
@@ -99,4 +118,5 @@ def score_text(row: Mapping[str, Any]) -> str:
 
 
 def as_csv(images: pd.DataFrame) -> str:
+    """Write a line for each image, without the columns that serve only for counting."""
     return to_csv(images.drop(columns=["content", "unit"]))

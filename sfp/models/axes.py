@@ -43,9 +43,11 @@ class Standardise(nn.Module):
         self.mean = train.mean(0)
         self.scale = 1 / spread.clamp(min=floor)
         if self.turned:
-            scaled = ((train - self.mean) * self.scale).double()
+            centred = train - self.mean
+            scaled = (centred * self.scale).double()
             weakest_first = torch.linalg.eigh(scaled.T @ scaled).eigenvectors
-            self.axes = weakest_first.flip(1).float().contiguous()
+            strongest_first = weakest_first.flip(1)
+            self.axes = strongest_first.float().contiguous()
 
 
 def store_axes(features: Path, train_rows: np.ndarray, turned: bool, target: Path) -> None:
@@ -55,10 +57,12 @@ def store_axes(features: Path, train_rows: np.ndarray, turned: bool, target: Pat
     with FileLock(features.with_name("lock")):
         if is_whole(target):  # another run made it while this one waited
             return
-        train = torch.from_numpy(np.load(features, mmap_mode="r")[train_rows])
+        stored = np.load(features, mmap_mode="r")
+        train = torch.from_numpy(stored[train_rows])
         layer = Standardise(train.shape[1], turned)
         layer.fit(train)
-        write_sealed(target, safetensors.torch.save(layer.state_dict()))
+        contents = safetensors.torch.save(layer.state_dict())
+        write_sealed(target, contents)
 
 
 @lru_cache(2)
@@ -68,7 +72,8 @@ def in_axes(features: Path, axes: Path) -> np.ndarray:
     The file `axes` is named by the features' digest, so the cache is never stale.
     """
     state = safetensors.torch.load_file(axes)
-    layer = Standardise(len(state["mean"]), turned="axes" in state)
+    width = len(state["mean"])
+    layer = Standardise(width, turned="axes" in state)
     layer.load_state_dict(state)
     stored = torch.from_numpy(np.load(features))
     return np.asarray(layer(stored))

@@ -29,6 +29,10 @@ POOLINGS = {
     "ijepa": "tokens",
 }
 ANY_SIZE: dict[str, Any] = {"dynamic_img_size": True, "dynamic_img_pad": True}  # for timm's ViTs
+RESIDUAL_SITES = (  # a basic block has the first, and a bottleneck both
+    ("conv1", "bn1", "conv2"),
+    ("conv2", "bn2", "conv3"),
+)
 MLPS = (("fc1", "fc2"), ("intermediate.dense", "output.dense"))  # in timm, and in transformers
 
 
@@ -41,7 +45,8 @@ class Backbone(nn.Module):
         self.model = model
         self.pooling = pooling
         self.options = {}
-        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        parameters = inspect.signature(model.forward).parameters
+        if "interpolate_pos_encoding" in parameters:
             self.options["interpolate_pos_encoding"] = True  # so that it takes any size
 
     def forward(self, images: Tensor) -> Tensor:
@@ -50,6 +55,7 @@ class Backbone(nn.Module):
         return features.flatten(1)
 
     def _pooled(self, output: Any) -> Any:
+        """Reduce the output of a transformers model to one row for each image."""
         if getattr(output, "pooler_output", None) is not None:
             return output.pooler_output
         states = output.last_hidden_state
@@ -67,20 +73,23 @@ class Backbone(nn.Module):
 
 def build_backbone(about: About, weights: Path | None = None) -> Backbone:
     """Build the backbone that `fetch_backbone` stored, with its weights if their file is given."""
+    library = about["library"]
     config = about["config"]
-    if about["library"] == "timm":
+    if library == "timm":
         model = _headless_timm(config["architecture"], **config["arguments"])
     else:
         transformers = import_transformers()
-        whole = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config))
+        their_config = transformers.AutoConfig.for_model(**config)
+        whole = transformers.AutoModel.from_config(their_config)
         model = _vision_part(whole)
-    backbone = Backbone(about["library"], model.float(), about.get("pooling", "first"))
+    pooling = about.get("pooling", "first")
+    backbone = Backbone(library, model.float(), pooling)
     if weights:
         try:
             backbone.load_state_dict(safetensors.torch.load_file(weights))
         except RuntimeError:
             raise UserError(
-                f"{weights} was saved by {about['library']} {about['version']}, whose layers have "
+                f"{weights} was saved by {library} {about['version']}, whose layers have "
                 "other names. Install that version, or delete the file to get it again."
             ) from None
     return backbone
@@ -97,21 +106,15 @@ def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download:
     """
     library = "transformers" if "/" in name.removeprefix("timm/") else "timm"
     folder, revision = _find_folder(name, library, data_dir, may_download)
-    # Under any other name, the library would prefer a pickle that lies beside it.
-    weights_name = "model.safetensors" if library == "timm" else "model.safetensors*"
-    if not any(folder.glob(weights_name)):
-        raise UserError(f"{folder} has no model.safetensors. Pickled weights can run code.")
-    if (folder / "adapter_config.json").exists():
-        raise UserError(
-            f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
-            "model.merge_and_unload().save_pretrained(NEW_FOLDER), and name that folder."
-        )
+    _check_folder(folder, library)
 
-    model, about = _load_timm(folder) if library == "timm" else _load_transformers(folder)
+    load = _load_timm if library == "timm" else _load_transformers
+    model, about = load(folder)
     pooling = POOLINGS.get(about["config"].get("model_type"))
     backbone = Backbone(library, model.float(), pooling).eval()
+    blank_image = torch.zeros(1, 3, about["size"], about["size"])
     with torch.no_grad():
-        features = backbone(torch.zeros(1, 3, about["size"], about["size"]))
+        features = backbone(blank_image)
     state = plain_weights(backbone)
     digest = weights_digest(state)
     if was_pooled_wrongly(about):  # its stored features must not be taken for the right ones
@@ -126,15 +129,31 @@ def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download:
         "width": features.shape[1],
         "pooling": pooling,
     }
-    stored = safetensors.torch.save(state, metadata={"backbone": json.dumps(about)})
-    write_sealed(target, stored, origin_of(backbone_key(name), data_dir))
+    metadata = {"backbone": json.dumps(about)}
+    stored = safetensors.torch.save(state, metadata=metadata)
+    origin = origin_of(backbone_key(name), data_dir)
+    write_sealed(target, stored, origin)
+
+
+def _check_folder(folder: Path, library: str) -> None:
+    """Refuse a folder that has no weights in safetensors, or that has an adapter."""
+    # Under any other name, the library would prefer a pickle that lies beside it.
+    weights_name = "model.safetensors" if library == "timm" else "model.safetensors*"
+    if not any(folder.glob(weights_name)):
+        raise UserError(f"{folder} has no model.safetensors. Pickled weights can run code.")
+    if (folder / "adapter_config.json").exists():
+        raise UserError(
+            f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
+            "model.merge_and_unload().save_pretrained(NEW_FOLDER), and name that folder."
+        )
 
 
 def _find_folder(
     name: str, library: str, data_dir: Path | None, may_download: bool
 ) -> tuple[Path, str]:
     """Return a backbone's folder, and its commit on the hub if it comes from there."""
-    tag, _, commit = name.removeprefix("timm/").partition("@")
+    bare_name = name.removeprefix("timm/")
+    tag, _, commit = bare_name.partition("@")
     local = (data_dir or Path("DATA_DIR")) / tag
     if local.is_dir():
         return local, ""
@@ -147,6 +166,7 @@ def _find_folder(
 
 
 def _timm_repository(tag: str) -> str:
+    """Return the hub's repository of a timm model's weights."""
     import timm
 
     if not timm.is_model(tag):
@@ -156,7 +176,8 @@ def _timm_repository(tag: str) -> str:
         )
     names_its_weights = "." in tag
     default = None if names_its_weights else timm.get_pretrained_cfg(tag)
-    return str(getattr(default, "hf_hub_id", None) or f"timm/{tag}")
+    repository = getattr(default, "hf_hub_id", None)
+    return str(repository or f"timm/{tag}")
 
 
 def _headless_timm(name: str, **options: Any) -> Any:
@@ -171,7 +192,9 @@ def _headless_timm(name: str, **options: Any) -> Any:
 
 
 def _load_timm(folder: Path) -> tuple[nn.Module, About]:
-    stored = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    """Load a timm folder, and say how to build and feed its model."""
+    config_file = folder / "config.json"
+    stored = json.loads(config_file.read_text(encoding="utf-8"))
     model = _headless_timm(f"local-dir:{folder}", pretrained=True)
     stated = model.pretrained_cfg
     size = stated["input_size"][-1]
@@ -179,18 +202,20 @@ def _load_timm(folder: Path) -> tuple[nn.Module, About]:
     has_own_size = bool(stated.get("fixed_input_size"))
     if has_own_size:  # timm took it from the weights' settings, which a later build will not have
         arguments = {"img_size": size} | arguments
+    is_bicubic = stated.get("interpolation") == "bicubic"
     return model, {
         "config": {"architecture": stored["architecture"], "arguments": arguments},
         "size": size,
         "fixed_size": has_own_size and not getattr(model, "dynamic_img_size", False),
         "crop": min(stated.get("crop_pct", 1.0), 1.0),
-        "filter": "bicubic" if stated.get("interpolation") == "bicubic" else "bilinear",
+        "filter": "bicubic" if is_bicubic else "bilinear",
         "mean": stated["mean"],
         "std": stated["std"],
     }
 
 
 def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
+    """Load a transformers folder, and say how to build and feed its model."""
     if not Processor.is_in(folder):
         raise UserError(f"{folder} has no preprocessor_config.json, so it is no vision model.")
     processor = Processor(folder)
@@ -200,24 +225,36 @@ def _load_transformers(folder: Path) -> tuple[nn.Module, About]:
             "a crop, a mean and a std say, so sfp would feed the network wrongly. Take that "
             "network from timm, or choose another."
         )
-    whole, loading = import_transformers().AutoModel.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+    loader = import_transformers().AutoModel
+    whole, loading = loader.from_pretrained(
+        folder,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     if hasattr(whole.config, "mask_ratio"):  # ViT-MAE would hide patches at random
         whole.config.mask_ratio = 0.0
     model = _vision_part(whole)
     _check_trained(whole, set(loading["missing_keys"]), folder)
     config = json.loads(whole.config.to_json_string())
-    about = processor.stated() | {"config": config, "fixed_size": False, "processor_checked": True}
+    about = processor.stated() | {
+        "config": config,
+        "fixed_size": False,
+        "processor_checked": True,
+    }
     return model, about
 
 
 def _check_trained(whole: nn.Module, missing: set[str], folder: Path) -> None:
     """Refuse a model with a layer that the library had to make up at random."""
-    matrices = [name for name, values in whole.named_parameters() if values.ndim > 1]
-    made_up = [name for name in matrices if name in missing and "mask_token" not in name]
+    made_up = []
+    for name, values in whole.named_parameters():
+        is_matrix = values.ndim > 1
+        if is_matrix and name in missing and "mask_token" not in name:
+            made_up.append(name)
     if made_up:
-        raise UserError(f"{folder} is not a whole {type(whole).__name__}: no {first_few(made_up)}.")
+        kind = type(whole).__name__
+        raise UserError(f"{folder} is not a whole {kind}: no {first_few(made_up)}.")
 
 
 def _vision_part(model: Any) -> nn.Module:
@@ -239,7 +276,8 @@ def prunable_sites(backbone: nn.Module) -> Iterator[SiteNames]:
 def _mlp_sites(block: nn.Module, prefix: str) -> Iterator[SiteNames]:
     layers = dict(block.named_modules())
     for first, second in MLPS:
-        if first in layers and second in layers and _is_plain_mlp(block, first, second):
+        has_both = first in layers and second in layers
+        if has_both and _is_plain_mlp(block, first, second):
             yield prefix + first, None, prefix + second
 
 
@@ -247,20 +285,23 @@ def _is_plain_mlp(block: nn.Module, first: str, second: str) -> bool:
     """Whether nothing mixes the units between the two layers, as a gated MLP or a norm would."""
     made = block.get_parameter(f"{first}.weight").shape[0]
     read = block.get_parameter(f"{second}.weight").shape[1]
+    if made != read:
+        return False
     if first != "fc1":  # the block is then a whole layer of a transformer, with its attention
-        return made == read
+        return True
     names = [name for name, _ in block.named_parameters()]
-    return made == read and all(name.startswith((first, second)) for name in names)
+    return all(name.startswith((first, second)) for name in names)
 
 
 def _residual_sites(block: nn.Module, prefix: str) -> Iterator[SiteNames]:
     """Yield the sites between the convolutions of one of timm's or torchvision's ResNet blocks."""
     is_resnet = type(block).__module__.endswith(".models.resnet")
-    blurs = not isinstance(getattr(block, "aa", nn.Identity()), nn.Identity)
+    antialiasing = getattr(block, "aa", nn.Identity())
+    blurs = not isinstance(antialiasing, nn.Identity)
     if not is_resnet or blurs:
         return
     layers = dict(block.named_modules())
-    for maker, norm, reader in (("conv1", "bn1", "conv2"), ("conv2", "bn2", "conv3")):
+    for maker, norm, reader in RESIDUAL_SITES:
         pair = [layers.get(maker), layers.get(reader)]
         are_ungrouped = all(getattr(layer, "groups", 0) == 1 for layer in pair)
         if are_ungrouped and type(layers[norm]) is nn.BatchNorm2d:

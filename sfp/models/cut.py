@@ -26,14 +26,16 @@ class Select(nn.Module):
 
 def kept_channels(model: Network) -> list[Tensor]:
     """Return the numbers of the channels that each gate's mask lets through."""
-    return [gate.mask.nonzero()[:, 0] for gate in gates_of(model)]
+    masks = [gate.mask for gate in gates_of(model)]
+    return [mask.nonzero()[:, 0] for mask in masks]
 
 
 def cut(model: Network, kept: Sequence[Tensor]) -> None:
     """Keep only these channels at each gate, in place. A network without gates is left alone."""
     for site, channels in zip(model.sites, kept, strict=False):
         consumer = model.body.get_submodule(site.consumer)
-        if len(channels) < len(gates_of(consumer)[0].mask):
+        gate = gates_of(consumer)[0]
+        if len(channels) < len(gate.mask):
             _cut_consumer(consumer, channels)
             _cut_producer(model.body, site, channels)
 
@@ -42,7 +44,7 @@ def _cut_consumer(consumer: nn.Module, channels: Tensor) -> None:
     """Make a gate, and the layer behind it, read only these channels."""
     gate = gates_of(consumer)[0]
     total = len(gate.mask)
-    _keep_inputs(_weighted_layer(consumer), channels, total)
+    _keep_inputs(last_weighted_layer(consumer), channels, total)
     _keep_inputs(gate.squeeze, channels, total)
     _keep_outputs(gate.excite, channels)
     gate.mask = torch.ones(len(channels))
@@ -53,16 +55,20 @@ def _cut_producer(body: nn.Module, site: Site, channels: Tensor) -> None:
     if site.norm:
         norm = body.get_submodule(site.norm)
         if isinstance(norm, nn.GroupNorm | Standardise):  # these mix their channels
-            body.set_submodule(site.norm, nn.Sequential(norm, Select(channels)))
+            selecting = nn.Sequential(norm, Select(channels))
+            body.set_submodule(site.norm, selecting)
             return
         _keep_outputs(norm, channels)
     producer = body.get_submodule(site.producer)
-    _keep_outputs(_weighted_layer(producer), channels)
+    _keep_outputs(last_weighted_layer(producer), channels)
 
 
-def _weighted_layer(module: nn.Module) -> nn.Module:
-    """Return the convolution or linear layer itself, behind any gate and pooling."""
-    layers = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+def last_weighted_layer(module: nn.Module) -> nn.Conv2d | nn.Linear:
+    """Return the last convolution or linear layer, which lies behind any gate and pooling."""
+    layers = []
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layers.append(layer)
     return layers[-1]
 
 

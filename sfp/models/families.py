@@ -17,7 +17,14 @@ from sfp.models.gate import mean_over_positions, start_small
 from sfp.specs.model import ModelSpec
 
 # The inputs, outputs and stride of each block of WideResNet-16-2.
-WIDE_BLOCKS = [(16, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 1), (64, 128, 2), (128, 128, 1)]
+WIDE_BLOCKS = [
+    (16, 32, 1),
+    (32, 32, 1),
+    (32, 64, 2),
+    (64, 64, 1),
+    (64, 128, 2),
+    (128, 128, 1),
+]
 
 
 class Site(NamedTuple):
@@ -77,13 +84,16 @@ def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     sites = []
     inputs = channels * size**2
     for number, width in enumerate(widths, start=1):
-        layers[f"fc{number}"] = _xavier_linear(inputs, width)
+        name = f"fc{number}"
+        next_name = f"fc{number + 1}"
+        layers[name] = _xavier_linear(inputs, width)
         layers[f"relu{number}"] = nn.ReLU(inplace=True)
-        sites.append(Site(f"fc{number}", None, f"fc{number + 1}"))
+        sites.append(Site(producer=name, norm=None, consumer=next_name))
         inputs = width
 
     logits = classes - 1 if spec.single_logit else classes
-    layers[f"fc{len(widths) + 1}"] = _xavier_linear(inputs, logits)
+    last_name = f"fc{len(widths) + 1}"
+    layers[last_name] = _xavier_linear(inputs, logits)
     if spec.single_logit:
         layers["zero"] = nn.ConstantPad1d((1, 0), 0)  # the first class's logit
     return Body(nn.Sequential(layers), sites)
@@ -94,7 +104,8 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
     widths = spec.widths or ()
     strides = spec.strides or [2] * len(widths)
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    for number, (width, stride) in enumerate(zip(widths, strides, strict=True), start=1):
+    stages = zip(widths, strides, strict=True)
+    for number, (width, stride) in enumerate(stages, start=1):
         layers[f"conv{number}"] = _conv3x3(channels, width, stride)
         layers[f"relu{number}"] = nn.ReLU(inplace=True)
         layers[f"norm{number}"] = _normalisation(spec, width)
@@ -120,7 +131,8 @@ def vgg11(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         nn.init.kaiming_normal_(conv.weight, mode="fan_out")
         # A pooling belongs to the convolution after it, so that the gate comes before it.
         pooling = []
-        if number == 2 or (number > 1 and number % 2 == 1):
+        begins_a_pair = number > 1 and number % 2 == 1
+        if number == 2 or begins_a_pair:
             rounds_up = size == 1 or not spec.floor_pooling  # a single pixel cannot be halved
             pooling.append(nn.MaxPool2d(2, ceil_mode=rounds_up))
             size = math.ceil(size / 2) if rounds_up else size // 2
@@ -146,7 +158,14 @@ def wrn16_2(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         relu=nn.ReLU(inplace=True),
         head=_pooled_head(128, classes),
     )
-    sites = [Site(f"{name}.conv1", f"{name}.bn2", f"{name}.conv2") for name in blocks]
+    sites = []
+    for name in blocks:
+        site = Site(
+            producer=f"{name}.conv1",
+            norm=f"{name}.bn2",
+            consumer=f"{name}.conv2",
+        )
+        sites.append(site)
     return Body(nn.Sequential(layers), sites)
 
 
@@ -185,9 +204,11 @@ def users_own(
     sites = [Site(*names) for names in getattr(layers, "sites", ())]
 
     known = dict(layers.named_modules())
-    missing = [name for site in sites for name in site if name and name not in known]
-    if missing:
-        raise UserError(f"{spec.cls}.sites: {unknown('layer', missing[0], known)}")
+    for site in sites:
+        for name in site:
+            if name and name not in known:
+                problem = unknown("layer", name, known)
+                raise UserError(f"{spec.cls}.sites: {problem}")
     return Body(layers, sites)
 
 
@@ -229,7 +250,8 @@ def _normalisation(spec: ModelSpec, width: int) -> nn.Module:
 
 def _pooled_head(channels: int, classes: int) -> nn.Module:
     # The Flatten changes nothing, but stored weights name the classifier as layer 2.
-    return nn.Sequential(Pool(), nn.Flatten(), nn.Linear(channels, classes))
+    classifier = nn.Linear(channels, classes)
+    return nn.Sequential(Pool(), nn.Flatten(), classifier)
 
 
 def _sites_of_a_chain(length: int) -> list[Site]:
@@ -237,7 +259,12 @@ def _sites_of_a_chain(length: int) -> list[Site]:
     sites = []
     for number in range(1, length + 1):
         consumer = f"conv{number + 1}" if number < length else "head"
-        sites.append(Site(f"conv{number}", f"norm{number}", consumer))
+        site = Site(
+            producer=f"conv{number}",
+            norm=f"norm{number}",
+            consumer=consumer,
+        )
+        sites.append(site)
     return sites
 
 

@@ -73,10 +73,12 @@ class Gate(nn.Module):
         return 2 * self.mask
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+        device_type = "cuda" if x.is_cuda else "cpu"
+        with torch.autocast(device_type, enabled=False):
             pooled = mean_over_positions(x, self.axis).float()
             # Masking before the squeeze is what makes cutting the channels out exact.
-            hidden = self.squeeze(pooled * self.mask).relu()
+            masked = pooled * self.mask
+            hidden = self.squeeze(masked).relu()
             scores = self.excite(hidden)
             saliency = scores.sigmoid()
             scale = saliency * self._factors(scores)
@@ -99,7 +101,10 @@ class Gate(nn.Module):
 
     def __getstate__(self) -> dict[str, object]:
         """Leave out the last batch's tensors, which are part of a graph and cannot be copied."""
-        return {key: value for key, value in vars(self).items() if key not in OF_THE_LAST_BATCH}
+        state = dict(vars(self))
+        for key in OF_THE_LAST_BATCH:
+            state.pop(key, None)
+        return state
 
 
 class AuthorsGate(Gate):
@@ -120,7 +125,8 @@ class AuthorsGate(Gate):
 
     def _factors(self, scores: Tensor) -> Tensor:
         # Ranked before the sigmoid, whose rounding would tie channels.
-        scores = scores.detach().masked_fill(self.mask == 0, -torch.inf)
+        is_pruned = self.mask == 0
+        scores = scores.detach().masked_fill(is_pruned, -torch.inf)
         count = min(self.kept, len(self.mask))
         best = scores.topk(count, sorted=False).indices
         is_passed = torch.zeros_like(scores).scatter(1, best, 1.0)
@@ -144,7 +150,8 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
             raise UserError(unknown("layer", name, layers))
         layer = layers[name]
         if not isinstance(layer, nn.Conv2d | nn.Linear):
-            raise UserError(f"'{name}' is a {type(layer).__name__}; name a Conv2d or a Linear")
+            kind = type(layer).__name__
+            raise UserError(f"'{name}' is a {kind}; name a Conv2d or a Linear")
         channels = layer.in_channels if isinstance(layer, nn.Conv2d) else layer.in_features
         gate = insert_gate(model, name, channels)
         gates.append(gate.to(layer.weight.device))

@@ -24,7 +24,8 @@ class LearnedMask(nn.Module):
     def forward(self, weight: Tensor) -> Tensor:
         if not self.training:
             return weight * (self.logit > 0).float()
-        soft = (self.logit + _logistic_noise(weight)).sigmoid()
+        noisy_logit = self.logit + _logistic_noise(weight)
+        soft = noisy_logit.sigmoid()
         hard = (soft > 0.5).float()
         straight_through = hard + soft - soft.detach()  # the value of one, the other's gradient
         return weight * straight_through
@@ -61,7 +62,8 @@ class ProbableMask(nn.Module):
         # Shrunk, since a clamp would leave a chance of exactly 1 without a gradient.
         chance = self.chance * (1 - 2 * MARGIN) + MARGIN
         logit = chance.logit() + _logistic_noise(weight)
-        return weight * (logit / self.shared["temperature"]).sigmoid()
+        soft = (logit / self.shared["temperature"]).sigmoid()
+        return weight * soft
 
 
 def put_on(layer: nn.Module, mask: Mask) -> Mask:
@@ -91,4 +93,5 @@ def _copy_on_cpu(tensor: Tensor) -> Tensor:
 
 def weights_digest(state: Mapping[str, Tensor]) -> str:
     """Return a digest of the names and values of weights that are on the CPU."""
-    return tensors_digest((key, state[key].numpy()) for key in sorted(state))
+    arrays = ((key, state[key].numpy()) for key in sorted(state))
+    return tensors_digest(arrays)

@@ -20,6 +20,11 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
+def for_each_channel(values: object) -> Tensor:
+    """Shape a mean or a std so that it broadcasts over images of channels x height x width."""
+    return torch.tensor(values).view(-1, 1, 1)
+
+
 class Network(nn.Module):
     """A body of any family, with its gates and the normalisation that its weights expect.
 
@@ -58,7 +63,8 @@ class Network(nn.Module):
             channels = 3  # `normalised` makes any image so
         self.body, self.sites = self._new_body(channels, size, classes, weights)
         if not spec.frozen:
-            _drop_idle_strides(self.body, torch.zeros(1, channels, size, size))
+            blank_image = torch.zeros(1, channels, size, size)
+            _drop_idle_strides(self.body, blank_image)
         if weights and not backbone:
             _load_pretrained(self.body, weights, spec.name)
         # Gates come last, so that a seed gives the same other weights with and without them.
@@ -67,8 +73,8 @@ class Network(nn.Module):
 
         mean = backbone["mean"] if backbone else IMAGENET_MEAN
         std = backbone["std"] if backbone else IMAGENET_STD
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
+        self.register_buffer("mean", for_each_channel(mean), persistent=False)
+        self.register_buffer("std", for_each_channel(std), persistent=False)
 
     def _new_body(self, channels: int, size: int, classes: int, weights: Path | None) -> Body:
         """Build the layers: on a backbone, from the user's class, or of a plain family."""
@@ -79,7 +85,8 @@ class Network(nn.Module):
         if spec.file and spec.cls:
             kind = stored_class(spec.file, spec.cls, self.results)
             return users_own(kind, spec, channels, size, classes)
-        return FAMILIES[spec.name](spec, channels, size, classes)
+        family = FAMILIES[spec.name]
+        return family(spec, channels, size, classes)
 
     def _insert_gates(self) -> None:
         # All are measured first, since a gate changes the layer that it is put before.
@@ -93,7 +100,9 @@ class Network(nn.Module):
             return int(self.backbone["width"])
         producer = self.body.get_submodule(site.producer)
         parameters = dict(producer.named_parameters())
-        return len(parameters.get("weight", next(producer.parameters())))
+        first = next(producer.parameters())  # for a producer that wraps its layer
+        weight = parameters.get("weight", first)
+        return len(weight)
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = images if self.on_features else self.normalised(images)
@@ -104,7 +113,8 @@ class Network(nn.Module):
         """Give images the colours that any pretrained weights expect, and the fastest layout."""
         if self.spec.weights:
             if images.shape[1] == 2:  # ColoredMNIST's red and green get an empty blue
-                images = F.pad(images, (0, 0, 0, 0, 0, 1))
+                one_more_channel = (0, 0, 0, 0, 0, 1)  # a pair each for width, height and channels
+                images = F.pad(images, one_more_channel)
             images = (images - self.mean) / self.std  # one grey channel broadcasts to three
         if self.spec.name == "plugin":
             return images.contiguous()
@@ -146,11 +156,12 @@ class Network(nn.Module):
 
     def weighted_layers(self) -> list[nn.Conv2d | nn.Linear]:
         """Return the convolutions and linear layers outside the gates."""
-        return [
-            module
-            for name, module in self.body.named_modules()
-            if isinstance(module, nn.Conv2d | nn.Linear) and ".gate." not in name
-        ]
+        layers = []
+        for name, module in self.body.named_modules():
+            is_in_a_gate = ".gate." in name
+            if isinstance(module, nn.Conv2d | nn.Linear) and not is_in_a_gate:
+                layers.append(module)
+        return layers
 
 
 class Twins(nn.ModuleList):
@@ -158,7 +169,10 @@ class Twins(nn.ModuleList):
 
     def forward(self, images: Tensor) -> Tensor:
         count = len(self)
-        logits = [network(images[turn::count]) for turn, network in enumerate(self)]
+        logits = []
+        for turn, network in enumerate(self):
+            its_images = images[turn::count]
+            logits.append(network(its_images))
         return torch.stack(logits, dim=1).flatten(0, 1)  # back in the order of the images
 
 
@@ -170,7 +184,10 @@ def _drop_idle_strides(body: nn.Module, image: Tensor) -> None:
     """
 
     def drop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if isinstance(layer, nn.Conv2d) and inputs[0].shape[-1] == 1:
+        if not isinstance(layer, nn.Conv2d):
+            return
+        width = inputs[0].shape[-1]
+        if width == 1:
             layer.stride = (1, 1)
 
     body.eval()
@@ -189,8 +206,12 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 def misfits(needed: dict[str, Tensor], found: dict[str, Tensor]) -> list[str]:
     """Name the needed weights that are missing, or have another shape."""
-    shapes = {key: value.shape for key, value in found.items()}
-    return [key for key in _learnt(needed) if shapes.get(key) != needed[key].shape]
+    wrong = []
+    for key in _learnt(needed):
+        fits = key in found and found[key].shape == needed[key].shape
+        if not fits:
+            wrong.append(key)
+    return wrong
 
 
 def _learnt(state: dict[str, Tensor]) -> list[str]:
@@ -210,4 +231,5 @@ def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
             f"{path} is not a {name} with torchvision's or timm's layer names. "
             f"These are missing or have another shape:{listing(wrong, 5)}"
         )
-    body.load_state_dict({key: found[key] for key in _learnt(needed)}, strict=False)
+    pretrained = {key: found[key] for key in _learnt(needed)}
+    body.load_state_dict(pretrained, strict=False)

@@ -50,7 +50,8 @@ class Preparation:
         if self.is_grey:
             image = image.convert("L")
         elif self.bgr:
-            image = Image.merge("RGB", image.split()[::-1])
+            blue_first = image.split()[::-1]
+            image = Image.merge("RGB", blue_first)
         return np.asarray(self._transform(image))
 
     @cached_property
@@ -86,7 +87,8 @@ class Processor:
         """Turn an RGB image into channels x height x width."""
         if self._is_grey:
             image = image.convert("L")
-        return np.asarray(self._processor(image).pixel_values[0])
+        batch = self._processor(image).pixel_values
+        return np.asarray(batch[0])
 
     def stated(self) -> dict[str, Any]:
         """Read its config as plain settings. Some processors do more: see `is_reproduced`."""
@@ -96,10 +98,12 @@ class Processor:
         normalises = config.get("do_normalize", True) and config.get("image_mean")
         is_bicubic = config.get("resample") == Image.Resampling.BICUBIC
         channels = 1 if self._is_grey else 3
+        crop = config.get("crop_pct") or size / resized
+        keeps_shape = config["size"].get("shortest_edge")
         return {
             "size": size,
-            "crop": min(config.get("crop_pct") or size / resized, 1.0),
-            "fit": "center" if config["size"].get("shortest_edge") else "squash",
+            "crop": min(crop, 1.0),
+            "fit": "center" if keeps_shape else "squash",
             "filter": "bicubic" if is_bicubic else "bilinear",
             "mean": config["image_mean"] if normalises else [0] * channels,
             "std": config["image_std"] if normalises else [1] * channels,
@@ -108,7 +112,8 @@ class Processor:
     def is_reproduced(self, only_square: bool = False) -> bool:
         """Whether the stated settings prepare a test image as the processor itself does."""
         channels = 1 if self._is_grey else 3
-        preparation = Preparation.from_settings(self.stated() | {"channels": channels})
+        settings = self.stated() | {"channels": channels}
+        preparation = Preparation.from_settings(settings)
         image = _colour_ramps(width=600 if only_square else 900, height=600)
         ours = preparation(image)
         theirs = self(image)
@@ -122,6 +127,7 @@ class Processor:
         return bool(pixel_differences.max() <= allowed)
 
     def _side(self, key: str) -> int:
+        """Return the side in pixels that the config gives under "size" or "crop_size"."""
         sizes = self._config.get(key) or {}
         side = sizes.get("shortest_edge") or sizes.get("height")
         if not side:
@@ -135,7 +141,8 @@ def _colour_ramps(width: int, height: int) -> Image.Image:
     rows = np.linspace(0, 255, height)
     across, down = np.meshgrid(columns, rows)
     channels = np.stack([across, down, 255 - across], axis=-1)
-    return Image.fromarray(channels.round().astype(np.uint8))
+    pixels = channels.round().astype(np.uint8)
+    return Image.fromarray(pixels)
 
 
 def import_transformers() -> Any:

@@ -17,7 +17,8 @@ def classes_from_flag(words: Sequence[str]) -> list[str]:
     classes = list(words)
     if len(words) == 1:
         classes = _classes_in_file(Path(words[0]))
-    repeated = [name for name, count in Counter(classes).items() if count > 1]
+    counts = Counter(classes)
+    repeated = [name for name in counts if counts[name] > 1]
     if repeated:
         raise UserError(f"--classes names a class twice: {first_few(repeated)}.")
     return classes
@@ -27,13 +28,15 @@ def _classes_in_file(path: Path) -> list[str]:
     """Read a name from each line, unless the file is a list or a mapping in JSON or Python."""
     if not path.is_file():
         raise UserError(f"--classes: {path} is no file. Give one, or names with spaces between.")
-    text = (decode(path.read_bytes()) or "").strip()
+    decoded = decode(path.read_bytes()) or ""
+    text = decoded.strip()
     written = literal_in(text)
     if isinstance(written, list | dict):
         return in_order(written, str(path))
     if path.suffix.lower() == ".json" or not text:
         raise UserError(f"{path} is no JSON list of classes, nor a text with one on each line.")
-    names = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in text.splitlines()]
+    names = [line for line in lines if line]
     if names[0].casefold() in HEADINGS:
         raise UserError(
             f"{path} begins with '{names[0]}', which seems to be a heading. Delete that line, or "
@@ -68,7 +71,8 @@ def _can_be_a_name(value: object) -> bool:
 
 def _by_number(pairs: Mapping[object, object]) -> list[object] | None:
     """Sort the names of id2label or class_to_idx. None if their numbers do not count from 0."""
-    if all(isinstance(value, int) for value in pairs.values()):
+    values_are_numbers = all(isinstance(value, int) for value in pairs.values())
+    if values_are_numbers:
         name_of = {str(number): name for name, number in pairs.items()}
     else:
         name_of = {str(number): name for number, name in pairs.items()}
@@ -86,10 +90,14 @@ def numbers_for(classes: Collection[object]) -> list[str]:
 def spelt_as_labels(names: Sequence[str], labels: Iterable[str]) -> list[str]:
     """Return a model's names for classes as the source spells them: Cat as cat, or 1.0 as 1."""
     spelling = {loosely(label): label for label in set(labels)}
-    respelt = {name: spelling.get(loosely(name), name) for name in set(names)}
+    respelt = {}
+    for name in set(names):
+        respelt[name] = spelling.get(loosely(name), name)
     if set(respelt.values()).isdisjoint(spelling.values()):
+        answers = first_few(sorted(respelt))
+        known = first_few(sorted(spelling.values()))
         raise UserError(
-            f"the model answers {first_few(sorted(respelt))}, and the labels are "
-            f"{first_few(sorted(spelling.values()))}. Name its outputs in order with --classes."
+            f"the model answers {answers}, and the labels are {known}. "
+            "Name its outputs in order with --classes."
         )
     return [respelt[name] for name in names]

@@ -23,10 +23,12 @@ def add_stated(settings: Settings, folder: Path) -> None:
     config = config_in(folder)
     origin = str(folder / "config.json")
     pretrained = config.get("pretrained_cfg", config)
-    written = config.get("label_names") or pretrained.get("label_names") or config.get("id2label")
+    names_of_timm = config.get("label_names") or pretrained.get("label_names")
+    written = names_of_timm or config.get("id2label")
     if written and "classes" not in settings:
         classes = in_order(written, origin)
-        if not all(STAND_IN.fullmatch(name) for name in classes):
+        are_stand_ins = all(STAND_IN.fullmatch(name) for name in classes)
+        if not are_stand_ins:
             settings.add(origin, classes=classes)
     if "architecture" in config:
         settings.add(origin, **settings_of_timm(pretrained))

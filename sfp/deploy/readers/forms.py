@@ -19,7 +19,9 @@ MAIN_STEM = re.compile(r"model(-0+1-of-\d+)?")  # the whole weights, or their fi
 
 def is_table(path: Path) -> bool:
     """Whether this stands for a table of predictions, as any file that is no model does."""
-    return path.is_file() and path.suffix.lower() not in MODEL_SUFFIXES and not is_pickle(path)
+    if not path.is_file() or path.suffix.lower() in MODEL_SUFFIXES:
+        return False
+    return not is_pickle(path)
 
 
 def is_pickle(path: Path) -> bool:
@@ -54,14 +56,21 @@ def model_file(path: Path) -> Path:
 
 def other_weights(file: Path) -> list[str]:
     """Name the weights beside a model's file that are neither a shard nor a variant of it."""
-    beside = sorted(other.name for other in file.parent.glob("*.safetensors") if other != file)
-    return [name for name in beside if not name.startswith(("model.", "model-0"))]
+    names = []
+    for other in file.parent.glob("*.safetensors"):
+        is_shard_or_variant = other.name.startswith(("model.", "model-0"))
+        if other != file and not is_shard_or_variant:
+            names.append(other.name)
+    return sorted(names)
 
 
 def _downloaded(path: Path) -> Path:
-    is_meant_as_file = path.suffix in (*MODEL_SUFFIXES, ".csv") or Path(path.parts[0]).is_dir()
+    """Take a path that does not exist for a hub name, and return that model's folder."""
+    has_file_suffix = path.suffix in (*MODEL_SUFFIXES, ".csv")
+    is_meant_as_file = has_file_suffix or Path(path.parts[0]).is_dir()
     if is_meant_as_file or not HUB_NAME.fullmatch(str(path)):
         raise UserError(f"{path} does not exist. Give a model's folder, file or hub name.")
-    repository = str(path) if len(path.parts) > 1 else f"timm/{path}"
+    names_its_owner = len(path.parts) > 1
+    repository = str(path) if names_its_owner else f"timm/{path}"
     advice = f"There is no folder {path} either. Check the name."
     return from_hub(repository, may_download=True, advice=advice)

@@ -73,24 +73,28 @@ class Model:
 
     def probabilities(self, files: Sequence[File], **changes: Any) -> np.ndarray:
         """Return a probability for each image and class, with any settings changed."""
-        return as_probabilities(self._scores(files, **changes), self.score_kind, str(self.path))
+        scores = self._scores(files, **changes)
+        return as_probabilities(scores, self.score_kind, origin=str(self.path))
 
     def classes(self, file: File, labels: Iterable[str] = ()) -> list[str]:
         """Name each class, in the outputs' order. One image shows whether the model fits."""
         outputs = self._scores([file]).shape[1]
         count = max(outputs, 2)
         names = sorted(set(labels))
-        if count == 1000 and names and all(WORDNET_ID.fullmatch(name) for name in names):
-            self.settings.add(f"{ASSUMED}, ImageNet's order", classes=ImageNetInfo().label_names())
+        if count == 1000 and _are_wordnet_ids(names):
+            in_imagenet = ImageNetInfo().label_names()
+            self.settings.add(f"{ASSUMED}, ImageNet's order", classes=in_imagenet)
         self.settings.add(ASSUMED, classes=names or numbers_for(range(count)))
         classes = list(self.settings["classes"])
-        if outputs == len(classes) == 1 and not self.settings.is_assumed("classes"):
+        names_its_one_output = outputs == len(classes) == 1
+        if names_its_one_output and not self.settings.is_assumed("classes"):
             classes = _with_opposite(classes[0], names)
             self.settings["classes"] = classes
         if len(classes) != count:
+            named = f"the {len(classes)} classes {first_few(classes)}"
             has = "one output to tell two classes apart" if outputs == 1 else f"{count} outputs"
             raise UserError(
-                f"{self.path} has {has}, for the {len(classes)} classes {first_few(classes)}. "
+                f"{self.path} has {has}, for {named}. "
                 f"Name all {count}, in order and with no heading, with --classes."
             )
         return classes
@@ -98,9 +102,12 @@ class Model:
     def _scores(self, files: Sequence[File], **changes: Any) -> np.ndarray:
         with self._explained():
             prepare = self.preparation(**changes)
-            alone = len(files) > 1 and self._heeds_neighbours(prepare(files[0]))
-            batch = 1 if alone else predict.BATCH
-            scores = predict.in_batches(self.network, prepare, files, batch)
+            batch_size = predict.BATCH
+            if len(files) > 1:
+                first_image = prepare(files[0])
+                if self._heeds_neighbours(first_image):
+                    batch_size = 1
+            scores = predict.in_batches(self.network, prepare, files, batch_size)
         if not np.isfinite(scores).all():
             raise UserError(f"the outputs of {self.path} are not finite. Check its weights.")
         return scores
@@ -111,7 +118,8 @@ class Model:
             return False  # the libraries' own networks do not
         alone = self.network(image[None])[0]
         another = 3 * image + 1  # with another range and another mean
-        beside_another = self.network(np.stack([image, another]))[0]
+        pair = np.stack([image, another])
+        beside_another = self.network(pair)[0]
         return not np.allclose(alone, beside_another, rtol=1e-4, atol=1e-4)
 
     def _is_onnx(self) -> bool:
@@ -134,7 +142,8 @@ class Model:
         if predict.is_ours(self.file):
             ours = predict.load_model(self.file)
             self._follow_record(ours.classes, ours.preprocessing)
-            return TorchNetwork(ours.network, partial(predict.save_model, ours))
+            save = partial(predict.save_model, ours)
+            return TorchNetwork(ours.network, save)
 
         self._check_files_beside()
         if "network" in self.settings:
@@ -144,14 +153,16 @@ class Model:
         else:
             network = networks.open_architecture(self.file, self.settings)
         if network.unused:
+            unused = first_few(list(network.unused), 8)
             self._object(
                 f"{self.file} holds tensors that its network has no place for, so another model "
-                f"would be scored: {first_few(list(network.unused), 8)}. {networks.ANOTHER_WAY}"
+                f"would be scored: {unused}. {networks.ANOTHER_WAY}"
             )
         return network
 
     def _is_of_transformers(self) -> bool:
-        if "architecture" in self.settings or not forms.MAIN_STEM.fullmatch(self.file.stem):
+        is_main_file = forms.MAIN_STEM.fullmatch(self.file.stem)
+        if "architecture" in self.settings or not is_main_file:
             return False
         return "model_type" in config_in(self.file.parent)
 
@@ -187,11 +198,13 @@ class Model:
         is_grey = settings.get("channels") == 1
         if Processor.is_in(folder) and self._config_applies():
             self._use_processor(Processor(folder, is_grey))
-        settings.add(str(folder / "config.json"), size=self._size_in_config())
+        config_file = str(folder / "config.json")
+        settings.add(config_file, size=self._size_in_config())
         settings.add(ASSUMED, **USUAL)
         if is_grey:
             for key in ("mean", "std"):
-                settings[key] = [float(np.mean(settings[key]))]
+                over_colours = float(np.mean(settings[key]))
+                settings[key] = [over_colours]
         if not self._own_preparation:
             _check_scale(settings)
 
@@ -199,17 +212,21 @@ class Model:
         """Whether the files beside the model describe it: --architecture may name another."""
         if self._is_onnx() or "network" in self.settings or "architecture" not in self.settings:
             return True
-        named = self.settings["architecture"].partition(".")[0]
-        return bool(config_in(self.file.parent).get("architecture") == named)
+        named, _, _ = self.settings["architecture"].partition(".")  # without timm's tag
+        config = config_in(self.file.parent)
+        return bool(config.get("architecture") == named)
 
     def _size_in_config(self) -> int | None:
-        return config_in(self.file.parent).get("image_size") if self._config_applies() else None
+        if not self._config_applies():
+            return None
+        return config_in(self.file.parent).get("image_size")
 
     def _use_processor(self, processor: Processor) -> None:
         """Run the processor itself. Flags and training need plain settings that do the same."""
         settings = self.settings
-        is_changed = any(settings.is_flag(key) for key in (*WHOLE_PREPARATION, "bgr"))
-        is_replaced = all(settings.is_flag(key) for key in WHOLE_PREPARATION)
+        flagged = [settings.is_flag(key) for key in WHOLE_PREPARATION]
+        is_changed = any(flagged) or settings.is_flag("bgr")
+        is_replaced = all(flagged)
         needs_settings = is_changed or self._to_train
         if needs_settings and not is_replaced and not processor.is_reproduced():
             self._object(
@@ -218,24 +235,28 @@ class Model:
                 "State the whole preparation with --input-size, --crop, --mean, --std and, if it "
                 "takes blue first, --bgr."
             )
-        settings.add(f"the image processor in {processor.folder}", **processor.stated())
+        origin = f"the image processor in {processor.folder}"
+        settings.add(origin, **processor.stated())
         if not is_changed:
             self._own_preparation = lambda file: processor(open_rgb(file))
 
     def _object(self, reason: str) -> None:
+        """Refuse the model, or only note the reason if it was not opened strictly."""
         if self._strict:
             raise UserError(reason)
         self.objections.append(reason)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn whatever a library raises into a message for the user."""
         try:
             yield
         except UserError:
             raise
         except Exception as error:  # each library has errors of its own for a model that is amiss
+            reason = describe(error).strip()[:300]
             raise UserError(
-                f"{self.path} cannot be used ({describe(error).strip()[:300]}). Check the file and "
+                f"{self.path} cannot be used ({reason}). Check the file and "
                 "--input-size, or give a CSV of its predictions."
             ) from None
 
@@ -250,7 +271,8 @@ def normalisation_in(settings: dict[str, Any]) -> dict[str, Any]:
     scale = 2 * np.array(IMAGENET["std"])
     shift = 2 * np.array(IMAGENET["mean"]) - 1
     std = std / scale
-    return {"mean": (mean - shift * std).tolist(), "std": std.tolist()}
+    mean = mean - shift * std
+    return {"mean": mean.tolist(), "std": std.tolist()}
 
 
 def _check_scale(settings: Settings) -> None:
@@ -263,6 +285,10 @@ def _check_scale(settings: Settings) -> None:
             f"{settings.origins['mean']}, are above 1. If they are of pixels from 0 to 255, "
             f"give --mean {_spaced(mean / 255)} --std {_spaced(std / 255)}"
         )
+
+
+def _are_wordnet_ids(names: list[str]) -> bool:
+    return bool(names) and all(WORDNET_ID.fullmatch(name) for name in names)
 
 
 def _spaced(numbers: np.ndarray) -> str:

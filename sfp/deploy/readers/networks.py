@@ -61,7 +61,8 @@ class TorchNetwork:
     @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
         self.module.to(self._device)
-        scores = logits_in(self.module(torch.from_numpy(images).to(self._device)))
+        inputs = torch.from_numpy(images).to(self._device)
+        scores = logits_in(self.module(inputs))
         return scores.cpu().numpy()
 
 
@@ -75,13 +76,16 @@ def open_transformers(folder: Path, settings: Settings) -> TorchNetwork:
     """Open a folder that `save_pretrained` wrote."""
     loader = import_transformers().AutoModelForImageClassification
     module, loading = loader.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        folder,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     lacking = sorted(loading["missing_keys"])
     if lacking:  # the library has made them up at random
+        kind = type(module).__name__
         raise UserError(
-            f"{folder} is not a trained {type(module).__name__}: it lacks "
-            f"{first_few(lacking, 3)}. {ANOTHER_WAY}"
+            f"{folder} is not a trained {kind}: it lacks {first_few(lacking, 3)}. {ANOTHER_WAY}"
         )
     add_stated(settings, folder)
     stored_type = module.dtype
@@ -91,7 +95,8 @@ def open_transformers(folder: Path, settings: Settings) -> TorchNetwork:
 
     is_multilabel = module.config.problem_type == "multi_label_classification"
     score_kind = MULTILABEL if is_multilabel else LOGITS
-    return TorchNetwork(module, save, score_kind, tuple(sorted(loading["unexpected_keys"])))
+    unused = tuple(sorted(loading["unexpected_keys"]))
+    return TorchNetwork(module, save, score_kind, unused)
 
 
 def open_users_network(path: Path, settings: Settings) -> TorchNetwork:
@@ -109,6 +114,7 @@ def open_users_network(path: Path, settings: Settings) -> TorchNetwork:
 
 
 def _call_function(file: Path, name: str) -> nn.Module:
+    """Run a user's Python file, and return the network that its function `name` builds."""
     spec = importlib.util.spec_from_file_location("sfp_users_network", file)
     if not (spec and spec.loader and file.is_file()):
         raise UserError(f"--network: {file} is no Python file. Write FILE.py:FUNCTION.")
@@ -136,6 +142,15 @@ class Architecture:
     defaults: Callable[[nn.Module], dict[str, Any]]  # how the library usually feeds it
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """How some weights fit one library's network."""
+
+    architecture: Architecture
+    match: Match
+    channels: int  # of the images that the weights are for
+
+
 def open_architecture(path: Path, settings: Settings) -> TorchNetwork:
     """Load weights into a network of timm or torchvision, named by a flag or by timm's config."""
     config = config_in(path.parent)
@@ -147,25 +162,23 @@ def open_architecture(path: Path, settings: Settings) -> TorchNetwork:
     timm_arguments = {}
     if config.get("architecture") == name.partition(".")[0]:
         add_stated(settings, path.parent)
-        timm_arguments = config.get("model_args", {}) | {"global_pool": config.get("global_pool")}
+        timm_arguments = dict(config.get("model_args", {}))
+        timm_arguments["global_pool"] = config.get("global_pool")
 
     stored = read_weights(path)
-    tried = []
-    for architecture in _architectures(name, timm_arguments, settings):
-        match, channels = _fitted(architecture, stored, path)
-        tried.append((match, channels, architecture))
-        if not match.misfits and not match.unused:
-            break
-    match, channels, architecture = min(tried, key=lambda attempt: len(attempt[0].misfits))
+    architectures = _architectures(name, timm_arguments, settings)
+    best = _best_attempt(architectures, stored, path)
+    match = best.match
     if match.misfits:
         raise _misfit_error(path, f"a {name}", match)
 
-    if channels != settings.get("channels", 3):
-        settings.overrule("the weights", "channels", channels)
-    origin = f"{ASSUMED}, the defaults of {architecture.library}'s {name}"
+    if best.channels != settings.get("channels", 3):
+        settings.overrule("the weights", "channels", best.channels)
+    origin = f"{ASSUMED}, the defaults of {best.architecture.library}'s {name}"
     if settings.get("transform_input"):  # which undoes ImageNet's statistics
         settings.add(origin, **IMAGENET)
-    settings.add(origin, **architecture.defaults(match.module))
+    defaults = best.architecture.defaults(match.module)
+    settings.add(origin, **defaults)
     if name in MAY_TRANSFORM_INPUT:
         settings.add(origin, transform_input=False)
     return _loaded(match, settings, LOGITS)
@@ -177,21 +190,40 @@ def _architectures(
     """List the libraries' networks of this name. Where both have one, their layers may differ."""
     found = []
     if timm.is_model(name):
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        usual = timm.get_pretrained_cfg(name)
+        if getattr(usual, "fixed_input_size", False):
             timm_arguments = {"img_size": settings.get("size")} | timm_arguments
         build = partial(_build_timm, name, timm_arguments)
         found.append(Architecture("timm", build, _defaults_of_timm))
     if name in torchvision.models.list_models(torchvision.models):
         build = partial(_build_torchvision, name)
-        found.append(Architecture("torchvision", build, lambda _: _defaults_of_torchvision(name)))
+        architecture = Architecture(
+            library="torchvision",
+            build=build,
+            defaults=lambda _: _defaults_of_torchvision(name),
+        )
+        found.append(architecture)
     if not found:
         misspelt = unknown("network", name, timm.list_models())[:200]
         raise UserError(f"--architecture: {misspelt} {ANOTHER_WAY}")
     return found
 
 
-def _fitted(architecture: Architecture, stored: dict[str, Tensor], path: Path) -> tuple[Match, int]:
-    """Build the network for as many channels and classes as the weights have. Return the former."""
+def _best_attempt(
+    architectures: list[Architecture], stored: dict[str, Tensor], path: Path
+) -> Attempt:
+    """Try networks until one fits exactly, and return the first with the fewest misfits."""
+    tried = []
+    for architecture in architectures:
+        attempt = _fitted(architecture, stored, path)
+        tried.append(attempt)
+        if not attempt.match.misfits and not attempt.match.unused:
+            break
+    return min(tried, key=lambda each: len(each.match.misfits))
+
+
+def _fitted(architecture: Architecture, stored: dict[str, Tensor], path: Path) -> Attempt:
+    """Build the network for as many channels and classes as the weights have, and match them."""
     usual = architecture.build(3, 1000)
     tensors = match_weights(stored, usual, path).tensors
     last_key = list(usual.state_dict())[-1]
@@ -203,12 +235,16 @@ def _fitted(architecture: Architecture, stored: dict[str, Tensor], path: Path) -
         usual_inputs = usual.get_parameter(first_key).shape[1]  # a stem may take several pixels
         if 3 * stored_inputs == usual_inputs:
             channels = 1
-    return match_weights(stored, architecture.build(channels, classes), path), channels
+    module = architecture.build(channels, classes)
+    match = match_weights(stored, module, path)
+    return Attempt(architecture, match, channels)
 
 
 def _first_convolution(module: nn.Module) -> str | None:
-    names = (name for name, layer in module.named_modules() if isinstance(layer, nn.Conv2d))
-    return next(names, None)
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Conv2d):
+            return str(name)
+    return None
 
 
 def _build_timm(name: str, arguments: dict[str, Any], channels: int, classes: int) -> nn.Module:
@@ -225,14 +261,17 @@ def _build_torchvision(name: str, channels: int, classes: int) -> nn.Module:
     with warnings.catch_warnings(action="ignore"):
         module: nn.Module = torchvision.models.get_model(name, num_classes=classes, **arguments)
     if channels == 1:  # torchvision has no argument for it, so users replace the first layer
-        first: Any = module.get_submodule(str(_first_convolution(module)))
+        first_name = str(_first_convolution(module))
+        first: Any = module.get_submodule(first_name)
         first.in_channels = 1
-        first.weight = nn.Parameter(first.weight[:, :1].clone())
+        one_channel = first.weight[:, :1].clone()
+        first.weight = nn.Parameter(one_channel)
     return module
 
 
 def _defaults_of_torchvision(name: str) -> dict[str, Any]:
-    usual = torchvision.models.get_model_weights(name).DEFAULT.transforms()
+    weights = torchvision.models.get_model_weights(name).DEFAULT
+    usual = weights.transforms()
     return {
         "size": usual.crop_size[0],
         "crop": usual.crop_size[0] / usual.resize_size[0],
@@ -243,10 +282,16 @@ def _defaults_of_torchvision(name: str) -> dict[str, Any]:
 
 
 def _loaded(match: Match, settings: Settings, score_kind: str | None) -> TorchNetwork:
+    """Load the matched tensors, and note in the settings those that serve only in training."""
     match.module.load_state_dict(match.tensors, strict=False)
     if match.for_training:
         settings.add("the weights", **{"left out as only for training:": match.for_training})
-    return TorchNetwork(match.module, match.save, score_kind, tuple(match.unused))
+    return TorchNetwork(
+        module=match.module,
+        save=match.save,
+        score_kind=score_kind,
+        unused=tuple(match.unused),
+    )
 
 
 def _misfit_error(path: Path, network: str, match: Match) -> UserError:

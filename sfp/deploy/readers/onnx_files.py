@@ -38,7 +38,8 @@ class OnnxNetwork:
         self.path = path
         self._session = _start_session(path)
         inputs = self._session.get_inputs()
-        self._outputs = [each.name for each in self._session.get_outputs() if each.type in FLOATS]
+        outputs = self._session.get_outputs()
+        self._outputs = [each.name for each in outputs if each.type in FLOATS]
         takes_images = len(inputs) == 1 and len(inputs[0].shape) == 4
         if not takes_images or not self._outputs:
             raise UserError(
@@ -46,9 +47,12 @@ class OnnxNetwork:
                 "other model, give a CSV of its predictions."
             )
         self._input = inputs[0]
-        self._batch, *sides = [_fixed_length(each) for each in self._input.shape]
-        self._channels_last = sides[2] in (1, 3) and sides[0] not in (1, 3)
-        self._channels = sides.pop(2 if self._channels_last else 0)
+        lengths = [_fixed_length(each) for each in self._input.shape]
+        self._batch, *sides = lengths
+        could_be_channels = [length in (1, 3) for length in sides]
+        self._channels_last = could_be_channels[2] and not could_be_channels[0]
+        channel_axis = 2 if self._channels_last else 0
+        self._channels = sides.pop(channel_axis)
         self._size = sides
         self._metadata = self._session.get_modelmeta().custom_metadata_map
         self.score_kind = _score_kind(path, self._outputs[0])
@@ -56,7 +60,8 @@ class OnnxNetwork:
     @property
     def own_record(self) -> dict[str, Any]:
         """What `sfp export` wrote into the file. It is empty for any other file."""
-        return dict(json.loads(self._metadata.get("sfp", "{}")))
+        text = self._metadata.get("sfp", "{}")
+        return dict(json.loads(text))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         if self._channels_last:
@@ -64,17 +69,21 @@ class OnnxNetwork:
         if self._input.type in FLOATS:
             images = images.astype(FLOATS[self._input.type])
         else:
-            images = images.round().clip(0, 255).astype(np.uint8)
+            levels = images.round().clip(0, 255)
+            images = levels.astype(np.uint8)
         # A model for batches of one size gets whole batches, filled up with repeats.
         batch = self._batch or len(images)
         batches = math.ceil(len(images) / batch)
-        padded = np.resize(images, (batches * batch, *images.shape[1:]))
+        padded_shape = (batches * batch, *images.shape[1:])
+        padded = np.resize(images, padded_shape)
         parts = [self._run(part) for part in np.split(padded, batches)]
         scores = np.concatenate(parts).reshape(len(padded), -1)
         return scores[: len(images)].astype(np.float32)
 
     def _run(self, images: np.ndarray) -> np.ndarray:
-        (scores,) = self._session.run(self._outputs[:1], {self._input.name: images})
+        first_output = self._outputs[:1]
+        feed = {self._input.name: images}
+        (scores,) = self._session.run(first_output, feed)
         return np.asarray(scores)
 
     def add_stated(self, settings: Settings) -> None:
@@ -86,6 +95,9 @@ class OnnxNetwork:
         if len(self._outputs) > 1:
             settings.add(ASSUMED, output=self._outputs[0])
 
+        self._add_metadata(settings)
+
+    def _add_metadata(self, settings: Settings) -> None:
         origin = "the model's metadata"
         for setting, keys in METADATA_KEYS.items():
             texts = [self._metadata[key] for key in keys if key in self._metadata]
@@ -105,12 +117,14 @@ def _start_session(path: Path) -> Any:
     except ImportError:
         raise UserError("an ONNX model needs: pip install onnx onnxruntime") from None
     providers = ["CPUExecutionProvider"]
-    if "CUDAExecutionProvider" in onnxruntime.get_available_providers() and cuda.is_usable():
+    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    if has_cuda and cuda.is_usable():
         providers.insert(0, "CUDAExecutionProvider")
     return onnxruntime.InferenceSession(path, providers=providers)
 
 
 def _fixed_length(dimension: object) -> int | None:
+    """Return the length of an input's axis, or None if the model takes any."""
     return dimension if isinstance(dimension, int) and dimension > 0 else None
 
 
@@ -119,7 +133,10 @@ def _score_kind(path: Path, output: str) -> str | None:
     import onnx
 
     graph = onnx.load(path, load_external_data=False).graph
-    makers = {name: node for node in graph.node for name in node.output}
+    makers = {}
+    for maker in graph.node:
+        for name in maker.output:
+            makers[name] = maker
     node = makers.get(output)
     while node is not None and node.op_type in KEEP_THE_KIND:
         node = makers.get(node.input[0])

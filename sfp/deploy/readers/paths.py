@@ -27,26 +27,25 @@ def lines_of_images(paths: pd.Series, images: pd.DataFrame, table: Path) -> list
         table: The table's own path.
     """
     with_suffix = any(is_image(path) for path in paths)  # Kaggle's ids have none
-    lines_by_ending = defaultdict(list)
-    for line, path in paths.items():
-        parts = (START, *_parts(path, with_suffix))
-        for start in range(len(parts)):
-            lines_by_ending[parts[start:]].append(line)
+    lines_by_ending = _index_by_ending(paths, with_suffix)
 
     lines = []
     problems = []
     for image in images.itertuples():
         endings = _endings(image.path, image.file, with_suffix)
-        found = next((lines_by_ending[each] for each in endings if each in lines_by_ending), [])
+        found = _lines_of_first(endings, lines_by_ending)
         if len(found) != 1:
             rows = first_few([f"line {line}" for line in found])
             problems.append(f"{image.written}: {rows or 'no row'}")
             continue
         (line,) = found
         lines.append(line)
-        if _is_another_image(paths[line], image, table.parent):
-            problems.append(f"{image.file}: line {line} is of another image, {paths[line]}")
-    if not problems and len(set(lines)) < len(lines):
+        written = paths[line]
+        if _is_another_image(written, image, table.parent):
+            problem = f"line {line} is of another image, {written}"
+            problems.append(f"{image.file}: {problem}")
+    shares_a_line = len(set(lines)) < len(lines)
+    if not problems and shares_a_line:
         problems.append("several images have the name that one row gives")
     if problems:
         raise UserError(
@@ -56,7 +55,27 @@ def lines_of_images(paths: pd.Series, images: pd.DataFrame, table: Path) -> list
     return lines
 
 
+def _index_by_ending(paths: pd.Series, with_suffix: bool) -> dict[Parts, list[int]]:
+    """Return, for each ending that any path has, the lines of the paths that have it."""
+    lines_by_ending = defaultdict(list)
+    for line, path in paths.items():
+        parts = (START, *_parts(path, with_suffix))
+        for start in range(len(parts)):
+            ending = parts[start:]
+            lines_by_ending[ending].append(line)
+    return lines_by_ending
+
+
+def _lines_of_first(endings: Iterator[Parts], lines_by_ending: dict[Parts, list[int]]) -> list[int]:
+    """Return the lines of the first of these endings that the table has."""
+    for ending in endings:
+        if ending in lines_by_ending:
+            return lines_by_ending[ending]
+    return []
+
+
 def _parts(path: str, with_suffix: bool) -> Parts:
+    """Split a path of any system into its folders and its file's name."""
     path = os.path.normpath(path.replace("\\", "/"))
     if is_image(path) and not with_suffix:
         path = path.rpartition(".")[0]
@@ -80,11 +99,13 @@ def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
     file = image.file
     # Both paths run from the file upwards.
     theirs = _parts(written, with_suffix=False)[::-1]
-    ours = _parts(os.path.abspath(str(file)), with_suffix=False)[::-1]
+    absolute = os.path.abspath(str(file))
+    ours = _parts(absolute, with_suffix=False)[::-1]
     shared = _shared_length(theirs, ours)
     if shared == len(theirs):
         return False
-    named_files = [path for path in (Path(written), table_folder / written) if path.is_file()]
+    places = (Path(written), table_folder / written)
+    named_files = [path for path in places if path.is_file()]
     if named_files:
         return all(path.read_bytes() != file.read() for path in named_files)
 
@@ -94,7 +115,8 @@ def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
         return False  # both lie in one split's folder
     their_split = _nearest_split(theirs[shared:])
     split_in_source = getattr(image, "split", None)
-    our_splits = {_nearest_split(ours[shared:]), split_in_source} - {None}
+    split_in_path = _nearest_split(ours[shared:])
+    our_splits = {split_in_path, split_in_source} - {None}
     if their_split is None or their_split in our_splits:
         return False
     return bool(our_splits) or split_in(theirs[shared]) == "train"
@@ -111,5 +133,9 @@ def _shared_length(first: Parts, second: Parts) -> int:
 
 
 def _nearest_split(folders: Sequence[str]) -> str | None:
-    splits = (split_in(folder) for folder in folders[:NEAR])
-    return next(filter(None, splits), None)
+    """Return the split that the first few of these folders name, if any does."""
+    for folder in folders[:NEAR]:
+        split = split_in(folder)
+        if split:
+            return split
+    return None

@@ -30,7 +30,8 @@ def read_predictions(path: Path, settings: Settings, images: pd.DataFrame) -> pd
     """Return `predicted` and `confidence` for each of the source's images, in its order."""
     table = read_table_of(images, path, settings)
     answers = _answers(table)
-    blank_lines = answers.index[answers["predicted"] == ""]
+    is_blank = answers["predicted"] == ""
+    blank_lines = answers.index[is_blank]
     if len(blank_lines):
         places = [f"line {line}" for line in blank_lines]
         raise UserError(f"{path} has rows with no prediction. Fill them in:{listing(places)}")
@@ -48,7 +49,10 @@ def _answers(table: Table) -> pd.DataFrame:
         return highest(table, of_second_class(table, column))
     texts = table.texts[column]
     answer_in = {text: _best_answer(table, text) for text in texts.unique()}
-    answers = {"predicted": texts.map(answer_in), "confidence": _confidence(table, column)}
+    answers = {
+        "predicted": texts.map(answer_in),
+        "confidence": _confidence(table, column),
+    }
     return pd.DataFrame(answers)
 
 
@@ -58,7 +62,8 @@ def _check_rivals(table: Table, column: str) -> None:
         return
     rivals = columns_for(PREDICTION, table.texts.columns.drop(column))
     for rival in rivals:
-        if _one_to_one(table.texts[column], table.texts[rival]) is None:
+        mapping = _one_to_one(table.texts[column], table.texts[rival])
+        if mapping is None:
             raise UserError(
                 f"{table.path} has the columns {column} and {rival}, which differ. Name the one "
                 "to score with --prediction-column."
@@ -78,7 +83,8 @@ def _holds_scores(table: Table, column: str) -> bool:
     names = {*table.class_names, *numbers_for(table.classes)}
     is_name = table.texts[column].map(loosely).isin(names)
     others = table.numbers[column][~is_name].dropna()
-    if (others % 1 != 0).any():
+    are_fractions = others % 1 != 0
+    if are_fractions.any():
         return True
     # A few other whole numbers may be of classes that no image has.
     are_signed = (others < 0).any()
@@ -109,7 +115,8 @@ def _confidence(table: Table, prediction_column: str) -> pd.Series:
     unknown = pd.Series(np.nan, table.texts.index)
     if CONFIDENCE not in table.settings:
         return unknown
-    values = table.numbers[table.settings[CONFIDENCE]]
+    column = table.settings[CONFIDENCE]
+    values = table.numbers[column]
     if not values.dropna().between(0, 1).all():
         return unknown
     if len(table.classes) == 2:  # below a half, it is of one class and not of the answer
@@ -130,15 +137,17 @@ def _as_names(table: Table, answers: pd.Series) -> pd.Series:
     can_be_numbers = written <= set(numbers) and len(numbers) > 1
     if not can_be_numbers:
         if written.isdisjoint(labels):
+            answered = first_few(sorted(written, key=int))
             raise UserError(
-                f"{table.path} answers {first_few(sorted(written, key=int))}, for the classes "
+                f"{table.path} answers {answered}, for the classes "
                 f"{first_few(table.classes)}. Name every class, from number 0 on, with --classes."
             )
         return answers  # the labels are numbers themselves
 
     _add_order_of_true_labels(table)
     if labels.keys() == set(numbers):
-        settings.add(ASSUMED, classes=[labels[number] for number in numbers])
+        in_numeric_order = [labels[number] for number in numbers]
+        settings.add(ASSUMED, classes=in_numeric_order)
     elif written <= labels.keys() and "classes" not in settings:
         return answers
     settings.add(ASSUMED, classes=table.classes)
@@ -151,7 +160,8 @@ def _add_order_of_true_labels(table: Table) -> None:
     column = table.settings.get(LABEL)
     if column is None:
         return
-    name_of = _one_to_one(table.texts[column].map(loosely), table.labels)
+    true_numbers = table.texts[column].map(loosely)
+    name_of = _one_to_one(true_numbers, table.labels)
     numbers = numbers_for(table.classes)
     if name_of and name_of.keys() == set(numbers):
         classes = [name_of[number] for number in numbers]

@@ -70,7 +70,15 @@ def read_table_of(images: pd.DataFrame, path: Path, settings: Settings) -> Table
     with_roles += columns_for(PREDICTION, headings)
     texts, numbers = _cells(headings, rows, as_text=set(with_roles))
     lines = lines_of_images(texts[settings[PATH]], images, path)
-    return Table(path, settings, texts.loc[lines], numbers.loc[lines], labels, classes, class_names)
+    return Table(
+        path=path,
+        settings=settings,
+        texts=texts.loc[lines],
+        numbers=numbers.loc[lines],
+        labels=labels,
+        classes=classes,
+        class_names=class_names,
+    )
 
 
 def columns_for(role: str, headings: Iterable[str]) -> list[str]:
@@ -81,6 +89,7 @@ def columns_for(role: str, headings: Iterable[str]) -> list[str]:
 
 
 def _header_and_rows(path: Path, settings: Settings) -> tuple[list[str], Iterable[Row]]:
+    """Find the header, by its column of paths, and return it with the rows below it."""
     of_paths = set(HEADINGS[PATH])
     if PATH in settings:
         of_paths = {heading(settings[PATH])}
@@ -106,7 +115,8 @@ def _add_roles(
     taken = [settings[role] for role in HEADINGS if role in settings]
     for name in taken:
         if name not in headings:
-            raise UserError(f"{path}: {unknown('column', name, headings)}")
+            problem = unknown("column", name, headings)
+            raise UserError(f"{path}: {problem}")
     free = [name for name in headings if name not in taken]
     for role in HEADINGS:
         found = columns_for(role, free)
@@ -129,9 +139,11 @@ def _cells(
     numbers = array("f")
     for line, cells in rows:
         lines.append(line)
-        texts.append([SPREADSHEET_GUARD.sub("", cells[place]) for place in places])
+        unguarded = [SPREADSHEET_GUARD.sub("", cells[place]) for place in places]
+        texts.append(unguarded)
         numbers.extend(map(_number, cells))
-    matrix = np.frombuffer(numbers, np.float32).reshape(-1, len(headings))
+    flat = np.frombuffer(numbers, np.float32)
+    matrix = flat.reshape(-1, len(headings))
     return (
         pd.DataFrame(texts, index=lines, columns=kept),
         pd.DataFrame(matrix, index=lines, columns=headings, copy=False),

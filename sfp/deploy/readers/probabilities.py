@@ -28,8 +28,9 @@ def as_probabilities(scores: np.ndarray, kind: str | None, origin: str) -> np.nd
             "--scores logits for a signed score that is cut at 0, or --scores probabilities."
         )
     if kind == PROBABILITIES and not could_be_probabilities(scores).all():
+        span = f"from {scores.min():.3g} to {scores.max():.3g}"
         raise UserError(
-            f"{origin} has scores from {scores.min():.3g} to {scores.max():.3g}, which are no "
+            f"{origin} has scores {span}, which are no "
             "probabilities. For logits or signed scores add --scores logits; divide percent by 100."
         )
     if is_single:

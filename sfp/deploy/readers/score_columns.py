@@ -76,7 +76,8 @@ def of_second_class(table: Table, column: str) -> ScoreColumns:
             f"{table.path} has one score in {column}, for {count} classes. Give each class a "
             "column, or name that of the answers with --prediction-column."
         )
-    return ScoreColumns({"1": column}, KINDS.get(heading(column)))
+    kind = KINDS.get(heading(column))
+    return ScoreColumns(by_class={"1": column}, kind=kind)
 
 
 def highest(table: Table, columns: ScoreColumns) -> pd.DataFrame:
@@ -88,7 +89,8 @@ def highest(table: Table, columns: ScoreColumns) -> pd.DataFrame:
     names = list(columns.by_class)
     is_single = len(names) == 1
     if is_single:
-        names.insert(0, _opposite_of(names[0], table.classes))
+        opposite = _opposite_of(names[0], table.classes)
+        names.insert(0, opposite)
     if is_single and kind is None and could_be_probabilities(scores).all():
         kind = PROBABILITIES
         settings.add(ASSUMED, scores=kind)
@@ -116,7 +118,10 @@ def _families(table: Table) -> list[ScoreColumns]:
             word = match["word"].lower()
             of_class = match["following"] or match["bracketed"]
             by_word[word][of_class] = name
-    return [ScoreColumns(columns, KINDS.get(word)) for word, columns in by_word.items()]
+    families = []
+    for word, columns in by_word.items():
+        families.append(ScoreColumns(columns, kind=KINDS.get(word)))
+    return families
 
 
 def _named_as_classes(table: Table) -> list[str]:
@@ -151,17 +156,19 @@ def _further_classes(table: Table, named: list[str]) -> list[str]:
 
 
 def _sum_to_one(scores: pd.DataFrame) -> bool:
-    return bool(np.allclose(scores.sum(axis=1), 1, atol=0.02))
+    totals = scores.sum(axis=1)
+    return bool(np.allclose(totals, 1, atol=0.02))
 
 
 def _single_score(table: Table) -> ScoreColumns | None:
     """Find the one score that tells two classes apart."""
     if len(table.classes) != 2:
         return None
+    names_and_numbers = {"0", "1", *table.class_names}
     lone = [ScoreColumns({name: name}) for name in _named_as_classes(table)]
     for family in _families(table):
         first, *further = family.by_class
-        if loosely(first) in {"0", "1", *table.class_names} and not further:
+        if loosely(first) in names_and_numbers and not further:
             lone.append(family)
     if len(lone) == 1:
         return lone[0]
@@ -175,7 +182,8 @@ def _has_nothing_but_a_score(table: Table) -> bool:
     score = table.settings.get(CONFIDENCE)
     if score is None or heading(score) in ("confidence", "conf"):
         return False
-    others = set(table.numbers) - {score, table.settings[PATH], ""}
+    accounted_for = {score, table.settings[PATH], ""}
+    others = set(table.numbers) - accounted_for
     return all(heading(name) in TRUE_LABELS for name in others)
 
 

@@ -11,7 +11,10 @@ FLAGS = "the flags"
 ASSUMED = "an assumption"
 
 # The usual ranges of a network's input, as a mean and a standard deviation of pixels from 0 to 1.
-IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+IMAGENET: dict[str, Any] = {
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+}
 ZERO_TO_ONE: dict[str, Any] = {"mean": (0,), "std": (1,)}
 MINUS_ONE_TO_ONE: dict[str, Any] = {"mean": (0.5,), "std": (0.5,)}
 ZERO_TO_255: dict[str, Any] = {"mean": (0,), "std": (1 / 255,)}
@@ -37,7 +40,11 @@ class Settings(dict[str, Any]):
 
     def flags(self) -> dict[str, Any]:
         """Return the flags that would read the same model in the same way again."""
-        return {key: self[key] for key in self if self.is_flag(key) or key == "classes"}
+        flags = {}
+        for key, value in self.items():
+            if self.is_flag(key) or key == "classes":
+                flags[key] = value
+        return flags
 
     def is_flag(self, key: str) -> bool:
         return key in self and self.origins[key] == FLAGS
@@ -49,13 +56,19 @@ class Settings(dict[str, Any]):
         """Return a sentence for each origin, with the settings that it gave."""
         by_origin = defaultdict(list)
         for key, value in self.items():
-            by_origin[self.origins[key]].append(f"{key} {_in_words(value)}")
-        return [f"From {origin}: {'; '.join(given)}." for origin, given in by_origin.items()]
+            origin = self.origins[key]
+            by_origin[origin].append(f"{key} {_in_words(value)}")
+        sentences = []
+        for origin, given in by_origin.items():
+            listed = "; ".join(given)
+            sentences.append(f"From {origin}: {listed}.")
+        return sentences
 
 
 def _in_words(value: object) -> str:
     if isinstance(value, list | tuple):
-        return first_few([_in_words(each) for each in value], 12)
+        items = [_in_words(each) for each in value]
+        return first_few(items, 12)
     if isinstance(value, float):
         return f"{value:.4g}"
     return str(value)

@@ -14,6 +14,7 @@ from sfp.core.errors import UserError
 from sfp.data.listing import File
 from sfp.data.packing.reading import naturally
 from sfp.data.sources.fetch import CONFIGS
+from sfp.deploy.readers.class_names import numbers_for
 from sfp.deploy.readers.model import Model, normalisation_in
 from sfp.deploy.readers.networks import TorchNetwork, logits_in
 from sfp.deploy.readers.settings import Settings
@@ -45,9 +46,10 @@ class Trained(nn.Module):
         self.sites = list(prunable_sites(self))
 
         settings = self.source.settings
-        names = settings.get("classes") or [str(number) for number in range(classes)]
+        names = settings.get("classes") or numbers_for(range(classes))
         self.classes = sorted(names, key=naturally)
-        self.order = nn.Buffer(torch.tensor([names.index(name) for name in self.classes]))
+        output_of_each_class = [names.index(name) for name in self.classes]
+        self.order = nn.Buffer(torch.tensor(output_of_each_class))
         squashes = settings.get("fit", settings["crop"]) == "squash"
         self.fit: Literal["squash", "crop"] = "squash" if squashes else "crop"
         self._is_grey = settings.get("channels") == 1
@@ -56,7 +58,8 @@ class Trained(nn.Module):
         self.std = nn.Buffer(_for_each_channel(normalisation["std"]))
 
         if size:
-            outputs = self._logits(torch.zeros(1, channels, size, size)).shape[1]
+            blank_image = torch.zeros(1, channels, size, size)
+            outputs = self._logits(blank_image).shape[1]
             if not outputs == len(names) == classes:
                 raise UserError(
                     f"model.start_from: {path} is not for the dataset's {classes} classes. If it "
@@ -69,7 +72,8 @@ class Trained(nn.Module):
         return cls(0, 0, 0, path=model)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.source.objections and self.training and torch.is_grad_enabled():
+        is_being_trained = self.training and torch.is_grad_enabled()
+        if self.source.objections and is_being_trained:
             raise UserError(f"model.start_from: {self.source.objections[0]}")
         return self._logits(images)[:, self.order]
 
@@ -83,14 +87,16 @@ class Trained(nn.Module):
 
     def pixels(self, file: File) -> np.ndarray:
         """Return an image as the model's own preparation gives it, but as bytes, unnormalised."""
-        normalised = torch.tensor(self.source.preparation()(file))
+        prepare = self.source.preparation()
+        normalised = torch.tensor(prepare(file))
         values = 255 * (normalised * self.std + self.mean)
         return values.round().clamp(0, 255).byte().numpy()
 
     def _logits(self, images: Tensor) -> Tensor:
         if self._is_grey:
             images = rgb_to_grayscale(images)
-        logits = logits_in(self.network((images - self.mean) / self.std))
+        normalised = (images - self.mean) / self.std
+        logits = logits_in(self.network(normalised))
         if logits.shape[1] == 1:  # it is the second class's, against 0 for the first
             return F.pad(logits, (1, 0))
         return logits

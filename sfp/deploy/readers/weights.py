@@ -42,7 +42,8 @@ class Match:
         present = self.module.state_dict()
         written = dict(self.stored)
         for name, stored in self.stored_names.items():
-            copy = present[name].to("cpu", self.stored[stored].dtype, copy=True)
+            stored_type = self.stored[stored].dtype
+            copy = present[name].to("cpu", stored_type, copy=True)
             written[stored] = copy.contiguous()
         save_file(written, folder / "model.safetensors")
 
@@ -50,29 +51,18 @@ class Match:
 def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> Match:
     """Find a place in the network for each of the tensors that were read from `path`."""
     auxiliary = AUXILIARY_HEADS.get(type(module).__name__, ())
-    needed = {
-        name: tensor
-        for name, tensor in module.state_dict().items()
-        if not name.startswith(auxiliary)
-    }
+    needed = {}
+    for name, tensor in module.state_dict().items():
+        if not name.startswith(auxiliary):
+            needed[name] = tensor
     # A network's own layers may be called `module` too, so both sides are compared unwrapped.
     by_bare_name = {_unwrapped(name): name for name in stored}
     prefix = _prefix(by_bare_name, [_unwrapped(name) for name in needed], path)
-    left = {
-        bare.removeprefix(prefix): name
-        for bare, name in by_bare_name.items()
-        if bare.startswith(prefix)
-    }
-    stored_names = {}
-    for name in needed:
-        if _unwrapped(name) in left:
-            stored_names[name] = left.pop(_unwrapped(name))
-
-    # A head that gained or lost a Sequential differs in its numbers alone, as fc.1.weight does.
-    for name in list(needed)[-2:]:
-        alike = [bare for bare in left if _unnumbered(bare) == _unnumbered(name)]
-        if name not in stored_names and len(alike) == 1:
-            stored_names[name] = left.pop(alike[0])
+    left = {}  # the stored names that have no place yet, by what the network would call them
+    for bare, name in by_bare_name.items():
+        if bare.startswith(prefix):
+            left[bare.removeprefix(prefix)] = name
+    stored_names = _take_places(list(needed), left)
 
     for_training = {name for bare, name in left.items() if bare.startswith(auxiliary)}
     unplaced = stored.keys() - stored_names.values()
@@ -88,6 +78,23 @@ def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> M
     )
 
 
+def _take_places(needed: list[str], left: dict[str, str]) -> dict[str, str]:
+    """Return the stored name for each of the network's that has one, and take those from `left`."""
+    stored_names = {}
+    for name in needed:
+        bare = _unwrapped(name)
+        if bare in left:
+            stored_names[name] = left.pop(bare)
+
+    # A head that gained or lost a Sequential differs in its numbers alone, as fc.1.weight does.
+    for name in needed[-2:]:
+        unnumbered = _unnumbered(name)
+        alike = [bare for bare in left if _unnumbered(bare) == unnumbered]
+        if name not in stored_names and len(alike) == 1:
+            stored_names[name] = left.pop(alike[0])
+    return stored_names
+
+
 def _prefix(stored: Collection[str], needed: list[str], path: Path) -> str:
     """Return what stands before the network's names in the file, such as "model."."""
     first = needed[0]
@@ -99,10 +106,11 @@ def _prefix(stored: Collection[str], needed: list[str], path: Path) -> str:
     if not hits:
         return ""
     most = max(hits.values())
-    best, *rivals = sorted(prefix for prefix in hits if hits[prefix] == most)
-    if rivals:
-        raise UserError(f"{path} has networks under '{best}' and '{rivals[0]}'. Save one alone.")
-    return best
+    best = sorted(prefix for prefix in hits if hits[prefix] == most)
+    if len(best) > 1:
+        both = f"'{best[0]}' and '{best[1]}'"
+        raise UserError(f"{path} has networks under {both}. Save one alone.")
+    return best[0]
 
 
 def _unwrapped(name: str) -> str:
