@@ -63,7 +63,8 @@ def answered(path: Path, settings: Settings, listed: pd.DataFrame) -> pd.DataFra
     labels = images["label"].to_numpy()
     if is_table(path):
         images = images.join(read_predictions(path, settings, listed))
-        images["predicted"] = spelt_as_labels(list(images["predicted"]), labels)
+        written = list(images["predicted"])
+        images["predicted"] = spelt_as_labels(written, labels)
         if "classes" in settings:
             settings["classes"] = spelt_as_labels(settings["classes"], labels)
     else:
@@ -83,8 +84,10 @@ def warnings_of(images: pd.DataFrame, settings: Settings, reading: Reading) -> l
     notes = []
     if is_near_chance(images):
         assumed = [key for key in settings if settings.is_assumed(key)]
-        advice = f", above all the assumed {first_few(assumed)}" if assumed else ""
-        notes.append(f"The score is near chance or below it. Check the model's settings{advice}.")
+        advice = "Check the model's settings"
+        if assumed:
+            advice += f", above all the assumed {first_few(assumed)}"
+        notes.append(f"The score is near chance or below it. {advice}.")
 
     notes += _notes_on_classes(images)
     notes += _notes_on_independence(images)

@@ -26,6 +26,7 @@ from sfp.deploy.readers.settings import (
     MINUS_ONE_TO_ONE,
     ZERO_TO_255,
     ZERO_TO_ONE,
+    Scale,
     Settings,
 )
 
@@ -36,7 +37,7 @@ SAMPLE = 96  # images on which other scales are tried
 LEVEL = 0.01  # the chance that one choice seems clearly better than an equal one
 MOST_NAMES = 20  # that a message spells out
 CAFFE_MEAN = (103.939 / 255, 116.779 / 255, 123.68 / 255)
-SCALES: dict[str, dict[str, Any]] = {
+SCALES: dict[str, Scale] = {
     "ImageNet's statistics": IMAGENET,
     "0 to 1": ZERO_TO_ONE,
     "-1 to 1": MINUS_ONE_TO_ONE,
@@ -74,7 +75,12 @@ def check_input(model: "Model", files: Sequence[File], labels: np.ndarray) -> No
     choices = list(_other_orders(outputs, labels, settings))
     for words, change in changes.items():
         outputs = model.probabilities(files, **change).argmax(axis=1)
-        choices.append(Choice(words, change, classes[outputs] == labels))
+        other_input = Choice(
+            words=words,
+            flags=change,
+            right=classes[outputs] == labels,
+        )
+        choices.append(other_input)
         for order in _other_orders(outputs, labels, settings):
             both = Choice(
                 words=f"{words} and {order.words}",
@@ -90,7 +96,8 @@ def check_answers(
 ) -> None:
     """Refuse answers that would be clearly better if their classes had other names."""
     classes = pd.Index(settings.get("classes", []))
-    if classes.is_unique and set(predicted) <= set(classes):
+    names_every_answer = set(predicted) <= set(classes)
+    if classes.is_unique and names_every_answer:
         outputs = classes.get_indexer(predicted)
         choices = list(_other_orders(outputs, labels, settings))
         _refuse_if_beaten(path, settings, predicted == labels, choices)
@@ -159,7 +166,8 @@ def _right_when_reordered(outputs: np.ndarray, truth: np.ndarray, count: int) ->
 def _best_order(outputs: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
     """Return the class for each output that gets most images right. A tie keeps the order."""
     ones = np.ones(len(truth))
-    confusion = coo_array((ones, (outputs, truth)), shape=(count, count))
+    cells = (outputs, truth)  # each image adds one to its cell
+    confusion = coo_array((ones, cells), shape=(count, count))
     tie_breaker = eye_array(count) / (count + 1)  # all of it weighs less than one image
     weights = (confusion + tie_breaker).tocsr()
     _, order = min_weight_full_bipartite_matching(weights, maximize=True)
@@ -189,7 +197,10 @@ def _refuse_if_beaten(
     scores = f"{best_score}, against {assumed_score} as assumed"
     finding = f"With {reading}, {len(right):,} images score {scores}."
     print(f"warning: {finding}", file=sys.stderr)
-    assumed = {key: settings[key] for key in best.flags if key in settings}
+    assumed = {}
+    for key in best.flags:
+        if key in settings:
+            assumed[key] = settings[key]
     raise UserError(
         f"{path} does not state how it is to be read, and what was assumed is clearly beaten, so "
         f"it is not scored. Check how it was trained. For {best.words}, add {flags}\n"

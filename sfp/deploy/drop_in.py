@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sfp.core.errors import UserError
 from sfp.deploy import programs
-from sfp.deploy.predict import Classifier
+from sfp.deploy.predict import Classifier, Preprocessing
 from sfp.deploy.readers.model import Model
 from sfp.deploy.readers.networks import TorchNetwork, logits_in
 from sfp.deploy.readers.settings import Settings
@@ -20,6 +20,8 @@ from sfp.deploy.readers.trained import Trained
 from sfp.models.backbones import ANY_SIZE
 from sfp.models.cut import last_weighted_layer
 from sfp.models.preparation import import_transformers
+
+Config = dict[str, Any]  # a backbone's, as its library writes it
 
 
 def write_drop_in(model: Classifier, inputs: Tensor, folder: Path, onnx: bool) -> str:
@@ -75,7 +77,7 @@ def _save_and_check(model: Classifier, inputs: Tensor, folder: Path, onnx: bool)
         raise ValueError("its classifier gives other logits")
 
 
-def _with_normalisation(model: Classifier) -> dict[str, Any]:
+def _with_normalisation(model: Classifier) -> Preprocessing:
     """Return the preprocessing with the mean and std that our network would apply itself."""
     network = model.network
     preprocessing = {"filter": "bilinear"} | model.preprocessing
@@ -88,7 +90,7 @@ def _with_normalisation(model: Classifier) -> dict[str, Any]:
 
 
 def _save_for_timm(
-    model: Classifier, config: dict[str, Any], preprocessing: dict[str, Any], folder: Path
+    model: Classifier, config: Config, preprocessing: Preprocessing, folder: Path
 ) -> None:
     body = model.network.body
     trunk = body
@@ -122,8 +124,9 @@ def _save_for_timm(
 
 
 def _save_for_transformers(
-    model: Classifier, config: dict[str, Any], preprocessing: dict[str, Any], folder: Path
+    model: Classifier, config: Config, preprocessing: Preprocessing, folder: Path
 ) -> None:
+    """Write the weights and an image processor as `save_pretrained` does."""
     transformers = import_transformers()
     changes = {
         "id2label": dict(enumerate(model.classes)),

@@ -73,20 +73,28 @@ def evaluate(
     missing = evidence.missing_groups(held_out, images)
     if missing:
         found.warnings.append(missing)
-    seen = evidence.seen_in_training(model, reading.images[judged.rows])
+    judged_files = reading.images[judged.rows]
+    seen = evidence.seen_in_training(model, judged_files)
     if seen:
         has_gate = gates.accuracy or gates.worst_group
         reasons = found.too_little_evidence if has_gate else found.warnings
         reasons.append(seen)
 
-    if out and out.suffix.lower() == ".json":
-        write_json(out, {"format": FORMAT} | asdict(found))
-    elif out:
-        write_atomic(out, as_csv(images))
+    if out:
+        _write(out, found, images)
     notes = [*judged.notes, *reading.notes]
     print(_summary(found, worst, notes, gates))
     print(f"Written to {out}" if out else "To keep this, add --out FILE")
     return found
+
+
+def _write(out: Path, found: Evaluation, images: pd.DataFrame) -> None:
+    """Write the figures to a JSON file, or each image's answer to any other."""
+    if out.suffix.lower() == ".json":
+        record = {"format": FORMAT} | asdict(found)
+        write_json(out, record)
+    else:
+        write_atomic(out, as_csv(images))
 
 
 def _worst_group(images: pd.DataFrame) -> Row:

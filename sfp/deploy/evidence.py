@@ -87,7 +87,8 @@ def overall_shortfalls(images: pd.DataFrame, listed: pd.DataFrame, fewest: int) 
             "train=test."
         )
     labels = set(images["label"])
-    absent = sorted(set(listed["label"]) - labels)
+    all_labels = set(listed["label"])
+    absent = sorted(all_labels - labels)
     if fewest and absent:
         missing = _missing("class", absent, len(absent))
         reasons.append(f"{missing} {TO_ALLOW_MISSING}")
@@ -114,13 +115,16 @@ def group_shortfalls(
     small = [row for row in rows if row["units"] < fewest]
     if small:
         small.sort(key=lambda row: row["units"])
-        names = []
-        for row in small:
-            names.append(f"{name_of(row)} ({row['units']})")
+        names = [_name_and_units(row) for row in small]
         named = _some_of(names, len(names))
         too_few = f"Fewer than {fewest} independent images are of {named}."
         reasons.append(f"{too_few} {TO_ALLOW_FEWER}")
     return reasons
+
+
+def _name_and_units(row: Row) -> str:
+    name = name_of(row)
+    return f"{name} ({row['units']})"
 
 
 def _count_units(images: pd.DataFrame) -> Row:
@@ -132,7 +136,8 @@ def missing_groups(
 ) -> str | None:
     """Name in a sentence the classes, or else the groups, that none of the judged images is of."""
     labels = sorted({*listed["label"], *classes})
-    absent = sorted(set(labels) - set(images["label"]))
+    judged_labels = set(images["label"])
+    absent = sorted(set(labels) - judged_labels)
     if absent:
         return _missing("class", absent, len(absent))
     column = group_column(listed)
@@ -202,7 +207,8 @@ def _run_behind(model: Path) -> Run | None:
 
 
 def _missing(kind: str, names: Iterable[str], count: int) -> str:
-    return f"A {kind} is missing: no image is of {_some_of(names, count)}."
+    named = _some_of(names, count)
+    return f"A {kind} is missing: no image is of {named}."
 
 
 def _some_of(names: Iterable[str], count: int) -> str:

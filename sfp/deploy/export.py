@@ -74,7 +74,8 @@ def export(run: Run, out: Path, onnx: bool = True) -> Record:
         threads = torch.get_num_threads()
         record["timed_on"] = f"{cpu_name()}, {threads} threads, fp32, batch {BATCH}"
         record["accuracy"] = measures.accuracies(run)
-        steps = STEPS.format_map({"filter": "bilinear"} | trained.preprocessing)
+        preprocessing = {"filter": "bilinear"} | trained.preprocessing
+        steps = STEPS.format_map(preprocessing)
         record["preprocessing_steps"] = steps.splitlines()
         script = Path(__file__).with_name("standalone.py")
         write_atomic(scratch / "predict.py", script.read_bytes())
@@ -107,7 +108,8 @@ def _sample_inputs(run: Run, model: Classifier) -> Tensor:
     else:
         side = model.preprocessing["stored_size"]
         shape = (BATCH, model.preprocessing["channels"], side, side)
-        images = np.random.RandomState(0).randint(256, size=shape)
+        generator = np.random.RandomState(0)
+        images = generator.randint(256, size=shape)
     as_stored = torch.tensor(images).byte()
     return model.prepare(as_stored).contiguous()
 
@@ -195,5 +197,6 @@ def _describe_accuracy(accuracies: Mapping[str, Mapping[str, float]]) -> str:
 def _by_split_in_words(accuracies: Mapping[str, float]) -> str:
     parts = []
     for split, value in accuracies.items():
-        parts.append(f"{SPLIT_WORDS[split]} {value:.1f}%")
+        name = SPLIT_WORDS[split]
+        parts.append(f"{name} {value:.1f}%")
     return ", ".join(parts)

@@ -31,6 +31,13 @@ def costs(
             "flops": counter.get_total_flops(),
         }
 
+    for name, milliseconds in _timed(networks, inputs, rounds).items():
+        found[name]["milliseconds"] = milliseconds
+    return found
+
+
+def _timed(networks: Mapping[str, Network], inputs: Tensor, rounds: int) -> dict[str, float]:
+    """Return each network's median milliseconds for the inputs."""
     # They are timed in turns, so that a busy machine slows all alike.
     seconds: dict[str, list[float]] = {name: [] for name in networks}
     for _ in range(rounds):
@@ -38,10 +45,11 @@ def costs(
             one_pass = partial(network, inputs)
             elapsed = timeit.timeit(one_pass, number=1)
             seconds[name].append(elapsed)
+    milliseconds = {}
     for name in networks:
         typical = statistics.median(seconds[name])
-        found[name]["milliseconds"] = round(1000 * typical, 3)
-    return found
+        milliseconds[name] = round(1000 * typical, 3)
+    return milliseconds
 
 
 def accuracies(run: Run) -> dict[str, dict[str, float]]:
@@ -78,7 +86,8 @@ def _erm_folders(run: Run) -> Iterator[Path]:
         is_erm = runs["method"] == "ERM"
         erms = runs[runs["chosen"] & is_erm]
         has_its_seed = erms["seed"] == run.spec.seed
-        has_its_holdout = erms["holdout"] == (run.spec.holdout or "")
+        holdout = run.spec.holdout or ""
+        has_its_holdout = erms["holdout"] == holdout
         for name in erms["run"][has_its_seed & has_its_holdout]:
             yield run.folder.parent / name
     yield run_folder(run.spec.stage(), run.results)

@@ -7,7 +7,10 @@ from sfp.core.errors import UserError
 from sfp.data.images import is_image
 
 # The files by which a stored folder is known.
-STORED = {"a run": ("spec.json", "train.log"), "a dataset": ("meta.json", "images.npy")}
+STORED = {
+    "a run": ("spec.json", "train.log"),
+    "a dataset": ("meta.json", "images.npy"),
+}
 START = 2048  # bytes of a file, in which a command's mark is looked for
 
 
@@ -31,7 +34,11 @@ def check_output(out: Path | None, inputs: Iterable[Path], marks: Iterable[bytes
 
 
 def check_folder(
-    out: Path, inputs: Sequence[Path], own: str, others: set[str], replaced_whole: bool = True
+    out: Path,
+    inputs: Sequence[Path],
+    own: str,
+    others: set[str],
+    replaced_whole: bool = True,
 ) -> None:
     """Refuse an output folder in which anything but this command's own files would be lost.
 

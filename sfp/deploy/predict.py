@@ -27,6 +27,7 @@ from sfp.specs.model import ModelSpec
 from sfp.store.runs import Run, find_run, load_run
 from sfp.store.weights import is_whole, read_backbone, weights_file
 
+Preprocessing = dict[str, Any]  # the sizes, crop and filter of evaluation, as in model.json
 FORMAT = 1
 BATCH = 32
 
@@ -43,7 +44,7 @@ class Classifier:
 
     network: Network
     classes: list[str]
-    preprocessing: dict[str, Any]
+    preprocessing: Preprocessing
 
     def prepare(self, images: Tensor) -> Tensor:
         """Turn images as a dataset stores them (uint8, N x C x H x W) into the network's input."""
@@ -106,7 +107,9 @@ def in_batches(
         if not batch:
             break
         outputs.append(network(np.stack(batch)))
-    return np.concatenate(outputs) if outputs else np.zeros(0)
+    if not outputs:
+        return np.zeros(0)
+    return np.concatenate(outputs)
 
 
 def prediction_table(
@@ -115,9 +118,11 @@ def prediction_table(
     """Return the columns path and predicted, and then p(CLASS) for each class."""
     headings = [f"p({name})" for name in classes]
     best = probabilities.argmax(axis=1)
+    paths = [str(file) for file in files]
+    predicted = [classes[number] for number in best]
     table = pd.DataFrame(probabilities, columns=headings)
-    table.insert(0, "path", [str(file) for file in files])
-    table.insert(1, "predicted", [classes[number] for number in best])
+    table.insert(0, "path", paths)
+    table.insert(1, "predicted", predicted)
     return table
 
 

@@ -15,6 +15,7 @@ from sfp.report.tables.formats import to_csv
 from sfp.report.units import joined
 
 Row = dict[str, Any]  # of a breakdown, as it goes into JSON: a part's names, and its score
+Scorer = Callable[[pd.DataFrame], Row]  # of the images of one part
 SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 NAME_COLUMNS = ("split", "label", "attribute", "env")  # that name a row of a breakdown
 NEAR_CHANCE = 0.15  # of the way from chance to a perfect score
@@ -30,7 +31,9 @@ def with_units(images: pd.DataFrame, contents: Sequence[object] | np.ndarray) ->
 
     A unit joins an image's copies and the other images of its subject.
     """
-    subjects = [images["subject"]] if "subject" in images else []
+    subjects = []
+    if "subject" in images:
+        subjects.append(images["subject"])
     return images.assign(
         content=joined(contents),
         unit=joined(contents, *subjects),
@@ -40,7 +43,8 @@ def with_units(images: pd.DataFrame, contents: Sequence[object] | np.ndarray) ->
 def accuracy(images: pd.DataFrame) -> Row:
     """Return the accuracy in percent, with an interval in which a unit's images count once."""
     share = float(images["correct"].mean())
-    sizes = images["unit"].value_counts().to_numpy()
+    unit_counts = images["unit"].value_counts()
+    sizes = unit_counts.to_numpy()
     sum_of_squares = np.square(sizes).sum()
     effective_count = sizes.sum() ** 2 / sum_of_squares  # Kish's
     low, high = wilson(share * effective_count, effective_count)
@@ -60,9 +64,7 @@ def group_column(images: pd.DataFrame) -> str | None:
     return None
 
 
-def breakdown(
-    images: pd.DataFrame, score: Callable[[pd.DataFrame], Row] = accuracy
-) -> dict[str, list[Row]]:
+def breakdown(images: pd.DataFrame, score: Scorer = accuracy) -> dict[str, list[Row]]:
     """Score each split, class and group. Splits are never pooled into a class or a group."""
     has_splits = "split" in images and images["split"].nunique() > 1
     split = ["split"] if has_splits else []
@@ -77,9 +79,7 @@ def breakdown(
     return parts
 
 
-def _scored_parts(
-    images: pd.DataFrame, by: list[str], score: Callable[[pd.DataFrame], Row]
-) -> list[Row]:
+def _scored_parts(images: pd.DataFrame, by: list[str], score: Scorer) -> list[Row]:
     """Score each combination of the columns `by`, in the order of splits and then of labels."""
     rows = []
     for names, part in images.groupby(by):

@@ -32,7 +32,8 @@ class Standardise(nn.Module):
             self.register_buffer("axes", torch.eye(width))
 
     def forward(self, features: Tensor) -> Tensor:
-        scaled = (features.float() - self.mean) * self.scale
+        centred = features.float() - self.mean
+        scaled = centred * self.scale
         return scaled @ self.axes if self.turned else scaled
 
     def fit(self, train: Tensor) -> None:
@@ -45,7 +46,8 @@ class Standardise(nn.Module):
         if self.turned:
             centred = train - self.mean
             scaled = (centred * self.scale).double()
-            weakest_first = torch.linalg.eigh(scaled.T @ scaled).eigenvectors
+            scatter = scaled.T @ scaled
+            weakest_first = torch.linalg.eigh(scatter).eigenvectors
             strongest_first = weakest_first.flip(1)
             self.axes = strongest_first.float().contiguous()
 

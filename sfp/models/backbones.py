@@ -104,13 +104,15 @@ def fetch_backbone(name: str, target: Path, data_dir: Path | None, may_download:
         data_dir: If it has a folder of that name, the backbone is taken from there.
         may_download: Whether to ask the hub otherwise, or only its cache.
     """
-    library = "transformers" if "/" in name.removeprefix("timm/") else "timm"
+    names_its_owner = "/" in name.removeprefix("timm/")
+    library = "transformers" if names_its_owner else "timm"
     folder, revision = _find_folder(name, library, data_dir, may_download)
     _check_folder(folder, library)
 
     load = _load_timm if library == "timm" else _load_transformers
     model, about = load(folder)
-    pooling = POOLINGS.get(about["config"].get("model_type"))
+    model_type = about["config"].get("model_type")
+    pooling = POOLINGS.get(model_type)
     backbone = Backbone(library, model.float(), pooling).eval()
     blank_image = torch.zeros(1, 3, about["size"], about["size"])
     with torch.no_grad():
@@ -302,7 +304,7 @@ def _residual_sites(block: nn.Module, prefix: str) -> Iterator[SiteNames]:
         return
     layers = dict(block.named_modules())
     for maker, norm, reader in RESIDUAL_SITES:
-        pair = [layers.get(maker), layers.get(reader)]
-        are_ungrouped = all(getattr(layer, "groups", 0) == 1 for layer in pair)
+        groups = [getattr(layers.get(name), "groups", 0) for name in (maker, reader)]
+        are_ungrouped = groups == [1, 1]
         if are_ungrouped and type(layers[norm]) is nn.BatchNorm2d:
             yield prefix + maker, prefix + norm, prefix + reader

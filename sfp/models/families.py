@@ -71,10 +71,13 @@ class WideBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         activated = self.bn1(x).relu_()
-        hidden = self.bn2(self.conv1(activated)).relu_()
+        hidden = self.conv1(activated)
+        hidden = self.bn2(hidden).relu_()
         residual: Tensor = self.conv2(hidden)
-        skipped: Tensor = x if self.shortcut is None else self.shortcut(activated)
-        return residual + skipped
+        if self.shortcut is None:
+            return residual + x
+        projected: Tensor = self.shortcut(activated)
+        return residual + projected
 
 
 def mlp(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
@@ -115,7 +118,8 @@ def convnet(spec: ModelSpec, channels: int, size: int, classes: int) -> Body:
         size = math.ceil(size / stride)
 
     if spec.head == "flat":
-        classifier = nn.Linear(channels * size**2, classes)
+        features = channels * size**2
+        classifier = nn.Linear(features, classes)
         layers["head"] = nn.Sequential(nn.Flatten(), classifier)
     else:
         layers["head"] = _pooled_head(channels, classes)
@@ -201,7 +205,8 @@ def users_own(
     """Build a user's class, which lists its own `sites` as (producer, norm, consumer)."""
     options = spec.options or {}
     layers = kind(channels, size, classes, **options)
-    sites = [Site(*names) for names in getattr(layers, "sites", ())]
+    listed = getattr(layers, "sites", ())
+    sites = [Site(*names) for names in listed]
 
     known = dict(layers.named_modules())
     for site in sites:

@@ -115,7 +115,8 @@ class AuthorsGate(Gate):
 
     def __init__(self, channels: int, axis: int = 1) -> None:
         super().__init__(channels, axis)
-        self.kept = max(int(AUTHORS_KEPT * channels), 1)
+        rounded_down = int(AUTHORS_KEPT * channels)
+        self.kept = max(rounded_down, 1)
 
     def _new_layers(self, channels: int) -> tuple[nn.Linear, nn.Linear]:
         hidden = channels if channels < 80 else channels // 2
@@ -149,10 +150,13 @@ def add_gates(model: nn.Module, before: Iterable[str]) -> list[Gate]:
         if name not in layers:
             raise UserError(unknown("layer", name, layers))
         layer = layers[name]
-        if not isinstance(layer, nn.Conv2d | nn.Linear):
+        if isinstance(layer, nn.Conv2d):
+            channels = layer.in_channels
+        elif isinstance(layer, nn.Linear):
+            channels = layer.in_features
+        else:
             kind = type(layer).__name__
             raise UserError(f"'{name}' is a {kind}; name a Conv2d or a Linear")
-        channels = layer.in_channels if isinstance(layer, nn.Conv2d) else layer.in_features
         gate = insert_gate(model, name, channels)
         gates.append(gate.to(layer.weight.device))
     return gates

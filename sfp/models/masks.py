@@ -23,7 +23,8 @@ class LearnedMask(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         if not self.training:
-            return weight * (self.logit > 0).float()
+            kept = (self.logit > 0).float()
+            return weight * kept
         noisy_logit = self.logit + _logistic_noise(weight)
         soft = noisy_logit.sigmoid()
         hard = (soft > 0.5).float()
@@ -79,8 +80,10 @@ def _logistic_noise(like: Tensor) -> Tensor:
 @torch.no_grad()
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     """Return a copy on the CPU with any masks multiplied in, which an unmasked network can load."""
-    state = model.state_dict()
-    weights = {key: state[key] for key in state if "parametrizations" not in key}
+    weights = {}
+    for key, tensor in model.state_dict().items():
+        if "parametrizations" not in key:
+            weights[key] = tensor
     for name, module in model.named_modules():
         if parametrize.is_parametrized(module, "weight"):
             weights[f"{name}.weight"] = module.weight

@@ -80,7 +80,9 @@ class Network(nn.Module):
         """Build the layers: on a backbone, from the user's class, or of a plain family."""
         spec = self.spec
         if self.backbone:
-            trunk = None if self.on_features else build_backbone(self.backbone, weights)
+            trunk = None
+            if not self.on_features:
+                trunk = build_backbone(self.backbone, weights)
             return on_backbone(spec, trunk, self.backbone["width"], classes)
         if spec.file and spec.cls:
             kind = stored_class(spec.file, spec.cls, self.results)
@@ -91,8 +93,9 @@ class Network(nn.Module):
     def _insert_gates(self) -> None:
         # All are measured first, since a gate changes the layer that it is put before.
         widths = {site.consumer: self._width(site) for site in self.sites}
+        kind = GATES[self.spec.gate]
         for consumer, width in widths.items():
-            insert_gate(self.body, consumer, width, GATES[self.spec.gate])
+            insert_gate(self.body, consumer, width, kind)
 
     def _width(self, site: Site) -> int:
         """Count the channels at a site."""
@@ -173,7 +176,8 @@ class Twins(nn.ModuleList):
         for turn, network in enumerate(self):
             its_images = images[turn::count]
             logits.append(network(its_images))
-        return torch.stack(logits, dim=1).flatten(0, 1)  # back in the order of the images
+        interleaved = torch.stack(logits, dim=1)
+        return interleaved.flatten(0, 1)  # back in the order of the images
 
 
 @torch.no_grad()
@@ -223,8 +227,10 @@ def _load_pretrained(body: nn.Module, path: Path, name: str) -> None:
     """Load everything but the classifier, which is for other classes."""
     stored = read_weights(path)
     found = {key.removeprefix("module."): stored[key] for key in stored}
-    state = body.state_dict()
-    needed = {key: state[key] for key in state if not key.startswith("fc.")}
+    needed = {}
+    for key, tensor in body.state_dict().items():
+        if not key.startswith("fc."):
+            needed[key] = tensor
     wrong = misfits(needed, found)
     if wrong:
         raise UserError(

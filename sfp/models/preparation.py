@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from sfp.core.errors import UserError
@@ -32,15 +33,16 @@ class Preparation:
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """Build one from settings as flags and config files give them."""
-        height, width = np.broadcast_to(settings["size"], 2).tolist()
+        sides = np.broadcast_to(settings["size"], 2)  # one number stands for both
+        height, width = sides.tolist()
         squashes = settings["crop"] == "squash"
         return cls(
             size=(height, width),
             crop=1.0 if squashes else settings["crop"],
             fit="squash" if squashes else settings.get("fit", "center"),
             filter=settings["filter"],
-            mean=tuple(np.ravel(settings["mean"]).tolist()),
-            std=tuple(np.ravel(settings["std"]).tolist()),
+            mean=_as_tuple(settings["mean"]),
+            std=_as_tuple(settings["std"]),
             is_grey=settings.get("channels") == 1,
             bgr=bool(settings.get("bgr")),
         )
@@ -94,7 +96,9 @@ class Processor:
         """Read its config as plain settings. Some processors do more: see `is_reproduced`."""
         config = self._config
         resized = self._side("size")
-        size = self._side("crop_size") if config.get("do_center_crop") else resized
+        size = resized
+        if config.get("do_center_crop"):
+            size = self._side("crop_size")
         normalises = config.get("do_normalize", True) and config.get("image_mean")
         is_bicubic = config.get("resample") == Image.Resampling.BICUBIC
         channels = 1 if self._is_grey else 3
@@ -133,6 +137,11 @@ class Processor:
         if not side:
             raise UserError(f"the image processor in {self.folder} gives images no fixed {key}.")
         return int(side)
+
+
+def _as_tuple(numbers: ArrayLike) -> tuple[float, ...]:
+    """Return one number, or several, as a tuple of Python's own."""
+    return tuple(np.ravel(numbers).tolist())
 
 
 def _colour_ramps(width: int, height: int) -> Image.Image:

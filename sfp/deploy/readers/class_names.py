@@ -57,12 +57,12 @@ def in_order(names: object, origin: str) -> list[str]:
     """Return class names from a list, a mapping of numbers to names, or one of names to numbers."""
     if isinstance(names, Mapping):
         names = _by_number(names)
-    if not isinstance(names, list | tuple) or not all(map(_can_be_a_name, names)):
-        raise UserError(
-            f"{origin} must list the classes, or pair each with one of the numbers from 0 on. "
-            "Give their names in order with --classes."
-        )
-    return [str(name) for name in names]
+    if isinstance(names, list | tuple) and all(map(_can_be_a_name, names)):
+        return [str(name) for name in names]
+    raise UserError(
+        f"{origin} must list the classes, or pair each with one of the numbers from 0 on. "
+        "Give their names in order with --classes."
+    )
 
 
 def _can_be_a_name(value: object) -> bool:
@@ -93,7 +93,8 @@ def spelt_as_labels(names: Sequence[str], labels: Iterable[str]) -> list[str]:
     respelt = {}
     for name in set(names):
         respelt[name] = spelling.get(loosely(name), name)
-    if set(respelt.values()).isdisjoint(spelling.values()):
+    shared = set(respelt.values()) & set(spelling.values())
+    if not shared:
         answers = first_few(sorted(respelt))
         known = first_few(sorted(spelling.values()))
         raise UserError(

@@ -38,7 +38,8 @@ def add_stated(settings: Settings, folder: Path) -> None:
 
 def settings_of_timm(pretrained: Mapping[str, Any]) -> dict[str, Any]:
     """Translate timm's `pretrained_cfg` into settings, with None for what it leaves out."""
-    channels, *size = pretrained.get("input_size") or [None]
+    shape = pretrained.get("input_size") or [None]
+    channels, *size = shape
     return {
         "size": size or None,
         "crop": pretrained.get("crop_pct"),

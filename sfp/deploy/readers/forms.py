@@ -32,7 +32,8 @@ def is_pickle(path: Path) -> bool:
         start = file.read(9)
     if start.startswith(b"PK") and zipfile.is_zipfile(path):  # as torch.save writes
         with zipfile.ZipFile(path) as archive:
-            return any(name.endswith(".pkl") for name in archive.namelist())
+            names = archive.namelist()
+        return any(name.endswith(".pkl") for name in names)
     is_safetensors = start[8:] == b"{"  # which follows a length that may be any eight bytes
     return start.startswith(PICKLE_STARTS) and not is_safetensors
 
@@ -42,7 +43,8 @@ def model_file(path: Path) -> Path:
     place = path if path.exists() else _downloaded(path)
     files = [place]
     if place.is_dir():
-        files = [*place.glob("*.safetensors"), *place.glob("*.onnx")]
+        files = list(place.glob("*.safetensors"))
+        files += place.glob("*.onnx")
     main_files = [file for file in files if MAIN_STEM.fullmatch(file.stem)]
     if main_files:
         files = main_files[:1]

@@ -24,7 +24,12 @@ from sfp.deploy.readers.probabilities import LOGITS, as_probabilities
 from sfp.deploy.readers.settings import ASSUMED, IMAGENET, Settings
 from sfp.models.preparation import Preparation, Processor
 
-USUAL = {"size": 224, "crop": "squash", "filter": "bilinear"} | IMAGENET
+USUAL = {
+    "size": 224,
+    "crop": "squash",
+    "filter": "bilinear",
+    **IMAGENET,
+}
 WHOLE_PREPARATION = ("size", "crop", "mean", "std")  # the flags that replace an image processor
 WORDNET_ID = re.compile(r"n\d{8}")  # as ImageNet's folders are named
 
@@ -84,7 +89,8 @@ class Model:
         if count == 1000 and _are_wordnet_ids(names):
             in_imagenet = ImageNetInfo().label_names()
             self.settings.add(f"{ASSUMED}, ImageNet's order", classes=in_imagenet)
-        self.settings.add(ASSUMED, classes=names or numbers_for(range(count)))
+        in_usual_order = names or numbers_for(range(count))
+        self.settings.add(ASSUMED, classes=in_usual_order)
         classes = list(self.settings["classes"])
         names_its_one_output = outputs == len(classes) == 1
         if names_its_one_output and not self.settings.is_assumed("classes"):
@@ -129,7 +135,8 @@ class Model:
         network = OnnxNetwork(self.file)
         record = network.own_record
         weights = self.file.with_name("model.safetensors")
-        if not record and self.file.name == "model.onnx" and predict.is_ours(weights):
+        may_be_an_export = not record and self.file.name == "model.onnx"
+        if may_be_an_export and predict.is_ours(weights):
             record = predict.record_in(weights)  # early exports kept it only there
         if record:
             self._follow_record(record["classes"], record["preprocessing"])
@@ -146,12 +153,7 @@ class Model:
             return TorchNetwork(ours.network, save)
 
         self._check_files_beside()
-        if "network" in self.settings:
-            network = networks.open_users_network(self.file, self.settings)
-        elif self._is_of_transformers():
-            network = networks.open_transformers(self.file.parent, self.settings)
-        else:
-            network = networks.open_architecture(self.file, self.settings)
+        network = self._open_foreign_weights()
         if network.unused:
             unused = first_few(list(network.unused), 8)
             self._object(
@@ -159,6 +161,14 @@ class Model:
                 f"would be scored: {unused}. {networks.ANOTHER_WAY}"
             )
         return network
+
+    def _open_foreign_weights(self) -> TorchNetwork:
+        """Open weights in the user's own network, or in that of the library that they are for."""
+        if "network" in self.settings:
+            return networks.open_users_network(self.file, self.settings)
+        if self._is_of_transformers():
+            return networks.open_transformers(self.file.parent, self.settings)
+        return networks.open_architecture(self.file, self.settings)
 
     def _is_of_transformers(self) -> bool:
         is_main_file = forms.MAIN_STEM.fullmatch(self.file.stem)
@@ -173,7 +183,8 @@ class Model:
         is_adapter = self.file.stem == "adapter_model"
         has_adapter = (folder / "adapter_config.json").exists()
         others = forms.other_weights(self.file)
-        if is_adapter or (has_adapter and (is_whole_folder or self._is_of_transformers())):
+        adapter_applies = has_adapter and (is_whole_folder or self._is_of_transformers())
+        if is_adapter or adapter_applies:
             self._object(
                 f"{folder} holds a PEFT adapter, such as LoRA. Merge it into its base model with "
                 "model.merge_and_unload().save_pretrained(NEW_FOLDER), and give that folder."
@@ -210,7 +221,9 @@ class Model:
 
     def _config_applies(self) -> bool:
         """Whether the files beside the model describe it: --architecture may name another."""
-        if self._is_onnx() or "network" in self.settings or "architecture" not in self.settings:
+        if self._is_onnx() or "network" in self.settings:
+            return True
+        if "architecture" not in self.settings:
             return True
         named, _, _ = self.settings["architecture"].partition(".")  # without timm's tag
         config = config_in(self.file.parent)
@@ -280,10 +293,11 @@ def _check_scale(settings: Settings) -> None:
     mean = np.ravel(settings["mean"])
     std = np.ravel(settings["std"])
     if mean.max() > 1 or std.max() > 1:
+        flags = f"--mean {_spaced(mean / 255)} --std {_spaced(std / 255)}"
         raise UserError(
             f"--mean and --std are of pixels from 0 to 1, and the model's, from "
             f"{settings.origins['mean']}, are above 1. If they are of pixels from 0 to 255, "
-            f"give --mean {_spaced(mean / 255)} --std {_spaced(std / 255)}"
+            f"give {flags}"
         )
 
 
@@ -301,4 +315,6 @@ def _with_opposite(name: str, labels: list[str]) -> list[str]:
     if not others:
         return [f"not {name}", name]
     is_one_of_two = len(labels) == 2 and len(others) == 1
-    return [*others, name] if is_one_of_two else [name]
+    if is_one_of_two:
+        return [*others, name]
+    return [name]

@@ -69,7 +69,9 @@ class TorchNetwork:
 def logits_in(output: Any) -> Tensor:
     """Return a row of scores for each image, from a tensor or from transformers' record."""
     logits: Tensor = getattr(output, "logits", output)
-    return logits[:, None] if logits.ndim == 1 else logits
+    if logits.ndim == 1:
+        return logits[:, None]
+    return logits
 
 
 def open_transformers(folder: Path, settings: Settings) -> TorchNetwork:
@@ -160,7 +162,8 @@ def open_architecture(path: Path, settings: Settings) -> TorchNetwork:
             f"{path} holds weights alone. Name their network with --architecture. {ANOTHER_WAY}"
         )
     timm_arguments = {}
-    if config.get("architecture") == name.partition(".")[0]:
+    without_tag, _, _ = name.partition(".")
+    if config.get("architecture") == without_tag:
         add_stated(settings, path.parent)
         timm_arguments = dict(config.get("model_args", {}))
         timm_arguments["global_pool"] = config.get("global_pool")
@@ -226,18 +229,30 @@ def _fitted(architecture: Architecture, stored: dict[str, Tensor], path: Path) -
     """Build the network for as many channels and classes as the weights have, and match them."""
     usual = architecture.build(3, 1000)
     tensors = match_weights(stored, usual, path).tensors
-    last_key = list(usual.state_dict())[-1]
-    classes = len(tensors[last_key]) if last_key in tensors else 1000
-    channels = 3
-    first_key = f"{_first_convolution(usual)}.weight"
-    if first_key in tensors and tensors[first_key].ndim == 4:
-        stored_inputs = tensors[first_key].shape[1]
-        usual_inputs = usual.get_parameter(first_key).shape[1]  # a stem may take several pixels
-        if 3 * stored_inputs == usual_inputs:
-            channels = 1
+    classes = _stored_classes(usual, tensors)
+    channels = _stored_channels(usual, tensors)
     module = architecture.build(channels, classes)
     match = match_weights(stored, module, path)
     return Attempt(architecture, match, channels)
+
+
+def _stored_classes(usual: nn.Module, tensors: dict[str, Tensor]) -> int:
+    """Count the classes by the stored tensor that stands for the usual network's last."""
+    last_key = list(usual.state_dict())[-1]
+    if last_key not in tensors:
+        return 1000
+    return len(tensors[last_key])
+
+
+def _stored_channels(usual: nn.Module, tensors: dict[str, Tensor]) -> int:
+    """Return 1 if the stored first convolution has a third of the usual inputs, and else 3."""
+    first_key = f"{_first_convolution(usual)}.weight"
+    weight = tensors.get(first_key)
+    if weight is None or weight.ndim != 4:
+        return 3
+    stored_inputs = weight.shape[1]
+    usual_inputs = usual.get_parameter(first_key).shape[1]  # a stem may take several pixels
+    return 1 if 3 * stored_inputs == usual_inputs else 3
 
 
 def _first_convolution(module: nn.Module) -> str | None:

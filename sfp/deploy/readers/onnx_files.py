@@ -13,7 +13,11 @@ from sfp.deploy.readers.probabilities import LOGITS, PROBABILITIES
 from sfp.deploy.readers.settings import ASSUMED, ZERO_TO_255, ZERO_TO_ONE, Settings
 from sfp.devices import cuda
 
-FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+FLOATS = {
+    "tensor(float)": np.float32,
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+}
 METADATA_KEYS = {  # under which exporters store each setting
     "classes": ("names", "classes", "labels", "class_names", "label_names", "id2label"),
     "size": ("imgsz", "image_size"),
@@ -77,7 +81,8 @@ class OnnxNetwork:
         padded_shape = (batches * batch, *images.shape[1:])
         padded = np.resize(images, padded_shape)
         parts = [self._run(part) for part in np.split(padded, batches)]
-        scores = np.concatenate(parts).reshape(len(padded), -1)
+        scores = np.concatenate(parts)
+        scores = scores.reshape(len(padded), -1)
         return scores[: len(images)].astype(np.float32)
 
     def _run(self, images: np.ndarray) -> np.ndarray:
@@ -101,11 +106,12 @@ class OnnxNetwork:
         origin = "the model's metadata"
         for setting, keys in METADATA_KEYS.items():
             texts = [self._metadata[key] for key in keys if key in self._metadata]
-            if texts and setting not in settings:
-                value = _value_in(texts[0])
-                if setting == "classes":
-                    value = in_order(value, f"the metadata of {self.path}")
-                settings.add(origin, **{setting: value})
+            if not texts or setting in settings:
+                continue
+            value = _value_in(texts[0])
+            if setting == "classes":
+                value = in_order(value, f"the metadata of {self.path}")
+            settings.add(origin, **{setting: value})
         if self._metadata.get("author") == "Ultralytics":  # its classifiers all take this
             settings.add(origin, crop=1.0, **ZERO_TO_ONE)
 
@@ -125,7 +131,9 @@ def _start_session(path: Path) -> Any:
 
 def _fixed_length(dimension: object) -> int | None:
     """Return the length of an input's axis, or None if the model takes any."""
-    return dimension if isinstance(dimension, int) and dimension > 0 else None
+    if isinstance(dimension, int) and dimension > 0:
+        return dimension
+    return None
 
 
 def _score_kind(path: Path, output: str) -> str | None:
@@ -140,7 +148,9 @@ def _score_kind(path: Path, output: str) -> str | None:
     node = makers.get(output)
     while node is not None and node.op_type in KEEP_THE_KIND:
         node = makers.get(node.input[0])
-    return None if node is None else SCORE_KINDS.get(node.op_type)
+    if node is None:
+        return None
+    return SCORE_KINDS.get(node.op_type)
 
 
 def _value_in(text: str) -> object:

@@ -35,8 +35,8 @@ def lines_of_images(paths: pd.Series, images: pd.DataFrame, table: Path) -> list
         endings = _endings(image.path, image.file, with_suffix)
         found = _lines_of_first(endings, lines_by_ending)
         if len(found) != 1:
-            rows = first_few([f"line {line}" for line in found])
-            problems.append(f"{image.written}: {rows or 'no row'}")
+            rows = first_few([f"line {line}" for line in found]) or "no row"
+            problems.append(f"{image.written}: {rows}")
             continue
         (line,) = found
         lines.append(line)
@@ -76,7 +76,8 @@ def _lines_of_first(endings: Iterator[Parts], lines_by_ending: dict[Parts, list[
 
 def _parts(path: str, with_suffix: bool) -> Parts:
     """Split a path of any system into its folders and its file's name."""
-    path = os.path.normpath(path.replace("\\", "/"))
+    with_slashes = path.replace("\\", "/")
+    path = os.path.normpath(with_slashes)
     if is_image(path) and not with_suffix:
         path = path.rpartition(".")[0]
     return tuple(path.split("/"))
@@ -85,11 +86,13 @@ def _parts(path: str, with_suffix: bool) -> Parts:
 def _endings(path: str, file: File, with_suffix: bool) -> Iterator[Parts]:
     """Yield the ways in which a row may name an image, the surest first."""
     in_source = _parts(path, with_suffix)
-    absolute = _parts(os.path.abspath(str(file)), with_suffix)
+    absolute_path = os.path.abspath(str(file))
+    absolute = _parts(absolute_path, with_suffix)
     yield (START, *in_source)
     for start in range(len(absolute)):  # the row's whole path is an ending of the image's
         yield (START, *absolute[start:])
-    for start in range(len(absolute) - len(in_source)):  # they begin otherwise, and end alike
+    folders_above = len(absolute) - len(in_source)
+    for start in range(folders_above):  # they begin otherwise, and end alike
         yield absolute[start:]
     yield in_source
 
@@ -119,7 +122,9 @@ def _is_another_image(written: str, image: Any, table_folder: Path) -> bool:
     our_splits = {split_in_path, split_in_source} - {None}
     if their_split is None or their_split in our_splits:
         return False
-    return bool(our_splits) or split_in(theirs[shared]) == "train"
+    if our_splits:
+        return True
+    return split_in(theirs[shared]) == "train"
 
 
 def _shared_length(first: Parts, second: Parts) -> int:

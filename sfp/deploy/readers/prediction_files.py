@@ -60,7 +60,8 @@ def _check_rivals(table: Table, column: str) -> None:
     """Refuse two columns that are both called as predictions are, and that disagree."""
     if table.settings.is_flag(PREDICTION):
         return
-    rivals = columns_for(PREDICTION, table.texts.columns.drop(column))
+    other_columns = table.texts.columns.drop(column)
+    rivals = columns_for(PREDICTION, other_columns)
     for rival in rivals:
         mapping = _one_to_one(table.texts[column], table.texts[rival])
         if mapping is None:
@@ -81,8 +82,10 @@ def _one_to_one(keys: pd.Series, values: pd.Series | list[str]) -> dict[str, str
 def _holds_scores(table: Table, column: str) -> bool:
     """Whether a column of predictions has scores, and not the classes' names or numbers."""
     names = {*table.class_names, *numbers_for(table.classes)}
-    is_name = table.texts[column].map(loosely).isin(names)
-    others = table.numbers[column][~is_name].dropna()
+    plain = table.texts[column].map(loosely)
+    is_name = plain.isin(names)
+    numbers = table.numbers[column]
+    others = numbers[~is_name].dropna()
     are_fractions = others % 1 != 0
     if are_fractions.any():
         return True
@@ -117,7 +120,8 @@ def _confidence(table: Table, prediction_column: str) -> pd.Series:
         return unknown
     column = table.settings[CONFIDENCE]
     values = table.numbers[column]
-    if not values.dropna().between(0, 1).all():
+    are_probabilities = values.dropna().between(0, 1)
+    if not are_probabilities.all():
         return unknown
     if len(table.classes) == 2:  # below a half, it is of one class and not of the answer
         return np.maximum(values, 1 - values)

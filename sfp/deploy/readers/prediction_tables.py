@@ -66,10 +66,11 @@ def read_table_of(images: pd.DataFrame, path: Path, settings: Settings) -> Table
     headings, rows = _header_and_rows(path, settings)
     _add_roles(settings, headings, class_names, path)
 
-    with_roles = [settings[role] for role in HEADINGS if role in settings]
+    with_roles = _columns_with_roles(settings)
     with_roles += columns_for(PREDICTION, headings)
     texts, numbers = _cells(headings, rows, as_text=set(with_roles))
-    lines = lines_of_images(texts[settings[PATH]], images, path)
+    paths = texts[settings[PATH]]
+    lines = lines_of_images(paths, images, path)
     return Table(
         path=path,
         settings=settings,
@@ -86,6 +87,10 @@ def columns_for(role: str, headings: Iterable[str]) -> list[str]:
     usual = HEADINGS[role]
     found = [name for name in headings if heading(name) in usual]
     return sorted(found, key=lambda name: usual.index(heading(name)))
+
+
+def _columns_with_roles(settings: Settings) -> list[str]:
+    return [settings[role] for role in HEADINGS if role in settings]
 
 
 def _header_and_rows(path: Path, settings: Settings) -> tuple[list[str], Iterable[Row]]:
@@ -112,7 +117,7 @@ def _add_roles(
     settings: Settings, headings: Sequence[str], class_names: set[str], path: Path
 ) -> None:
     """Add the likeliest column for each role that no flag has named."""
-    taken = [settings[role] for role in HEADINGS if role in settings]
+    taken = _columns_with_roles(settings)
     for name in taken:
         if name not in headings:
             problem = unknown("column", name, headings)

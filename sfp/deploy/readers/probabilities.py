@@ -49,5 +49,7 @@ def as_probabilities(scores: np.ndarray, kind: str | None, origin: str) -> np.nd
 
 def could_be_probabilities(scores: np.ndarray) -> np.ndarray:
     """Say for each row whether it has no score below 0 or above 1."""
-    is_outside = (scores < -ROUNDING) | (scores > 1 + ROUNDING)
-    return np.asarray(~is_outside.any(axis=1))
+    is_below = scores < -ROUNDING
+    is_above = scores > 1 + ROUNDING
+    has_one_outside = (is_below | is_above).any(axis=1)
+    return np.asarray(~has_one_outside)

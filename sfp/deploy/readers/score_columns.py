@@ -98,7 +98,8 @@ def highest(table: Table, columns: ScoreColumns) -> pd.DataFrame:
     probabilities = as_probabilities(scores, kind, str(table.path))
     # Several sigmoids can round to the same 1, where the scores still differ.
     ranked = probabilities if is_single else scores
-    best = np.array(names)[ranked.argmax(axis=1)]
+    best_columns = ranked.argmax(axis=1)
+    best = np.array(names)[best_columns]
     lacks_a_score = np.isnan(scores).any(axis=1)
     answers = {
         "predicted": np.where(lacks_a_score, "", best),
@@ -142,7 +143,8 @@ def _bare_columns(table: Table) -> ScoreColumns | None:
 
 def _further_classes(table: Table, named: list[str]) -> list[str]:
     """Return the other columns of fractions, if the named ones need them to add up to 1."""
-    rest = table.numbers.drop(columns=[*named, *table.texts])
+    accounted_for = [*named, *table.texts]
+    rest = table.numbers.drop(columns=accounted_for)
     has_fractions = (rest % 1 > 0).any()  # whole numbers are ids or counts
     others = list(rest.columns[has_fractions])
     if not others or _sum_to_one(table.numbers[named]):
@@ -202,5 +204,6 @@ def _check_not_one_hot(table: Table, columns: ScoreColumns) -> None:
 
 def _opposite_of(name: str, classes: list[str]) -> str:
     """Return the other of two classes, as a number if this one is given as a number."""
-    pair = ["0", "1"] if name in ("0", "1") else classes
+    numbers = ["0", "1"]
+    pair = numbers if name in numbers else classes
     return next(other for other in pair if loosely(other) != loosely(name))

@@ -10,14 +10,16 @@ from sfp.core.errors import first_few
 FLAGS = "the flags"
 ASSUMED = "an assumption"
 
+Scale = dict[str, Any]  # the settings "mean" and "std"
+
 # The usual ranges of a network's input, as a mean and a standard deviation of pixels from 0 to 1.
-IMAGENET: dict[str, Any] = {
+IMAGENET: Scale = {
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
 }
-ZERO_TO_ONE: dict[str, Any] = {"mean": (0,), "std": (1,)}
-MINUS_ONE_TO_ONE: dict[str, Any] = {"mean": (0.5,), "std": (0.5,)}
-ZERO_TO_255: dict[str, Any] = {"mean": (0,), "std": (1 / 255,)}
+ZERO_TO_ONE: Scale = {"mean": (0,), "std": (1,)}
+MINUS_ONE_TO_ONE: Scale = {"mean": (0.5,), "std": (0.5,)}
+ZERO_TO_255: Scale = {"mean": (0,), "std": (1 / 255,)}
 
 
 class Settings(dict[str, Any]):
@@ -57,7 +59,8 @@ class Settings(dict[str, Any]):
         by_origin = defaultdict(list)
         for key, value in self.items():
             origin = self.origins[key]
-            by_origin[origin].append(f"{key} {_in_words(value)}")
+            setting = f"{key} {_in_words(value)}"
+            by_origin[origin].append(setting)
         sentences = []
         for origin, given in by_origin.items():
             listed = "; ".join(given)

@@ -19,6 +19,7 @@ from sfp.deploy.readers.model import Model, normalisation_in
 from sfp.deploy.readers.networks import TorchNetwork, logits_in
 from sfp.deploy.readers.settings import Settings
 from sfp.models.backbones import prunable_sites
+from sfp.models.network import for_each_channel
 
 
 class Trained(nn.Module):
@@ -50,12 +51,12 @@ class Trained(nn.Module):
         self.classes = sorted(names, key=naturally)
         output_of_each_class = [names.index(name) for name in self.classes]
         self.order = nn.Buffer(torch.tensor(output_of_each_class))
-        squashes = settings.get("fit", settings["crop"]) == "squash"
-        self.fit: Literal["squash", "crop"] = "squash" if squashes else "crop"
+        fit = settings.get("fit", settings["crop"])
+        self.fit: Literal["squash", "crop"] = "squash" if fit == "squash" else "crop"
         self._is_grey = settings.get("channels") == 1
         normalisation = normalisation_in(settings)
-        self.mean = nn.Buffer(_for_each_channel(normalisation["mean"]))
-        self.std = nn.Buffer(_for_each_channel(normalisation["std"]))
+        self.mean = nn.Buffer(for_each_channel(normalisation["mean"]).float())
+        self.std = nn.Buffer(for_each_channel(normalisation["std"]).float())
 
         if size:
             blank_image = torch.zeros(1, channels, size, size)
@@ -89,8 +90,9 @@ class Trained(nn.Module):
         """Return an image as the model's own preparation gives it, but as bytes, unnormalised."""
         prepare = self.source.preparation()
         normalised = torch.tensor(prepare(file))
-        values = 255 * (normalised * self.std + self.mean)
-        return values.round().clamp(0, 255).byte().numpy()
+        shares = normalised * self.std + self.mean
+        levels = (255 * shares).round().clamp(0, 255)
+        return levels.byte().numpy()
 
     def _logits(self, images: Tensor) -> Tensor:
         if self._is_grey:
@@ -100,7 +102,3 @@ class Trained(nn.Module):
         if logits.shape[1] == 1:  # it is the second class's, against 0 for the first
             return F.pad(logits, (1, 0))
         return logits
-
-
-def _for_each_channel(values: object) -> Tensor:
-    return torch.tensor(values).float().view(-1, 1, 1)

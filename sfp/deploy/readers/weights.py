@@ -35,7 +35,10 @@ class Match:
     @property
     def tensors(self) -> dict[str, Tensor]:
         """The stored tensors under the network's names."""
-        return {name: self.stored[stored] for name, stored in self.stored_names.items()}
+        tensors = {}
+        for name, stored in self.stored_names.items():
+            tensors[name] = self.stored[stored]
+        return tensors
 
     def save(self, folder: Path) -> None:
         """Write the network's present weights with the file's names and types."""
@@ -57,16 +60,22 @@ def match_weights(stored: dict[str, Tensor], module: nn.Module, path: Path) -> M
             needed[name] = tensor
     # A network's own layers may be called `module` too, so both sides are compared unwrapped.
     by_bare_name = {_unwrapped(name): name for name in stored}
-    prefix = _prefix(by_bare_name, [_unwrapped(name) for name in needed], path)
+    bare_needed = [_unwrapped(name) for name in needed]
+    prefix = _prefix(by_bare_name, bare_needed, path)
     left = {}  # the stored names that have no place yet, by what the network would call them
     for bare, name in by_bare_name.items():
         if bare.startswith(prefix):
             left[bare.removeprefix(prefix)] = name
     stored_names = _take_places(list(needed), left)
 
-    for_training = {name for bare, name in left.items() if bare.startswith(auxiliary)}
     unplaced = stored.keys() - stored_names.values()
-    for_training |= {name for name in unplaced if _is_class_weights(name, stored[name])}
+    for_training = set()
+    for bare, name in left.items():
+        if bare.startswith(auxiliary):
+            for_training.add(name)
+    for name in unplaced:
+        if _is_class_weights(name, stored[name]):
+            for_training.add(name)
     placed = {name: stored[stored_name] for name, stored_name in stored_names.items()}
     return Match(
         module,
