@@ -118,7 +118,8 @@ def _check_end(tar: tarfile.TarFile) -> None:
 def _link_target(member: tarfile.TarInfo) -> str:
     if member.islnk():
         return _plain_name(member.linkname)
-    return _plain_name(posixpath.join(posixpath.dirname(member.name), member.linkname))
+    link_folder = posixpath.dirname(member.name)
+    return _plain_name(posixpath.join(link_folder, member.linkname))
 
 
 def _plain_name(name: str) -> str:
@@ -134,7 +135,8 @@ def unpack_tar(archive: Path, folder: Path, patterns: Iterable[str]) -> None:
     A wanted path or link that leads outside the folder is refused.
     """
     print(f"unpacking {archive}", flush=True)
-    wanted = re.compile(rf"(?:^|/)(?:{'|'.join(patterns)})$", re.IGNORECASE)
+    any_pattern = "|".join(patterns)
+    wanted = re.compile(rf"(?:^|/)(?:{any_pattern})$", re.IGNORECASE)
 
     def if_wanted(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
         # The name comes first: checking a path asks the file system about each of its folders,

@@ -32,7 +32,12 @@ def batch_chunks(
             first_turn = (number - first_place) % len(pools)
             turns = rows[first_turn :: len(pools)]
             already_drawn = (first_place + first_turn) // len(pools)
-            turns[:] = _shuffles(pool, [seed, number], already_drawn, len(turns))
+            turns[:] = _shuffles(
+                pool,
+                key=[seed, number],
+                start=already_drawn,
+                count=len(turns),
+            )
         yield rows.reshape(steps, size)
 
 
@@ -77,16 +82,19 @@ class Loader:
             return
         for chunk in chunks:
             for rows in torch.from_numpy(chunk).to(self.device):
-                yield rows, self.resident.index_select(0, rows).movedim(-1, 1)
+                channels_last = self.resident.index_select(0, rows)
+                yield rows, channels_last.movedim(-1, 1)
 
     def in_order(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
         """Yield these rows once, in batches of `size` and a last one that may be smaller."""
         starts = range(0, len(rows), size)
-        return self.batches(rows[None, start : start + size] for start in starts)
+        chunks = (rows[None, start : start + size] for start in starts)
+        return self.batches(chunks)
 
     def _copy_with_channels_last(self) -> Tensor:
         count, channels, height, width = self.images.shape
-        copy = torch.empty((count, height, width, channels), dtype=torch.uint8, device=self.device)
+        shape = (count, height, width, channels)
+        copy = torch.empty(shape, dtype=torch.uint8, device=self.device)
         for start in range(0, count, IMAGES_COPIED):
             part = slice(start, start + IMAGES_COPIED)
             pixels = torch.from_numpy(np.array(self.images[part]))
@@ -99,7 +107,9 @@ class Loader:
             coming = reader.submit(self._read_next, batches)
             while (batch := coming.result()) is not None:
                 coming = reader.submit(self._read_next, batches)
-                rows, images = (part.to(self.device, non_blocking=True) for part in batch)
+                rows, images = batch
+                rows = rows.to(self.device, non_blocking=True)
+                images = images.to(self.device, non_blocking=True)
                 yield rows, images.contiguous(memory_format=torch.channels_last)
 
     def _read_next(self, batches: Iterator[np.ndarray]) -> Batch | None:

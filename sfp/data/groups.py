@@ -25,9 +25,11 @@ def group_keys(table: "pd.DataFrame") -> list[str]:
 def metric_groups(table: "pd.DataFrame") -> np.ndarray:
     """Return a number for each row's group, as metrics and selection see it, or -1 if unknown."""
     labels = table["label"].to_numpy(dtype=np.int64)
-    seconds = table[group_keys(table)[-1]].to_numpy(dtype=np.int64)
-    groups_per_class = seconds.max(initial=0) + 1
-    return np.where(seconds < 0, NO_GROUP, labels * groups_per_class + seconds)
+    second_key = group_keys(table)[-1]
+    within_class = table[second_key].to_numpy(dtype=np.int64)
+    groups_per_class = within_class.max(initial=0) + 1
+    groups = labels * groups_per_class + within_class
+    return np.where(within_class < 0, NO_GROUP, groups)
 
 
 def group_column(data: "Dataset", groups: str) -> str:
@@ -36,8 +38,9 @@ def group_column(data: "Dataset", groups: str) -> str:
     for name in wanted:
         if name in data.index:
             return name
+    alternatives = " or ".join(map(repr, wanted))
     raise UserError(
-        f"needs the column {' or '.join(map(repr, wanted))}, which {data.folder} lacks. "
+        f"needs the column {alternatives}, which {data.folder} lacks. "
         "Add it to the manifest, or use a method that needs no group labels, such as WLA."
     )
 
@@ -48,7 +51,8 @@ def group_ids(data: "Dataset", groups: str) -> np.ndarray:
     values = data.column(name)
     if name != "attribute":
         return values
-    pairs = data.column("label") * len(data.meta.attributes) + values
+    groups_per_class = len(data.meta.attributes)
+    pairs = data.column("label") * groups_per_class + values
     return np.where(values < 0, NO_GROUP, pairs)
 
 

@@ -98,7 +98,8 @@ def as_rgb(image: np.ndarray) -> np.ndarray:
     if channels == 2:
         no_blue = np.zeros_like(image[:1])
         image = np.concatenate([image, no_blue])
-    return np.broadcast_to(image, (3, height, width)).transpose(1, 2, 0)
+    three_channels = np.broadcast_to(image, (3, height, width))
+    return three_channels.transpose(1, 2, 0)
 
 
 def squared(image: Image.Image, size: int, fit: str = "squash") -> np.ndarray:

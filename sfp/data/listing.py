@@ -96,5 +96,6 @@ class Listing:
         """Return the first file that matches, or raise UserError."""
         found = list(self.find(pattern).values())
         if not found:
-            raise UserError(f"no file like {pattern} in {', '.join(map(str, self.containers))}")
+            searched = ", ".join(map(str, self.containers))
+            raise UserError(f"no file like {pattern} in {searched}")
         return found[0]

@@ -21,7 +21,8 @@ class Span(NamedTuple):
         """Return the bytes, or only the first `limit` of them."""
         with open(self.path, "rb") as file:
             file.seek(self.start)
-            return file.read(self.size if limit < 0 else min(limit, self.size))
+            length = self.size if limit < 0 else min(limit, self.size)
+            return file.read(length)
 
 
 def spool(content: bytes | IO[bytes]) -> Span:
@@ -39,7 +40,8 @@ def spool(content: bytes | IO[bytes]) -> Span:
             f"could not keep the source's images in {tempfile.gettempdir()} while they are read "
             f"({error.strerror}). Set TMPDIR to a folder with room for them."
         ) from None
-    return Span(file.name, start, file.tell() - start)
+    size = file.tell() - start
+    return Span(file.name, start, size)
 
 
 @cache

@@ -41,9 +41,11 @@ class Table:
 
     def column(self, name: str) -> list[str]:
         """Return the cells under a heading, whatever its case and spacing."""
-        if self.headings.count(heading(name)) > 1:
+        headings = self.headings
+        wanted = heading(name)
+        if headings.count(wanted) > 1:
             raise UserError(f"{self.file} has two columns called '{name}'. Rename one.")
-        position = self.headings.index(heading(name))
+        position = headings.index(wanted)
         return [cells[position] for _, cells in self.lines]
 
 
@@ -81,9 +83,12 @@ def read_table(file: File, fits: Fits, bare: Sequence[str] = ()) -> Table | None
 def stream_table(file: File, fits: Fits, bare: Sequence[str] = ()) -> Stream | None:
     """Do as `read_table` does, but give the rows one at a time. Some faults are raised last."""
     text = _text_of(file)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
+    if looks_like_json:
         table = table_of_records(file, _json_records(file, text))
-        return (table.written, iter(table.lines)) if fits(table.headings) else None
+        if not fits(table.headings):
+            return None
+        return table.written, iter(table.lines)
 
     stream = _delimited(file, text, fits) or _spaced(text, fits) or _headless(text, bare)
     if stream is None:
@@ -94,10 +99,12 @@ def stream_table(file: File, fits: Fits, bare: Sequence[str] = ()) -> Stream | N
 
 def table_of_records(file: File, records: Sequence[tuple[int, dict[str, object]]]) -> Table:
     """Make a table of numbered records, with a column for each key that any has."""
-    keys = list(dict.fromkeys(key for _, record in records for key in record))
+    every_key = (key for _, record in records for key in record)
+    keys = list(dict.fromkeys(every_key))
     rows = []
     for number, record in records:
-        rows.append((number, [as_text(record.get(key)) for key in keys]))
+        cells = [as_text(record.get(key)) for key in keys]
+        rows.append((number, cells))
     return Table(file, keys, rows)
 
 
@@ -171,7 +178,8 @@ def _delimited_rows(file: File, text: str, header_lines: int, separator: str) ->
 
     first_line = header_lines + 1
     try:
-        for cells in csv.reader(lines_below_header(), delimiter=separator, skipinitialspace=True):
+        reader = csv.reader(lines_below_header(), delimiter=separator, skipinitialspace=True)
+        for cells in reader:
             if len(lines_of_row) > 1:
                 _check_quotes(lines_of_row, cells, separator)
             yield first_line, _cleaned(cells)
@@ -190,7 +198,9 @@ def _check_quotes(lines: list[str], cells: list[str], separator: str) -> None:
     list(strict)  # raises if the quote is never closed
 
     # A second stray quote can close the first. The cell then holds rows that name images.
-    later_lines = [line for cell in cells for line in cell.splitlines()[1:]]
+    later_lines = []
+    for cell in cells:
+        later_lines += cell.splitlines()[1:]
     for line in later_lines:
         parts = line.split(separator)
         names_an_image = any(is_image(part.strip()) for part in parts)
@@ -229,16 +239,21 @@ def _headless(text: str, headings: Sequence[str]) -> Stream | None:
         if has_several_numbers:  # any of them could be the label
             return None
         rows.append((number, _cleaned(match.groups())))
-    return (list(headings), iter(rows)) if rows else None
+    if not rows:
+        return None
+    return list(headings), iter(rows)
 
 
 def _json_records(file: File, text: str) -> list[tuple[int, dict[str, object]]]:
     """Read an object from each line, as in Hugging Face's metadata.jsonl, or an array of them."""
     if text.lstrip().startswith("["):
-        records = list(enumerate(_parse_json(file, text, first_line=1), start=1))
+        array = _parse_json(file, text, first_line=1)
+        records = list(enumerate(array, start=1))
     else:
-        lines = _filled_lines(text)
-        records = [(number, _parse_json(file, line, number)) for number, line in lines]
+        records = []
+        for number, line in _filled_lines(text):
+            record = _parse_json(file, line, first_line=number)
+            records.append((number, record))
 
     no_objects = [f"line {number}" for number, record in records if not isinstance(record, dict)]
     if no_objects:

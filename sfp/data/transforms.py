@@ -34,7 +34,8 @@ def view_of(spec: RunSpec, data: Dataset, backbone: dict[str, Any] | None) -> Vi
     wanted = spec.train.image_size
     size = stored if wanted == "stored" else wanted
     if not backbone:
-        return View(int(size or data.meta.input_size or stored), data.meta.crop)
+        size = size or data.meta.input_size or stored
+        return View(int(size), data.meta.crop)
     if size is None:
         crop = min(backbone["crop"], data.meta.crop)
         return View(backbone["size"], crop, backbone["filter"])
@@ -43,7 +44,8 @@ def view_of(spec: RunSpec, data: Dataset, backbone: dict[str, Any] | None) -> Vi
             f"{backbone['name']} takes only {backbone['size']} pixels. "
             "Set train.image_size to null."
         )
-    size = _in_whole_patches(int(size), backbone["config"].get("patch_size"))
+    patch = backbone["config"].get("patch_size")
+    size = _in_whole_patches(int(size), patch)
     return View(size, data.meta.crop, backbone["filter"])
 
 
@@ -57,7 +59,8 @@ def _in_whole_patches(size: int, patch: object) -> int:
 
 def plain(images: Tensor, size: int, crop: float = 1.0, filter: str = "bilinear") -> Tensor:
     """Return what evaluation sees: the central `crop` of each side, at `size`."""
-    margin = round(images.shape[-1] * (1 - crop) / 2)
+    side = images.shape[-1]
+    margin = round(side * (1 - crop) / 2)
     if margin:
         images = images[..., margin:-margin, margin:-margin]
     return _resized(_as_floats(images), size, filter)
@@ -66,7 +69,8 @@ def plain(images: Tensor, size: int, crop: float = 1.0, filter: str = "bilinear"
 def augmented(images: Tensor, size: int, jitter: bool) -> Tensor:
     """Return a random resized crop and flip of each image, with random colours if `jitter`."""
     # Cropping samples without a filter, so much larger images are first shrunk.
-    working_size = min(images.shape[-1], round(size * 1.2))
+    stored_size = images.shape[-1]
+    working_size = min(stored_size, round(size * 1.2))
     pixels = _resized(_as_floats(images), working_size)
     pixels = _random_crop(pixels, size)
     is_rgb = pixels.shape[1] == 3
@@ -102,12 +106,16 @@ def _random_crop(pixels: Tensor, size: int) -> Tensor:
     height = (area / ratio).sqrt().clamp(max=1)
     direction = torch.where(flip_draw < 0.5, -1, 1)
 
-    centres = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
-    x = centres * width * direction + _signed(across) * (1 - width)
-    y = centres * height + _signed(down) * (1 - height)
+    pixel_numbers = torch.arange(size, device=pixels.device)
+    centres = (2 * pixel_numbers + 1) / size - 1
+    x_shift = _signed(across) * (1 - width)
+    y_shift = _signed(down) * (1 - height)
+    x = centres * width * direction + x_shift
+    y = centres * height + y_shift
     x_of_each_column = x[:, None, :]
     y_of_each_row = y[:, :, None]
-    grid = torch.stack(torch.broadcast_tensors(x_of_each_column, y_of_each_row), dim=-1)
+    coordinates = torch.broadcast_tensors(x_of_each_column, y_of_each_row)
+    grid = torch.stack(coordinates, dim=-1)
     return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
 
 
@@ -127,16 +135,22 @@ def _random_colors(pixels: Tensor) -> Tensor:
     to_grey = luma * torch.ones_like(identity)
     saturate = saturation * identity + (1 - saturation) * to_grey
     maybe_grey = torch.where(turns_grey, to_grey, identity)
-    matrix = maybe_grey @ _hue_turn(hue_angle, identity) @ saturate * brightness * contrast
+    turn_hue = _hue_turn(hue_angle, identity)
+    matrix = maybe_grey @ turn_hue @ saturate * brightness * contrast
 
     flat = pixels.flatten(2)
     mean_grey = to_grey @ flat.mean(dim=2, keepdim=True)
     offset = (1 - contrast) * brightness * mean_grey  # contrast stretches about the mean
-    return torch.baddbmm(offset, matrix, flat).clamp_(0, 1).view_as(pixels)
+    recoloured = torch.baddbmm(offset, matrix, flat)
+    return recoloured.clamp_(0, 1).view_as(pixels)
 
 
 def _hue_turn(angle: Tensor, identity: Tensor) -> Tensor:
     """Return rotations about RGB's grey axis, which are close to HSV's turn but not equal to it."""
-    cross_product = (identity.roll(1, dims=0) - identity.roll(-1, dims=0)) / math.sqrt(3)
-    along_the_axis = (1 - angle.cos()) / 3
-    return angle.cos() * identity + angle.sin() * cross_product + along_the_axis  # by Rodrigues
+    previous_channel = identity.roll(1, dims=0)
+    next_channel = identity.roll(-1, dims=0)
+    cross_product = (previous_channel - next_channel) / math.sqrt(3)
+    cosine = angle.cos()
+    sine = angle.sin()
+    along_the_axis = (1 - cosine) / 3
+    return cosine * identity + sine * cross_product + along_the_axis  # by Rodrigues

@@ -18,18 +18,20 @@ def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
     """Build BAR with its official test."""
     found = files.find(catalog.BAR_IMAGES)
     paths = sorted(found)
-    parts = pd.Series(paths).str.lower().str.extract(SPLIT_AND_ACTION)
+    lower_case_paths = pd.Series(paths).str.lower()
+    parts = lower_case_paths.str.extract(SPLIT_AND_ACTION)
     actions = parts["action"].str.replace("_", " ")
     labels, classes = pd.factorize(actions, sort=True)
 
     split = parts["split"].to_numpy(dtype=object, copy=True)
     is_train = split == "train"
-    counts = [int(is_train.sum()), int((~is_train).sum())]
+    train_count = int(is_train.sum())
+    test_count = len(split) - train_count
     rng = bias.random_state(recipe.seed)
     split[is_train] = bias.stratified_split(labels[is_train], VAL_SHARE, test=0, rng=rng)
 
     index = pd.DataFrame({"split": split, "label": labels})
     index["file"] = [found[path] for path in paths]
-    caveats = count_caveats("BAR", counts, PUBLISHED)
+    caveats = count_caveats("BAR", [train_count, test_count], PUBLISHED)
     meta = Meta(classes=list(classes), augment="crop", caveats=caveats)
     return with_images(index, meta, recipe.size, workers)

@@ -73,8 +73,11 @@ def deal_envs(split: np.ndarray, envs: int, rng: np.random.RandomState) -> np.nd
 def env_names(bias: Sequence[float]) -> list[str]:
     """Name each training environment, and then the test, after its bias."""
     *training, test = bias
-    names = [f"env {number} ({value:g})" for number, value in enumerate(training, start=1)]
-    return [*names, f"test ({test:g})"]
+    names = []
+    for number, value in enumerate(training, start=1):
+        names.append(f"env {number} ({value:g})")
+    names.append(f"test ({test:g})")
+    return names
 
 
 def biased_index(
@@ -90,9 +93,11 @@ def biased_index(
     its class with. Otherwise it takes any of the ten.
     """
     env = deal_envs(split, len(bias), rng)
-    follows_its_class = rng.rand(len(labels)) < np.array(bias)[env]
+    bias_of_row = np.array(bias)[env]
+    follows_its_class = rng.rand(len(labels)) < bias_of_row
     any_class = rng.randint(len(mapping), size=len(labels))
-    attribute = mapping[np.where(follows_its_class, labels, any_class)]
+    looks_like_class = np.where(follows_its_class, labels, any_class)
+    attribute = mapping[looks_like_class]
     return pd.DataFrame({"split": split, "label": labels, "env": env, "attribute": attribute})
 
 
@@ -101,7 +106,8 @@ def noisy_labels(
 ) -> np.ndarray:
     """Give a share `noise` of the labels outside the test to another class, at random."""
     is_wrong = (rng.rand(len(labels)) < noise) & ~is_test
-    another_class = (labels + rng.randint(1, classes, len(labels))) % classes
+    shift = rng.randint(1, classes, len(labels))
+    another_class = (labels + shift) % classes
     return np.where(is_wrong, another_class, labels)
 
 

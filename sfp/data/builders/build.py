@@ -74,11 +74,16 @@ def write_sample(source: Path, out: Path, largest_side: int, caveat: str) -> Non
     shuffled = data.index.sample(frac=1, random_state=0)
     turn = shuffled.groupby(list(shuffled)).cumcount()  # every cell gives one before any gives two
     turn = turn.sort_values(kind="stable")
-    rank_in_split = shuffled.loc[turn.index].groupby("split").cumcount()
+    in_turn = shuffled.loc[turn.index]
+    rank_in_split = in_turn.groupby("split").cumcount()
     is_wanted = (rank_in_split < SAMPLE_IMAGES) | (turn == 0)
     rows = turn.index[is_wanted].sort_values()
 
     side = data.meta.input_size or data.images.shape[-1]
-    changes = {"input_size": min(side, largest_side), "caveats": [caveat, *data.meta.caveats]}
+    changes = {
+        "input_size": min(side, largest_side),
+        "caveats": [caveat, *data.meta.caveats],
+    }
+    meta = data.meta.model_copy(update=changes)
     images = (data.images[row] for row in rows)
-    write_dataset(out, images, data.index.loc[rows], data.meta.model_copy(update=changes))
+    write_dataset(out, images, data.index.loc[rows], meta)

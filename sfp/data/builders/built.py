@@ -24,9 +24,11 @@ class Built:
 
 def count_caveats(name: str, found: Sequence[object], published: Sequence[object]) -> list[str]:
     """Return the caveat for data that are not the dataset whose name they carry, or none."""
-    if list(found) == list(published):
+    found = list(found)
+    published = list(published)
+    if found == published:
         return []
-    print(f"warning: {name} has the counts {list(found)}; published: {list(published)}.")
+    print(f"warning: {name} has the counts {found}; published: {published}.")
     print("After mending the raw data, rebuild with: snakemake STUDY --forcerun fetch", flush=True)
     return [f"Miniature or altered data, not the published {name}"]
 
@@ -57,5 +59,7 @@ def files_named(names: pd.Series, found: dict[str, File], dataset: str) -> list[
 def with_images(index: pd.DataFrame, meta: Meta, size: int, workers: int) -> Built:
     """Complete a dataset whose index has a `file` in each row."""
     files = list(index["file"])
-    images = load_all(partial(load_square, size=size, fit=meta.fit), files, workers)
-    return Built(images, index.assign(path=[file.name for file in files]), meta)
+    load = partial(load_square, size=size, fit=meta.fit)
+    images = load_all(load, files, workers)
+    paths = [file.name for file in files]
+    return Built(images, index.assign(path=paths), meta)

@@ -37,7 +37,8 @@ def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
         caveats = [f"A subset of CelebA: {len(index):,} faces, split anew"]
     else:
         caveats = count_caveats("CelebA", group_counts(index), PUBLISHED)
-    index["file"] = files_named(index["name"].str[:NUMBER_LENGTH], images, "CelebA")
+    numbers = index["name"].str[:NUMBER_LENGTH]
+    index["file"] = files_named(numbers, images, "CelebA")
     meta = Meta(
         classes=["dark", "blond"],
         attributes=["female", "male"],
@@ -53,7 +54,8 @@ def build_celeba(recipe: Celeba, files: Listing, workers: int) -> Built:
 def _subset(index: pd.DataFrame, images: dict[str, File], recipe: CelebaSubset) -> pd.DataFrame:
     """Draw from the images at hand, and split by group: the official test has few blond men."""
     rng = bias.random_state(recipe.seed)
-    at_hand = np.flatnonzero(index["name"].str[:NUMBER_LENGTH].isin(images))
+    numbers = index["name"].str[:NUMBER_LENGTH]
+    at_hand = np.flatnonzero(numbers.isin(images))
     drawn = rng.permutation(at_hand)[: recipe.images]
     subset = index.iloc[np.sort(drawn)]
     split = bias.stratified_split(two_by_two(subset), val=0.1, test=0.3, rng=rng)
@@ -74,7 +76,11 @@ def celeba_images(files: Listing) -> dict[str, File]:
     """Return the aligned images, by their six digits."""
     aligned = files.find(rf"img_align_celeba[^/]*/{catalog.CELEBA_IMAGES}")
     found = aligned or files.find(catalog.CELEBA_IMAGES)
-    return {posixpath.basename(path)[:NUMBER_LENGTH]: file for path, file in found.items()}
+    by_number = {}
+    for path, file in found.items():
+        number = posixpath.basename(path)[:NUMBER_LENGTH]
+        by_number[number] = file
+    return by_number
 
 
 def celeba_index(files: Listing) -> pd.DataFrame:
@@ -82,8 +88,10 @@ def celeba_index(files: Listing) -> pd.DataFrame:
     facts = celeba_attributes(files)
     partition = files.one(catalog.CELEBA_PARTITION)
     # Joined by file name, since the two lists need not be in one order.
-    split = _read_list(partition).iloc[:, 0].reindex(facts.index)
-    unplaced = list(split.index[~split.isin([0, 1, 2])])
+    listed_splits = _read_list(partition).iloc[:, 0]
+    split = listed_splits.reindex(facts.index)
+    is_placed = split.isin([0, 1, 2])
+    unplaced = list(split.index[~is_placed])
     if unplaced:
         raise UserError(
             f"{partition} gives no split for these images. Get it again:{listing(unplaced)}"
@@ -104,7 +112,8 @@ def _read_list(file: File) -> pd.DataFrame:
     header that leaves the file column out.
     """
     text = decode(file.read()) or ""
-    lines = text.replace(",", " ").replace(";", " ").strip().splitlines()
+    spaced = text.replace(",", " ").replace(";", " ")
+    lines = spaced.strip().splitlines()
     try:
         if lines[0].strip().isdigit():
             del lines[0]

@@ -51,17 +51,19 @@ def choose_instances(coco: Listing, per_class: int) -> tuple[list[Instance], lis
     used: set[int] = set()
     rarest_first = sorted(CLASSES, key=lambda name: len(largest[name]))
     for name in rarest_first:
-        chosen = sorted(largest[name].keys() - used)[:per_class]
+        unused = largest[name].keys() - used
+        chosen = sorted(unused)[:per_class]
         if not chosen:
             raise UserError(f"{annotations} has no {name} of at least {LEAST_AREA} pixels")
         used.update(chosen)
         for image_id in chosen:
             photograph = photographs[image_id]
-            if photograph["file_name"] not in files:
-                missing.append(photograph["file_name"])
+            file_name = photograph["file_name"]
+            if file_name not in files:
+                missing.append(file_name)
                 continue
             instance = Instance(
-                file=files[photograph["file_name"]],
+                file=files[file_name],
                 label=CLASSES.index(name),
                 outline=largest[name][image_id]["segmentation"],
                 size=(photograph["width"], photograph["height"]),
@@ -69,7 +71,8 @@ def choose_instances(coco: Listing, per_class: int) -> tuple[list[Instance], lis
             instances.append(instance)
     if missing:
         raise UserError(f"COCO's train2017 lacks images; get it again:{listing(missing)}")
-    return instances, count_caveats("COCO", [len(photographs)], [PUBLISHED_IMAGES])
+    caveats = count_caveats("COCO", [len(photographs)], [PUBLISHED_IMAGES])
+    return instances, caveats
 
 
 def _largest_objects(records: Record) -> dict[str, dict[int, Record]]:
@@ -79,7 +82,9 @@ def _largest_objects(records: Record) -> dict[str, dict[int, Record]]:
     smallest_first = sorted(records["annotations"], key=lambda item: (item["area"], item["id"]))
     for item in smallest_first:
         name = names[item["category_id"]]
-        if name in largest and item["area"] >= LEAST_AREA and not item.get("iscrowd"):
+        if name not in largest:
+            continue
+        if item["area"] >= LEAST_AREA and not item.get("iscrowd"):
             largest[name][item["image_id"]] = item
     return largest
 

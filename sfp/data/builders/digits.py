@@ -21,7 +21,8 @@ BLACK = np.array(0, np.uint8)
 def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     """Build ten digits with ten colours, each of which tends to go with one digit."""
     if recipe.binarised:
-        mnist = replace(mnist, images=np.where(mnist.images > 0, WHITE, BLACK))
+        black_and_white = np.where(mnist.images > 0, WHITE, BLACK)
+        mnist = replace(mnist, images=black_and_white)
     if recipe.train_images:
         mnist = _with_fewer_to_train(mnist, recipe.train_images, recipe.seed)
 
@@ -30,12 +31,20 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
     if recipe.val_like_test:
         coloured_as = np.where(mnist.split == "val", "test", mnist.split)
     rng = bias.random_state(recipe.seed)
-    index = bias.biased_index(mnist.labels, coloured_as, recipe.bias, mapping, rng)
+    index = bias.biased_index(
+        labels=mnist.labels, split=coloured_as, bias=recipe.bias, mapping=mapping, rng=rng
+    )
     index["split"] = mnist.split
 
     # Colour follows the true digit, so a wrong label disagrees with shape and colour alike.
     is_spared = coloured_as == "test"
-    index["label"] = bias.noisy_labels(mnist.labels, 10, recipe.label_noise, is_spared, rng)
+    index["label"] = bias.noisy_labels(
+        labels=mnist.labels,
+        classes=10,
+        noise=recipe.label_noise,
+        is_test=is_spared,
+        rng=rng,
+    )
 
     palette = bias.AUTHORS_COLORS if recipe.palette == "authors" else bias.COLORS
     rgb_of_attribute = np.array(list(palette.values()), np.uint8)
@@ -52,8 +61,10 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
 
 def _with_fewer_to_train(mnist: Mnist, count: int, seed: int) -> Mnist:
     training = np.flatnonzero(mnist.split == "train")
-    dropped = bias.random_state(seed, stream=3).permutation(training)[count:]
-    kept = np.setdiff1d(np.arange(len(mnist.split)), dropped)
+    rng = bias.random_state(seed, stream=3)
+    dropped = rng.permutation(training)[count:]
+    rows = np.arange(len(mnist.split))
+    kept = np.setdiff1d(rows, dropped)
     return Mnist(
         images=mnist.images[kept],
         labels=mnist.labels[kept],
@@ -83,12 +94,15 @@ def colored_mnist(recipe: ColoredMnist, mnist: Mnist) -> Built:
         split, env = _deal_domains(count, len(recipe.flips), rng)
 
     label_is_flipped = rng.rand(count) < recipe.label_noise
-    color_is_flipped = rng.rand(count) < np.array(recipe.flips)[env]
-    label = ((mnist.labels < 5) ^ label_is_flipped).astype(int)
+    flip_chance = np.array(recipe.flips)[env]
+    color_is_flipped = rng.rand(count) < flip_chance
+    is_low_digit = mnist.labels < 5
+    label = (is_low_digit ^ label_is_flipped).astype(int)
     color = label ^ color_is_flipped
 
     digits = mnist.images[:, ::2, ::2] if recipe.half_size else mnist.images
-    images = np.zeros((count, 2, *digits.shape[1:]), np.uint8)
+    _, height, width = digits.shape
+    images = np.zeros((count, 2, height, width), np.uint8)
     images[np.arange(count), color] = digits
 
     index = pd.DataFrame({"split": split, "label": label, "env": env, "attribute": color})
@@ -106,9 +120,11 @@ def rotated_mnist(recipe: RotatedMnist, mnist: Mnist) -> Built:
     """Build a domain for each angle, from different digits."""
     rng = bias.random_state(recipe.seed)
     split, env = _deal_domains(len(mnist.labels), len(recipe.angles), rng)
-    images = map(_rotated, mnist.images, np.array(recipe.angles)[env])
+    angle_of_row = np.array(recipe.angles)[env]
+    images = map(_rotated, mnist.images, angle_of_row)
     index = pd.DataFrame({"split": split, "label": mnist.labels, "env": env})
-    meta = Meta(classes=DIGITS, envs=list(map(str, recipe.angles)), caveats=mnist.caveats)
+    env_names = [str(angle) for angle in recipe.angles]
+    meta = Meta(classes=DIGITS, envs=env_names, caveats=mnist.caveats)
     return Built(images, index, meta)
 
 

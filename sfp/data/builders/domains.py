@@ -42,7 +42,12 @@ def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
         )
     else:
         domains = index["env"].to_numpy()
-        index["split"] = bias.stratified_split(domains, VAL_SHARE, recipe.test_share or 0, rng)
+        index["split"] = bias.stratified_split(
+            strata=domains,
+            val=VAL_SHARE,
+            test=recipe.test_share or 0,
+            rng=rng,
+        )
     return with_images(index, meta, recipe.size, workers)
 
 
@@ -59,11 +64,13 @@ def office_home_index(files: Listing) -> tuple[pd.DataFrame, Meta]:
 def _domain_index(
     title: str, files: Listing, pattern: str, published: dict[str, int]
 ) -> tuple[pd.DataFrame, Meta]:
+    """Index the files that match `pattern`. `published` has the size of each domain."""
     env_numbers = {_bare(name): number for number, name in enumerate(published)}
     file_of = {}
     for path, file in files.find(pattern).items():
         domain, class_name, name = path.split("/")
-        file_of[env_numbers[_bare(domain)], class_name, name] = file
+        env = env_numbers[_bare(domain)]
+        file_of[env, class_name, name] = file
     rows = [(*key, file_of[key]) for key in sorted(file_of)]
     index = pd.DataFrame(rows, columns=["env", "class", "name", "file"])
 
@@ -92,8 +99,9 @@ def _skewed(pacs: pd.DataFrame, rng: np.random.RandomState) -> pd.DataFrame:
     """Draw PACS-skew: even test and validation sets, and training where style tells the class."""
     parts = []
     for label, name in enumerate(SKEW_CLASSES):
+        of_class = pacs[pacs["class"] == name]
         for style, domain in enumerate(PACS):
-            cell = pacs[(pacs["class"] == name) & (pacs["env"] == style)]
+            cell = of_class[of_class["env"] == style]
             if len(cell) < 4:
                 raise UserError(f"PACS has only {len(cell)} images in {domain}/{name}. Get it anew")
             split = _splits_of_cell(len(cell), is_paired=style == label)

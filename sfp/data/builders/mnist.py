@@ -33,12 +33,14 @@ def read_mnist(files: Listing, seed: int) -> Mnist:
     """Read the original files. Their test is kept, and a twelfth of the rest is for validation."""
     train_images, train_labels = _read_part(files, "train")
     test_images, test_labels = _read_part(files, "t10k")
-    train_split = stratified_split(train_labels, 1 / 12, 0, random_state(seed, stream=1))
+    rng = random_state(seed, stream=1)
+    train_split = stratified_split(train_labels, val=1 / 12, test=0, rng=rng)
+    test_split = np.full(len(test_labels), "test")
     labels = np.concatenate([train_labels, test_labels]).astype(np.int64)
     return Mnist(
         images=np.concatenate([train_images, test_images]),
         labels=labels,
-        split=np.concatenate([train_split, np.full(len(test_labels), "test")]),
+        split=np.concatenate([train_split, test_split]),
         caveats=count_caveats("MNIST", np.bincount(labels).tolist(), PUBLISHED),
     )
 
@@ -75,6 +77,8 @@ def _read_idx(file: File) -> np.ndarray:
             raw = gzip.decompress(raw)
         axes = raw[3]
         shape = np.frombuffer(raw, ">u4", count=axes, offset=4)
-        return np.frombuffer(raw, np.uint8, offset=4 + 4 * axes).reshape(shape)
+        header_bytes = 4 + 4 * axes
+        values = np.frombuffer(raw, np.uint8, offset=header_bytes)
+        return values.reshape(shape)
     except (ValueError, EOFError, IndexError, OSError, zlib.error):
         raise UserError(f"{file} is not a whole MNIST file. Delete it and get it again.") from None

@@ -46,10 +46,12 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
         pictures = len(set(scenes))
         if pictures < len(scenes):
             caveats.append(f"{len(scenes):,} images share {pictures:,} pictures of scenes")
-        backgrounds = list(load_all(partial(load_square, size=SIZE), scenes, workers))
+        load_scene = partial(load_square, size=SIZE)
+        backgrounds = list(load_all(load_scene, scenes, workers))
     else:
         dimmed = (bias.PALETTE * DIMMING).round().astype(np.uint8)
-        backgrounds = list(dimmed[index["attribute"], :, None, None])
+        colors = dimmed[index["attribute"]]
+        backgrounds = list(colors[:, :, None, None])  # one pixel each, which blending spreads
 
     meta = Meta(
         classes=CLASSES,
@@ -64,7 +66,9 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
 def _composed(
     instances: list[Instance], backgrounds: list[np.ndarray], workers: int
 ) -> Iterator[np.ndarray]:
-    cutouts = list(load_all(partial(cut_out, size=SIZE), instances, workers))
+    """Yield each object, cut out and laid on its background."""
+    cut = partial(cut_out, size=SIZE)
+    cutouts = list(load_all(cut, instances, workers))
     for (pixels, opacity), background in zip(cutouts, backgrounds, strict=True):
         yield bias.blend(pixels, background, opacity)
 
@@ -75,10 +79,12 @@ def _deal_scenes(places: Listing, index: pd.DataFrame, rng: np.random.RandomStat
     for scene, files in enumerate(_pictures_by_scene(places)):
         if len(files) < len(SPLITS):
             raise UserError(f"Places365 has only {len(files)} images of {catalog.SCENES[scene]}")
-        split = bias.stratified_split(np.zeros(len(files)), VAL_SHARE, TEST_SHARE, rng)
+        one_stratum = np.zeros(len(files))
+        split = bias.stratified_split(one_stratum, VAL_SHARE, TEST_SHARE, rng)
         for name in SPLITS:
             rows = rng.permutation(np.flatnonzero(split == name))
-            pools[scene, name] = itertools.cycle([files[row] for row in rows])
+            shuffled = [files[row] for row in rows]
+            pools[scene, name] = itertools.cycle(shuffled)
     cells = zip(index["attribute"], index["split"], strict=True)
     return [next(pools[cell]) for cell in cells]
 
@@ -88,7 +94,10 @@ def _pictures_by_scene(places: Listing) -> list[list[File]]:
     by_scene = [places.find(catalog.scene_images(scene)) for scene in catalog.SCENES]
     if not all(by_scene):
         by_scene = _validation_pictures(places)
-    return [[found[name] for name in sorted(found)] for found in by_scene]
+    pictures = []
+    for found in by_scene:
+        pictures.append([found[name] for name in sorted(found)])
+    return pictures
 
 
 def _validation_pictures(places: Listing) -> list[dict[str, File]]:

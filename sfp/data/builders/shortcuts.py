@@ -33,13 +33,20 @@ def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
         one_stratum = np.zeros(seen_counts[label, attribute])
         seen = bias.stratified_split(one_stratum, VAL_SHARE, test=0, rng=rng)
         split = ["test"] * test_count + list(seen)
-        drawn = facts[["file"]].iloc[rows[: len(split)]]
+        drawn_rows = rows[: len(split)]
+        drawn = facts[["file"]].iloc[drawn_rows]
         parts.append(drawn.assign(split=split, label=label, attribute=attribute))
     index = pd.concat(parts, ignore_index=True)
 
     labels = index["label"].to_numpy()
     is_test = index["split"].to_numpy() == "test"
-    index["label"] = bias.noisy_labels(labels, len(classes), recipe.label_noise, is_test, rng)
+    index["label"] = bias.noisy_labels(
+        labels=labels,
+        classes=len(classes),
+        noise=recipe.label_noise,
+        is_test=is_test,
+        rng=rng,
+    )
     meta = Meta(
         classes=classes,
         attributes=attributes,
@@ -59,7 +66,8 @@ def _shuffled_groups(
     groups = {}
     for label, class_name in enumerate(classes):
         for attribute, attribute_name in enumerate(attributes):
-            rows = np.flatnonzero((class_of_row == label) & (attribute_of_row == attribute))
+            in_group = (class_of_row == label) & (attribute_of_row == attribute)
+            rows = np.flatnonzero(in_group)
             if len(rows) < FEWEST:
                 raise UserError(
                     f"pairs: only {len(rows)} images are '{class_name}' and '{attribute_name}'. "
@@ -75,19 +83,28 @@ def _seen_counts(recipe: Shortcut, available: np.ndarray) -> np.ndarray:
     Each class is as large as its scarcest group allows, with the recipe's shares of the groups.
     """
     count = len(available)
-    counter_share = 1 - 1 / count if recipe.counter_share == "even" else recipe.counter_share
+    even_share = 1 - 1 / count
+    counter_share = even_share if recipe.counter_share == "even" else recipe.counter_share
     is_paired = np.eye(count, dtype=bool)
-    shares = np.where(is_paired, 1 - counter_share, counter_share / (count - 1))
-    class_sizes = (available / shares).min(axis=1, keepdims=True).clip(max=recipe.per_class)
+    paired_share = 1 - counter_share
+    unpaired_share = counter_share / (count - 1)
+    shares = np.where(is_paired, paired_share, unpaired_share)
+
+    allowed_by_group = available / shares
+    allowed_by_scarcest = allowed_by_group.min(axis=1, keepdims=True)
+    class_sizes = allowed_by_scarcest.clip(max=recipe.per_class)
     rounding_error = 1e-6
-    return np.asarray(np.ceil(class_sizes * shares - rounding_error), dtype=int)
+    group_sizes = np.ceil(class_sizes * shares - rounding_error)
+    return np.asarray(group_sizes, dtype=int)
 
 
 def _pacs_facts(files: Listing) -> pd.DataFrame:
     """Return a row for each image: its file, and whether it is of each class and in each style."""
     index, meta = pacs_index(files)
-    is_of_class = pd.get_dummies(np.array(meta.classes)[index["label"]])
-    is_in_style = pd.get_dummies(np.array(meta.envs)[index["env"]])
+    class_names = np.array(meta.classes)[index["label"]]
+    style_names = np.array(meta.envs)[index["env"]]
+    is_of_class = pd.get_dummies(class_names)
+    is_in_style = pd.get_dummies(style_names)
     return pd.concat([index["file"], is_of_class, is_in_style], axis=1)
 
 
@@ -102,7 +119,8 @@ def _celeba_facts(files: Listing) -> pd.DataFrame:
 def _which_holds(facts: pd.DataFrame, names: list[str]) -> np.ndarray:
     """Return which of these facts holds for each image, or -1 where none does, or several."""
     plain = facts.drop(columns="file")
-    known = plain.join((~plain).add_prefix("not "))
+    negated = (~plain).add_prefix("not ")
+    known = plain.join(negated)
     for name in names:
         if name not in known:
             raise UserError(f"pairs: {unknown('class or attribute', name, known)}")

@@ -20,7 +20,8 @@ ALLOWED = {"label": ["0", "1"], "attribute": ["0", "1"], "split": ["0", "1", "2"
 def build_waterbirds(recipe: Waterbirds, files: Listing, workers: int) -> Built:
     """Build Waterbirds with its official labels and split."""
     index = waterbirds_index(files.one(catalog.WATERBIRDS_METADATA))
-    index["file"] = files_named(index["name"], files.find(catalog.WATERBIRDS_IMAGES), "Waterbirds")
+    images = files.find(catalog.WATERBIRDS_IMAGES)
+    index["file"] = files_named(index["name"], images, "Waterbirds")
     meta = Meta(
         classes=["landbird", "waterbird"],
         attributes=["land", "water"],
@@ -39,11 +40,13 @@ def waterbirds_index(metadata: File) -> pd.DataFrame:
     table = read_table(metadata, lambda headings: set(needed) <= set(headings))
     if table is None:
         raise UserError(f"{metadata} has no header with the columns {', '.join(needed)}.")
-    index = pd.DataFrame({role: table.column(name) for role, name in HEADINGS.items()})
+    columns = {role: table.column(name) for role, name in HEADINGS.items()}
+    index = pd.DataFrame(columns)
 
     is_valid = index[list(ALLOWED)].isin(ALLOWED).all(axis=1)
     if not is_valid.all():
-        lines = [f"line {table.lines[row][0]}" for row in np.flatnonzero(~is_valid)]
+        invalid_rows = np.flatnonzero(~is_valid)
+        lines = [f"line {table.lines[row][0]}" for row in invalid_rows]
         raise UserError(
             f"{metadata}: y and place must be 0 or 1, and split 0, 1 or 2:{listing(lines)}"
         )
