@@ -77,8 +77,10 @@ def out_of_the_test(split: pd.DataFrame, answers: pd.DataFrame, reading: Reading
     came from `sfp ask` on the same source, with the same seed.
     """
     is_test = split["split"] == "test"
-    answered_units = split["unit"][is_test & (answers["asked"] != NOT_ASKED)]
-    must_move = is_test & split["unit"].isin(answered_units)
+    is_asked = answers["asked"] != NOT_ASKED
+    units = split["unit"]
+    answered_units = units[is_test & is_asked]
+    must_move = is_test & units.isin(answered_units)
     if must_move.sum() > is_test.sum() / 2:
         raise UserError(
             "--answers describes most of the images, and so leaves too few for a test. Give "
@@ -89,7 +91,8 @@ def out_of_the_test(split: pd.DataFrame, answers: pd.DataFrame, reading: Reading
             f"{must_move.sum():,} images go to training and not to the test, since answers "
             "describe them"
         )
-    return split["split"].mask(must_move, "train").to_numpy(dtype=object)
+    moved = split["split"].mask(must_move, "train")
+    return moved.to_numpy(dtype=object)
 
 
 def _read_file(path: Path) -> Table:
@@ -126,13 +129,16 @@ def _find_rows(table: Table, images: pd.DataFrame, problems: list[str]) -> list[
         if not found:
             problem = f"the source has no image '{path}' in a split that is kept"
         elif len(found) > 1:
-            candidates = first_few(list(images["written"][found]), most=3)
+            written = list(images["written"][found])
+            candidates = first_few(written, most=3)
             problem = f"'{path}' could be any of {candidates}. Write more of its path"
         elif "split" in images and images["split"][found[0]] == "test":
             problem = f"'{path}' is a test image, which answers must not describe. Delete the line"
         if problem:
             problems.append(f"line {line}: {problem}")
-        rows.append(None if problem else found[0])
+            rows.append(None)
+        else:
+            rows.append(found[0])
     return rows
 
 
@@ -142,15 +148,21 @@ class _Finder:
     def __init__(self, images: pd.DataFrame) -> None:
         self.images = images
         self.rows_by_name: defaultdict[str, set[int]] = defaultdict(set)
-        for row, written, file in zip(images.index, images["written"], images["file"], strict=True):
+        paths = zip(images.index, images["written"], images["file"], strict=True)
+        for row, written, file in paths:
             self.rows_by_name[_name(written)].add(row)
             self.rows_by_name[_name(file.name)].add(row)
 
     def rows_of(self, path: str) -> list[int]:
         """Return the rows that `path` names, by the strictest way of reading that finds any."""
         wanted = _tidy(path)
-        as_written, on_disk, loose = [], [], []
-        for row in sorted(self.rows_by_name.get(_name(path), ())):
+        loosely_wanted = _loose(wanted)
+        namesakes = self.rows_by_name.get(_name(path), ())
+
+        as_written = []
+        on_disk = []
+        loose = []
+        for row in sorted(namesakes):
             written = _tidy(self.images["written"][row])
             file = self.images["file"][row]
             whole = _tidy(os.path.abspath(str(file)))
@@ -158,13 +170,15 @@ class _Finder:
                 as_written.append(row)
             if _ends_with(whole, wanted):
                 on_disk.append(row)
-            if any(_ends_with(_loose(own), _loose(wanted)) for own in (written, whole)):
+            if any(_ends_with(_loose(own), loosely_wanted) for own in (written, whole)):
                 loose.append(row)
         return as_written or on_disk or loose
 
 
 def _name(path: str) -> str:
-    return _loose(_tidy(path).rpartition("/")[2])
+    """Return a path's last part, in its loose form."""
+    _, _, name = _tidy(path).rpartition("/")
+    return _loose(name)
 
 
 def _loose(path: str) -> str:
@@ -187,7 +201,8 @@ def _spelt_one_way(table: Table, images: pd.DataFrame, problems: list[str]) -> l
     choices = _choices(table)
     counts = Counter(cell for _, cell in cells if loosely(cell) not in CANNOT_TELL)
     commonest_first = [cell for cell, _ in counts.most_common()]
-    in_source = _by_key(filter(None, images.get("attribute", ())))
+    source_attributes = filter(None, images.get("attribute", ()))
+    in_source = _by_key(source_attributes)
     spellings = _by_key(commonest_first) | choices | in_source
     accepted = choices or (_without_slips(counts) | in_source)
 
@@ -223,7 +238,8 @@ def _by_key(values: Iterable[str]) -> dict[str, str]:
     """Return the first spelling of each value."""
     spellings: dict[str, str] = {}
     for value in values:
-        spellings.setdefault(_key(value), " ".join(value.split()))
+        single_spaced = " ".join(value.split())
+        spellings.setdefault(_key(value), single_spaced)
     return spellings
 
 

@@ -51,9 +51,12 @@ def read_arrays(source: Labelled) -> Reading:
 
 
 def _read_archive(source: Labelled, archive: zipfile.ZipFile) -> Reading:
+    """Return the images of every split, with the other arrays as columns that have no roles."""
     by_split = _arrays_by_split(archive)
     image_field = _image_field(source, by_split)
-    unused = {array.key for arrays in by_split.values() for array in arrays.values()}
+    unused: set[str] = set()
+    for arrays in by_split.values():
+        unused.update(array.key for array in arrays.values())
 
     parts = []
     for split, arrays in by_split.items():
@@ -64,9 +67,17 @@ def _read_archive(source: Labelled, archive: zipfile.ZipFile) -> Reading:
         files = _spooled_images(source, archive, pixels)
         paths = [file.name for file in files]
         places = [f"{pixels.key}[{row}]" for row in range(len(files))]
-        own = {"file": files, "path": paths, "written": paths, "place": places, "split": split}
+        own = {
+            "file": files,
+            "path": paths,
+            "written": paths,
+            "place": places,
+            "split": split,
+        }
         parts.append(pd.DataFrame(own | columns))
-        unused -= {array.key for array in arrays.values() if _is_column(array, pixels)}
+        for array in arrays.values():
+            if _is_column(array, pixels):
+                unused.discard(array.key)
         unused.remove(pixels.key)
 
     images = pd.concat(parts, ignore_index=True).fillna("")
@@ -74,7 +85,8 @@ def _read_archive(source: Labelled, archive: zipfile.ZipFile) -> Reading:
         images = images.drop(columns="split")
     reading = Reading(images)
     if unused:
-        reading.notes.append(f"arrays that were left out: {first_few(sorted(unused), most=20)}")
+        keys = first_few(sorted(unused), most=20)
+        reading.notes.append(f"arrays that were left out: {keys}")
     return reading
 
 
@@ -86,7 +98,8 @@ def _arrays_by_split(archive: zipfile.ZipFile) -> dict[str, dict[str, Array]]:
             continue
         key = name.removesuffix(".npy")
         words = key.split("_")
-        split = next((word for word in words if word.lower() in WORDS), "")
+        split_words = (word for word in words if word.lower() in WORDS)
+        split = next(split_words, "")
         field = "_".join(word for word in words if word != split)
         with archive.open(name) as stream:
             by_split[split][field or "images"] = _read_header(key, stream)
@@ -104,13 +117,16 @@ def _read_header(key: str, stream: IO[bytes]) -> Array:
 
 def _image_field(source: Labelled, by_split: dict[str, dict[str, Array]]) -> str:
     """Return the field whose arrays hold the images."""
-    everything = [pair for arrays in by_split.values() for pair in arrays.items()]
+    everything: list[tuple[str, Array]] = []
+    for arrays in by_split.values():
+        everything += arrays.items()
     fields = sorted({field for field, array in everything if len(array.shape) >= 3})
     given = source.columns.get("path")
     if given and given not in fields:
         raise UserError(f"{source.path}, --path-column: {unknown('array', given, fields)}")
     if not fields:
-        shapes = first_few([f"{array.key} {array.shape}" for _, array in everything], most=12)
+        described = [f"{array.key} {array.shape}" for _, array in everything]
+        shapes = first_few(described, most=12)
         raise UserError(
             f"{source.path} has no array of images, as N x H x W or N x H x W x 3. It has: "
             f"{shapes or 'nothing'}. Reshape them, or write image files."
@@ -177,6 +193,7 @@ def _is_one_hot(values: np.ndarray) -> bool:
 
 
 def _cells(values: np.ndarray) -> list[str]:
+    """Return values as text. Not-a-number is blank, and 3.0 is 3."""
     cells = []
     for value in values.tolist():
         if isinstance(value, bytes):
@@ -198,9 +215,11 @@ def _spooled_images(source: Labelled, archive: zipfile.ZipFile, array: Array) ->
     with archive.open(f"{array.key}.npy") as stream:
         _read_header(array.key, stream)
         for row in range(count):
-            values = np.frombuffer(stream.read(bytes_each), array.dtype)
-            span = spool(_as_png(values.reshape(shape)))
-            files.append(File(source.path, f"{array.key}/{row:07d}", span))
+            raw = stream.read(bytes_each)
+            pixels = np.frombuffer(raw, array.dtype).reshape(shape)
+            span = spool(_as_png(pixels))
+            name = f"{array.key}/{row:07d}"
+            files.append(File(source.path, name, span))
     return files
 
 

@@ -33,9 +33,11 @@ def tables_about(images: list[File], files: list[File]) -> list[File]:
     paths = [PurePosixPath(unicodedata.normalize("NFC", file.name)) for file in images]
     names = {path.name for path in paths}
     stems = {path.stem for path in paths}
-    needed_names = max(min(ENOUGH_NAMED, len(names) // 2), 1)
+    half_of_the_names = len(names) // 2
+    needed_names = max(min(ENOUGH_NAMED, half_of_the_names), 1)
     # A list of numbered classes names as many of 0.jpg, 1.jpg and so on as there are folders.
-    needed_stems = max(needed_names, len({path.parent for path in paths}) + 1)
+    folders = {path.parent for path in paths}
+    needed_stems = max(needed_names, len(folders) + 1)
 
     tables = []
     for file in _candidates(files, images):
@@ -54,17 +56,20 @@ def read_tables(source: Labelled, tables: list[File], files: list[File]) -> Read
     """Return the images that a folder's tables list: one table, or one for each split."""
     standard = [table for table in tables if _name(table) in METADATA]
     tables = standard or tables
-    splits = [_split_of(table, use_name=len(tables) > 1) for table in tables]
-    if len(tables) > 1 and not standard and not all(splits):
+    has_several = len(tables) > 1
+    splits = [_split_of(table, use_name=has_several) for table in tables]
+    if has_several and not standard and not all(splits):
         raise UserError(
             f"{source.path} has several tables of its images: {_names(tables)}. Give one as the "
             "source, or leave the others out with --exclude."
         )
 
-    whole = Reading(tables=[Path(str(table)) for table in tables if table.is_on_disk()])
+    on_disk = [table for table in tables if table.is_on_disk()]
+    whole = Reading(tables=[Path(str(table)) for table in on_disk])
     parts: list[pd.DataFrame] = []
     for table, split in zip(tables, splits, strict=True):
-        part = read_manifest(table, source, archive=None if table.is_on_disk() else files)
+        archive = None if table.is_on_disk() else files
+        part = read_manifest(table, source, archive)
         images = _seen_from_the_top(part.images, table)
         if any(splits):
             images["split"] = split or _name(table)
@@ -87,7 +92,8 @@ def refuse_overlooked(
     if not overlooked:
         return
     from_paths = "names" if source.label_pattern else "folders"
-    exclusions = " ".join(f"--exclude {shlex.quote(table.name)}" for table in overlooked[:5])
+    quoted_names = [shlex.quote(table.name) for table in overlooked[:5]]
+    exclusions = " ".join(f"--exclude {name}" for name in quoted_names)
     raise UserError(
         f"{source.path} also has {_names(overlooked)}, which may give other labels or a split. To "
         "use a table, give it as the source, or name its column with --label-column. To go by the "
@@ -104,7 +110,9 @@ def _candidates(files: list[File], images: list[File]) -> list[File]:
         if stem in image_stems or NAME_OF_CREDITS.search(_name(file)):
             continue
         is_named_like_labels = NAME_OF_LABELS.search(_name(file))
-        if suffix.lower() in TEXT_SUFFIXES or (suffix in OTHER_SUFFIXES and is_named_like_labels):
+        is_text = suffix.lower() in TEXT_SUFFIXES
+        is_other_table = suffix in OTHER_SUFFIXES and is_named_like_labels
+        if is_text or is_other_table:
             candidates.append(file)
     standard = [file for file in candidates if _name(file) in METADATA]
     nearest_first = sorted(candidates, key=lambda file: file.name.count("/"))
@@ -113,7 +121,8 @@ def _candidates(files: list[File], images: list[File]) -> list[File]:
 
 def _start_of(file: File) -> str:
     """Return enough of a file's text to see names in it. Dropping NULs does for UTF-16."""
-    text = file.read(BYTES_SEEN).replace(b"\0", b"").decode("utf-8-sig", errors="ignore")
+    raw = file.read(BYTES_SEEN).replace(b"\0", b"")
+    text = raw.decode("utf-8-sig", errors="ignore")
     return unicodedata.normalize("NFC", text)
 
 
@@ -141,14 +150,16 @@ def _split_of(table: File, use_name: bool) -> str | None:
     path = PurePosixPath(table.name)
     if use_name and split_in(path.stem):
         return path.stem
-    return path.parent.name if split_in(path.parent.name) else None
+    folder = path.parent.name
+    return folder if split_in(folder) else None
 
 
 def _seen_from_the_top(images: pd.DataFrame, table: File) -> pd.DataFrame:
     """Make a table's paths and lines unique among those of the other tables."""
     folder = PurePosixPath(table.name).parent
     paths = [str(folder / path) if path else "" for path in images["path"]]
-    return images.assign(path=paths, written=paths, place=f"{table.name}, " + images["place"])
+    places = f"{table.name}, " + images["place"]
+    return images.assign(path=paths, written=paths, place=places)
 
 
 def _whole_paths(files: pd.Series | list[File]) -> list[str]:
@@ -168,18 +179,21 @@ def _note_unlisted(reading: Reading, files: list[File]) -> None:
 
 def _adds_nothing(source: Labelled, table: File, files: list[File], tree: Reading) -> bool:
     """Return whether a table only repeats what the images' paths say."""
-    if split_in(PurePosixPath(table.name).stem) and "split" not in tree.images:
+    is_named_after_a_split = split_in(PurePosixPath(table.name).stem)
+    if is_named_after_a_split and "split" not in tree.images:
         return False
     if _lists_only_paths(table):
         return True
     try:
-        listed = read_tables(Labelled(source.path), [table], files).images
+        without_options = Labelled(source.path)
+        listed = read_tables(without_options, [table], files).images
     except UserError:
         return False
 
     listed = _by_file(listed)
     known = _by_file(tree.images).reindex(listed.index)
-    for role in listed.filter(ROLES).drop(columns="path"):
+    roles = listed.filter(ROLES).drop(columns="path")
+    for role in roles:
         if role not in known or not _say_the_same(listed[role], known[role]):
             return False
     if "split" in listed:  # whose names matter too
@@ -193,7 +207,9 @@ def _by_file(images: pd.DataFrame) -> pd.DataFrame:
 
 def _lists_only_paths(table: File) -> bool:
     whole_lines = _start_of(table).splitlines()[:-1]
-    return bool(whole_lines) and all(re.fullmatch(r"[^\s,;|]*", line) for line in whole_lines)
+    if not whole_lines:
+        return False
+    return all(re.fullmatch(r"[^\s,;|]*", line) for line in whole_lines)
 
 
 def _say_the_same(first: pd.Series, second: pd.Series) -> bool:

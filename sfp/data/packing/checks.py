@@ -29,7 +29,11 @@ def check_reading(source: Path, reading: Reading) -> None:
         _blank_unknown_attributes(reading)
     _check_labels_exist(source, images)
 
-    problems = [*_empty_cells(images), *_repeated_files(images), *_two_spellings(images)]
+    problems = [
+        *_empty_cells(images),
+        *_repeated_files(images),
+        *_two_spellings(images),
+    ]
     if problems:
         raise UserError(f"{source} cannot be read until these are fixed:{listing(problems)}")
 
@@ -45,7 +49,8 @@ def _blank_unknown_attributes(reading: Reading) -> None:
     written = images["attribute"].str.casefold()
     words = set(WORDS_FOR_UNKNOWN)
     if "split" in images:
-        in_training = set(written[images["split"] == "train"])
+        is_training = images["split"] == "train"
+        in_training = set(written[is_training])
         if len(in_training) == 1:
             words |= in_training & WORDS_FOR_MISSING
     images.loc[written.isin(words), "attribute"] = ""
@@ -79,21 +84,26 @@ def _empty_cells(images: pd.DataFrame) -> Iterator[str]:
     for role in images.filter(ROLES):
         if role == "attribute":  # which may be unknown
             continue
-        for place in images["place"][images[role] == ""]:
+        is_empty = images[role] == ""
+        for place in images["place"][is_empty]:
             yield f"{place}: the {role} is empty"
 
 
 def _repeated_files(images: pd.DataFrame) -> Iterator[str]:
     whole_paths = images["file"].map(lambda file: os.path.abspath(str(file)))
-    is_repeated = whole_paths.duplicated(keep=False) & (images["path"] != "")
-    for _, same in images[is_repeated].groupby(whole_paths[is_repeated]):
+    has_path = images["path"] != ""
+    is_repeated = whole_paths.duplicated(keep=False) & has_path
+    repeated = images[is_repeated]
+    for _, same in repeated.groupby(whole_paths[is_repeated]):
         splits = set(same.get("split", ()))
         how = "in two splits" if len(splits) > 1 else "twice"
         places = " and ".join(same["place"].iloc[:2])
-        yield f"{places}: {same['path'].iloc[0]} is listed {how}"
+        path = same["path"].iloc[0]
+        yield f"{places}: {path} is listed {how}"
 
 
 def _two_spellings(images: pd.DataFrame) -> Iterator[str]:
+    """Yield a problem for each name that is spelt in several ways, such as Cat and cat."""
     for role in images.filter(NAMED):
         first_uses = images.drop_duplicates(role)
         spellings = defaultdict(list)
@@ -106,21 +116,25 @@ def _two_spellings(images: pd.DataFrame) -> Iterator[str]:
 
 
 def _doubts_about_numbers(role: str, names: list[str]) -> Iterator[str]:
+    """Yield a caveat for one number in two spellings, and for a column of measurements."""
     numbers = [name for name in names if re.fullmatch(r"[+-]?\d+([.,]\d+)?", name)]
     spellings = defaultdict(list)
     for name in numbers:
-        spellings[float(name.replace(",", "."))].append(name)
+        number = float(name.replace(",", "."))
+        spellings[number].append(name)
     for same in spellings.values():
         if len(same) > 1:
             yield f"The {role}s {' and '.join(same)} are kept apart, though one number"
 
     fractions = [value for value in spellings if not value.is_integer()]
     has_many_groups = role != "label" and len(numbers) > MOST_NUMBERS
-    if numbers == names and (has_many_groups or len(fractions) > MOST_FRACTIONS):
+    has_many_fractions = len(fractions) > MOST_FRACTIONS
+    if numbers == names and (has_many_groups or has_many_fractions):
         yield f"The {role} looks continuous, and makes {len(names)} groups. Bin it"
 
 
 def _doubts_about_words(role: str, names: list[str]) -> Iterator[str]:
+    """Yield a caveat for a name that may mean missing, and for cells that hold several."""
     for name in names:
         is_one_of_two_signs = name == "-1" and len(names) <= 2  # as CelebA writes yes and no
         may_mean_missing = name.casefold() in WORDS_FOR_MISSING | WORDS_FOR_UNKNOWN

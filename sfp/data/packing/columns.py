@@ -102,7 +102,9 @@ def _free_columns(reading: Reading, source: Labelled) -> pd.DataFrame:
     """Return the source's own columns under their own names, without those to be ignored."""
     own = reading.images.filter(regex=f"^{OTHER}")
     own = own.rename(columns=lambda name: name.removeprefix(OTHER))
-    ignored = [_find(name, own, "--ignore-column", source) for name in source.ignored_columns]
+    ignored = []
+    for name in source.ignored_columns:
+        ignored.append(_find(name, own, "--ignore-column", source))
     return own.drop(columns=ignored)
 
 
@@ -133,6 +135,7 @@ def _unchosen(free: pd.DataFrame, chosen: Mapping[str, str]) -> list[str]:
 
 
 def _choose_usual_label(chosen: dict[str, str], free: pd.DataFrame, usual: Sequence[str]) -> None:
+    """Take the column with one of the format's usual names for the label, if there is just one."""
     candidates = [name for name in _unchosen(free, chosen) if heading(name) in usual]
     if len(candidates) == 1:
         chosen["label"] = candidates[0]
@@ -144,7 +147,8 @@ def _choose_split(chosen: dict[str, str], free: pd.DataFrame, source: Labelled) 
     for name in _unchosen(free, chosen):
         values = set(free[name])
         is_numbered = values == set(NUMBERS) and heading(name) in NUMBERED_SPLIT_HEADINGS
-        if is_numbered or (len(values) <= MOST_SPLITS and are_splits(values)):
+        is_named = len(values) <= MOST_SPLITS and are_splits(values)
+        if is_numbered or is_named:
             candidates.append(name)
     if len(candidates) > 1:
         raise UserError(
@@ -159,7 +163,8 @@ def _choose_subject(chosen: dict[str, str], free: pd.DataFrame, source: Labelled
     """Take a column such as patient_id for the subject, or refuse if that is in doubt."""
     candidates = []
     for name in _unchosen(free, chosen):
-        filled = free[name][free[name] != ""]
+        cells = free[name]
+        filled = cells[cells != ""]
         groups_the_images = 1 < filled.nunique() < len(filled)
         if groups_the_images and SUBJECT_HEADING.fullmatch(_letters(name)):
             candidates.append(name)
@@ -167,19 +172,21 @@ def _choose_subject(chosen: dict[str, str], free: pd.DataFrame, source: Labelled
         return
 
     name = candidates[0]
+    cells = free[name]
     if len(candidates) > 1:
         doubt = f"so may {first_few(candidates[1:])}"
-    elif not all(free[name]):
+    elif not all(cells):
         doubt = "some of its cells are empty"
-    elif free[name].nunique() < FEWEST_SUBJECTS:
-        doubt = f"it has only {free[name].nunique()} values"
+    elif cells.nunique() < FEWEST_SUBJECTS:
+        doubt = f"it has only {cells.nunique()} values"
     else:
         chosen["subject"] = name
         return
+    quoted = shlex.quote(name)
     raise UserError(
         f"{source.path}: the column '{name}' may name subjects, whose images must stay in one "
-        f"split, but {doubt}. Add --subject-column {shlex.quote(name)}, or --ignore-column "
-        f"{shlex.quote(name)} if it does not."
+        f"split, but {doubt}. Add --subject-column {quoted}, or --ignore-column {quoted} if it "
+        "does not."
     )
 
 
@@ -200,16 +207,18 @@ def _one_hot_labels(
             return is_marked.idxmax(axis=1), classes
         place = places[~has_one_mark].iloc[0]
         why_not = f" Its columns of 0 and 1 are not classes, since {place} has no single 1."
+    others = first_few(list(unused), most=50) or "no other"
     raise UserError(
         f"{source.path} has no header with the columns path, label.{why_not} Name the column of "
-        f"labels with --label-column; it has: {first_few(list(unused), most=50) or 'no other'}."
+        f"labels with --label-column; it has: {others}."
     )
 
 
 def _note_columns(reading: Reading, chosen: Mapping[str, str], unused: list[str]) -> None:
     uses = []
     for role, name in chosen.items():
-        uses.append(name if heading(name) == role else f"{name} as {role}")
+        is_called_after_its_role = heading(name) == role
+        uses.append(name if is_called_after_its_role else f"{name} as {role}")
     if uses:
         reading.notes.append(f"columns used: {', '.join(uses)}")
     if unused:
@@ -241,12 +250,15 @@ def _refuse_overlooked_split(unused: pd.DataFrame, source: Labelled) -> None:
     for name in unused:
         values = set(unused[name])
         has_split_heading = SPLIT_HEADING.fullmatch(_letters(name)) or is_plain(name)
-        if len(values) > 1 and (has_split_heading or _look_like_splits(values)):
+        seems_a_split = has_split_heading or _look_like_splits(values)
+        if len(values) > 1 and seems_a_split:
+            examples = first_few(sorted(values))
+            split_map = _example_map(name, sorted(values))
+            quoted = shlex.quote(name)
             raise UserError(
-                f"{source.path}: the column '{name}' ({first_few(sorted(values))}) may hold a "
-                f"split. To keep it, add --split-column {shlex.quote(name)} --split-map "
-                f"{_example_map(name, sorted(values))}. For a random split, add --ignore-column "
-                f"{shlex.quote(name)}"
+                f"{source.path}: the column '{name}' ({examples}) may hold a split. To keep it, "
+                f"add --split-column {quoted} --split-map {split_map}. For a random split, add "
+                f"--ignore-column {quoted}"
             )
 
 
@@ -256,7 +268,8 @@ def _look_like_splits(values: set[str]) -> bool:
     if splits_among(values):
         return True
     # Among so few values, as in train and eval, "train" is no vehicle.
-    has_training = "train" in map(split_in, filter(is_plain, values))
+    plainly_named = {split_in(value) for value in values if is_plain(value)}
+    has_training = "train" in plainly_named
     return has_training and len(values) <= 3
 
 

@@ -47,14 +47,18 @@ def sketch_of(image: Image.Image) -> Sketch:
 
 def picture_numbers(sketches: Sequence[Sketch]) -> np.ndarray:
     """Return a number for each image, which it shares with its copies and with no other."""
-    same_pixels = _numbered([sketch.pixel_digest.hex() for sketch in sketches])
+    digests = [sketch.pixel_digest.hex() for sketch in sketches]
+    same_pixels = _numbered(digests)
     _, first_rows = np.unique(same_pixels, return_index=True)
     distinct = [sketches[row] for row in first_rows]
 
-    lookalikes = _components(len(distinct), _lookalike_pairs(distinct))
-    most = min(MOST_LOOKALIKES, max(len(distinct) // 4, 2))
-    is_crowded = np.bincount(lookalikes)[lookalikes] > most
-    numbers_of_their_own = len(distinct) + np.arange(len(distinct))
+    count = len(distinct)
+    lookalikes = _components(count, _lookalike_pairs(distinct))
+    quarter = max(count // 4, 2)
+    most = min(MOST_LOOKALIKES, quarter)
+    size_of_own_set = np.bincount(lookalikes)[lookalikes]
+    is_crowded = size_of_own_set > most
+    numbers_of_their_own = count + np.arange(count)
     pictures = np.where(is_crowded, numbers_of_their_own, lookalikes)
     return _numbered(pictures[same_pixels])
 
@@ -78,12 +82,17 @@ def _lookalike_pairs(sketches: Sequence[Sketch]) -> np.ndarray:
     count = len(sketches)
     thumbnails = _stacked([sketch.thumbnail for sketch in sketches])
     colours = _stacked([sketch.colour for sketch in sketches])
-    cells = thumbnails.reshape(count, GRID, SIDE // GRID, GRID, SIDE // GRID)
+    cell_side = SIDE // GRID
+    cells = thumbnails.reshape(count, GRID, cell_side, GRID, cell_side)
     cell_means = cells.mean(axis=(2, 4)).reshape(count, -1)
     outlines = np.hstack([cell_means, colours])
 
-    _, neighbours = KDTree(outlines).query(
-        outlines, k=MOST_LOOKALIKES + 1, p=np.inf, distance_upper_bound=MEAN_TOLERANCE
+    tree = KDTree(outlines)
+    _, neighbours = tree.query(
+        outlines,
+        k=MOST_LOOKALIKES + 1,  # the nearest is the image itself
+        p=np.inf,
+        distance_upper_bound=MEAN_TOLERANCE,
     )
     is_found = neighbours < count  # the tree gives `count` where nothing is near enough
     is_itself = neighbours == np.arange(count)[:, None]
@@ -96,6 +105,7 @@ def _lookalike_pairs(sketches: Sequence[Sketch]) -> np.ndarray:
 
 
 def _match(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether two thumbnails are close enough to be of one picture."""
     difference = first.astype(np.float32) - second
     if np.abs(difference).max() > PIXEL_TOLERANCE:
         return False
@@ -104,7 +114,8 @@ def _match(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _stacked(rows: list[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+    values = np.frombuffer(b"".join(rows), np.uint8)
+    return values.reshape(len(rows), -1)
 
 
 def _numbered(keys: Sequence[str] | np.ndarray) -> np.ndarray:

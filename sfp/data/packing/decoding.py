@@ -57,6 +57,7 @@ def survey(
 def _one_pass(
     source: Labelled, reading: Reading, size: int, writer: DatasetWriter | None, white: int | None
 ) -> Survey:
+    """Decode every image once, with this 16-bit value for white."""
     found = Survey(white)
     # Copies matter only where they could end up on two sides of a line that we draw.
     splits = set(reading.images.get("split", ()))
@@ -115,7 +116,8 @@ def _decode(file: File, size: int, white: int | None, with_sketch: bool) -> Deco
 
 def _drop_bad_images(source: Labelled, reading: Reading, problems: dict[int, str]) -> None:
     """Take the rows that have `problems` out of the reading, if the user allows it."""
-    reading.images = reading.images.drop(index=list(problems)).reset_index(drop=True)
+    usable = reading.images.drop(index=list(problems))
+    reading.images = usable.reset_index(drop=True)
     if not problems:
         return
     listed = listing(list(problems.values()))

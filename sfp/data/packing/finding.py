@@ -37,20 +37,37 @@ def find_on_disk(
             raise UserError(f"--root has no effect, since {table} has whole paths. Remove it.")
         return [File(folder, name) for name in names]
 
-    on_disk = [name for name in islice(walk(folder), MOST_SEARCHED) if is_image(name)]
-    has_suffixes = is_image(listed[0])
+    names = _found_by_endings(
+        table=table,
+        paths=paths,
+        folder=folder,
+        has_root=bool(root),
+        reading=reading,
+    )
+    return [File(folder, name) for name in names]
+
+
+def _found_by_endings(
+    table: File, paths: list[str], folder: Path, has_root: bool, reading: Reading
+) -> list[str]:
+    """Return the image in `folder` that ends like each path, where none exists as written."""
+    searched = islice(walk(folder), MOST_SEARCHED)
+    on_disk = [name for name in searched if is_image(name)]
+    first_path = next(path for path in paths if path)
+    has_suffixes = is_image(first_path)
     matches = _by_ending(on_disk, paths, has_suffixes)
-    may_match_endings = root or not has_suffixes
+    may_match_endings = has_root or not has_suffixes
     if not any(matches) or not may_match_endings:
+        advice = _advice(folder, matches, has_root)
         raise UserError(
             f"{table}: no image was found, since none of its paths exists. The first is "
-            f"{os.path.join(folder, listed[0])}\n{_advice(folder, matches, has_root=bool(root))}"
+            f"{os.path.join(folder, first_path)}\n{advice}"
         )
 
     names = _only_matches(table, paths, matches)
     row = next(row for row, found in enumerate(matches) if found)
     reading.notes.append(f"paths are matched by their endings: {paths[row]} is {names[row]}")
-    return [File(folder, name) for name in names]
+    return names
 
 
 def find_in_archive(table: File, paths: list[str], archive: list[File]) -> list[File]:
@@ -59,10 +76,12 @@ def find_in_archive(table: File, paths: list[str], archive: list[File]) -> list[
     folder = posixpath.dirname(table.name)
     names = [posixpath.normpath(posixpath.join(folder, path)) for path in paths]
     if not all(name in members for name in names):
-        is_complete_path = any(name in members for name in names)
-        matches = _by_ending(list(members), names, has_suffixes=any(map(is_image, paths)))
-        if is_complete_path:  # then only the accents can be written another way
-            matches = [_same_text(name, found) for name, found in zip(names, matches, strict=True)]
+        some_exist = any(name in members for name in names)
+        has_suffixes = any(map(is_image, paths))
+        matches = _by_ending(list(members), names, has_suffixes)
+        if some_exist:  # then only the accents can be written another way
+            pairs = zip(names, matches, strict=True)
+            matches = [_same_text(name, found) for name, found in pairs]
         names = _only_matches(table, names, matches)
     return [members.get(name, File(table.container, name)) for name in names]
 
@@ -72,11 +91,12 @@ def _same_text(name: str, candidates: list[str]) -> list[str]:
 
 
 def _advice(folder: Path, matches: list[list[str]], has_root: bool) -> str:
-    homes = [str((folder / found[0]).parent) for found in matches if found]
-    if homes:
-        return (
-            f"They seem to be elsewhere: add --root {shlex.quote(os.path.commonpath(homes) or '.')}"
-        )
+    """Return what to do about a table none of whose paths exists."""
+    found_files = [folder / found[0] for found in matches if found]
+    if found_files:
+        homes = [str(file.parent) for file in found_files]
+        root = os.path.commonpath(homes) or "."
+        return f"They seem to be elsewhere: add --root {shlex.quote(root)}"
     advice = "Replace the prefix of each path with where the files are now"
     return advice if has_root else f"{advice}, or name their folder with --root"
 
@@ -98,14 +118,14 @@ def _by_ending(files: list[str], paths: list[str], has_suffixes: bool) -> list[l
     for file in files:
         compared = file if has_suffixes else file.rpartition(".")[0]
         parts = _from_the_end(compared)
-        candidates[parts[0]].append((file, parts))
+        name = parts[0]
+        candidates[name].append((file, parts))
 
     matches = []
     for path in paths:
         wanted = _from_the_end(path)
-        shared = {
-            file: shared_length([wanted, parts]) for file, parts in candidates.get(wanted[0], ())
-        }
+        namesakes = candidates.get(wanted[0], ())
+        shared = {file: shared_length([wanted, parts]) for file, parts in namesakes}
         most = max(shared.values(), default=0)
         matches.append([file for file, count in shared.items() if count == most])
     return matches
@@ -126,5 +146,6 @@ def _as_on_disk(folder: Path, path: str) -> str:
     found = Path()
     for part in Path(path).parts:
         decomposed = unicodedata.normalize("NFD", part)
-        found /= decomposed if (folder / found / decomposed).exists() else part
+        is_stored_apart = (folder / found / decomposed).exists()
+        found /= decomposed if is_stored_apart else part
     return str(found)

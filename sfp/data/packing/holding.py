@@ -69,7 +69,8 @@ def _drawn_split(
         test_share = HELD_OUT
 
     numbers, _ = numbered_names(images)
-    strata = numbers.groupby(list(numbers)).ngroup().to_numpy()
+    by_stratum = numbers.groupby(list(numbers))
+    strata = by_stratum.ngroup().to_numpy()
     pool = np.flatnonzero(split == "train")
 
     # A draw by subjects stands unless it parts copies. So a stored dataset that had no leak is
@@ -86,7 +87,12 @@ def _draw(keys: np.ndarray, strata: np.ndarray, test_share: float, seed: int) ->
     """Split the rows so that equal keys stay together. A key's first row gives its stratum."""
     numbers, _ = pd.factorize(keys)
     _, first_rows = np.unique(numbers, return_index=True)
-    split_of_key = stratified_split(strata[first_rows], HELD_OUT, test_share, random_state(seed))
+    split_of_key = stratified_split(
+        strata=strata[first_rows],
+        val=HELD_OUT,
+        test=test_share,
+        rng=random_state(seed),
+    )
     return np.asarray(split_of_key[numbers])
 
 

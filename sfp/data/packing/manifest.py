@@ -46,7 +46,8 @@ def read_manifest(file: File, source: Labelled, archive: list[File] | None = Non
     places = [f"line {line}" for line, _ in table.lines]
     own = {"file": files, "path": paths, "written": written, "place": places}
     is_also_named = path_heading in _named_for_other_roles(source)
-    others = columns_of(table, source, but="" if is_also_named else path_heading)
+    only_for_paths = "" if is_also_named else path_heading
+    others = columns_of(table, source, but=only_for_paths)
     reading.images = pd.DataFrame(own | others)
     return reading
 
@@ -98,18 +99,22 @@ def _starts_with_a_cell(path: str) -> bool:
 def _holds_two_cells(label: str) -> bool:
     """Return whether a label is like "cat train" or "3 cat"."""
     words = label.split()
-    return len(words) > 1 and (words[0].isdigit() or any(map(is_plain, words)))
+    if len(words) < 2:
+        return False
+    return words[0].isdigit() or any(map(is_plain, words))
 
 
 def _path_heading(table: Table, source: Labelled) -> str:
     """Return the heading of the column of images."""
     given = source.columns.get("path")
-    if given and heading(given) not in table.headings:
-        raise UserError(f"{table.file}, --path-column: {unknown('column', given, table.written)}")
     if given:
+        if heading(given) not in table.headings:
+            problem = unknown("column", given, table.written)
+            raise UserError(f"{table.file}, --path-column: {problem}")
         return heading(given)
 
-    taken = _named_for_other_roles(source) | set(map(heading, source.ignored_columns))
+    ignored = {heading(name) for name in source.ignored_columns}
+    taken = _named_for_other_roles(source) | ignored
     for name in PATH_HEADINGS:
         if name in table.headings and name not in taken:
             return name
@@ -125,4 +130,6 @@ def _named_for_other_roles(source: Labelled) -> set[str]:
 
 
 def _plain_path(path: str) -> str:
-    return os.path.normpath(path.replace("\\", "/")) if path else ""
+    if not path:
+        return ""
+    return os.path.normpath(path.replace("\\", "/"))

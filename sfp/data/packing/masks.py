@@ -57,7 +57,8 @@ def _by_word(files: list[File]) -> list[list[File]]:
     """Group files by their mask word, since photographs may have one too, as in seg_train/."""
     groups: dict[str | None, list[File]] = {}
     for file in files:
-        groups.setdefault(_mask_word(file.name), []).append(file)
+        word = _mask_word(file.name)
+        groups.setdefault(word, []).append(file)
     return list(groups.values())
 
 
@@ -65,10 +66,12 @@ def _addition(file: File, stems: Counter[str]) -> str | None:
     """Return what a file's name adds to that of another in its folder: _mask, for 003_mask."""
     folder, name = posixpath.split(_stem(file))
     for gap in re.finditer(r"[-_. ]", name):
-        if posixpath.join(folder, name[: gap.start()]) in stems:
-            return name[gap.start() :]
-        if posixpath.join(folder, name[gap.end() :]) in stems:
-            return name[: gap.end()]
+        before = name[: gap.start()]
+        after = name[gap.end() :]
+        if posixpath.join(folder, before) in stems:
+            return gap[0] + after
+        if posixpath.join(folder, after) in stems:
+            return before + gap[0]
     return None
 
 
@@ -80,7 +83,9 @@ def _is_companion(file: File, stems: Counter[str]) -> bool:
 
 
 def _has_word_of_its_own(file: File, stems: Counter[str]) -> bool:
-    return _mask_word(_addition(file, stems) or "") is not None
+    """Return whether a mask word is in what a file's name adds to that of another."""
+    addition = _addition(file, stems) or ""
+    return _mask_word(addition) is not None
 
 
 def _look_like_masks(files: list[File]) -> bool:
@@ -89,6 +94,7 @@ def _look_like_masks(files: list[File]) -> bool:
 
 
 def _looks_like_mask(file: File) -> bool:
+    """Return whether an image has few colours, or is nearly all of two shades."""
     try:
         image = open_rgb(file)
     except BadImage:  # which is reported when the images are decoded
@@ -96,7 +102,8 @@ def _looks_like_mask(file: File) -> bool:
     if image.getcolors(MOST_MASK_COLOURS):
         return True
     coarse_levels = np.asarray(image.convert("L")) // 16
-    commonest_two = np.sort(np.bincount(coarse_levels.ravel()))[-2:]
+    counts = np.bincount(coarse_levels.ravel())
+    commonest_two = np.sort(counts)[-2:]
     return bool(commonest_two.sum() > FLAT_SHARE * coarse_levels.size)
 
 

@@ -57,7 +57,8 @@ def pack(
         meta.aligned = _paired_attributes(meta, aligned) if aligned else []
 
         digests = _digests_on_disk(listed_files, reading, found)
-        record_sources(writer.folder, source.path, digests, others=[answers] if answers else [])
+        other_inputs = [answers] if answers else []
+        record_sources(writer.folder, source.path, digests, others=other_inputs)
         meta = writer.finish(index, meta)
     print(_describe(out, index, meta, reading))
 
@@ -80,13 +81,12 @@ def _check_before_decoding(
         raise UserError(
             f"--seed has no effect, since {source.path} gives its own split. Remove it."
         )
-    if "split" in images:
-        _check_classes(source.path, images["label"], images["split"])
-    else:
-        _check_classes(source.path, images["label"], pd.Series("train", index=images.index))
+    all_training = pd.Series("train", index=images.index)
+    split = images.get("split", all_training)
+    _check_classes(source.path, images["label"], split)
     if answers is None:
         return
-    may_train = images[images["split"] == "train"] if "split" in images else images
+    may_train = images[split == "train"]
     if any(may_train.get("attribute", ())):
         raise UserError(
             f"{source.path} has attributes of training images, and so has --answers. Remove that "
@@ -103,11 +103,13 @@ def _check_classes(source: Path, labels: pd.Series, split: pd.Series) -> None:
 
     training_sizes = labels[split == "train"].value_counts()
     has_lone_images = (sizes == 1).mean() > 0.5
-    trains_on_lone_images = len(training_sizes) > FEW_CLASSES and (training_sizes == 1).mean() > 0.5
+    has_many_classes = len(training_sizes) > FEW_CLASSES
+    trains_on_lone_images = has_many_classes and (training_sizes == 1).mean() > 0.5
     if has_lone_images or trains_on_lone_images:
+        examples = first_few(sorted(sizes.index))
         raise UserError(
-            f"{source} gives {len(sizes):,} classes for {len(labels):,} images, most with one "
-            f"image to train on: {first_few(sorted(sizes.index))}. These look like the images' "
+            f"{source} gives {len(sizes):,} classes for {len(labels):,} images, "
+            f"most with one image to train on: {examples}. These look like the images' "
             "own names. Name another --label-column, or give --labels-from-names a pattern that "
             "finds the label, such as '.*_(.+)' for the last part of a name."
         )
@@ -133,7 +135,8 @@ def _index_and_names(
         answers = read_answers(answers_file, reading)
         is_asked = answers["asked"] != NOT_ASKED
         images["split"] = out_of_the_test(drawn, answers, reading)
-        images["attribute"] = answers["attribute"].where(is_asked, images.get("attribute", ""))
+        from_source = images.get("attribute", "")
+        images["attribute"] = answers["attribute"].where(is_asked, from_source)
         images["asked"] = answers["asked"]
         answered = (answers["attribute"] != "").sum()
         reading.notes.append(f"{answered:,} of {is_asked.sum():,} questions have an answer")
@@ -145,9 +148,12 @@ def _index_and_names(
             images["picture"] = drawn["picture"]
 
     numbers, names = numbered_names(images)
-    index = numbers.join(images.filter(["split", "asked", "path", "subject", "picture"]))
+    carried_over = images.filter(["split", "asked", "path", "subject", "picture"])
+    index = numbers.join(carried_over)
     meta = Meta(
-        classes=names["label"], envs=names.get("env", []), attributes=names.get("attribute", [])
+        classes=names["label"],
+        envs=names.get("env", []),
+        attributes=names.get("attribute", []),
     )
     return index, meta
 
@@ -158,9 +164,11 @@ def _paired_attributes(meta: Meta, aligned: Mapping[str, str]) -> list[int]:
         raise UserError("--aligned has no effect, since no image has an attribute. Remove it.")
     for name, attribute in aligned.items():
         if name not in meta.classes:
-            raise UserError(f"--aligned: {unknown('class', name, meta.classes)}")
+            problem = unknown("class", name, meta.classes)
+            raise UserError(f"--aligned: {problem}")
         if attribute not in meta.attributes:
-            raise UserError(f"--aligned: {unknown('attribute', attribute, meta.attributes)}")
+            problem = unknown("attribute", attribute, meta.attributes)
+            raise UserError(f"--aligned: {problem}")
     for name in meta.classes:
         if name not in aligned:
             raise UserError(f"--aligned gives no attribute for the class '{name}'. Add one.")
@@ -172,10 +180,12 @@ def _describe(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> s
     class_names = np.array(meta.classes, dtype=object)[index["label"]]
     counts = pd.crosstab(class_names, index["split"])
     counts = counts.reindex(meta.classes).filter(SPLITS)  # in our order, not the alphabet's
-    totals = ", ".join(f"{count} {split}" for split, count in counts.sum().items())
+    split_sizes = counts.sum()
+    totals = ", ".join(f"{count} {split}" for split, count in split_sizes.items())
+    without_titles = counts.rename_axis(index=None, columns=None)
     lines = [
         f"{out}: {len(meta.classes)} classes; {totals}",
-        counts.rename_axis(index=None, columns=None).to_string(max_rows=30),
+        without_titles.to_string(max_rows=30),
     ]
     if meta.envs:
         lines.append(f"envs: {first_few(meta.envs, most=12)}")
@@ -185,11 +195,13 @@ def _describe(out: Path, index: pd.DataFrame, meta: Meta, reading: Reading) -> s
     lines += [f"note: {note}" for note in reading.notes]
     lines += [f"warning: {caveat}" for caveat in reading.caveats]
 
-    for split, sizes in counts.reindex(columns=SPLITS, fill_value=0).items():
+    in_every_split = counts.reindex(columns=SPLITS, fill_value=0)
+    for split, sizes in in_every_split.items():
         absent = list(sizes.index[sizes == 0])
         if absent:
             lines.append(f"warning: No {split} image of {first_few(absent)}")
-    if "test" not in counts and "val" in set(reading.images.get("split", ())):
+    given_splits = set(reading.images.get("split", ()))
+    if "test" not in counts and "val" in given_splits:
         lines.append("note: to test on the source's validation images, add --split-map NAME=test")
     return "\n".join(lines)
 

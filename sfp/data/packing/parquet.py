@@ -36,8 +36,10 @@ def read_parquet(source: Labelled, shards: list[File]) -> Reading:
     """Return the images of these Parquet files. Their bytes go to disk as they are read."""
     if not find_spec("pyarrow"):
         raise UserError(f"{source.path} is Parquet, which needs: pip install 'sfp-ood[parquet]'")
-    reading = read_shards(source, shards, partial(_read_shard, source), USUAL_LABELS)
-    if source.root and not any(file.is_on_disk() for file in reading.images["file"]):
+    read_shard = partial(_read_shard, source)
+    reading = read_shards(source, shards, read_shard, USUAL_LABELS)
+    names_files = any(file.is_on_disk() for file in reading.images["file"])
+    if source.root and not names_files:
         raise UserError(f"--root has no effect, since {source.path} holds its images. Remove it.")
     return reading
 
@@ -57,6 +59,7 @@ def _read_shard(source: Labelled, shard: File) -> Reading:
 
 
 def _read_table(source: Labelled, shard: File, table: "pq.ParquetFile") -> Reading:
+    """Return one open shard's images, with its other columns as text."""
     schema = table.schema_arrow
     image_column = _image_column(source, shard, schema)
     names = _text_columns(source, schema, image_column)
@@ -67,9 +70,11 @@ def _read_table(source: Labelled, shard: File, table: "pq.ParquetFile") -> Readi
 
     files: list[File] = []
     folder = source.root or Path(str(shard)).parent
-    for batch in table.iter_batches(ROWS_AT_ONCE, columns=[image_column], use_threads=False):
+    batches = table.iter_batches(ROWS_AT_ONCE, columns=[image_column], use_threads=False)
+    for batch in batches:
         for cell in batch.column(0).to_pylist():
-            files.append(_file_of(cell, shard, len(files), folder))
+            file = _file_of(cell, shard, row=len(files), folder=folder)
+            files.append(file)
 
     paths = [file.name for file in files]
     places = [f"{shard.name}, row {row}" for row in range(len(files))]
@@ -77,8 +82,9 @@ def _read_table(source: Labelled, shard: File, table: "pq.ParquetFile") -> Readi
     values = table.read(columns=names, use_threads=False)
     class_names = _class_names(schema)
     for name in names:
-        cells = [_cell(value, class_names.get(name)) for value in values[name].to_pylist()]
-        columns[OTHER + name] = cells
+        column = values[name].to_pylist()
+        classes = class_names.get(name)
+        columns[OTHER + name] = [_cell(value, classes) for value in column]
     reading.images = pd.DataFrame(columns)
     return reading
 
@@ -87,9 +93,10 @@ def _image_column(source: Labelled, shard: File, schema: "pa.Schema") -> str:
     """Return the column that holds the images, or else their paths."""
     by_heading = {heading(name): name for name in schema.names}
     given = source.columns.get("path")
-    if given and heading(given) not in by_heading:
-        raise UserError(f"{shard}, --path-column: {unknown('column', given, schema.names)}")
     if given:
+        if heading(given) not in by_heading:
+            problem = unknown("column", given, schema.names)
+            raise UserError(f"{shard}, --path-column: {problem}")
         return by_heading[heading(given)]
 
     holding_bytes = [field.name for field in schema if _holds_bytes(field.type)]
@@ -122,7 +129,8 @@ def _text_columns(source: Labelled, schema: "pa.Schema", image_column: str) -> l
     for field in schema:
         if field.name == image_column or _holds_bytes(field.type):
             continue
-        if not pa.types.is_nested(field.type) or heading(field.name) in wanted:
+        is_flat = not pa.types.is_nested(field.type)
+        if is_flat or heading(field.name) in wanted:
             names.append(field.name)
     return names
 
@@ -140,12 +148,14 @@ def _file_of(cell: object, shard: File, row: int, folder: Path) -> File:
 
 def _class_names(schema: "pa.Schema") -> dict[str, list[str]]:
     """Return the names behind each column of numbers that is a Hugging Face ClassLabel."""
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    metadata = schema.metadata or {}
+    described = json.loads(metadata.get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features", {})
     found = {}
     for column, feature in features.items():
         if isinstance(feature, dict) and feature.get("names"):
-            found[column] = _told_apart([as_text(name) for name in feature["names"]])
+            names = [as_text(name) for name in feature["names"]]
+            found[column] = _told_apart(names)
     return found
 
 
@@ -159,6 +169,7 @@ def _told_apart(names: list[str]) -> list[str]:
 
 
 def _cell(value: object, class_names: list[str] | None) -> str:
+    """Return a value as text: the name of its class, if the column has such names."""
     if class_names and isinstance(value, int):
         if value == NO_LABEL:
             return ""

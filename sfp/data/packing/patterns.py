@@ -23,7 +23,8 @@ class NamePattern:
 
     def cells(self, file: File) -> dict[str, str]:
         """Return the cell of each of the pattern's roles. All are blank if it does not match."""
-        path, _ = posixpath.splitext(unicodedata.normalize("NFC", file.name))
+        composed = unicodedata.normalize("NFC", file.name)
+        path, _ = posixpath.splitext(composed)
         if "/" not in self.text:
             path = posixpath.basename(path)
         match = self.regex.match(path)
@@ -44,6 +45,7 @@ class NamePattern:
             )
 
     def _groups_by_role(self) -> dict[str, int]:
+        """Return the number of the group that gives each role."""
         roles = [role for role in ROLES if role != "path"]
         named = self.regex.groupindex
         groups = {name: number for name, number in named.items() if name in roles}

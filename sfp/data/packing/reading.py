@@ -67,10 +67,12 @@ def numbered_names(images: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, list[s
     numbers = pd.DataFrame(index=images.index)
     names = {}
     for role in images.filter(NAMED):
-        found = sorted(set(images[role]) - {""}, key=naturally)
+        distinct = set(images[role]) - {""}
+        found = sorted(distinct, key=naturally)
         if not found:
             continue
         number_of = {name: number for number, name in enumerate(found)}
-        numbers[role] = images[role].map(number_of | {"": UNKNOWN})
+        number_of[""] = UNKNOWN
+        numbers[role] = images[role].map(number_of)
         names[role] = found
     return numbers, names

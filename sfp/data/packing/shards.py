@@ -48,7 +48,9 @@ def read_shards(
     parts = []
     for shard, split in zip(shards, splits, strict=True):
         part = read_shard(shard)
-        parts.append(part.images.assign(split=split) if gives_splits else part.images)
+        if gives_splits:
+            part.images = part.images.assign(split=split)
+        parts.append(part.images)
         whole.notes += [note for note in part.notes if note not in whole.notes]
 
     images = pd.concat(parts, ignore_index=True)
@@ -60,7 +62,8 @@ def read_shards(
     assign_roles(whole, source, usual_labels)
 
     # Hugging Face calls a dataset's only split "train".
-    if set(whole.images.get("split", ())) == {"train"}:
+    final_splits = set(whole.images.get("split", ()))
+    if final_splits == {"train"}:
         whole.images = whole.images.drop(columns="split")
     return whole
 
@@ -94,11 +97,13 @@ def _check_one_dataset(source: Path, shards: list[File]) -> None:
 
 
 def _check_none_is_missing(source: Path, shards: list[File]) -> None:
+    """Refuse a series such as train-00000-of-00002 that has another number of files."""
     found = defaultdict(list)
     for shard in shards:
         match = ONE_OF_MANY.match(shard.name)
         if match:
-            found[match["series"], int(match["count"])].append(shard)
+            key = (match["series"], int(match["count"]))
+            found[key].append(shard)
     for (series, count), present in found.items():
         if len(present) != count:
             raise UserError(

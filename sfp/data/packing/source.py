@@ -80,7 +80,8 @@ def _read_container(source: Labelled) -> Reading:
         is_webdataset = is_tar(shards[0].name)
         read = webdataset.read_webdataset if is_webdataset else read_parquet
         reading = read(source, shards)
-        _note_left_out(reading, [file for file in files if file not in shards], "shards")
+        others = [file for file in files if file not in shards]
+        _note_left_out(reading, others, wanted="shards")
     elif _is_one_shard(source, files, images):
         shard = File(source.path.parent, source.path.name)
         reading = webdataset.read_webdataset(source, [shard], members=files)
@@ -106,7 +107,8 @@ def _read_images(source: Labelled, files: list[File], images: list[File]) -> Rea
             raise UserError(f"--root has no effect, since {source.path} holds its images.")
         reading = beside.read_tables(source, tables, files)
         is_excluded = [_is_excluded(file.name, source) for file in reading.images["file"]]
-        reading.images = reading.images.drop(index=reading.images.index[is_excluded])
+        excluded_rows = reading.images.index[is_excluded]
+        reading.images = reading.images.drop(index=excluded_rows)
         return reading
 
     if flags:
@@ -116,7 +118,8 @@ def _read_images(source: Labelled, files: list[File], images: list[File]) -> Rea
         )
     reading = read_tree(source, images)
     beside.refuse_overlooked(source, tables, files, reading)
-    _note_left_out(reading, [file for file in files if not is_image(file.name)], "images")
+    others = [file for file in files if not is_image(file.name)]
+    _note_left_out(reading, others, wanted="images")
     return reading
 
 
@@ -170,7 +173,9 @@ def _shards_among(files: list[File], images: list[File]) -> list[File]:
 
 def _is_one_shard(source: Labelled, files: list[File], images: list[File]) -> bool:
     """Return whether a tar is WebDataset. Class folders with captions in them are not."""
-    if not is_tar(source.path.name) or source.label_pattern or not webdataset.has_samples(files):
+    if not is_tar(source.path.name) or source.label_pattern:
+        return False
+    if not webdataset.has_samples(files):
         return False
     if webdataset.has_class_files(files):
         return True
@@ -179,10 +184,12 @@ def _is_one_shard(source: Labelled, files: list[File], images: list[File]) -> bo
 
 
 def _no_images(source: Path, files: list[File]) -> UserError:
+    """Return the refusal of a source without images, with advice on what it has instead."""
     message = f"{source} holds no images ({', '.join(SUFFIXES)})."
     for file in files:
         suffix = PurePosixPath(file.name).suffix.lower()
-        if suffix in (".npz", ".zip") or is_parquet(file.name) or is_tar(file.name):
+        could_be_a_source = suffix in (".npz", ".zip") or is_parquet(file.name) or is_tar(file.name)
+        if could_be_a_source:
             advice = "Give that as the source." if file.is_on_disk() else UNPACK
             return UserError(f"{message} It has {file.name}. {advice}")
         if suffix in ADVICE_BY_SUFFIX:
@@ -194,7 +201,7 @@ def _note_left_out(reading: Reading, files: list[File], wanted: str) -> None:
     if not files:
         return
     kinds = Counter(PurePosixPath(file.name).suffix or file.name for file in files)
+    examples = first_few(list(kinds), most=8)
     reading.notes.append(
-        f"left out {len(files):,} files that are not {wanted} "
-        f"({first_few(list(kinds), most=8)}), such as {files[0].name}"
+        f"left out {len(files):,} files that are not {wanted} ({examples}), such as {files[0].name}"
     )

@@ -40,14 +40,16 @@ def place_by_folders(
         return split_in(name) is not None and name not in classes
 
     # Only the innermost folder can be a class, so only there is a name in doubt.
-    in_doubt = {
-        folders
-        for folders in distinct
-        if len(folders) > top and not any(map(names_split, folders[top:-1]))
-    }
-    innermost_splits = splits_among({folders[-1] for folders in in_doubt})
+    in_doubt = set()
+    for folders in distinct:
+        has_outer_split = any(map(names_split, folders[top:-1]))
+        if len(folders) > top and not has_outer_split:
+            in_doubt.add(folders)
+    innermost_names = {folders[-1] for folders in in_doubt}
+    innermost_splits = splits_among(innermost_names)
     if labels:
-        innermost_splits |= set(filter(is_plain, _of_several_classes(folders_of_image, labels)))
+        mixing_labels = _of_several_classes(folders_of_image, labels)
+        innermost_splits |= set(filter(is_plain, mixing_labels))
 
     placed = {}
     for folders in distinct:
@@ -55,9 +57,13 @@ def place_by_folders(
         splits = [name for name in outer if names_split(name) or name in split_map]
         if folders in in_doubt:
             innermost = folders[-1]
-            if innermost in split_map or (innermost in innermost_splits and names_split(innermost)):
+            seems_a_split = innermost in innermost_splits and names_split(innermost)
+            if innermost in split_map or seems_a_split:
                 splits.append(innermost)
-        placed[folders] = Placed(_decisive(splits, folders, split_map), _without(folders, splits))
+        placed[folders] = Placed(
+            split=_decisive(splits, folders, split_map),
+            others=_without(folders, splits),
+        )
     return [placed[folders] for folders in folders_of_image]
 
 
@@ -67,7 +73,8 @@ def unplaced_error(source: Path, paths: Sequence[str], placed: Sequence[Placed])
     unplaced = []
     for path, place in zip(paths, placed, strict=True):
         if place.split:
-            depths[_folders(path).index(place.split)] += 1
+            split_depth = _folders(path).index(place.split)
+            depths[split_depth] += 1
         else:
             unplaced.append(path)
     usual_depth, _ = depths.most_common(1)[0]
@@ -79,13 +86,15 @@ def unplaced_error(source: Path, paths: Sequence[str], placed: Sequence[Placed])
 
     advice = "Move them into one."
     if rivals:
-        example = shlex.join(f"{name}=train" for name in sorted(rivals)[:5])
+        first_rivals = sorted(rivals)[:5]
+        example = shlex.join(f"{name}=train" for name in first_rivals)
         advice = (
             f"Say what their folders are, as in --split-map {example} (or =val, =test or =skip)."
         )
     return UserError(
-        f"{source} has folders that name splits ({first_few(splits)}), and {len(unplaced):,} "
-        f"images that are in none of them, such as {unplaced[0]}. {advice}"
+        f"{source} has folders that name splits ({first_few(splits)}), "
+        f"and {len(unplaced):,} images that are in none of them, "
+        f"such as {unplaced[0]}. {advice}"
     )
 
 
@@ -139,13 +148,15 @@ def _decisive(splits: list[str], folders: Folders, split_map: Mapping[str, str])
     for name in splits:
         if split_map.get(name) == SKIP:
             return name
+    innermost = splits[-1]
     meanings = {split_in(name) for name in splits if name not in split_map}
-    if len(meanings) > 1 and splits[-1] not in split_map:
+    if len(meanings) > 1 and innermost not in split_map:
+        example = shlex.quote(f"{innermost}={split_in(innermost)}")
         raise UserError(
             f"the folders of {'/'.join(folders)}/ name two splits. Say which the inner one is, as "
-            f"in --split-map {shlex.quote(f'{splits[-1]}={split_in(splits[-1])}')}"
+            f"in --split-map {example}"
         )
-    return splits[-1]
+    return innermost
 
 
 def _without(folders: Folders, names: list[str]) -> Folders:

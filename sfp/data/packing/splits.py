@@ -32,7 +32,8 @@ HIDDEN_GAP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])(?=(?:data)?set$)(?<!dat
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> tuple[str, ...]:
     """Return the words of a name, in lower case and without its digits."""
-    return tuple(re.findall(r"[a-z]+", HIDDEN_GAP.sub(" ", name).lower()))
+    spaced = HIDDEN_GAP.sub(" ", name).lower()
+    return tuple(re.findall(r"[a-z]+", spaced))
 
 
 def split_in(name: str) -> str | None:
@@ -80,14 +81,7 @@ def rename_splits(reading: Reading, split_map: Mapping[str, str]) -> None:
     unclear = [name for name in counts if name not in meanings]
     if unclear:
         raise _unclear_splits(unclear, images, has_map=bool(split_map))
-    for name, count in counts.items():
-        if meanings[name] == SKIP:
-            note = f"left out the {count:,} images of the split '{name}'"
-            if name not in split_map:
-                note += f"; to keep them, add {name}={split_in(name)} under --split-map"
-            reading.notes.append(note)
-        elif meanings[name] != name.lower():
-            reading.notes.append(f"the split '{name}' is {meanings[name]}")
+    reading.notes += _notes_on_renaming(counts, meanings, split_map)
 
     images = images.assign(split=images["split"].map(meanings))
     images = images[images["split"] != SKIP]
@@ -96,6 +90,23 @@ def rename_splits(reading: Reading, split_map: Mapping[str, str]) -> None:
     if is_one_pool and SKIP in split_map.values():
         images = images.drop(columns="split")
     reading.images = images
+
+
+def _notes_on_renaming(
+    counts: Counter[str], meanings: Mapping[str, str], split_map: Mapping[str, str]
+) -> list[str]:
+    """Return a note for each of the source's splits that is left out, or gets another name."""
+    notes = []
+    for name, count in counts.items():
+        meaning = meanings[name]
+        if meaning == SKIP:
+            note = f"left out the {count:,} images of the split '{name}'"
+            if name not in split_map:
+                note += f"; to keep them, add {name}={split_in(name)} under --split-map"
+            notes.append(note)
+        elif meaning != name.lower():
+            notes.append(f"the split '{name}' is {meaning}")
+    return notes
 
 
 def _check_map_is_used(
@@ -131,7 +142,9 @@ def _meanings(names: set[str], split_map: Mapping[str, str]) -> dict[str, str]:
 
 def _unclear_splits(names: list[str], images: pd.DataFrame, has_map: bool) -> UserError:
     first_places = images.groupby("split")["place"].first()
-    problems = [f"{first_places[name]}: split '{name}' is not train, val or test" for name in names]
+    problems = []
+    for name in names:
+        problems.append(f"{first_places[name]}: split '{name}' is not train, val or test")
     advice = "Add them to" if has_map else "Correct them, or say what each is with"
     return UserError(
         f"some splits are unclear (numbers are read only when 0, 1 and 2 all occur). {advice} "

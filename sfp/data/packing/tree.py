@@ -35,7 +35,8 @@ def read_tree(source: Labelled, files: list[File]) -> Reading:
 
     pattern = NamePattern(source.label_pattern) if source.label_pattern else None
     if pattern:
-        reading.images = reading.images.join(pd.DataFrame(map(pattern.cells, files)))
+        from_names = pd.DataFrame(map(pattern.cells, files))
+        reading.images = reading.images.join(from_names)
 
     _split_by_folders(reading, source)
     if "split" not in reading.images:
@@ -76,7 +77,8 @@ def _split_by_folders(reading: Reading, source: Labelled) -> None:
         return
     if not _has_few_strays(placed, source):
         raise unplaced_error(source.path, paths, placed)
-    strays = images["written"][images["split"] == ""]
+    is_stray = images["split"] == ""
+    strays = images["written"][is_stray]
     reading.notes.append(
         f"left out {len(strays):,} images that are in no split's folder, such as {strays.iloc[0]}"
     )
@@ -87,7 +89,8 @@ def _has_few_strays(placed: list[Placed], source: Labelled) -> bool:
     """Return whether the split's folders make a whole dataset, with only a few images outside."""
     names = [place.split for place in placed]
     meanings = {source.split_map.get(name, name) for name in names}
-    return are_splits(meanings) and names.count("") <= STRAY_SHARE * len(names)
+    has_few_outside = names.count("") <= STRAY_SHARE * len(names)
+    return are_splits(meanings) and has_few_outside
 
 
 def _split_by_names(reading: Reading) -> None:
@@ -118,8 +121,12 @@ def _label_by_folders(reading: Reading, folders: list[Folders], source: Path) ->
 
 def _idle_levels(folders: list[Folders]) -> dict[int, str]:
     """Return the levels at which every path has one name, such as images/, if another varies."""
-    levels = [set(names) for names in zip(*set(folders), strict=False)]
-    idle = {level: min(names) for level, names in enumerate(levels) if len(names) == 1}
+    distinct = set(folders)
+    levels = [set(names) for names in zip(*distinct, strict=False)]
+    idle = {}
+    for level, names in enumerate(levels):
+        if len(names) == 1:
+            idle[level] = min(names)
     return idle if len(idle) < len(levels) else {}
 
 
@@ -133,13 +140,15 @@ def _common_depth(folders: list[list[str]], images: pd.DataFrame, source: Path) 
             "labels, as in diving_12.jpg, add --labels-from-names. Otherwise write a manifest: a "
             "CSV with the columns path and label."
         )
-    usual = int(depths[depths > 0].mode().iloc[0])
+    commonest_depths = depths[depths > 0].mode()
+    usual = int(commonest_depths.iloc[0])
     is_odd = (depths != usual) | (depths > 2)
     if is_odd.any():
+        odd_places = list(images["place"][is_odd])
         raise UserError(
             f"{source} must hold all its images as class/image or as domain/class/image. Move "
             "these, leave them out with --exclude or --split-map, or write a manifest:"
-            f"{listing(list(images['place'][is_odd]))}"
+            f"{listing(odd_places)}"
         )
     return usual
 
@@ -172,6 +181,8 @@ def _check_domains(images: pd.DataFrame, source: Path) -> None:
 def _tests_only_new_classes(images: pd.DataFrame) -> bool:
     if "split" not in images:
         return False
-    trained = set(images["label"][images["split"] == "train"])
-    tested = set(images["label"][images["split"] == "test"])
+    labels = images["label"]
+    split = images["split"]
+    trained = set(labels[split == "train"])
+    tested = set(labels[split == "test"])
     return bool(tested) and trained.isdisjoint(tested)

@@ -25,9 +25,16 @@ BINARY_FIELD = re.compile(r"(.*\.)?(npy|npz|pth|pt|pyd|pkl|pickle|ten|tb|mp|msg|
 
 def has_samples(files: list[File]) -> bool:
     """Return whether most of these images come with a file of their own that describes them."""
-    with_images = [sample for sample in _samples(files).values() if _image_fields(sample)]
-    described = [sample for sample in with_images if len(sample) > len(_image_fields(sample))]
-    return len(described) > len(with_images) / 2
+    with_images = 0
+    described = 0
+    for sample in _samples(files).values():
+        image_count = len(_image_fields(sample))
+        if not image_count:
+            continue
+        with_images += 1
+        if len(sample) > image_count:
+            described += 1
+    return described > with_images / 2
 
 
 def has_class_files(files: list[File]) -> bool:
@@ -41,10 +48,12 @@ def read_webdataset(
     """Return the images of these shards. `members` saves listing a single shard again."""
     if source.root:
         raise UserError(f"--root has no effect, since {source.path} holds its images. Remove it.")
-    return read_shards(source, shards, partial(_read_shard, source, members), USUAL_LABELS)
+    read_shard = partial(_read_shard, source, members)
+    return read_shards(source, shards, read_shard, USUAL_LABELS)
 
 
 def _read_shard(source: Labelled, members: list[File] | None, shard: File) -> Reading:
+    """Return a row for each of a shard's samples, with its other fields as columns."""
     members = members or list_files(Path(str(shard)))
     if members and not has_samples(members):
         raise UserError(
@@ -57,20 +66,23 @@ def _read_shard(source: Labelled, members: list[File] | None, shard: File) -> Re
         if "/" not in key and re.fullmatch(r"__.*__", key):  # reserved for the shard's own facts
             continue
         place = f"{shard.name}, sample {key}"
-        image = sample.pop(_image_field(sample, source, place))
+        image_field = _image_field(sample, source, place)
+        image = sample.pop(image_field)
         path = f"{shard.name}/{image.name}"
         row: dict[str, object] = {"file": image, "path": path, "written": path, "place": place}
         for field, file in sample.items():
             cells = _cells_in(field, file)
             if cells is None:
                 unread.add(field)
-            else:
-                row.update({OTHER + name: cell for name, cell in cells.items()})
+                continue
+            for name, cell in cells.items():
+                row[OTHER + name] = cell
         rows.append(row)
 
     reading = Reading(pd.DataFrame(rows))
     if unread:
-        reading.notes.append(f"fields that hold no plain values: {first_few(sorted(unread))}")
+        fields = first_few(sorted(unread))
+        reading.notes.append(f"fields that hold no plain values: {fields}")
     return reading
 
 
@@ -81,7 +93,8 @@ def _samples(files: list[File]) -> dict[str, Sample]:
         folder, name = posixpath.split(file.name)
         stem, _, field = name.partition(".")
         if field:
-            samples[posixpath.join(folder, stem)][field.lower()] = file
+            key = posixpath.join(folder, stem)
+            samples[key][field.lower()] = file
     return samples
 
 
@@ -93,7 +106,8 @@ def _image_field(sample: Sample, source: Labelled, place: str) -> str:
     """Return the field that holds a sample's image."""
     given = source.columns.get("path", "").lower()
     if given and given not in sample:
-        raise UserError(f"{place}, --path-column: {unknown('field', given, sample)}")
+        problem = unknown("field", given, sample)
+        raise UserError(f"{place}, --path-column: {problem}")
     fields = [given] if given else _image_fields(sample)
     if not fields:
         raise UserError(f"{place} has no image, only {', '.join(sample)}. Write the shard again.")
@@ -117,8 +131,10 @@ def _cells_in(field: str, file: File) -> dict[str, str] | None:
     if is_image(file.name) or BINARY_FIELD.fullmatch(field):
         return None
     raw = file.read(LONGEST_TEXT + 1)
+    if len(raw) > LONGEST_TEXT:
+        return None
     try:
-        return {name: as_text(raw.decode())} if len(raw) <= LONGEST_TEXT else None
+        return {name: as_text(raw.decode())}
     except UnicodeDecodeError:
         return None
 
@@ -130,8 +146,8 @@ def _flattened(value: object, name: str) -> dict[str, str]:
     cells = {}
     for key, inner in value.items():
         if isinstance(inner, dict):
-            nested = _flattened(inner, key)
-            cells.update({f"{key}.{inner_key}": cell for inner_key, cell in nested.items()})
+            for inner_key, cell in _flattened(inner, key).items():
+                cells[f"{key}.{inner_key}"] = cell
         else:
             cells[key] = as_text(inner)
     return cells

@@ -42,7 +42,9 @@ def download(wanted: Download, folder: Path, pause: float = 2.0) -> Path:
     if target.exists():  # only checked files ever get this name
         return target
     folder.mkdir(parents=True, exist_ok=True)
-    partials = {url: folder / f".{wanted.filename}.{digest(url)}.partial" for url in wanted.urls}
+    partials = {}
+    for url in wanted.urls:
+        partials[url] = folder / f".{wanted.filename}.{digest(url)}.partial"
 
     problems = {}
     failures = 0
@@ -57,7 +59,8 @@ def download(wanted: Download, folder: Path, pause: float = 2.0) -> Path:
                 problems[url] = str(problem)
                 continue
             whole.replace(target)
-            for leftover in list(folder.glob(f".{wanted.filename}.*")):
+            leftovers = list(folder.glob(f".{wanted.filename}.*"))
+            for leftover in leftovers:
                 leftover.unlink()
             return target
 
@@ -104,10 +107,12 @@ def _attempt(url: str, partial: Path, wanted: Download) -> Path:
 def _request(url: str, partial: Path) -> requests.Response:
     """Ask for the rest of the file, or for all of it if the server's has changed."""
     headers = {"Accept-Encoding": "identity"}
-    if _size(partial):
-        headers["Range"] = f"bytes={_size(partial)}-"
-        if _version_file(partial).exists():
-            headers["If-Range"] = _version_file(partial).read_text()
+    arrived = _size(partial)
+    if arrived:
+        headers["Range"] = f"bytes={arrived}-"
+        version_file = _version_file(partial)
+        if version_file.exists():
+            headers["If-Range"] = version_file.read_text()
     return requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
 
 
@@ -132,11 +137,13 @@ def _receive_anew(reply: requests.Response, partial: Path, wanted: Download) -> 
 
 
 def _remember_version(reply: requests.Response, partial: Path) -> None:
+    """Note which version a reply is of, so that only the same one is resumed."""
     version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
+    version_file = _version_file(partial)
     if version:
-        _version_file(partial).write_text(version)
+        version_file.write_text(version)
     else:
-        _version_file(partial).unlink(missing_ok=True)
+        version_file.unlink(missing_ok=True)
 
 
 def _receive(reply: requests.Response, path: Path, wanted: Download) -> None:
@@ -166,14 +173,16 @@ def _start_of(reply: requests.Response) -> int:
     """Return where in the file a reply's body begins."""
     if reply.status_code != requests.codes.partial_content:
         return 0
-    told_or_asked = reply.headers.get("Content-Range") or reply.request.headers.get("Range", "")
-    start = re.search(r"\d+", str(told_or_asked))
+    told = reply.headers.get("Content-Range")
+    asked = reply.request.headers.get("Range", "")
+    start = re.search(r"\d+", str(told or asked))
     return int(start[0]) if start else 0
 
 
 def _whole_size(reply: requests.Response) -> int:
     """Return the size of the file of which a reply is a part, or 0 if it does not say."""
-    _, _, size = reply.headers.get("Content-Range", "").partition("/")
+    content_range = reply.headers.get("Content-Range", "")  # as in "bytes 200-999/1000"
+    _, _, size = content_range.partition("/")
     return int(size) if size.isdigit() else 0
 
 
@@ -183,7 +192,8 @@ def _genuine_chunks(reply: requests.Response, is_from_the_start: bool) -> Iterat
     first = next(chunks, b"")
     if not first:
         raise Failed("the reply was empty")
-    is_markup = first.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml"))
+    opening = first.lstrip().lower()
+    is_markup = opening.startswith((b"<!doctype", b"<html", b"<?xml"))
     if is_markup and is_from_the_start:
         raise Failed("the reply was a web page (a quota or an error), not the file")
     return itertools.chain([first], chunks)

@@ -42,8 +42,15 @@ def fetch(
     try:
         files = _find_locally(name, source, data_dir, results)
         for wanted in _lacking(source, files):
-            path = _download(name, wanted, data_dir, results, may_download)
-            files.add(_readable(path, name, source, results))
+            path = _download(
+                name=name,
+                wanted=wanted,
+                data_dir=data_dir,
+                results=results,
+                may_download=may_download,
+            )
+            container = _readable(path, name, source, results)
+            files.add(container)
     except OSError as error:
         raise UserError(f"could not get {name}: {describe(error)}") from None
 
@@ -58,7 +65,8 @@ def fetch(
 def fetched(name: str, results: Path) -> Listing:
     """Return the files of a source that `fetch` has recorded."""
     record = _record(name, results)
-    containers = [Path(path) for path in read_json(record)["containers"]]
+    recorded_paths = read_json(record)["containers"]
+    containers = [Path(path) for path in recorded_paths]
     for path in containers:
         if not path.exists():
             raise UserError(f"{path} has moved. Delete {record} to look for {name} again.")
@@ -83,11 +91,15 @@ def with_addresses(name: str, given: str | Mapping[str, str]) -> Source:
     downloads = []
     for wanted in source.downloads:
         address = addresses.get(wanted.filename)
-        downloads.append(replace(wanted, urls=(address,)) if address else wanted)
+        if address:
+            downloads.append(replace(wanted, urls=(address,)))
+        else:
+            downloads.append(wanted)
     return replace(source, downloads=tuple(downloads))
 
 
 def _by_file(name: str, address: str, filenames: list[str]) -> dict[str, str]:
+    """Return the address of each file, from that of their folder or of the only file."""
     if address.endswith("/"):
         return {filename: address + filename for filename in filenames}
     if len(filenames) > 1:
@@ -146,6 +158,7 @@ def from_hub(name: str, may_download: bool, advice: str) -> Path:
 
 
 def _record(name: str, results: Path) -> Path:
+    """Return the file in which `fetch` notes where a source lies."""
     return results / "raw" / f"{name}.json"
 
 
@@ -154,12 +167,15 @@ def _find_locally(name: str, source: Source, data_dir: Path | None, results: Pat
     candidates = _candidates(data_dir, source)
     files = Listing(path for path in candidates if not _is_archive(path))
 
-    archives = set(filter(_is_archive, candidates)) | set(_archives_among(files))
+    named_archives = set(filter(_is_archive, candidates))
+    inner_archives = set(_archives_among(files))
+    archives = named_archives | inner_archives
     smallest_first = sorted(archives, key=lambda path: (path.stat().st_size, path))
     for archive in smallest_first:
         if not _lacking(source, files):  # an archive that is not needed can be huge
             break
-        files.add(_readable(archive, name, source, results))
+        container = _readable(archive, name, source, results)
+        files.add(container)
     return files
 
 
@@ -171,13 +187,15 @@ def _readable(path: Path, name: str, source: Source, results: Path) -> Path:
     version = digest([str(path.resolve()), status.st_size, status.st_mtime_ns])
     unpacked = results / "raw" / f"{name}-{version}"
     if not unpacked.exists():
-        unpack_tar(path, unpacked, [*source.patterns, *source.enough, INNER_ZIP])
+        patterns = [*source.patterns, *source.enough, INNER_ZIP]
+        unpack_tar(path, unpacked, patterns)
     return unpacked
 
 
 def _download(
     name: str, wanted: Download, data_dir: Path | None, results: Path, may_download: bool
 ) -> Path:
+    """Download one file, or refuse with advice on how to supply it by hand."""
     from sfp.data.sources.download import download
 
     folder = results / "downloads" / name
@@ -186,7 +204,8 @@ def _download(
         f"Put {wanted.filename}, or its unpacked contents, in {place / name}/ "
         f"and run again with --config data_dir={place}"
     )
-    if not may_download and not (folder / wanted.filename).exists():
+    is_downloaded = (folder / wanted.filename).exists()
+    if not may_download and not is_downloaded:
         raise UserError(f"{wanted.filename} was not found, and download is false.\n{advice}")
     try:
         return download(wanted, folder)
@@ -198,7 +217,12 @@ def _lacking(source: Source, files: Listing) -> list[Download]:
     """Return the downloads that provide something which these files lack."""
     if source.enough and all(map(files.find, source.enough)):
         return []
-    return [wanted for wanted in source.downloads if not all(map(files.find, wanted.provides))]
+    lacking = []
+    for wanted in source.downloads:
+        is_present = all(map(files.find, wanted.provides))
+        if not is_present:
+            lacking.append(wanted)
+    return lacking
 
 
 def _is_archive(path: Path) -> bool:
@@ -206,7 +230,11 @@ def _is_archive(path: Path) -> bool:
 
 
 def _archives_among(files: Listing) -> list[Path]:
-    return [Path(str(file)) for file in files.files if is_zip(file.name) or is_tar(file.name)]
+    archives = []
+    for file in files.files:
+        if is_zip(file.name) or is_tar(file.name):
+            archives.append(Path(str(file)))
+    return archives
 
 
 def _candidates(data_dir: Path | None, source: Source) -> list[Path]:
@@ -219,13 +247,15 @@ def _candidates(data_dir: Path | None, source: Source) -> list[Path]:
 
 
 def _search(folder: Path, source: Source, depth: int) -> Iterator[Path]:
+    """Yield the candidates below a folder, without looking inside those that are found."""
     can_be_listed = folder.is_dir() and os.access(folder, os.R_OK)
     if depth > DEEPEST or not can_be_listed:
         return
     for path in sorted(folder.iterdir()):
         if is_stray(path.name):
             continue
-        if _is_named_after(path.name, source) or (depth == 1 and _is_loose_file(path, source)):
+        is_at_the_top = depth == 1
+        if _is_named_after(path.name, source) or (is_at_the_top and _is_loose_file(path, source)):
             yield path
         else:
             yield from _search(path, source, depth + 1)
