@@ -28,7 +28,8 @@ def write_answers(datasets: Sequence[Sequence[TestSet]], folder: Path) -> None:
     for dataset, test_sets in enumerate(datasets):
         for test_set in test_sets:
             own = {"dataset": dataset} | _arrays(test_set)
-            arrays |= {f"{name}{number}": array for name, array in own.items()}
+            for name, array in own.items():
+                arrays[f"{name}{number}"] = array
             number += 1
     buffer = io.BytesIO()
     np.savez_compressed(buffer, allow_pickle=False, **arrays)
@@ -36,26 +37,36 @@ def write_answers(datasets: Sequence[Sequence[TestSet]], folder: Path) -> None:
 
 
 def _arrays(test_set: TestSet) -> dict[str, Any]:
+    """Return what the file holds of one test set, by names that still lack its number."""
+    unit_steps = np.diff(test_set.units, prepend=0)  # which compress well
     arrays = {
         "runs": np.array(test_set.runs),
         "correct": np.packbits(test_set.correct, axis=1),
         "groups": test_set.groups,
         "shares": test_set.shares,
-        "unit_steps": np.diff(test_set.units, prepend=0).astype(np.int32),  # which compress well
+        "unit_steps": unit_steps.astype(np.int32),
     }
-    return arrays | {f"by_{by}_": numbers for by, numbers in test_set.breakdowns.items()}
+    for by, numbers in test_set.breakdowns.items():
+        arrays[f"by_{by}_"] = numbers
+    return arrays
 
 
-def _test_set(stored: Any, number: int, groupings: Iterable[str]) -> TestSet:
+def _test_set(stored: np.lib.npyio.NpzFile, number: int, groupings: Iterable[str]) -> TestSet:
+    """Read one test set, with those of the breakdowns that were stored."""
     groups = stored[f"groups{number}"]
-    breakdowns = {by: f"by_{by}_{number}" for by in groupings}
+    bits = stored[f"correct{number}"]
+    breakdowns = {}
+    for by in groupings:
+        key = f"by_{by}_{number}"
+        if key in stored:
+            breakdowns[by] = stored[key]
     return TestSet(
         runs=stored[f"runs{number}"].tolist(),
-        correct=np.unpackbits(stored[f"correct{number}"], axis=1, count=len(groups)),
+        correct=np.unpackbits(bits, axis=1, count=len(groups)),
         units=stored[f"unit_steps{number}"].cumsum(),
         groups=groups,
         shares=stored[f"shares{number}"],
-        breakdowns={by: stored[key] for by, key in breakdowns.items() if key in stored},
+        breakdowns=breakdowns,
     )
 
 
@@ -76,7 +87,9 @@ class Entry(NamedTuple):
     @property
     def runs(self) -> list[str]:
         """The one or two runs."""
-        return [self.run] if self.baseline_run is None else [self.run, self.baseline_run]
+        if self.baseline_run is None:
+            return [self.run]
+        return [self.run, self.baseline_run]
 
 
 class Answers:
@@ -111,10 +124,12 @@ class Answers:
 
     def cover(self, runs: Iterable[str], by: str) -> bool:
         """Say whether these runs' answers were kept, with the groups of this breakdown."""
-        return all(
-            run in self.test_sets and (by == "all" or by in self.test_sets[run].breakdowns)
-            for run in runs
-        )
+        for run in runs:
+            if run not in self.test_sets:
+                return False
+            if by != "all" and by not in self.test_sets[run].breakdowns:
+                return False
+        return True
 
     def margins(self, entries: Sequence[Entry], question: Question) -> Margins:
         """Return the images' margins of the mean of some runs, for each group of the question.
@@ -125,25 +140,31 @@ class Answers:
         margins = []
         seed_counts = []
         for alike in self._by_dataset(entries):
-            drawn = mean_of([self._difference(entry, question) for entry in alike])
-            margins.append(drawn.margins(METRICS[question.metric].is_extreme))
-            seed_counts.append(len({entry.seed for entry in alike}))
+            differences = [self._difference(entry, question) for entry in alike]
+            is_extreme = METRICS[question.metric].is_extreme
+            margins.append(mean_of(differences).margins(is_extreme))
+            seeds = {entry.seed for entry in alike}
+            seed_counts.append(len(seeds))
         # A group may have no image in some of the draws of a dataset.
         known = np.ma.masked_invalid(np.array(margins))
-        below, above = np.ma.average(known, axis=0, weights=seed_counts).filled(np.nan)
+        averaged = np.ma.average(known, axis=0, weights=seed_counts)
+        below, above = averaged.filled(np.nan)
         return Margins(below, above)
 
     def _by_dataset(self, entries: Sequence[Entry]) -> list[list[Entry]]:
         """Split entries so that the seeds in each part were tested on the very same images."""
         datasets_of_seed = defaultdict(set)
         for entry in entries:
-            datasets_of_seed[entry.seed].add(self._bootstraps[entry.run])
+            bootstrap = self._bootstraps[entry.run]  # of which each dataset has one
+            datasets_of_seed[entry.seed].add(bootstrap)
         parts = defaultdict(list)
         for entry in entries:
-            parts[frozenset(datasets_of_seed[entry.seed])].append(entry)
+            datasets = frozenset(datasets_of_seed[entry.seed])
+            parts[datasets].append(entry)
         return list(parts.values())
 
     def _difference(self, entry: Entry, question: Question) -> Drawn:
+        """Return the draws of an entry's run, less those of its baseline if it has one."""
         drawn = self._drawn(entry.run, question)
         if entry.baseline_run is None:
             return drawn
@@ -153,7 +174,8 @@ class Answers:
         bootstrap = self._bootstraps[run]
         if question.by == "all":
             return bootstrap.metric(run, question.metric)
-        return bootstrap.breakdown(run, question.by, len(self.groups[question.by]))
+        group_count = len(self.groups[question.by])
+        return bootstrap.breakdown(run, question.by, group_count)
 
     def units_per_image(self) -> float:
         """Return the share of the test images that count, where copies and subjects count once."""

@@ -37,7 +37,9 @@ class TestSet:
 
     def numbers_by(self, by: str) -> np.ndarray:
         """Return each image's group in a breakdown."""
-        return np.zeros_like(self.groups) if by == "all" else self.breakdowns[by]
+        if by == "all":
+            return np.zeros_like(self.groups)
+        return self.breakdowns[by]
 
 
 class Drawn(NamedTuple):
@@ -48,7 +50,10 @@ class Drawn(NamedTuple):
 
     def less(self, other: "Drawn") -> "Drawn":
         """Return the paired difference."""
-        return Drawn(self.value - other.value, self.draws - other.draws)
+        return Drawn(
+            value=self.value - other.value,
+            draws=self.draws - other.draws,
+        )
 
     def margins(self, is_extreme: bool = False) -> Margins:
         """Return how far each group's 95% interval reaches below and above its value."""
@@ -59,12 +64,16 @@ class Drawn(NamedTuple):
             reach = np.quantile(np.abs(moves), 0.99, axis=0)
             return Margins(reach, reach)
         down, up = np.quantile(moves, [0.025, 0.975], axis=0)
-        return Margins(np.maximum(-down, 0), np.maximum(up, 0))
+        return Margins(
+            below=np.maximum(-down, 0),
+            above=np.maximum(up, 0),
+        )
 
 
 def mean_of(parts: Sequence[Drawn]) -> Drawn:
     """Average each group's scores over those parts that have images of it."""
-    counts = np.sum([np.isfinite(part.value) for part in parts], axis=0, dtype=float)
+    has_images = [np.isfinite(part.value) for part in parts]
+    counts = np.sum(has_images, axis=0, dtype=float)
     counts[counts == 0] = np.nan
     value = sum(np.nan_to_num(part.value) for part in parts)
     draws = sum(np.nan_to_num(part.draws) for part in parts)
@@ -86,7 +95,8 @@ class _Sums(NamedTuple):
         weights = rng.standard_gamma(imagined, self.total.shape)
         is_right = rng.random(self.total.shape) < 0.5
         right = self.right[:, runs] + np.where(is_right, weights, 0)
-        return np.asarray(100 * right / (self.total + weights + 1e-12))
+        total = self.total + weights + 1e-12
+        return np.asarray(100 * right / total)
 
 
 class _Tally:
@@ -99,11 +109,14 @@ class _Tally:
         group_count = groups.max(initial=-1) + 1
 
         def summed(values: np.ndarray) -> sparse.csr_array:
-            entries = (values[known].astype(np.float32), (units, known_groups))
-            return sparse.csr_array(entries, (unit_count, group_count))
+            """Sum a value for each image into units x groups."""
+            known_values = values[known].astype(np.float32)
+            places = (units, known_groups)
+            return sparse.csr_array((known_values, places), shape=(unit_count, group_count))
 
         images = summed(np.ones(len(groups)))
         right = [summed(answers) for answers in test_set.correct]
+        # A row for each unit. The columns are each run's groups, and then those of all images.
         self.matrix = sparse.hstack([*right, images], "csc")
         self.run_count = len(right)
         self.units = (images > 0).sum(0)  # of each group
@@ -118,13 +131,19 @@ class _Tally:
         # Weights of a smaller shape vary more, which makes up for that.
         self.shapes = np.ones(unit_count, np.float32)
         wanted = 1 - 2 / self.units[known_groups]
-        np.minimum.at(self.shapes, units, wanted.clip(LEAST_SHAPE).astype(np.float32))
+        allowed = wanted.clip(LEAST_SHAPE).astype(np.float32)
+        np.minimum.at(self.shapes, units, allowed)
 
     def sums(self, weighted: np.ndarray) -> _Sums:
         """Unfold the product of some draws' weights and `matrix`."""
-        unfolded = weighted.reshape(len(weighted), self.run_count + 1, len(self.units))
+        draw_count = len(weighted)
+        group_count = len(self.units)
+        unfolded = weighted.reshape(draw_count, self.run_count + 1, group_count)
         scaled = unfolded * self.units / self.images
-        return _Sums(scaled[:, :-1], scaled[:, -1:])
+        return _Sums(
+            right=scaled[:, :-1],
+            total=scaled[:, -1:],
+        )
 
 
 class _Batch(NamedTuple):
@@ -169,41 +188,63 @@ class Bootstrap:
 
     def _draw_breakdown(self, by: str) -> dict[str, Drawn]:
         """Return the draws of every run's accuracies in a breakdown."""
-        tallies = self._tallies([each.numbers_by(by) for each in self.test_sets])
+        groups = [each.numbers_by(by) for each in self.test_sets]
+        tallies = self._tallies(groups)
         batches = defaultdict(list)
         for batch in _batches(tallies):
-            for test_set, sums in zip(self.test_sets, self._sums(tallies, batch), strict=True):
+            all_sums = self._sums(tallies, batch)
+            for test_set, sums in zip(self.test_sets, all_sums, strict=True):
                 for method, rows in self._rows_by_method(test_set).items():
-                    scores = sums.accuracies(rows, 1, self._luck(method, batch))
+                    rng = self._luck(method, batch)
+                    scores = sums.accuracies(rows, imagined=1, rng=rng)
                     for column, row in enumerate(rows):
-                        batches[test_set.runs[row]].append(scores[:, column])
+                        run = test_set.runs[row]
+                        batches[run].append(scores[:, column])
 
         found = {}
         for test_set, tally in zip(self.test_sets, tallies, strict=True):
             for run, value in zip(test_set.runs, tally.accuracies, strict=True):
-                found[run] = Drawn(value, np.concatenate(batches[run]))
+                draws = np.concatenate(batches[run])
+                found[run] = Drawn(value, draws)
         return found
 
     @cached_property
     def _metrics(self) -> dict[str, dict[str, Drawn]]:
         """The draws of every metric of every run, which one pass over the groups gives."""
-        wholes = self._tallies([each.numbers_by("all") for each in self.test_sets])
-        parts = self._tallies([each.groups for each in self.test_sets])
+        as_one_group = [each.numbers_by("all") for each in self.test_sets]
+        metric_groups = [each.groups for each in self.test_sets]
+        wholes = self._tallies(as_one_group)
+        parts = self._tallies(metric_groups)
         batches = defaultdict(list)
         for batch in _batches(parts):
             overall = self._sums(wholes, batch)
             by_group = self._sums(parts, batch)
-            for own in zip(self.test_sets, parts, overall, by_group, strict=True):
-                for metric, run, draws in self._score(*own, batch):
+            for number, test_set in enumerate(self.test_sets):
+                scored = self._score(
+                    test_set,
+                    tally=parts[number],
+                    overall=overall[number],
+                    by_group=by_group[number],
+                    batch=batch,
+                )
+                for metric, run, draws in scored:
                     batches[metric, run].append(draws)
 
         found: dict[str, dict[str, Drawn]] = {metric: {} for metric in METRICS}
         for test_set, whole, part in zip(self.test_sets, wholes, parts, strict=True):
-            actual = Groups(whole.accuracies[:, 0], part.accuracies, test_set.shares)
+            actual = Groups(
+                overall=whole.accuracies[:, 0],
+                accuracies=part.accuracies,
+                train_shares=test_set.shares,
+            )
             for metric in METRICS:
-                for run, value in zip(test_set.runs, score(metric, actual), strict=True):
+                values = score(metric, actual)
+                for run, value in zip(test_set.runs, values, strict=True):
                     draws = np.concatenate(batches[metric, run])
-                    found[metric][run] = Drawn(np.array([value]), draws[:, None])
+                    found[metric][run] = Drawn(
+                        value=np.array([value]),
+                        draws=draws[:, None],
+                    )
         return found
 
     def _score(
@@ -212,9 +253,10 @@ class Bootstrap:
         """Yield each metric and run, with its scores in one batch of draws."""
         # Over many groups, a whole imagined image in each would pull their mean towards 50.
         shared_out = tally.groups_per_unit / max(len(tally.units), 1)
+        imagined_weights = {True: 1, False: shared_out}  # by whether the metric is an extreme
         for method, rows in self._rows_by_method(test_set).items():
             drawn = {}  # for extremes, and for the other metrics
-            for is_extreme, imagined in ((True, 1), (False, shared_out)):
+            for is_extreme, imagined in imagined_weights.items():
                 rng = self._luck(method, batch)
                 whole = overall.accuracies(rows, 1, rng)[..., 0]
                 accuracies = by_group.accuracies(rows, imagined, rng)
@@ -222,24 +264,33 @@ class Bootstrap:
             for name, metric in METRICS.items():
                 scores = score(name, drawn[metric.is_extreme])
                 for column, row in enumerate(rows):
-                    yield name, test_set.runs[row], scores[:, column]
+                    run = test_set.runs[row]
+                    yield name, run, scores[:, column]
 
     def _tallies(self, groups: list[np.ndarray]) -> list[_Tally]:
-        unit_count = 1 + max(each.units.max() for each in self.test_sets)
-        pairs = zip(self.test_sets, groups, strict=True)
-        return [_Tally(test_set, numbers, unit_count) for test_set, numbers in pairs]
+        """Tally each test set by its own array of `groups`."""
+        last_unit = max(each.units.max() for each in self.test_sets)
+        tallies = []
+        for test_set, numbers in zip(self.test_sets, groups, strict=True):
+            tallies.append(_Tally(test_set, numbers, unit_count=1 + last_unit))
+        return tallies
 
     def _sums(self, tallies: list[_Tally], batch: _Batch) -> list[_Sums]:
         """Draw the units' weights, and sum each test set's answers under them."""
         shapes = np.min([tally.shapes for tally in tallies], axis=0)
         rng = np.random.default_rng([self.seed, batch.number])
         weighted: list[list[np.ndarray]] = [[] for _ in tallies]
-        for size in _portions(batch.size, len(shapes)):
-            weights = rng.standard_gamma(shapes, (size, len(shapes)), np.float32) / shapes
+        unit_count = len(shapes)
+        for size in _portions(batch.size, unit_count):
+            gammas = rng.standard_gamma(shapes, (size, unit_count), np.float32)
+            weights = gammas / shapes  # whose mean is 1
             for portions, tally in zip(weighted, tallies, strict=True):
                 portions.append(weights @ tally.matrix)
-        pairs = zip(weighted, tallies, strict=True)
-        return [tally.sums(np.concatenate(portions)) for portions, tally in pairs]
+
+        sums = []
+        for portions, tally in zip(weighted, tallies, strict=True):
+            sums.append(tally.sums(np.concatenate(portions)))
+        return sums
 
     def _rows_by_method(self, test_set: TestSet) -> dict[str, list[int]]:
         rows = defaultdict(list)
@@ -249,7 +300,8 @@ class Bootstrap:
 
     def _luck(self, method: str, batch: _Batch) -> np.random.Generator:
         """Return the source of a method's imagined images, whatever else is drawn."""
-        return np.random.default_rng([self.seed, zlib.crc32(method.encode()), batch.number])
+        method_code = zlib.crc32(method.encode())
+        return np.random.default_rng([self.seed, method_code, batch.number])
 
 
 def score(metric: str, groups: Groups) -> np.ndarray:
@@ -262,10 +314,12 @@ def score(metric: str, groups: Groups) -> np.ndarray:
 def _batches(tallies: list[_Tally]) -> list[_Batch]:
     """Split the draws so that each batch's sums for these tallies fit in memory."""
     width = sum(tally.matrix.shape[1] for tally in tallies)
-    return [_Batch(number, size) for number, size in enumerate(_portions(DRAWS, width))]
+    sizes = _portions(DRAWS, width)
+    return [_Batch(number, size) for number, size in enumerate(sizes)]
 
 
 def _portions(draws: int, width: int) -> list[int]:
     """Split a number of draws, each of `width` numbers, into portions that fit in memory."""
     most = max(1, AT_ONCE // max(width, 1))
-    return [min(most, draws - first) for first in range(0, draws, most)]
+    starts = range(0, draws, most)
+    return [min(most, draws - start) for start in starts]

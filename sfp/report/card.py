@@ -38,9 +38,12 @@ def write_card(plan: Plan, name: str) -> None:
     folder = plan.results / "data" / name
     out = plan.results / "cards" / name
     data = load_dataset(folder)
-    card = describe(data, identical_rows(data, plan.results))
+    identical = identical_rows(data, plan.results)
+    card = describe(data, identical)
     if card.leaks:
-        print(f"warning: {folder}: {card.notes[-1]} See {out / 'card.md'}")
+        overlap = card.notes[-1]
+        details = out / "card.md"
+        print(f"warning: {folder}: {overlap} See {details}")
     with new_folder(out) as scratch:
         write_json(scratch / "card.json", {"format": FORMAT, **asdict(card)})
         write_atomic(scratch / "card.md", _as_markdown(card, folder.name))
@@ -82,13 +85,15 @@ def _facts(data: Dataset) -> list[str]:
     """Say how large the dataset is, which one it is, and what is known to be odd about it."""
     meta = data.meta
     count, channels, side, _ = data.images.shape
-    facts = [
-        f"{count:,} images of {side} x {side} pixels and {channels} channels; "
-        f"{len(meta.classes)} classes; digest {meta.digest[:12]}."
-    ]
+    size = f"{count:,} images of {side} x {side} pixels"
+    class_count = len(meta.classes)
+    digest = meta.digest[:12]
+    facts = [f"{size} and {channels} channels; {class_count} classes; digest {digest}."]
     if meta.fingerprint:
         facts.append(f"Fingerprint of its raw files: {meta.fingerprint}.")
-    return facts + [f"{caveat}." for caveat in meta.caveats]
+    for caveat in meta.caveats:
+        facts.append(f"{caveat}.")
+    return facts
 
 
 def _spanning(identical: list[list[int]], data: Dataset, column: str) -> list[list[int]]:
@@ -105,7 +110,8 @@ def _count_tables(data: Dataset) -> dict[str, pd.DataFrame]:
     for by, names in expected_groups(data.index, data.meta).items():
         if by not in ("all", "env", "group"):
             continue
-        counts = pd.crosstab(group_names(data.index, data, by), data.index["split"])
+        groups = group_names(data.index, data, by)
+        counts = pd.crosstab(groups, data.index["split"])
         counts = counts.reindex(index=names, columns=list(SPLITS), fill_value=0)
         if by == "all":
             tables["Images by split"] = counts.rename_axis("images").reset_index()
@@ -120,8 +126,10 @@ def _bias_table(data: Dataset) -> pd.DataFrame:
     The bias coefficient b solves: that share = b + (1 - b) / number of attributes.
     """
     attribute_of_class = np.array(data.meta.aligned)
-    is_aligned = data.column("attribute") == attribute_of_class[data.column("label")]
-    images = data.index.assign(aligned=is_aligned)[data.has_attribute()]
+    expected = attribute_of_class[data.column("label")]
+    is_aligned = data.column("attribute") == expected
+    images = data.index.assign(aligned=is_aligned)
+    images = images[data.has_attribute()]
     keys = ["split"]
     if "env" in images:
         env_names = np.array(data.meta.envs, dtype=object)
@@ -143,7 +151,8 @@ def _leak_table(leaks: list[list[int]], data: Dataset) -> pd.DataFrame:
     splits = data.index["split"]
     lines = []
     for rows in leaks[:MOST_LEAKS_LISTED]:
-        copies = [f"{row} ({splits[row]})" for row in rows[:MOST_COPIES_LISTED]]
+        listed = rows[:MOST_COPIES_LISTED]
+        copies = [f"{row} ({splits[row]})" for row in listed]
         lines.append(", ".join(copies))
     return pd.DataFrame({"rows of index.csv": lines})
 

@@ -30,26 +30,36 @@ def data_caveats(data: Dataset, identical: list[list[int]], selects: bool) -> li
 def _absent_classes(data: Dataset, splits: list[str]) -> list[str]:
     notes = []
     for split in splits:
-        present = set(data.column("label")[data.rows(split)])
-        absent = [name for label, name in enumerate(data.meta.classes) if label not in present]
+        labels = data.column("label")
+        present = set(labels[data.rows(split)])
+        absent = []
+        for label, name in enumerate(data.meta.classes):
+            if label not in present:
+                absent.append(name)
         if absent:
-            effect = ", so selection cannot judge it" if split == "val" else ""
-            notes.append(f"No {SPLIT_WORDS[split]} image of {first_few(absent)}{effect}")
+            note = f"No {SPLIT_WORDS[split]} image of {first_few(absent)}"
+            if split == "val":
+                note += ", so selection cannot judge it"
+            notes.append(note)
     return notes
 
 
 def _copies(data: Dataset, identical: list[list[int]], splits: list[str]) -> list[str]:
+    """Count the images that have a copy in an earlier split, and the repeated test images."""
     split_of_row = data.index["split"].to_numpy()
     places = [list(split_of_row[rows]) for rows in identical]  # the splits of each set of copies
     notes = []
     for split, earlier in SEEN_BEFORE.items():
-        leaked = sum(own.count(split) for own in places if earlier.intersection(own))
+        seen_before = [own for own in places if earlier.intersection(own)]
+        leaked = sum(own.count(split) for own in seen_before)
         if leaked and split in splits:
+            total = len(data.rows(split))
             notes.append(
                 f"Copies of images seen before flatter accuracy: {leaked:,} of the "
-                f"{len(data.rows(split)):,} {SPLIT_WORDS[split]} images"
+                f"{total:,} {SPLIT_WORDS[split]} images"
             )
-    repeats = sum(own.count("test") - 1 for own in places if "test" in own)
+    test_copies = [own.count("test") for own in places if "test" in own]
+    repeats = sum(count - 1 for count in test_copies)
     if repeats:
         notes.append(f"Repeated test images ({repeats:,}) count once in the intervals")
     return notes
@@ -59,7 +69,8 @@ def _unknown_attributes(data: Dataset) -> list[str]:
     if "attribute" not in data.index:
         return []
     notes = []
-    unknown = np.count_nonzero(~data.has_attribute()[data.rows("test")])
+    has_attribute = data.has_attribute()[data.rows("test")]
+    unknown = np.count_nonzero(~has_attribute)
     if unknown:
         notes.append(f"{unknown:,} test images have no attribute, and so no group or side")
     if not data.meta.aligned:
@@ -69,8 +80,10 @@ def _unknown_attributes(data: Dataset) -> list[str]:
 
 def selection_caveats(runs: pd.DataFrame) -> list[str]:
     """Return the caveats of choices among steps or points that rest on few images, or on none."""
-    had_a_choice = (runs["settings"] != "") | (runs["selection"] != "last")
-    chosen = runs[runs["chosen"] & (runs["status"] == "done") & had_a_choice]
+    was_searched = runs["settings"] != ""
+    chose_a_step = runs["selection"] != "last"
+    is_used = runs["chosen"] & (runs["status"] == "done")
+    chosen = runs[is_used & (was_searched | chose_a_step)]
     notes = []
 
     blind = chosen[chosen["score"].isna()]
@@ -78,7 +91,8 @@ def selection_caveats(runs: pd.DataFrame) -> list[str]:
         methods = first_few(list(blind["method"].unique()))
         notes.append(f"No validation score for {methods}: the last step and first point stand")
 
-    thin = chosen[chosen["score"].notna() & (chosen["selected_on"] < FEW)]
+    has_few_images = chosen["selected_on"] < FEW
+    thin = chosen[chosen["score"].notna() & has_few_images]
     if len(thin):
         methods = first_few(list(thin["method"].unique()))
         fewest = thin["selected_on"].min()

@@ -20,7 +20,8 @@ def check_experiment(plan: Plan, study: str, name: str) -> None:
 
 def _problems(plan: Plan, study: str, name: str) -> list[str]:
     """List what the experiment's data lack, with each problem said once."""
-    data = load_dataset(plan.results / "data" / plan.data_of(study, name))
+    folder = plan.results / "data" / plan.data_of(study, name)
+    data = load_dataset(folder)
     problems = []
     for trial in plan.trials(study, name):
         problems += _trial_problems(trial, data)

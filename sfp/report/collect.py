@@ -38,7 +38,8 @@ def collect_experiment(plan: Plan, study: str, name: str, out: Path | None = Non
     """
     datasets = _Datasets(plan.results)
     experiment = plan.experiment(study, name)
-    with new_folder(out or plan.results / study / "experiments" / name) as scratch:
+    out = out or plan.results / study / "experiments" / name
+    with new_folder(out) as scratch:
         own = _Collection(plan, study, name, experiment.selection, datasets)
         own.write(scratch)
         for rule in plan.study(study).selections(name):
@@ -94,7 +95,8 @@ class _Chosen(NamedTuple):
 
 
 def _keys(method: str, spec: RunSpec) -> dict[str, Any]:
-    return dict(zip(RUN_KEYS, (method, spec.seed, spec.holdout or ""), strict=True))
+    values = (method, spec.seed, spec.holdout or "")
+    return dict(zip(RUN_KEYS, values, strict=True))
 
 
 class _Collection:
@@ -110,17 +112,21 @@ class _Collection:
         self.finished: dict[str, Selected] = {}  # by the name of the run's folder
         self.views: dict[str | None, Dataset] = {}  # by held-out domain
 
-        listed = [] if self.left_out else plan.listed(study, name)
-        records = [self._record(trial, spec, kind) for trial, spec, kind in listed]
+        records = []
+        if not self.left_out:
+            for trial, spec, kind in plan.listed(study, name):
+                records.append(self._record(trial, spec, kind))
         runs = pd.DataFrame(records, columns=COLUMNS["runs"])
         final = runs[runs["seed"] != self.experiment.search_seed]
         runs["chosen"] = runs.index.isin(searches.choose(final))
         self.runs = runs
         self.ties = searches.ties(runs, self.experiment.search_seed)
 
-        done = runs[runs["chosen"] & (runs["status"] == "done")]
-        pairs = zip(done["method"], done["run"], strict=True)
-        self.chosen = [_Chosen(method, self.finished[run]) for method, run in pairs]
+        is_done = runs["status"] == "done"
+        done = runs[runs["chosen"] & is_done]
+        self.chosen: list[_Chosen] = []
+        for method, run in zip(done["method"], done["run"], strict=True):
+            self.chosen.append(_Chosen(method, self.finished[run]))
 
     def _record(self, trial: Trial, spec: RunSpec, kind: str) -> dict[str, Any]:
         """Return a run's row of runs.csv, and keep the run if it has finished."""
@@ -139,16 +145,26 @@ class _Collection:
 
         selected = Selected(load_run(folder), data, self.rule)
         self.finished[folder.name] = selected
-        labels = labels_used(spec.replace(selection=self.rule), data, results)
+        under_this_rule = spec.replace(selection=self.rule)
+        labels = labels_used(under_this_rule, data, results)
         return selected.facts() | record | {"group_labels": labels}
 
     def write(self, out: Path) -> None:
         """Write all of the files into a folder."""
         write_json(out / "about.json", self._about())
-        self.runs.to_csv(out / file_of("runs"), index=False, float_format="%.8g")
+        self.runs.to_csv(
+            out / file_of("runs"),
+            index=False,
+            float_format="%.8g",
+        )
         for name, table in self._tables().items():
             gzip = {"method": "gzip", "mtime": 0}  # so that the same numbers give the same bytes
-            table.to_csv(out / file_of(name), index=False, float_format="%.6g", compression=gzip)
+            table.to_csv(
+                out / file_of(name),
+                index=False,
+                float_format="%.6g",
+                compression=gzip,
+            )
         write_answers(self._test_sets(), out)
 
     def _about(self) -> About:
@@ -159,7 +175,8 @@ class _Collection:
             return about
 
         about["folder"] = self.plan.data_of(*self.place)
-        about["settings"] = differing_settings(self.plan.trials(*self.place))
+        trials = self.plan.trials(*self.place)
+        about["settings"] = differing_settings(trials)
         about["sampled_curves"] = any(each.selected.has_sampled_curves for each in self.chosen)
         about["advice"] = list(self.plan.notes(*self.place))
         about["warnings"] = [
@@ -171,21 +188,28 @@ class _Collection:
         if self.views:
             data = next(iter(self.views.values()))
             about["groups"] = groupings.expected_groups(data.index, data.meta)
-            of_views = [caveat for view in self.views.values() for caveat in view.meta.caveats]
+            of_views = []
+            for view in self.views.values():
+                of_views += view.meta.caveats
             about["caveats"] = list(dict.fromkeys(of_views))
         return about
 
     def _describe_search(self, about: About) -> None:
         """Add the search's length, its ties, and what is unequal or cut short about it."""
         search = self.experiment.search
-        spaces = {method: self.plan.space(*self.place, method) for method in about["methods"]}
+        spaces = {}
+        for method in about["methods"]:
+            spaces[method] = self.plan.space(*self.place, method)
+        tied = [tie.method for tie in self.ties if tie.is_total]
+        ran_once = bool(search and search.once)
+
         about["search_length"] = search.length if search else 1.0
-        about["tied"] = [tie.method for tie in self.ties if tie.is_total]
+        about["tied"] = tied
         about["warnings"] += searches.optimiser_caveats(spaces)
-        about["warnings"] += searches.tie_caveats(self.ties, once=bool(search and search.once))
+        about["warnings"] += searches.tie_caveats(self.ties, once=ran_once)
 
         # Where all points tie, the place of the winner says nothing.
-        decided = {method: spaces[method] for method in spaces if method not in about["tied"]}
+        decided = {method: space for method, space in spaces.items() if method not in tied}
         edges = searches.winners_at_edges(self.runs, decided)
         if edges:
             about["warnings"].append(searches.EDGE)
@@ -199,7 +223,8 @@ class _Collection:
         for holdout, view in self.views.items():
             identical = identical_rows(view, self.plan.results)
             prefix = f"With {holdout} held out: " if holdout else ""
-            notes += [prefix + note for note in caveats.data_caveats(view, identical, selects)]
+            for note in caveats.data_caveats(view, identical, selects):
+                notes.append(prefix + note)
         folders = {view.folder for view in self.views.values()}
         if any(source_state(folder) == "changed" for folder in folders):
             notes.append("Stale: the dataset's source has changed since it was packed")
@@ -217,11 +242,13 @@ class _Collection:
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         """Return the curves, the trace, the channels and their sensitivity, by name."""
-        parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS if name != "runs"}
+        names = [name for name in COLUMNS if name != "runs"]
+        parts: dict[str, list[pd.DataFrame]] = {name: [] for name in names}
         has_channels = set()
         for each in self.chosen:
             selected = each.selected
-            tables = selected.over_training(self.datasets.units(selected.data))
+            units = self.datasets.units(selected.data)
+            tables = selected.over_training(units)
             # Channels do not correspond between seeds, so those of one run are kept.
             if each.method not in has_channels and selected.is_stored:
                 tables |= selected.channels
@@ -240,7 +267,8 @@ class _Collection:
     def _with_overlap(self, curves: pd.DataFrame) -> pd.DataFrame:
         """Add how far the held-out domains share the units of each score."""
         views = list(self.views.values())
-        overlaps = overlap_of_domains(views, self.datasets.units(views[0]))
+        units = self.datasets.units(views[0])
+        overlaps = overlap_of_domains(views, units)
         curves = curves.merge(overlaps, how="left", on=OVERLAP_KEYS)
         # A metric can rest on any group, so it takes the most that any has.
         most = curves.groupby("split")["overlap"].transform("max")
@@ -252,7 +280,8 @@ class _Collection:
         for _, selected in self.chosen:
             run = selected.run
             if selected.is_stored:
-                tested_alike[_View.of(run.spec)][run.folder.name] = selected
+                view = _View.of(run.spec)
+                tested_alike[view][run.folder.name] = selected
 
         by_dataset = defaultdict(list)
         for view, runs in tested_alike.items():
@@ -265,24 +294,32 @@ class _Collection:
         """Gather the answers of runs on the same images, sorted by group to compress well."""
         data = next(iter(runs.values())).data
         rows = data.rows("test")
-        order = metric_groups(data.index.iloc[rows]).argsort(kind="stable")
+        codes = metric_groups(data.index.iloc[rows])
+        order = codes.argsort(kind="stable")
         rows = rows[order]
         test = data.index.iloc[rows]
 
         answers = [each.test_answers()[order] for each in runs.values()]
         units = self.datasets.units(data)[rows]
         groups, shares = groupings.numbered_groups(test, data)
-        breakdowns = {
-            by: groupings.group_numbers(test, data, by, names)
-            for by, names in groupings.stored_groupings(data).items()
-            if by != "all"
-        }
-        return TestSet(list(runs), np.array(answers), units, groups, shares, breakdowns)
+        breakdowns = {}
+        for by, names in groupings.stored_groupings(data).items():
+            if by != "all":
+                breakdowns[by] = groupings.group_numbers(test, data, by, names)
+        return TestSet(
+            runs=list(runs),
+            correct=np.array(answers),
+            units=units,
+            groups=groups,
+            shares=shares,
+            breakdowns=breakdowns,
+        )
 
 
 def _renumber_units(test_sets: list[TestSet]) -> None:
     """Number the units from 0 as they first appear, alike in all of one dataset's test sets."""
-    known = pd.Index(np.concatenate([each.units for each in test_sets])).unique()
+    units = np.concatenate([each.units for each in test_sets])
+    known = pd.Index(units).unique()
     for test_set in test_sets:
         test_set.units = known.get_indexer(test_set.units)
 
@@ -304,12 +341,18 @@ def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
             if len(values) > 1:
                 differing[method][path] = f"searched ({len(values)} values)"
             else:
-                (differing[method][path],) = values
+                (only_value,) = values
+                differing[method][path] = only_value
     return differing
 
 
 def _flat_settings(spec: RunSpec) -> dict[str, str]:
     """Return a run's own settings as text, by paths such as `train.lr`."""
     dumped = spec.dump()
-    flat = pd.json_normalize({part: dumped[part] for part in PARTS}).iloc[0]
-    return {path: str(value) for path, value in flat.items() if ".stages." not in path}
+    parts = {part: dumped[part] for part in PARTS}
+    flat = pd.json_normalize(parts).iloc[0]
+    settings = {}
+    for path, value in flat.items():
+        if ".stages." not in path:
+            settings[path] = str(value)
+    return settings

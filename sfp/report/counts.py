@@ -21,11 +21,14 @@ def scores_over_training(history: pd.DataFrame, data: Dataset, units: np.ndarray
     """Return a row for each evaluation, split and group. A metric is a group of `by` "metric"."""
     groupings = stored_groupings(data)
     parts = []
-    for split, rows in history.groupby("split"):
-        counts = _SplitCounts(rows, data, data.rows(str(split)), units)
+    for split, split_history in history.groupby("split"):
+        rows = data.rows(str(split))
+        counts = _SplitCounts(split_history, data, rows, units)
         for by, names in groupings.items():
-            parts.append(counts.by_group(by, names).assign(split=split, by=by))
-        parts.append(counts.by_metric().assign(split=split, by="metric"))
+            scores = counts.by_group(by, names)
+            parts.append(scores.assign(split=split, by=by))
+        metrics = counts.by_metric()
+        parts.append(metrics.assign(split=split, by="metric"))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -42,7 +45,9 @@ class _SplitCounts:
         places = (evaluations, self._cell_numbers(history))
 
         def spread_out(column: str) -> np.ndarray:
-            array = np.zeros((len(self.steps), len(self.cells)))
+            """Lay a column of the history out as evaluations x cells."""
+            shape = (len(self.steps), len(self.cells))
+            array = np.zeros(shape)
             array[places] = history[column]
             return array
 
@@ -58,7 +63,11 @@ class _SplitCounts:
         cells = self._cell_numbers(data.index.iloc[rows])
         was_scored = cells >= 0
         scored_units = units[rows[was_scored]]
-        self.sharing = _Sharing(cells[was_scored], scored_units, len(self.cells))
+        self.sharing = _Sharing(
+            cells=cells[was_scored],
+            units=scored_units,
+            cell_count=len(self.cells),
+        )
 
     def _cell_numbers(self, table: pd.DataFrame) -> np.ndarray:
         """Return the cell of each of a table's rows, or -1 for one that was never scored."""
@@ -75,7 +84,8 @@ class _SplitCounts:
 
         cell_shares = members * self.full_sizes[:, None]
         cell_shares = cell_shares / cell_shares.sum(0).clip(1)
-        if_independent = (self.sizes**2 / self.divisors) @ members / sizes**2
+        squared_weights = self.sizes**2 / self.divisors
+        if_independent = squared_weights @ members / sizes**2
         variance = if_independent + self.sharing.added_variance(cell_shares)
 
         columns = {
@@ -114,7 +124,11 @@ class _SplitCounts:
         sizes = cell_sizes @ members
         scored = self.scored[evaluation] @ members
         accuracies = 100 * (self.correct[evaluation] @ members / sizes)
-        groups = Groups(np.array(np.nan), accuracies, shares)
+        groups = Groups(
+            overall=np.array(np.nan),
+            accuracies=accuracies,
+            train_shares=shares,
+        )
 
         rows: list[dict[str, object]] = []
         for name in METRICS:
@@ -130,7 +144,8 @@ class _SplitCounts:
 
     def _units(self, evaluation: int, cell_weights: np.ndarray) -> float:
         """Return the units behind a mean that weighs the cells like this."""
-        if_independent = np.sum(cell_weights**2 / self.divisors[evaluation])
+        divisors = self.divisors[evaluation]
+        if_independent = np.sum(cell_weights**2 / divisors)
         as_one_score = sparse.csc_array(cell_weights[:, None])
         (added,) = self.sharing.added_variance(as_one_score)
         return float(1 / (if_independent + added))
@@ -141,13 +156,14 @@ class _Sharing:
 
     def __init__(self, cells: np.ndarray, units: np.ndarray, cell_count: int) -> None:
         cell_sizes = np.bincount(cells, minlength=cell_count)
-        is_shared = np.bincount(units)[units] > 1
+        unit_sizes = np.bincount(units)
+        is_shared = unit_sizes[units] > 1
         cells = cells[is_shared]
         shared_units, rows = np.unique(units[is_shared], return_inverse=True)
         image_shares = 1 / cell_sizes[cells]
         shape = (len(shared_units), cell_count)
         self.shares = sparse.csr_array((image_shares, (rows, cells)), shape)
-        self.squares = np.bincount(cells, image_shares**2, cell_count)
+        self.squares = np.bincount(cells, weights=image_shares**2, minlength=cell_count)
 
     def added_variance(self, weights: sparse.sparray) -> np.ndarray:
         """Return what shared units add to each score's variance, in units of one answer's.
@@ -155,7 +171,8 @@ class _Sharing:
         `weights` is cells x scores. Each pair of images within a unit adds the product of their
         weights, and on average it adds as much when only a sample is scored.
         """
-        together = ((self.shares @ weights) ** 2).sum(0)
+        unit_weights = self.shares @ weights
+        together = (unit_weights**2).sum(0)
         apart = self.squares @ weights**2
         return np.asarray(together - apart).clip(0)
 
@@ -163,8 +180,10 @@ class _Sharing:
 def _membership(numbers: np.ndarray, group_count: int) -> sparse.csc_array:
     """Return cells x groups, with a 1 where a cell is in a group. A cell of -1 is in none."""
     (cells,) = np.nonzero(numbers >= 0)
-    entries = (np.ones(len(cells)), (cells, numbers[cells]))
-    return sparse.csc_array(entries, (len(numbers), group_count))
+    ones = np.ones(len(cells))
+    places = (cells, numbers[cells])
+    shape = (len(numbers), group_count)
+    return sparse.csc_array((ones, places), shape)
 
 
 def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray) -> np.ndarray:
@@ -172,7 +191,8 @@ def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray
     if METRICS[metric].is_extreme:
         (deciding,) = np.nonzero(groups.accuracies == value)
         weights = np.zeros(len(scored))
-        weights[deciding[scored[deciding].argmin()]] = 1
+        smallest = deciding[scored[deciding].argmin()]
+        weights[smallest] = 1
         return weights
 
     equal = np.full(len(scored), 1 / len(scored))
@@ -182,5 +202,6 @@ def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray
     smoothed = (right + 0.5) / (scored + 1)
     mean = weights @ smoothed
     variances = smoothed * (1 - smoothed)
-    noisiness = np.sqrt(variances / (mean * (1 - mean)))
+    variance_at_mean = mean * (1 - mean)
+    noisiness = np.sqrt(variances / variance_at_mean)
     return np.asarray(weights * noisiness.clip(1))

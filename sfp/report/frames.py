@@ -32,7 +32,8 @@ class StudyFrames:
         folders = _experiment_folders(results / name)
         if not folders:
             collected = sorted(path.parent.name for path in results.glob("*/experiments"))
-            raise UserError(f"{results}: {unknown('study', name, collected)} Run it first.")
+            problem = unknown("study", name, collected)
+            raise UserError(f"{results}: {problem} Run it first.")
         self._results = results
         self._experiments = {folder.name: Results(folder) for folder in folders}
         self.runs = all_runs(self._experiments)
@@ -49,17 +50,26 @@ class StudyFrames:
         keys = self.runs.loc[is_used, RUN_COLUMNS]
         parts = []
         for position, run in enumerate(keys["run"]):
-            parts.append(keys.iloc[[position]].merge(self._predictions_of(run), how="cross"))
+            own_keys = keys.iloc[[position]]
+            predictions = self._predictions_of(run)
+            parts.append(own_keys.merge(predictions, how="cross"))
         return pd.concat(parts or [keys], ignore_index=True)
 
     def _predictions_of(self, name: str) -> pd.DataFrame:
+        """Return a run's predictions with each class's probability, if its data are unchanged."""
         run = load_run(self._results / "runs" / name)
         data = load_dataset(run.results / "data" / run.spec.data)
         if data.meta.digest != run.provenance["inputs"]["data"]:
             raise UserError(f"{data.folder} has changed since {name} ran. Run its study again.")
         table = named_predictions(run, data)
         columns = [f"p({label})" for label in data.meta.classes]
-        return table.join(pd.DataFrame(run.probabilities(), table.index, columns, dtype=float))
+        probabilities = pd.DataFrame(
+            run.probabilities(),
+            index=table.index,
+            columns=columns,
+            dtype=float,
+        )
+        return table.join(probabilities)
 
     def run_of(self, experiment: str, method: str, seed: int | None = None) -> str:
         """Return the name of a chosen run.
@@ -72,9 +82,12 @@ class StudyFrames:
         runs = self.runs[self.runs["chosen"]]
         runs = _having(runs, "experiment", experiment)
         runs = _having(runs, "method", method)
-        runs = _having(runs, "seed", runs["seed"].iloc[0] if seed is None else seed)
+        if seed is None:
+            seed = runs["seed"].iloc[0]
+        runs = _having(runs, "seed", seed)
         if len(runs) > 1:
-            raise UserError(f"name the run of one held-out domain: {', '.join(runs['run'])}")
+            names = ", ".join(runs["run"])
+            raise UserError(f"name the run of one held-out domain: {names}")
         return str(runs["run"].iloc[0])
 
 
@@ -82,7 +95,8 @@ def _having(runs: pd.DataFrame, column: str, value: object) -> pd.DataFrame:
     """Return the runs with this value, or raise with the nearest that there is."""
     found = runs[runs[column] == value]
     if found.empty:
-        raise UserError(unknown(column, value, map(str, runs[column].unique())))
+        known = map(str, runs[column].unique())
+        raise UserError(unknown(column, value, known))
     return found
 
 
@@ -95,7 +109,8 @@ def _experiment_folders(study: Path) -> list[Path]:
     summary_file = study / "summary.csv"
     if not summary_file.exists():
         return folders
-    listed = set(pd.read_csv(summary_file, dtype=str, keep_default_na=False)["experiment"])
+    table = pd.read_csv(summary_file, dtype=str, keep_default_na=False)
+    listed = set(table["experiment"])
     written = summary_file.stat().st_mtime
     return [
         folder
@@ -107,10 +122,15 @@ def _experiment_folders(study: Path) -> list[Path]:
 def named_predictions(run: Run, data: Dataset) -> pd.DataFrame:
     """Return a run's predictions, with names for classes, environments and attributes."""
     table = run.table("predictions")
-    for column, names in (("env", data.meta.envs), ("attribute", data.meta.attributes)):
+    names_by_column = {
+        "env": data.meta.envs,
+        "attribute": data.meta.attributes,
+    }
+    for column, names in names_by_column.items():
         if column in data.index:
             numbers = data.column(column)[table["row"]]
-            table[column] = np.array([*names, None])[numbers]  # -1, for unknown, is the last
+            names_or_none = np.array([*names, None])  # -1, for unknown, is the last
+            table[column] = names_or_none[numbers]
     classes = np.array(data.meta.classes)
     return table.assign(
         correct=table["label"] == table["predicted"],

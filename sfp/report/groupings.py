@@ -30,21 +30,27 @@ def group_names(cells: pd.DataFrame, data: Dataset, by: str) -> pd.Series | None
     if by == "class_ood":
         return classes.where(_sides(cells, data) == "OOD")
     if by == "group" and "attribute" in cells:
-        return classes + ", " + _named(cells["attribute"], data.meta.attributes)
+        attributes = _named(cells["attribute"], data.meta.attributes)
+        return classes + ", " + attributes
     if by == "group" and "env" in cells:
-        return classes + ", " + _named(cells["env"], data.meta.envs)
+        envs = _named(cells["env"], data.meta.envs)
+        return classes + ", " + envs
     return classes
 
 
 def _named(numbers: pd.Series, names: list[str]) -> pd.Series:
     """Replace numbers by their names, and -1 by NaN."""
-    return numbers.map(dict(enumerate(names))).astype(object)
+    name_of = dict(enumerate(names))
+    return numbers.map(name_of).astype(object)
 
 
 def _sides(cells: pd.DataFrame, data: Dataset) -> pd.Series:
-    is_ood = data.ood_cells()[cells["label"], cells["attribute"]]
-    sides = pd.Series(np.where(is_ood, "OOD", "ID"), cells.index)
-    return sides.where(cells["attribute"] >= 0)
+    """Return whether each row is ID or OOD; or NaN, where its attribute is unknown."""
+    attributes = cells["attribute"]
+    is_ood = data.ood_cells()[cells["label"], attributes]
+    words = np.where(is_ood, "OOD", "ID")
+    sides = pd.Series(words, cells.index)
+    return sides.where(attributes >= 0)
 
 
 def group_numbers(cells: pd.DataFrame, data: Dataset, by: str, names: list[str]) -> np.ndarray:
@@ -52,7 +58,8 @@ def group_numbers(cells: pd.DataFrame, data: Dataset, by: str, names: list[str])
     found = group_names(cells, data, by)
     assert found is not None
     places = {name: place for place, name in enumerate(names)}
-    return np.asarray(found.map(places).fillna(-1), dtype=np.int32)
+    numbers = found.map(places).fillna(-1)
+    return np.asarray(numbers, dtype=np.int32)
 
 
 def expected_groups(index: pd.DataFrame, meta: Meta) -> dict[str, list[str]]:
@@ -68,8 +75,9 @@ def expected_groups(index: pd.DataFrame, meta: Meta) -> dict[str, list[str]]:
         second = meta.envs
     else:
         second = []
-    pairs = [", ".join(pair) for pair in itertools.product(meta.classes, second)]
-    groups["group"] = pairs or meta.classes
+    pairs = itertools.product(meta.classes, second)
+    pair_names = [", ".join(pair) for pair in pairs]
+    groups["group"] = pair_names or meta.classes
 
     if "attribute" in index and meta.aligned:
         groups["side"] = ["ID", "OOD"]
@@ -93,10 +101,13 @@ def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndar
     unknown = np.full(len(groups), np.nan)
     if train is None or train.empty:
         return unknown
-    sizes = train.groupby(list(groups)).size().rename("size").reset_index()
-    matched = groups.merge(sizes, how="left")["size"].fillna(0)
-    shares = matched.to_numpy() / len(train)
-    return np.asarray(shares) if np.isclose(shares.sum(), 1) else unknown
+    sizes = train.groupby(list(groups)).size()
+    size_table = sizes.rename("size").reset_index()
+    matched = groups.merge(size_table, how="left")
+    shares = matched["size"].fillna(0).to_numpy() / len(train)
+    if not np.isclose(shares.sum(), 1):
+        return unknown
+    return np.asarray(shares)
 
 
 def numbered_groups(table: pd.DataFrame, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +119,8 @@ def numbered_groups(table: pd.DataFrame, data: Dataset) -> tuple[np.ndarray, np.
     codes = metric_groups(table)
     is_known = codes >= 0
     numbers = np.full(len(table), -1, np.int32)
-    numbers[is_known], _ = pd.factorize(codes[is_known])
+    known_numbers, _ = pd.factorize(codes[is_known])
+    numbers[is_known] = known_numbers
     groups = table.loc[is_known, group_keys(table)].drop_duplicates()
     train = data.index.iloc[data.rows("train")]
     return numbers, training_shares(groups, train)
@@ -118,17 +130,22 @@ def by_group(counts: pd.DataFrame) -> pd.DataFrame:
     """Sum counts by group. Groups without images, and images without a group, are left out."""
     keys = group_keys(counts)
     has_group = counts[keys[-1]] >= 0
-    return counts[has_group].groupby(keys)[["correct", "count"]].sum()
+    grouped = counts[has_group].groupby(keys)
+    return grouped[["correct", "count"]].sum()
 
 
 def metrics(counts: pd.DataFrame, train: pd.DataFrame | None = None) -> dict[str, float]:
     """Return every metric, from the counts of one split at one step and the training rows."""
     if counts.empty:
         return dict.fromkeys(METRICS, math.nan)
+    correct = counts["correct"].sum()
+    total = counts["count"].sum()
     sums = by_group(counts)
+    shares_right = sums["correct"] / sums["count"]
+    present = sums.index.to_frame(index=False)
     groups = Groups(
-        overall=np.array(100 * counts["correct"].sum() / counts["count"].sum()),
-        accuracies=100 * (sums["correct"] / sums["count"]).to_numpy(),
-        train_shares=training_shares(sums.index.to_frame(index=False), train),
+        overall=np.array(100 * correct / total),
+        accuracies=100 * shares_right.to_numpy(),
+        train_shares=training_shares(present, train),
     )
     return {name: float(score(name, groups)) for name in METRICS}

@@ -60,23 +60,27 @@ def estimates(runs: pd.DataFrame, results: Mapping[str, Results], measure: Measu
 
     by_seed = _mean(runs, [*keys, "seed"], ["value"])  # over held-out domains
     if measure.across is not None:
-        by_seed = _joined(by_seed, keys, measure.across, len(results))
-    if measure.across is not None and margins is not None:
-        # Experiments often share their test images, so their luck is not taken to cancel.
-        margins = _mean(margins.assign(experiment=""), keys, SIDES)
+        by_seed = _joined(by_seed, keys, measure.across, count=len(results))
+        if margins is not None:
+            # Experiments often share their test images, so their luck is not taken to cancel.
+            as_one = margins.assign(experiment="")
+            margins = _mean(as_one, keys, SIDES)
     return intervals(by_seed, keys, margins, limits)
 
 
 def _mean(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
+    """Average some columns for each combination of keys, in the order of first appearance."""
     numbers = table.astype(dict.fromkeys(columns, float))
-    return numbers.groupby(keys, sort=False)[columns].mean().reset_index()
+    grouped = numbers.groupby(keys, sort=False)
+    return grouped[columns].mean().reset_index()
 
 
 def _paired(runs: pd.DataFrame, baseline: str, keys: Sequence[str]) -> pd.DataFrame:
     """Subtract the baseline's run from each other run of the same seed and held-out domain."""
     shared = ["experiment", "seed", "holdout", *keys]
     is_baseline = runs["method"] == baseline
-    theirs = runs[is_baseline].set_index(shared).filter(["value", "units", "run"])
+    theirs = runs[is_baseline].set_index(shared)
+    theirs = theirs.filter(["value", "units", "run"])
     theirs = theirs.add_prefix("baseline_").reset_index()
     pairs = runs[~is_baseline].merge(theirs, on=shared)
     pairs["own_value"] = pairs["value"]
@@ -88,7 +92,8 @@ def _joined(by_seed: pd.DataFrame, keys: list[str], across: str, count: int) -> 
     """Make `count` experiments into one, whose name is blank."""
     if across == "pool":
         return _mean(by_seed, keys, ["value"]).assign(experiment="")
-    values = by_seed.assign(experiment="").groupby([*keys, "seed"], sort=False)["value"]
+    as_one = by_seed.assign(experiment="")
+    values = as_one.groupby([*keys, "seed"], sort=False)["value"]
     is_in_all = values.count() == count
     return values.mean()[is_in_all].reset_index()
 
@@ -99,8 +104,11 @@ def _images_margins(
     """Return each estimate's margins: by the bootstrap where that can be, and else from counts."""
     parts = _drawn_margins(runs, keys, results, question)
     if runs["units"].notna().any():
-        parts.append(_counted_margins(runs, keys, METRICS[question.metric].is_extreme))
-    return pd.concat(parts).drop_duplicates(keys) if parts else None
+        is_extreme = METRICS[question.metric].is_extreme
+        parts.append(_counted_margins(runs, keys, is_extreme))
+    if not parts:
+        return None
+    return pd.concat(parts).drop_duplicates(keys)  # which keeps the bootstrap's, as they come first
 
 
 def _drawn_margins(
@@ -111,23 +119,30 @@ def _drawn_margins(
     shared = [key for key in keys if key != "group" or question.by == "all"]
     if "baseline_run" not in runs:
         runs = runs.assign(baseline_run=None)
-    distinct = runs[[*shared, *Entry._fields]].drop_duplicates()
-    entries_by_key = defaultdict(list)
-    for *key, seed, run, baseline_run in distinct.itertuples(index=False):
-        entries_by_key[tuple(key)].append(Entry(seed, run, baseline_run))
 
     records = []
-    for values, entries in entries_by_key.items():
+    for values, entries in _entries_by_key(runs, shared).items():
         record = dict(zip(shared, values, strict=True))
         answers = results[record["experiment"]].answers
         if not all(answers.cover(entry.runs, question.by) for entry in entries):
             continue
         margins = answers.margins(entries, question)
-        for position, (below, above) in enumerate(zip(*margins, strict=True)):
+        sides = zip(margins.below, margins.above, strict=True)
+        for position, (below, above) in enumerate(sides):
             if question.by != "all":
                 record["group"] = answers.groups[question.by][position]
             records.append(record | {"below": below, "above": above})
     return [pd.DataFrame(records)] if records else []
+
+
+def _entries_by_key(runs: pd.DataFrame, keys: list[str]) -> dict[tuple[str, ...], list[Entry]]:
+    """Return the distinct runs that enter the mean of each combination of keys."""
+    distinct = runs[[*keys, *Entry._fields]].drop_duplicates()
+    entries = defaultdict(list)
+    for *key, seed, run, baseline_run in distinct.itertuples(index=False):
+        entry = Entry(seed, run, baseline_run)
+        entries[tuple(key)].append(entry)
+    return entries
 
 
 def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> pd.DataFrame:
@@ -136,8 +151,16 @@ def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> p
     columns = [column for column in columns if column in runs]
     domains = _mean(runs, [*keys, "holdout"], columns)  # over seeds, which share their images
     if "baseline_value" in domains:
-        own = wilson_margins(domains["own_value"], domains["units"], is_extreme)
-        theirs = wilson_margins(domains["baseline_value"], domains["baseline_units"], is_extreme)
+        own = wilson_margins(
+            accuracy=domains["own_value"],
+            units=domains["units"],
+            is_extreme=is_extreme,
+        )
+        theirs = wilson_margins(
+            accuracy=domains["baseline_value"],
+            units=domains["baseline_units"],
+            is_extreme=is_extreme,
+        )
         margins = Margins(
             below=np.hypot(own.below, theirs.above),
             above=np.hypot(own.above, theirs.below),
@@ -147,7 +170,10 @@ def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> p
 
     # The domains' margins add as squares, but for the units that they share.
     overlap = domains["overlap"].fillna(1)
-    squares = domains.assign(below=overlap * margins.below**2, above=overlap * margins.above**2)
+    squares = domains.assign(
+        below=overlap * margins.below**2,
+        above=overlap * margins.above**2,
+    )
     by_estimate = squares.groupby(keys, sort=False)[SIDES]
     total = by_estimate.sum(min_count=1) ** 0.5
     return (total / by_estimate.count()).reset_index()

@@ -36,7 +36,7 @@ def stamps(results: Experiments, rehearsal: bool = False) -> list[str]:
         "Oracle selection": any(map(is_oracle, experiments)),
         "Stand-in data": any(is_stand_in(each.about["caveats"]) for each in experiments),
     }
-    return [stamp for stamp in applies if applies[stamp]]
+    return [stamp for stamp, is_true in applies.items() if is_true]
 
 
 def is_oracle(results: Results) -> bool:
@@ -70,8 +70,11 @@ def caveats(
     notes += _why_missing(results, titles)
 
     def weaknesses(each: Results) -> list[str]:
-        of_methods = _of_methods(each, methods, names)
-        return [*each.about["warnings"], *_unfairness(each, names), *of_methods]
+        return [
+            *each.about["warnings"],
+            *_unfairness(each, names),
+            *_of_methods(each, methods, names),
+        ]
 
     notes += _said_once(results, weaknesses, titles)
     return list(dict.fromkeys(notes))
@@ -105,7 +108,9 @@ def interval_meaning(results: Experiments, paired: bool = False, over_images: bo
     else:
         covered = f"seeds and images (seeds alone in {first_few(older)})"
     meaning = f"95% confidence intervals cover variation over {covered}"
-    return f"{meaning}; differences are paired" if paired else meaning
+    if paired:
+        meaning += "; differences are paired"
+    return meaning
 
 
 def told_groups(results: Experiments) -> dict[str, str]:
@@ -133,23 +138,31 @@ def told_note(results: Experiments, methods: Sequence[str] = (), names: Names = 
     by_labels = defaultdict(list)
     for method, labels in told_groups(results).items():
         if not methods or method in methods:
-            by_labels[labels].append(names.get(method, method))
+            name = names.get(method, method)
+            by_labels[labels].append(name)
     if not by_labels:
         return ""
-    readers = [f"{', '.join(who)} read {labels}" for labels, who in by_labels.items()]
-    return f"{MARK} Told the groups: {'; '.join(readers)}"
+    clauses = []
+    for labels, who in by_labels.items():
+        readers = ", ".join(who)
+        clauses.append(f"{readers} read {labels}")
+    return f"{MARK} Told the groups: {'; '.join(clauses)}"
 
 
 def group_labels(results: Results, method: str) -> list[str]:
     """Return the group labels that a method's runs read, such as `attribute (train)`."""
-    listed = results.runs_of(method)["group_labels"].unique()
-    labels = [label for each in listed for label in each.split(", ")]
-    return [label for label in dict.fromkeys(labels) if label not in ("", "none")]
+    of_runs = results.runs_of(method)["group_labels"]
+    labels = []
+    for listed in of_runs.unique():
+        labels += listed.split(", ")
+    distinct = dict.fromkeys(labels)
+    return [label for label in distinct if label not in ("", "none")]
 
 
 def _given_to_all(results: Results) -> set[str]:
     """Return the group labels that the selection rule reads for every method."""
-    if RULES[results.about["selection"]].reads != "groups":
+    rule = RULES[results.about["selection"]]
+    if rule.reads != "groups":
         return set()
     return {"attribute (val)", "env (val)"}
 
@@ -165,8 +178,11 @@ def _said_once(
             where[note].append(name)
     notes = []
     for note, experiments in where.items():
-        is_general = len(experiments) == len(ran)
-        notes.append(note if is_general else f"{_listed(experiments, titles)}: {note}")
+        if len(experiments) == len(ran):
+            notes.append(note)
+        else:
+            listed = _listed(experiments, titles)
+            notes.append(f"{listed}: {note}")
     return notes
 
 
@@ -175,31 +191,39 @@ def _why_missing(results: Experiments, titles: Names) -> list[str]:
     by_reason = defaultdict(list)
     for name, each in results.items():
         if each.left_out or each.folder is None:
-            by_reason[each.left_out.rstrip(".") or NOT_STORED].append(name)
+            reason = each.left_out.rstrip(".") or NOT_STORED
+            by_reason[reason].append(name)
     notes = []
     for reason, experiments in by_reason.items():
-        notes.append(f"Not run: {_listed(experiments, titles)} ({reason})")
+        listed = _listed(experiments, titles)
+        notes.append(f"Not run: {listed} ({reason})")
     return notes
 
 
 def _listed(experiments: list[str], titles: Names) -> str:
     """List the first few of some experiments, by their titles."""
-    shown = list(dict.fromkeys(titles.get(name, name) for name in experiments))
-    if len(shown) > MOST_LISTED:
-        return f"{joined_titles(shown[:MOST_LISTED])} and {len(shown) - MOST_LISTED} more"
-    return joined_titles(shown)
+    titled = [titles.get(name, name) for name in experiments]
+    distinct = list(dict.fromkeys(titled))
+    listed = joined_titles(distinct[:MOST_LISTED])
+    unlisted = len(distinct) - MOST_LISTED
+    if unlisted > 0:
+        return f"{listed} and {unlisted} more"
+    return listed
 
 
 def joined_titles(titles: Sequence[str]) -> str:
     """Join titles with commas, unless they hold commas themselves."""
     has_commas = any("," in title for title in titles)
-    return (" / " if has_commas else ", ").join(titles)
+    separator = " / " if has_commas else ", "
+    return separator.join(titles)
 
 
 def _with_counts(counts: Mapping[str, int], names: Names) -> str:
+    """List methods with their counts, as in `ERM 2, DRO 1`."""
     parts = []
     for method, count in counts.items():
-        parts.append(f"{names.get(method, method)} {count}")
+        name = names.get(method, method)
+        parts.append(f"{name} {count}")
     return ", ".join(parts)
 
 
@@ -209,8 +233,11 @@ def _troubles(results: Experiments, methods: Sequence[str], names: Names) -> lis
     for status, words in TROUBLES.items():
         counts: Counter[str] = Counter()
         for each in results.values():
-            shown = [method for method in each.methods if not methods or method in methods]
-            counts += Counter({method: each.count(method, status) for method in shown})
+            for method in each.methods:
+                is_shown = not methods or method in methods
+                count = each.count(method, status)
+                if is_shown and count:
+                    counts[method] += count
         if counts:
             notes.append(f"Runs {words}: {_with_counts(counts, names)}")
     return notes
@@ -225,11 +252,13 @@ def _unfairness(results: Results, names: Names) -> list[str]:
     if max(budgets.values()) <= 1:
         notes.append("No tuning in this experiment: a lead may be due to its fixed settings")
     elif len(set(budgets.values())) > 1:
-        notes.append(f"Unequal tuning, in points searched: {_with_counts(budgets, names)}")
+        listed = _with_counts(budgets, names)
+        notes.append(f"Unequal tuning, in points searched: {listed}")
 
     is_done = results.chosen["status"].to_numpy() == "done"
     for column, plural in SETUPS.items():
-        found = sorted(set(results.chosen[column].to_numpy()[is_done]))
+        setups = results.chosen[column].to_numpy()
+        found = sorted(set(setups[is_done]))
         if len(found) > 1:
             notes.append(f"Compares runs across {plural}: {first_few(found)}")
     return notes
@@ -239,9 +268,11 @@ def _of_methods(results: Results, methods: Sequence[str], names: Names) -> list[
     """Return what the methods said of their own runs."""
     notes = []
     for method in methods or results.methods:
+        name = names.get(method, method)
         said = results.runs_of(method)["caveat"].tolist()
-        for caveat, count in Counter(filter(None, said)).items():
-            note = f"{names.get(method, method)} {caveat}"
+        counts = Counter(filter(None, said))
+        for caveat, count in counts.items():
+            note = f"{name} {caveat}"
             if count < len(said):
                 note += f" ({count} of {len(said)} runs)"
             notes.append(note)

@@ -39,12 +39,14 @@ class StudyOutput:
         """Return experiments' results, under their own rule or another that was collected."""
         found = {}
         for name in names:
-            if (name, selection) not in self._results:
-                self._results[name, selection] = self._read(name, selection)
-            found[name] = self._results[name, selection]
+            key = (name, selection)
+            if key not in self._results:
+                self._results[key] = self._read(name, selection)
+            found[name] = self._results[key]
         return found
 
     def _read(self, name: str, selection: str) -> Results:
+        """Read an experiment's folder for a rule, or stand in for one that is absent."""
         experiment = self.study.experiments[name]
         if name in self.left_out:
             return Results.absent(experiment, self.left_out[name])
@@ -54,16 +56,21 @@ class StudyOutput:
             if own.left_out or selection == own.about["selection"]:
                 return own
             folder = folder / "selection" / selection
-        return Results(folder) if folder.exists() else Results.absent(experiment)
+        if not folder.exists():
+            return Results.absent(experiment)
+        return Results(folder)
 
     def dataset(self, experiment: str) -> Dataset | None:
         """Open an experiment's dataset, if it is on this disk."""
         folder = self.data.get(experiment)
-        return load_dataset(folder) if folder and folder.exists() else None
+        if folder and folder.exists():
+            return load_dataset(folder)
+        return None
 
     def write_summary(self) -> None:
         """Write summary.csv, summary.txt and runs.csv."""
-        tables.write_summary(self.results(self.study.experiments), self.out, self.is_rehearsal)
+        results = self.results(self.study.experiments)
+        tables.write_summary(results, self.out, self.is_rehearsal)
 
     def write_figure(self, name: str) -> list[str]:
         """Write a figure's files, and list what is marked on it in place of being drawn."""
@@ -73,20 +80,28 @@ class StudyOutput:
         from sfp.report.figures.source import Source
 
         figure = self.study.figures[name]
-        experiments = [
-            each for each in figure.experiments if figure.needs_runs or each in self.left_out
-        ]
+        experiments = list(figure.experiments)
+        if not figure.needs_runs:  # it only has to say which are left out
+            experiments = [each for each in experiments if each in self.left_out]
         results = self.results(experiments, figure.selection)
-        line_ups = [self.line_up(each) for each in self.study.figures.values() if each.needs_runs]
+        with_runs = [each for each in self.study.figures.values() if each.needs_runs]
+        line_ups = [self.line_up(each) for each in with_runs]
         looks = deal_looks(line_ups, self.style.colors)
         source = Source(figure, results, self.dataset, looks, self.style.names)
-        stem = self.out / "figures" / name
-        canvas = write_figure_files(source, self.style, stem, self._label(name), self.is_rehearsal)
+        canvas = write_figure_files(
+            source,
+            self.style,
+            stem=self.out / "figures" / name,
+            label=self._label(name),
+            rehearsal=self.is_rehearsal,
+        )
         return list(dict.fromkeys(canvas.gaps))
 
     def line_up(self, figure: Figure) -> list[str]:
         """List the methods that a figure shows."""
-        trained = [method for name in figure.experiments for method in self.methods_of(name)]
+        trained = []
+        for name in figure.experiments:
+            trained += self.methods_of(name)
         return list(dict.fromkeys(figure.methods or trained))
 
     def methods_of(self, experiment: str) -> list[str]:

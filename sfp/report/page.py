@@ -75,8 +75,11 @@ def write_page(output: StudyOutput, gaps: Sequence[str] = ()) -> None:
     scores = [table for table in tables if table.spec.kind not in ("claims", "sweep")]
     if results and not scores:
         default = Table()
-        scores = [ShownTable("results", "Results", default, output.render(default), links=[])]
-    leading = None if claims or not scores else scores.pop(0)
+        rendered = output.render(default)
+        scores = [ShownTable("results", "Results", default, rendered, links=[])]
+    leading = None  # the table that heads a page without claims
+    if scores and not claims:
+        leading = scores.pop(0)
 
     page = _template("report.html.j2").render(
         name=output.name,
@@ -114,10 +117,11 @@ def _figure(output: StudyOutput, name: str) -> ShownFigure:
     picture = folder / f"{name}.png"
     with Image.open(picture) as image:
         inches = image.width / output.style.dpi
+    caption_file = folder / f"{name}.caption.txt"
     return ShownFigure(
         name=name,
         title=title_of(name),
-        caption=(folder / f"{name}.caption.txt").read_text(encoding="utf-8").strip(),
+        caption=caption_file.read_text(encoding="utf-8").strip(),
         url=_data_url(picture),
         width=round(inches * PIXELS_PER_INCH),
         links=_links(folder, name, FIGURE_LINKS),
@@ -128,15 +132,24 @@ def _tables(output: StudyOutput) -> list[ShownTable]:
     tables = []
     for name, spec in output.study.tables.items():
         links = _links(output.out / "tables", name, TABLE_LINKS)
-        tables.append(ShownTable(name, title_of(name), spec, output.rendered(name), links))
+        shown = ShownTable(
+            name=name,
+            title=title_of(name),
+            spec=spec,
+            rendered=output.rendered(name),
+            links=links,
+        )
+        tables.append(shown)
     return tables
 
 
 def _links(folder: Path, name: str, suffixes: dict[str, str]) -> list[Link]:
+    """Embed the files of a figure or a table. `suffixes` has the suffix for each link's text."""
     links = []
     for text, suffix in suffixes.items():
         path = folder / f"{name}.{suffix}"
-        links.append(Link(text, path.name, _data_url(path)))
+        link = Link(text, file_name=path.name, url=_data_url(path))
+        links.append(link)
     return links
 
 
@@ -159,11 +172,12 @@ def _shortcuts(output: StudyOutput) -> dict[str, dict[str, Any]]:
 def _cards(output: StudyOutput) -> list[ShownCard]:
     cards = []
     for name, folder in output.cards.items():
-        if not (folder / "card.json").exists():
+        facts_file = folder / "card.json"
+        if not facts_file.exists():
             continue
         samples = folder / "samples.png"
         samples_url = _data_url(samples) if samples.exists() else ""
-        cards.append(ShownCard(name, read_json(folder / "card.json"), samples_url))
+        cards.append(ShownCard(name, read_json(facts_file), samples_url))
     return cards
 
 
@@ -173,10 +187,14 @@ def _provenance(results: dict[str, Results]) -> list[dict[str, Any]]:
     tables = [table for table in tables if len(table)]
     if not tables:
         return []
-    by_setup = pd.concat(tables).drop_duplicates("run").groupby(PROVENANCE)
+    runs = pd.concat(tables).drop_duplicates("run")
+    by_setup = runs.groupby(PROVENANCE)
+    minutes = by_setup["seconds"].sum() / 60
+    peak_memory = by_setup["peak_memory_mb"].max()
     columns = {
         "runs": by_setup.size(),
-        "minutes": (by_setup["seconds"].sum() / 60).round(1),
-        "peak memory (MB)": by_setup["peak_memory_mb"].max().astype(int),
+        "minutes": minutes.round(1),
+        "peak memory (MB)": peak_memory.astype(int),
     }
-    return list(pd.DataFrame(columns).reset_index().to_dict("records"))
+    table = pd.DataFrame(columns).reset_index()
+    return list(table.to_dict("records"))

@@ -38,7 +38,8 @@ def save(plan: Plan, study: str) -> None:
     experiments = live.study.experiments
     stored = _stored_experiments(folder)
 
-    fresh = [name for name, each in live.results(experiments).items() if each.is_complete]
+    results = live.results(experiments)
+    fresh = [name for name, each in results.items() if each.is_complete]
     others = [name for name in experiments if name not in fresh]
     kept = [name for name in others if name in stored]
     if not fresh and not kept:
@@ -56,25 +57,41 @@ def save(plan: Plan, study: str) -> None:
             dataset = experiments[name].dataset
             _copy_experiment(live.source, name, scratch)
             _copy_card(live.cards[dataset], dataset, scratch)
-        record = {"format": FORMAT, "study": definition, "left_out": left_out}
+        record = {
+            "format": FORMAT,
+            "study": definition,
+            "left_out": left_out,
+        }
         write_json(scratch / "study.json", record)
-        replace(live, out=scratch, source=scratch, left_out=left_out).write_summary()
-        (scratch / "runs.csv").unlink()  # each experiment has its own
-        (scratch / "summary.txt").unlink()
+        _write_summary_alone(live, scratch, left_out)
 
     print(f"Saved {folder}")
     unfinished = [name for name in others if name not in kept and name not in left_out]
     _remark("Kept as stored before", kept)
     _remark("Not saved, since unfinished", unfinished)
-    _remark("Removed, since the study lacks them", sorted(set(stored) - set(experiments)))
+    removed = sorted(set(stored) - set(experiments))
+    _remark("Removed, since the study lacks them", removed)
+
+
+def _write_summary_alone(live: StudyOutput, folder: Path, left_out: dict[str, str]) -> None:
+    """Write summary.csv for the experiments that were copied to a folder."""
+    saved = replace(live, out=folder, source=folder, left_out=left_out)
+    saved.write_summary()
+    (folder / "runs.csv").unlink()  # each experiment has its own
+    (folder / "summary.txt").unlink()
 
 
 def _stored_experiments(folder: Path) -> dict[str, Settings]:
     """Return the definition of each experiment whose results are in a study's reference."""
-    if not (folder / "study.json").exists():
+    path = folder / "study.json"
+    if not path.exists():
         return {}
-    defined = read_json(folder / "study.json", FORMAT)["study"]["experiments"]
-    return {name: defined[name] for name in defined if (folder / "experiments" / name).exists()}
+    record = read_json(path, FORMAT)
+    stored = {}
+    for name, settings in record["study"]["experiments"].items():
+        if (folder / "experiments" / name).exists():
+            stored[name] = settings
+    return stored
 
 
 def _remark(words: str, experiments: list[str]) -> None:
@@ -84,14 +101,17 @@ def _remark(words: str, experiments: list[str]) -> None:
 
 def _copy_experiment(source: Path, name: str, target: Path) -> None:
     part = Path("experiments", name)
-    shutil.copytree(source / part, target / part, ignore=shutil.ignore_patterns(".*"))
+    hidden_files = shutil.ignore_patterns(".*")
+    shutil.copytree(source / part, target / part, ignore=hidden_files)
 
 
 def _copy_card(card: Path, dataset: str, target: Path) -> None:
     """Copy a card's facts, if it has been made, and leave its images."""
-    if (card / "card.json").exists():
-        (target / "cards" / dataset).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(card / "card.json", target / "cards" / dataset / "card.json")
+    facts_file = card / "card.json"
+    if facts_file.exists():
+        folder = target / "cards" / dataset
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(facts_file, folder / "card.json")
 
 
 @dataclass
@@ -102,8 +122,9 @@ class StoredOutput(StudyOutput):
 
     def methods_of(self, experiment: str) -> list[str]:
         """List an experiment's methods, with any that only its stored results have."""
-        stored = self.results([experiment])[experiment].methods
-        return list(dict.fromkeys([*super().methods_of(experiment), *stored]))
+        results = self.results([experiment])[experiment]
+        defined = super().methods_of(experiment)
+        return list(dict.fromkeys([*defined, *results.methods]))
 
     def differences(self) -> list[str]:
         """Say what today's definitions ask for that the stored results cannot give."""
@@ -115,7 +136,8 @@ class StoredOutput(StudyOutput):
             if not folder.exists():
                 found.append(f"The experiment {name} has no stored results")
                 continue
-            changed = ", ".join(_changed_keys(self.saved_as.get(name), experiment))
+            saved = self.saved_as.get(name)
+            changed = ", ".join(_changed_keys(saved, experiment))
             if changed:
                 found.append(f"The experiment {name} is shown as stored, with its old {changed}")
             for rule in self.study.selections(name):
@@ -130,7 +152,11 @@ def _changed_keys(saved: Settings | None, today: Experiment) -> list[str]:
         then = Experiment.model_validate(saved)  # which gives any newer key its default
     except ValidationError:
         return ["settings"]
-    return [key for key in Experiment.model_fields if getattr(then, key) != getattr(today, key)]
+    changed = []
+    for key in Experiment.model_fields:
+        if getattr(then, key) != getattr(today, key):
+            changed.append(key)
+    return changed
 
 
 def stored_output(plan: Plan, study: str, out: Path) -> StoredOutput:

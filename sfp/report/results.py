@@ -98,7 +98,10 @@ class Results:
         """Whether runs are still to come. An experiment that is left out has none."""
         if self.left_out:
             return False
-        return self.folder is None or bool((self.chosen["status"] == "missing").any())
+        if self.folder is None:
+            return True
+        is_missing = self.chosen["status"] == "missing"
+        return bool(is_missing.any())
 
     @property
     def is_complete(self) -> bool:
@@ -114,7 +117,8 @@ class Results:
         keys = ["method", "seed"]
         unfinished = self.chosen[self.chosen["status"] != "done"]
         seeds = pd.MultiIndex.from_frame(table[keys])
-        return table[~seeds.isin(pd.MultiIndex.from_frame(unfinished[keys]))]
+        unfinished_seeds = pd.MultiIndex.from_frame(unfinished[keys])
+        return table[~seeds.isin(unfinished_seeds)]
 
     def stored_table(self, name: str) -> pd.DataFrame:
         """Return a table whole, with the finished domains of unfinished seeds too."""
@@ -129,20 +133,23 @@ class Results:
     @cached_property
     def answers(self) -> Answers:
         """Which test images each chosen run got right."""
-        methods = dict(zip(self.chosen["run"], self.chosen["method"], strict=True))
+        runs_and_methods = zip(self.chosen["run"], self.chosen["method"], strict=True)
+        methods = dict(runs_and_methods)
         return Answers(self.folder, methods, self.about["groups"])
 
     def runs_of(self, method: str) -> pd.DataFrame:
         """Return the runs that a method's figures come from."""
         if method not in self._runs_of:
-            self._runs_of[method] = self.chosen[self.chosen["method"] == method]
+            is_own = self.chosen["method"] == method
+            self._runs_of[method] = self.chosen[is_own]
         return self._runs_of[method]
 
     def by_seed(self, method: str, column: str) -> pd.Series:
         """Return a column of a method's runs, with one value for each seed."""
-        if (method, column) not in self._by_seed:
-            self._by_seed[method, column] = seed_means(self.runs_of(method), column)
-        return self._by_seed[method, column]
+        key = (method, column)
+        if key not in self._by_seed:
+            self._by_seed[key] = seed_means(self.runs_of(method), column)
+        return self._by_seed[key]
 
     def budget(self, method: str) -> int:
         """Return the number of points that a method's search tried."""
@@ -150,7 +157,8 @@ class Results:
 
     @cached_property
     def _budgets(self) -> dict[str, int]:
-        return dict(self.runs.groupby("method")["settings"].nunique().to_dict())
+        points = self.runs.groupby("method")["settings"].nunique()
+        return dict(points.to_dict())
 
     def count(self, method: str, status: str) -> int:
         """Count a method's runs that are `done`, `missing`, `diverged` or `collapsed`."""
@@ -158,15 +166,20 @@ class Results:
 
     @cached_property
     def _counts(self) -> Counter[tuple[str, str]]:
-        counts = Counter(zip(self.chosen["method"], self.chosen["status"], strict=True))
-        collapsed = self.chosen["method"][self.chosen["collapsed"] != ""]
-        return counts + Counter((method, "collapsed") for method in collapsed)
+        """The number of chosen runs, by method and status. One that collapsed is `done` too."""
+        methods = self.chosen["method"]
+        counts = Counter(zip(methods, self.chosen["status"], strict=True))
+        has_collapsed = self.chosen["collapsed"] != ""
+        for method in methods[has_collapsed]:
+            counts[method, "collapsed"] += 1
+        return counts
 
 
 def seed_means(runs: pd.DataFrame, column: str) -> pd.Series:
     """Average a column over held-out domains. A seed that lacks any of them gets NaN."""
     seeds, positions, sizes = np.unique(runs["seed"], return_inverse=True, return_counts=True)
-    sums = np.bincount(positions, runs[column].to_numpy(dtype=float))
+    values = runs[column].to_numpy(dtype=float)
+    sums = np.bincount(positions, weights=values)
     return pd.Series(sums / sizes, index=seeds)
 
 
@@ -186,7 +199,8 @@ def about_of(experiment: Experiment, left_out: str = "") -> About:
 
 def _read_about(folder: Path | None) -> About:
     assert folder is not None
-    about = _with_defaults(read_json(folder / "about.json", FORMAT))
+    stored = read_json(folder / "about.json", FORMAT)
+    about = _with_defaults(stored)
     if about["format"] == 1:
         _separate_advice(about)
     return about
@@ -246,5 +260,7 @@ def _read_table(folder: Path | None, name: str) -> pd.DataFrame:
         if column not in table:  # an earlier release stored fewer
             table[column] = "" if column in TEXT else math.nan
     types: dict[str, type] = {"seed": int}
-    types |= {column: bool for column in FLAGS if column in table}
+    for column in FLAGS:
+        if column in table:
+            types[column] = bool
     return table.astype(types)

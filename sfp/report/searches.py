@@ -19,7 +19,8 @@ EDGE = "A winner lies at the edge of its range"
 
 def choose(runs: pd.DataFrame) -> list[int]:
     """Return the row of the best point for each method, seed and held-out domain."""
-    return [_best_point(points) for _, points in runs.groupby(RUN_KEYS, sort=False)]
+    searches = runs.groupby(RUN_KEYS, sort=False)
+    return [_best_point(points) for _, points in searches]
 
 
 def _best_point(points: pd.DataFrame) -> int:
@@ -33,7 +34,8 @@ def _best_point(points: pd.DataFrame) -> int:
     leaders = _leaders(done)
     if leaders.empty:  # there is no validation score
         return int(done.index[0])
-    by_loss = leaders["val_loss"].astype(float).sort_values(kind="stable")
+    losses = leaders["val_loss"].astype(float)
+    by_loss = losses.sort_values(kind="stable")
     return int(by_loss.index[0])
 
 
@@ -60,7 +62,9 @@ class Tie:
 
 def ties(runs: pd.DataFrame, search_seed: int | None) -> list[Tie]:
     """Return the ties of the methods whose score did not single out a point."""
-    searched = runs if search_seed is None else runs[runs["seed"] == search_seed]
+    searched = runs
+    if search_seed is not None:
+        searched = runs[runs["seed"] == search_seed]
     found = []
     for method, own in searched.groupby("method", sort=False):
         if (own["status"] == "missing").any():
@@ -68,7 +72,13 @@ def ties(runs: pd.DataFrame, search_seed: int | None) -> list[Tie]:
         points = own["settings"].nunique()
         leaders = [len(_leaders(search)) for _, search in own.groupby(RUN_KEYS)]
         if max(leaders) > 1:
-            found.append(Tie(str(method), max(leaders), points, min(leaders) == points))
+            tie = Tie(
+                method=str(method),
+                leaders=max(leaders),
+                points=points,
+                is_total=min(leaders) == points,
+            )
+            found.append(tie)
     return found
 
 
@@ -87,15 +97,20 @@ def optimiser_caveats(spaces: Mapping[str, Space]) -> list[str]:
     for method, space in spaces.items():
         paths = sorted(path for path in space if path.startswith("train"))
         searched[method] = ", ".join(paths) or "none"
-    if not all(spaces.values()) or len(set(searched.values())) < 2:
+    all_search = all(spaces.values())
+    differ = len(set(searched.values())) > 1
+    if not (all_search and differ):
         return []
-    listed = "; ".join(f"{method} {paths}" for method, paths in searched.items())
+    parts = [f"{method} {paths}" for method, paths in searched.items()]
+    listed = "; ".join(parts)
     return [f"Unequal tuning of the optimiser, in settings searched: {listed}"]
 
 
 def winners_at_edges(runs: pd.DataFrame, spaces: Mapping[str, Space]) -> list[str]:
     """Name each setting whose winning value lies at one end of its range for most seeds."""
-    is_winner = runs["chosen"] & (runs["status"] == "done") & (runs["settings"] != "")
+    is_done = runs["status"] == "done"
+    was_searched = runs["settings"] != ""
+    is_winner = runs["chosen"] & is_done & was_searched
     found = []
     for method, space in spaces.items():
         own = runs[is_winner & (runs["method"] == method)]

@@ -56,7 +56,8 @@ class Selected:
         """The other quantities that each evaluation measured."""
         trace = self.run.table("trace")
         if not getattr(self.kind, "removes_weights", True):  # version 0.2 counted any that was 0
-            trace.loc[trace["quantity"] == "weights_removed", "value"] = 0
+            is_removed_share = trace["quantity"] == "weights_removed"
+            trace.loc[is_removed_share, "value"] = 0
         return trace
 
     @property
@@ -67,26 +68,32 @@ class Selected:
     @property
     def has_sampled_curves(self) -> bool:
         """Whether some evaluation scored only a sample of the test images."""
-        return len(self._steps_scored_whole("test")) < self.history["step"].nunique()
+        evaluations = self.history["step"].nunique()
+        return len(self._steps_scored_whole("test")) < evaluations
 
     def counts(self, split: str, step: int) -> pd.DataFrame:
         """Return the counts of one split's cells at one step."""
-        is_wanted = (self.history["step"] == step) & (self.history["split"] == split)
-        return self.history[is_wanted]
+        at_step = self.history["step"] == step
+        in_split = self.history["split"] == split
+        return self.history[at_step & in_split]
 
     def _steps_scored_whole(self, split: str) -> list[int]:
+        """Return the steps at which all of a split's images were scored, and not a sample."""
         rows = self.history[self.history["split"] == split]
         images = rows.groupby("step")["count"].sum()
-        return list(images.index[images == images.max()])
+        is_whole = images == images.max()
+        return list(images.index[is_whole])
 
     def _selected_anew(self) -> tuple[int, float]:
         """Return the best step under the rule, the latest of equals, and its score."""
         first = self._first_selectable_step()
-        steps = [step for step in self._steps_scored_whole("test") if step >= first]
+        whole = self._steps_scored_whole("test")
+        steps = [step for step in whole if step >= first]
         if not self.rule.chooses_a_step:
             steps = steps[-1:]
         scores = {step: self._score_at(step) for step in steps}
-        best = max(reversed(steps), key=lambda step: np.nan_to_num(scores[step]))
+        latest_first = reversed(steps)
+        best = max(latest_first, key=lambda step: np.nan_to_num(scores[step]))
         return int(best), scores[best]
 
     def _first_selectable_step(self) -> int:
@@ -94,10 +101,12 @@ class Selected:
         if recorded is not None:
             return int(recorded)
         # Version 0.2 did not record it. Any step from the one that it selected is safe.
-        parts = {self.run.spec.structure.name, self.run.spec.objective.name}
+        spec = self.run.spec
+        parts = {spec.structure.name, spec.objective.name}
         return 1 if parts <= PLAIN_PARTS else self.step
 
     def _score_at(self, step: int) -> float:
+        """Return the rule's score of the model at one step."""
         cells = self.counts(self.rule.split, step)
         counts = Counts(
             correct=cells["correct"].to_numpy(),
@@ -109,7 +118,8 @@ class Selected:
 
     def facts(self) -> dict[str, Any]:
         """Return what runs.csv may say of the run, by column."""
-        provenance = self.run.provenance | {"selected_step": self.step, "score": self.score}
+        selection = {"selected_step": self.step, "score": self.score}
+        provenance = self.run.provenance | selection
         recorded = provenance | provenance["versions"]
         if self.run.diverged:
             return recorded
@@ -121,7 +131,7 @@ class Selected:
             **self._test_figures(),
             "collapsed": collapse_of(self.run.folder, provenance),
             "selected_on": self._fewest_deciding(val),
-            "val_loss": val["loss"].sum() / val["count"].sum() if len(val) else math.nan,
+            "val_loss": _mean_loss(val),
             "removed_leaning": self._removed_leaning(),
             "caveat": self.kind.caveat(self.run),
         }
@@ -144,6 +154,7 @@ class Selected:
         }
 
     def _possible_groups(self, test: pd.DataFrame) -> int:
+        """Count the groups that the test images could fall into, with or without images."""
         sizes = {
             "label": len(self.data.meta.classes),
             "attribute": len(self.data.meta.attributes),
@@ -154,7 +165,8 @@ class Selected:
     def _fewest_deciding(self, val: pd.DataFrame) -> float:
         """Return the fewest validation images that can decide the score."""
         if self.rule.reads == "groups" and len(val):
-            return float(by_group(val)["count"].min())
+            group_sizes = by_group(val)["count"]
+            return float(group_sizes.min())
         return float(val["count"].sum())
 
     def _removed_leaning(self) -> float:
@@ -162,8 +174,9 @@ class Selected:
         if not self.is_stored or not self._has_sensitivity():
             return math.nan
         before = self.channels["sensitivity"].query("moment == 'before pruning'")
-        removed = leans_to_attribute(before)[~before["kept"]]
-        return float(100 * removed.astype(float).mean())
+        leans = leans_to_attribute(before)
+        of_removed = leans[~before["kept"]]
+        return float(100 * of_removed.astype(float).mean())
 
     def _has_sensitivity(self) -> bool:
         return (self.run.folder / "sensitivity.csv").exists()
@@ -174,17 +187,22 @@ class Selected:
         tables = {"channels": self.run.table("channels")}
         if self._has_sensitivity():
             kept = tables["channels"][["layer", "channel", "kept"]]
-            tables["sensitivity"] = self.run.table("sensitivity").merge(kept)
+            sensitivity = self.run.table("sensitivity")
+            tables["sensitivity"] = sensitivity.merge(kept)
         return tables
 
     def over_training(self, units: np.ndarray) -> dict[str, pd.DataFrame]:
         """Return the curves and the trace, by name. `units` has the unit of each image."""
         images = len(self.train)
-        steps_per_epoch = images / self.run.spec.fitting.batch(images)
+        batch_size = self.run.spec.fitting.batch(images)
+        steps_per_epoch = images / batch_size
 
         def timed(table: pd.DataFrame) -> pd.DataFrame:
             steps = table["step"]
-            return table.assign(epoch=steps / steps_per_epoch, selected=steps == self.step)
+            return table.assign(
+                epoch=steps / steps_per_epoch,
+                selected=steps == self.step,
+            )
 
         curves = scores_over_training(self.history, self.data, units)
         return {"curves": timed(curves), "trace": timed(self.trace)}
@@ -196,7 +214,15 @@ class Selected:
         return np.asarray(test["label"] == test["predicted"])
 
 
+def _mean_loss(counts: pd.DataFrame) -> float:
+    """Return the loss of the average image in some cells; or NaN, if there are none."""
+    if not len(counts):
+        return math.nan
+    return float(counts["loss"].sum() / counts["count"].sum())
+
+
 def leans_to_attribute(channels: pd.DataFrame) -> pd.Series:
     """Return whether each channel is in the half of its layer that follows the attribute most."""
     lean = channels["attribute"] - channels["label"]
-    return lean > lean.groupby(channels["layer"]).transform("median")
+    layer_medians = lean.groupby(channels["layer"]).transform("median")
+    return lean > layer_medians

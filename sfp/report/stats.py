@@ -24,7 +24,10 @@ class Limits(NamedTuple):
 
     def of_differences(self) -> "Limits":
         """Return the range of the difference between two such quantities."""
-        return Limits(self.least - self.most, self.most - self.least)
+        return Limits(
+            least=self.least - self.most,
+            most=self.most - self.least,
+        )
 
 
 UNLIMITED = Limits()
@@ -51,7 +54,8 @@ class Estimate(NamedTuple):
     @classmethod
     def of_row(cls, row: Any) -> "Estimate":
         """Read one row of a frame that `intervals` made."""
-        return cls(*(row[field] for field in cls._fields))
+        values = [row[field] for field in cls._fields]
+        return cls(*values)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -65,12 +69,13 @@ class Estimate(NamedTuple):
         if math.isnan(self.mean):
             return "missing"
         form = f"+z.{digits}f" if signed else f"z.{digits}f"
+        mean = format(self.mean, form)
         if self.seeds < 2:
-            return f"{self.mean:{form}}"
+            return mean
         if signed:
             limits = limits.of_differences()
         low, high = np.clip(self.interval, *limits)
-        return f"{self.mean:{form}} [{low:{form}}, {high:{form}}]"
+        return f"{mean} [{format(low, form)}, {format(high, form)}]"
 
 
 def estimate(values: Iterable[float]) -> Estimate:
@@ -78,7 +83,12 @@ def estimate(values: Iterable[float]) -> Estimate:
     known = pd.Series(list(values), dtype=float).dropna()
     mean = float(known.mean())
     margin = float(_seeds_margin(known.std(), len(known)))
-    return Estimate(mean, mean - margin, mean + margin, len(known))
+    return Estimate(
+        mean=mean,
+        ci_low=mean - margin,
+        ci_high=mean + margin,
+        seeds=len(known),
+    )
 
 
 def intervals(
@@ -99,7 +109,8 @@ def intervals(
         The keys, the fields of `Estimate`, the interval to show (`low`, `high`), and the seeds'
         `values`. One seed gives no interval.
     """
-    known = by_seed.dropna(subset=["value"]).astype({"value": float})
+    known = by_seed.dropna(subset=["value"])
+    known = known.astype({"value": float})
     values = known.groupby(list(keys), sort=False)["value"]
     table = values.agg(mean="mean", spread="std", seeds="count").reset_index()
     table["values"] = [tuple(each) for _, each in values]
@@ -119,15 +130,19 @@ def intervals(
     table["total_ci_low"] = np.clip(mean - below, *limits)
     table["total_ci_high"] = np.clip(mean + above, *limits)
 
-    table["low"] = table["total_ci_low"].fillna(table["ci_low"]).clip(*limits)
-    table["high"] = table["total_ci_high"].fillna(table["ci_high"]).clip(*limits)
-    return table[[*keys, *Estimate._fields, "low", "high", "values"]]
+    low = table["total_ci_low"].fillna(table["ci_low"])
+    high = table["total_ci_high"].fillna(table["ci_high"])
+    table["low"] = low.clip(*limits)
+    table["high"] = high.clip(*limits)
+    columns = [*keys, *Estimate._fields, "low", "high", "values"]
+    return table[columns]
 
 
 def _seeds_margin(spread: Any, count: Any) -> Any:
     """Return half the width of Student's interval, or NaN for fewer than two seeds."""
     count = np.asarray(count, dtype=float)
-    return stdtrit(count - 1, 0.975) * spread / np.sqrt(count.clip(1))
+    t = stdtrit(count - 1, 0.975)
+    return t * spread / np.sqrt(count.clip(1))
 
 
 def wilson(correct: Any, count: Any, z: float = Z_95) -> tuple[Any, Any]:
@@ -138,7 +153,8 @@ def wilson(correct: Any, count: Any, z: float = Z_95) -> tuple[Any, Any]:
     share = np.clip(correct / count, 0, 1)
     centre = share + z**2 / (2 * count)
     variance = share * (1 - share) / count
-    half = z * np.sqrt(variance + (z / (2 * count)) ** 2)
+    correction = (z / (2 * count)) ** 2
+    half = z * np.sqrt(variance + correction)
     scale = 100 / (1 + z**2 / count)
     low = np.clip((centre - half) * scale, *PERCENT)
     high = np.clip((centre + half) * scale, *PERCENT)
@@ -152,8 +168,12 @@ def wilson_margins(accuracy: Any, units: Any, is_extreme: bool = False) -> Margi
     sides, as it does in the bootstrap.
     """
     z = Z_99 if is_extreme else Z_95
-    low, high = wilson(accuracy / 100 * units, units, z)
-    margins = Margins(accuracy - low, high - accuracy)
+    correct = accuracy / 100 * units
+    low, high = wilson(correct, units, z)
+    margins = Margins(
+        below=accuracy - low,
+        above=high - accuracy,
+    )
     if is_extreme:
         wider = np.maximum(*margins)
         return Margins(wider, wider)

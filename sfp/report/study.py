@@ -39,10 +39,12 @@ def draw_partial(plan: Plan, study: str) -> None:
         output = replace(live_output(plan, study), out=scratch, source=scratch)
         for name in output.study.experiments:
             if name not in output.left_out:
-                collect_experiment(plan, study, name, scratch / "experiments" / name)
+                folder = scratch / "experiments" / name
+                collect_experiment(plan, study, name, out=folder)
         _write_all_but_the_page(output)
         write_page(output)
-    print((out / "summary.txt").read_text(encoding="utf-8"))
+    summary = (out / "summary.txt").read_text(encoding="utf-8")
+    print(summary)
     print(f"Report: {out / 'report.html'}")
 
 
@@ -61,7 +63,8 @@ def redraw(plan: Plan, study: str | None = None) -> None:
         raise UserError(f"{folder} holds no study. Save one: snakemake STUDY.reference")
 
     problems = []
-    for name in [study] if study else stored:
+    wanted = [study] if study else stored
+    for name in wanted:
         try:
             _redraw_study(plan, name)
         except UserError as error:  # which must not stop the other studies
@@ -78,7 +81,8 @@ def _redraw_study(plan: Plan, study: str) -> None:
         write_page(output, gaps)
     print(f"Report: {out / 'report.html'}")
     if gaps:
-        print(f"What the stored results of {study} could not give:{listing(gaps, most=len(gaps))}")
+        listed = listing(gaps, most=len(gaps))
+        print(f"What the stored results of {study} could not give:{listed}")
 
 
 def _write_all_but_the_page(output: StudyOutput) -> list[str]:
@@ -88,7 +92,8 @@ def _write_all_but_the_page(output: StudyOutput) -> list[str]:
     for name in output.study.figures:
         marked = output.write_figure(name)
         if marked:
-            gaps.append(f"{title_of(name)} lacks {', '.join(marked)}")
+            lacking = ", ".join(marked)
+            gaps.append(f"{title_of(name)} lacks {lacking}")
     for name in output.study.tables:
         output.write_table(name)
     return gaps

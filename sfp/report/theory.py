@@ -54,11 +54,13 @@ class LinearTask:
     def random(cls, seed: int, overlap: float) -> "LinearTask":
         """Draw a task whose two subspaces have the given overlap."""
         rng = np.random.RandomState(seed)
-        basis = np.linalg.qr(rng.randn(2 * RANK, 2 * RANK)).Q
+        inputs = 2 * RANK
+        basis = np.linalg.qr(rng.randn(inputs, inputs)).Q
         id_basis = basis[:, :RANK]
         orthogonal = basis[:, RANK:]
-        ood_basis = overlap * id_basis + np.sqrt(1 - overlap**2) * orthogonal
-        truth = rng.randn(OUTPUTS, 2 * RANK) / np.sqrt(OUTPUTS * RANK)
+        orthogonal_share = np.sqrt(1 - overlap**2)
+        ood_basis = overlap * id_basis + orthogonal_share * orthogonal
+        truth = rng.randn(OUTPUTS, inputs) / np.sqrt(OUTPUTS * RANK)
         return cls(truth, id_basis, ood_basis)
 
     def train(self, id_share: float) -> np.ndarray:
@@ -68,7 +70,8 @@ class LinearTask:
         covariance = id_part + ood_part
         weights = np.zeros_like(self.truth)
         for _ in range(STEPS):
-            weights -= RATE * 2 * (weights - self.truth) @ covariance
+            error = weights - self.truth
+            weights -= RATE * 2 * error @ covariance
         return weights
 
     def losses(self, weights: np.ndarray) -> tuple[float, float]:
@@ -84,9 +87,11 @@ def gap() -> pd.DataFrame:
     rows = []
     for seed, id_share, overlap in itertools.product(SEEDS, ID_SHARES, OVERLAPS):
         task = LinearTask.random(seed, overlap)
-        id_loss, ood_loss = task.losses(task.train(id_share))
+        weights = task.train(id_share)
+        id_loss, ood_loss = task.losses(weights)
         imbalance = id_share**2 - (1 - id_share) ** 2
-        rows.append((seed, f"overlap {overlap:g}", imbalance, ood_loss - id_loss, overlap))
+        line = f"overlap {overlap:g}"
+        rows.append((seed, line, imbalance, ood_loss - id_loss, overlap))
     return pd.DataFrame(rows, columns=[*COLUMNS, "overlap"])
 
 
@@ -99,8 +104,10 @@ def truncation() -> pd.DataFrame:
         left, values, right = np.linalg.svd(weights @ task.id_basis)
         for dropped in range(RANK + 1):
             weakest = slice(RANK - dropped, RANK)
-            removed = (left[:, weakest] * values[weakest]) @ right[weakest]
-            id_loss, ood_loss = task.losses(weights - removed @ task.id_basis.T)
+            scaled = left[:, weakest] * values[weakest]
+            removed = scaled @ right[weakest]
+            truncated = weights - removed @ task.id_basis.T
+            id_loss, ood_loss = task.losses(truncated)
             rows.append((seed, "ID loss", dropped, id_loss))
             rows.append((seed, "OOD loss", dropped, ood_loss))
             rows.append((seed, "gap", dropped, ood_loss - id_loss))
@@ -118,7 +125,8 @@ def eta() -> pd.DataFrame:
     for seed in SEEDS:
         rng = np.random.RandomState(seed)
         labels = rng.choice([-1.0, 1.0], SAMPLES)
-        noisy_labels = labels[:, None] + NOISE * rng.randn(SAMPLES, len(FEATURES))
+        noise = NOISE * rng.randn(SAMPLES, len(FEATURES))
+        noisy_labels = labels[:, None] + noise
         features = np.where(is_present, noisy_labels, 0)
         for ratio in ETA_RATIOS:
             weights = _penalised_fit(features, labels, is_id, ratio)
@@ -137,7 +145,8 @@ def _penalised_fit(
         errors = labels - features @ weights
         etas = np.where(is_id, ratio * 2 * np.abs(errors), 0)
         shrinkage = etas @ magnitudes / SAMPLES
-        weights = weights + PENALISED_RATE * 2 * errors @ features / SAMPLES
+        descent = PENALISED_RATE * 2 * errors @ features / SAMPLES
+        weights = weights + descent
         # The penalty's proximal step, which stops at 0 where a subgradient would jitter.
         shrunk = np.maximum(np.abs(weights) - PENALISED_RATE * shrinkage, 0)
         weights = np.sign(weights) * shrunk
@@ -159,11 +168,16 @@ def gap_verdict(gaps: pd.DataFrame) -> Finding:
     explained = []
     for _, rows in gaps.groupby("seed"):
         predicted = rows["x"] * (1 - rows["overlap"])
-        slopes.append(np.polyfit(predicted, rows["value"], deg=1)[0])
-        explained.append(100 * np.corrcoef(predicted, rows["value"])[0, 1] ** 2)
+        coefficients = np.polyfit(predicted, rows["value"], deg=1)
+        slopes.append(coefficients[0])
+        correlation = np.corrcoef(predicted, rows["value"])[0, 1]
+        explained.append(100 * correlation**2)
     slope = estimate(slopes)
     fit = estimate(explained)
-    holds = slope.ci_low > 0 and abs(slope.mean - 1) <= 0.25 and fit.ci_low >= 80
+    rises = slope.ci_low > 0
+    is_near_one = abs(slope.mean - 1) <= 0.25
+    explains_most = fit.ci_low >= 80
+    holds = rises and is_near_one and explains_most
     meaning = f"the gap's slope against Eq. 26, which explains {fit.mean:.0f}% of it"
     return Finding(slope, holds, meaning)
 
@@ -173,7 +187,8 @@ def _truncation_verdict(losses: pd.DataFrame) -> Finding:
     gap_fall = _fall(losses, "gap", RANK // 2)
     ood_fall = _fall(losses, "OOD loss", RANK // 2)
     meaning = f"% fall of the gap with half dropped; OOD loss changes by {-ood_fall.mean:+.0f}%"
-    return Finding(gap_fall, gap_fall.ci_low > 0, meaning)
+    holds = gap_fall.ci_low > 0
+    return Finding(gap_fall, holds, meaning)
 
 
 def _eta_verdict(weights: pd.DataFrame) -> Finding:
@@ -189,4 +204,5 @@ def _fall(table: pd.DataFrame, line: str, x: float) -> Estimate:
     """Estimate by what percentage a line falls from 0 to `x`."""
     own = table[table["line"] == line]
     by_seed = own.pivot(index="seed", columns="x", values="value")
-    return estimate(100 * (1 - by_seed[x] / by_seed[0]))
+    share_left = by_seed[x] / by_seed[0]
+    return estimate(100 * (1 - share_left))

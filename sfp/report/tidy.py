@@ -30,15 +30,21 @@ HOLDOUT = "holdout"  # as `by`: a group for each held-out domain, under any metr
 
 def methods_of(results: Experiments, methods: Sequence[str] = ()) -> list[str]:
     """Return the methods that these experiments have, in the order of `methods` if it is given."""
-    trained = [method for each in results.values() for method in each.methods]
-    return [method for method in dict.fromkeys(methods or trained) if method in trained]
+    trained = []
+    for each in results.values():
+        trained += each.methods
+    ordered = dict.fromkeys(methods or trained)
+    return [method for method in ordered if method in trained]
 
 
 def groups_of(results: Experiments, by: str) -> list[str]:
     """Return the groups of a breakdown in these experiments; or "all", if they have none."""
     names: list[str] = []
     for each in results.values():
-        names += each.about["holdout"] if by == HOLDOUT else each.about["groups"].get(by, [])
+        if by == HOLDOUT:
+            names += each.about["holdout"]
+        else:
+            names += each.about["groups"].get(by, [])
     return list(dict.fromkeys(names)) or ["all"]
 
 
@@ -80,25 +86,27 @@ def scores(
 
     parts = []
     for quantity in quantities:
-        tables = {
-            name: _selected_scores(each, metric, by, splits, quantity)
-            for name, each in results.items()
-        }
+        tables = {}
+        for name, each in results.items():
+            tables[name] = _selected_scores(each, metric, by, splits, quantity)
+        runs = _gathered(tables, needed, seeds)
         measure = _measure(["quantity", "split", "group"], quantity, metric, by)
         measure = replace(measure, baseline=baseline, across=across)
-        parts.append(estimates(_gathered(tables, needed, seeds), results, measure))
+        parts.append(estimates(runs, results, measure))
     found = pd.concat(parts)
 
     wanted = []
-    sources = {"": results} if across else _apart(results)
+    sources: dict[str, Experiments] = {"": results} if across else _apart(results)
     for name, own in sources.items():
         places = _places(own, by, splits, found, name)
         trained = [method for method in shown if method in methods_of(own)]
-        for method, quantity, (split, group) in itertools.product(trained, quantities, places):
+        combinations = itertools.product(trained, quantities, places)
+        for method, quantity, (split, group) in combinations:
             wanted.append((name, method, quantity, split, group))
     keys = pd.DataFrame(wanted, columns=SCORE_KEYS, dtype="str")
     table = _with_missing(found, keys)
-    return table.merge(_removed(results), how="left", on=["experiment", "method"])
+    removed = _removed(results)
+    return table.merge(removed, how="left", on=["experiment", "method"])
 
 
 def curves(
@@ -116,13 +124,11 @@ def curves(
 
     The arguments are those of `scores`. With `each_seed`, each seed is a line of its own.
     """
+    shown = methods_of(results, methods)
     parts = []
     for quantity in quantities:
-        tables = {
-            name: _score_rows(each, each.table("curves"), metric, by, splits, quantity)
-            for name, each in results.items()
-        }
-        runs = _gathered(tables, methods_of(results, methods), seeds).assign(line="")
+        tables = _curve_rows(results, metric, by, splits, quantity)
+        runs = _gathered(tables, shown, seeds).assign(line="")
         if each_seed and pool:
             runs["line"] = "seed " + runs["experiment"]
         elif each_seed:
@@ -147,8 +153,10 @@ def saliency(
     if not runs["side"].isin(sides).any():
         sides = ["all"]
     runs = runs[runs["side"].isin(sides)]
-    runs = runs.rename(columns={"side": "line"}).astype({"layer": int})
-    table = _over_training(runs, results, Measure(["layer", "line"], NON_NEGATIVE))
+    runs = runs.rename(columns={"side": "line"})
+    runs = runs.astype({"layer": int})
+    measure = Measure(keys=["layer", "line"], limits=NON_NEGATIVE)
+    table = _over_training(runs, results, measure)
     return _in_order(table, results, methods)
 
 
@@ -161,10 +169,12 @@ def selected_saliency(
     """
     needed = methods if baseline is None else [*methods, baseline]
     traced = _traced(results, "saliency", needed, seeds=())
-    layers = traced[traced["selected"] & (traced["side"] == "ID")]
-    means = layers.groupby(["experiment", *RUN_KEYS], sort=False)["value"].mean()
+    is_on_id = traced["side"] == "ID"
+    layers = traced[traced["selected"] & is_on_id]
+    by_run = layers.groupby(["experiment", *RUN_KEYS], sort=False)
+    means = 100 * by_run["value"].mean()
     measure = Measure(baseline=baseline, across="pool" if pool else None)
-    return estimates((100 * means).reset_index(), results, measure)
+    return estimates(means.reset_index(), results, measure)
 
 
 def cuts(
@@ -178,15 +188,18 @@ def cuts(
     Each share is scored at the last evaluation that had it.
     """
     run = ["experiment", *RUN_KEYS]
-    shares = _traced(results, "channels_removed", methods, seeds)
-    shares = shares[[*run, "step"]].assign(x=shares["value"].round(3), line="")
-    tables = {
-        name: _score_rows(each, each.table("curves"), metric, "all", ["test"], "accuracy")
-        for name, each in results.items()
-    }
-    runs = _gathered(tables, methods_of(results, methods), seeds).merge(shares)
-    runs = runs.sort_values("step").drop_duplicates([*run, "x"], keep="last")
-    table = estimates(runs, results, _measure(["line", "x"], "accuracy", metric, "all"))
+    traced = _traced(results, "channels_removed", methods, seeds)
+    removed = traced["value"].round(3)
+    shares = traced[[*run, "step"]].assign(x=removed, line="")
+
+    tables = _curve_rows(results, metric, by="all", splits=["test"], quantity="accuracy")
+    shown = methods_of(results, methods)
+    runs = _gathered(tables, shown, seeds).merge(shares)
+    runs = runs.sort_values("step")
+    runs = runs.drop_duplicates([*run, "x"], keep="last")
+
+    measure = _measure(["line", "x"], "accuracy", metric, by="all")
+    table = estimates(runs, results, measure)
     return _in_order(table, results, methods)
 
 
@@ -208,7 +221,8 @@ def _measure(keys: list[str], quantity: str, metric: str, by: str) -> Measure:
     if quantity == "loss":
         return Measure(keys, NON_NEGATIVE)
     # A held-out domain is all that its runs are tested on.
-    return Measure(keys, PERCENT, Question(metric, "all" if by == HOLDOUT else by))
+    question = Question(metric, by="all" if by == HOLDOUT else by)
+    return Measure(keys, PERCENT, question)
 
 
 def _gathered(
@@ -219,7 +233,9 @@ def _gathered(
     filled = [part for part in parts if len(part)]  # an empty table's columns have no types
     table = pd.concat(filled or parts, ignore_index=True)
     table = table[table["method"].isin(methods)]
-    return table[table["seed"].isin(seeds)] if seeds else table
+    if seeds:
+        table = table[table["seed"].isin(seeds)]
+    return table
 
 
 def _traced(
@@ -228,7 +244,19 @@ def _traced(
     """Return the rows of one quantity in the experiments' traces."""
     tables = {name: each.table("trace") for name, each in results.items()}
     trace = _gathered(tables, methods_of(results, methods), seeds)
-    return trace[trace["quantity"] == quantity].astype({"value": float})
+    rows = trace[trace["quantity"] == quantity]
+    return rows.astype({"value": float})
+
+
+def _curve_rows(
+    results: Experiments, metric: str, by: str, splits: Sequence[str], quantity: str
+) -> dict[str, pd.DataFrame]:
+    """Pick one score at every evaluation, for each experiment."""
+    tables = {}
+    for name, each in results.items():
+        rows = each.table("curves")
+        tables[name] = _score_rows(each, rows, metric, by, splits, quantity)
+    return tables
 
 
 def _score_rows(
@@ -236,9 +264,12 @@ def _score_rows(
 ) -> pd.DataFrame:
     """Pick one score from an experiment's curves, in the form that `estimates` takes."""
     if metric != "accuracy":
-        rows = rows[(rows["by"] == "metric") & (rows["group"] == metric)].assign(group="all")
+        is_metric = rows["by"] == "metric"
+        is_wanted = is_metric & (rows["group"] == metric)
+        rows = rows[is_wanted].assign(group="all")
     else:
-        rows = rows[rows["by"] == ("all" if by == HOLDOUT else by)]
+        stored_by = "all" if by == HOLDOUT else by
+        rows = rows[rows["by"] == stored_by]
     rows = rows[rows["split"].isin(splits)]
     if by == HOLDOUT:
         rows = rows.assign(group=rows["holdout"], overlap=1.0)
@@ -257,13 +288,19 @@ def _selected_scores(
     results: Results, metric: str, by: str, splits: Sequence[str], quantity: str
 ) -> pd.DataFrame:
     """Return a row for each selected model, split and group of one experiment."""
-    is_headline = quantity == "accuracy" and by in ("all", HOLDOUT) and "test" in splits
-    headline = [_headline_scores(results, metric, by)] if is_headline else []
-    others = [split for split in splits if not (is_headline and split == "test")]
-    if not others:
+    # The headline is the score of all test images. The table of runs has it.
+    has_headline = quantity == "accuracy" and by in ("all", HOLDOUT) and "test" in splits
+    headline = []
+    other_splits = list(splits)
+    if has_headline:
+        headline = [_headline_scores(results, metric, by)]
+        other_splits = [split for split in splits if split != "test"]
+    if not other_splits:
         return headline[0]
+
     table = results.stored_table("curves") if by == HOLDOUT else results.table("curves")
-    rows = _score_rows(results, table[table["selected"]], metric, by, others, quantity)
+    selected = table[table["selected"]]
+    rows = _score_rows(results, selected, metric, by, other_splits, quantity)
     return pd.concat([rows, *headline])
 
 
@@ -273,18 +310,25 @@ def _headline_scores(results: Results, metric: str, by: str) -> pd.DataFrame:
     values = chosen[metric].astype(float)
     is_known = values.notna()
     if by != HOLDOUT and results.about["holdout"]:  # a seed counts only with all of its domains
-        is_known = is_known.groupby([chosen["method"], chosen["seed"]]).transform("all")
+        by_seed = is_known.groupby([chosen["method"], chosen["seed"]])
+        is_known = by_seed.transform("all")
     columns = {key: chosen[key] for key in (*RUN_KEYS, "run")}
-    columns |= {"value": values, "quantity": "accuracy", "split": "test"}
-    columns["group"] = chosen["holdout"] if by == HOLDOUT else "all"
+    columns |= {
+        "value": values,
+        "quantity": "accuracy",
+        "split": "test",
+        "group": chosen["holdout"] if by == HOLDOUT else "all",
+    }
     runs = pd.DataFrame(columns)[is_known.astype(bool)]
 
     if not results.covers_images or results.answers.cover(runs["run"], "all"):
         return runs.assign(units=math.nan, overlap=math.nan)
     # Another rule selected steps of which only the counts are known.
     table = results.stored_table("curves")
-    counts = _score_rows(results, table[table["selected"]], metric, by, ["test"], "accuracy")
-    return runs.merge(counts[[*RUN_KEYS, "units", "overlap"]], on=RUN_KEYS)
+    selected = table[table["selected"]]
+    scored = _score_rows(results, selected, metric, by, ["test"], "accuracy")
+    counts = scored[[*RUN_KEYS, "units", "overlap"]]
+    return runs.merge(counts, on=RUN_KEYS)
 
 
 def _over_training(runs: pd.DataFrame, results: Experiments, measure: Measure) -> pd.DataFrame:
@@ -293,20 +337,25 @@ def _over_training(runs: pd.DataFrame, results: Experiments, measure: Measure) -
     Evaluations are matched by their number, since held-out domains and a sweep's points can differ
     in length.
     """
-    trained = runs["step"].astype(float).where(runs["step"] > 0)  # version 0.1 had no step 0
-    by_run = trained.groupby([runs[key] for key in ("experiment", *RUN_KEYS)])
-    runs = runs.assign(evaluation=by_run.rank(method="dense").fillna(0))
-    table = estimates(runs, results, replace(measure, keys=[*measure.keys, "evaluation"]))
+    steps = runs["step"]
+    trained = steps.astype(float).where(steps > 0)  # version 0.1 had no step 0
+    run_columns = [runs[key] for key in ("experiment", *RUN_KEYS)]
+    numbers = trained.groupby(run_columns).rank(method="dense")
+    runs = runs.assign(evaluation=numbers.fillna(0))
+    by_evaluation = replace(measure, keys=[*measure.keys, "evaluation"])
+    table = estimates(runs, results, by_evaluation)
 
     if measure.across:
         runs = runs.assign(experiment="")
     moment = ["experiment", "method", "evaluation"]
-    epochs = runs.astype({"epoch": float}).groupby(moment)["epoch"].mean()
+    by_moment = runs.astype({"epoch": float}).groupby(moment)
+    epochs = by_moment["epoch"].mean()
     table["evaluation"] = table.join(epochs, on=moment)["epoch"]
     return table.rename(columns={"evaluation": "x"})
 
 
 def _apart(results: Experiments) -> dict[str, Experiments]:
+    """Return each experiment as a set of experiments of its own."""
     return {name: {name: each} for name, each in results.items()}
 
 
@@ -314,7 +363,8 @@ def _places(
     results: Experiments, by: str, splits: Sequence[str], found: pd.DataFrame, name: str
 ) -> list[tuple[str, str]]:
     """Return each split and group that the experiment of this name should have a score for."""
-    places = list(itertools.product(splits, groups_of(results, by)))
+    groups = groups_of(results, by)
+    places = list(itertools.product(splits, groups))
     if by != "env":
         return places
     # An environment belongs to some splits only.
@@ -325,7 +375,8 @@ def _places(
 
 def _with_missing(found: pd.DataFrame, wanted: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each of the wanted keys, in their order."""
-    table = wanted.merge(found.astype(wanted.dtypes), how="left", on=list(wanted))
+    alike = found.astype(wanted.dtypes)
+    table = wanted.merge(alike, how="left", on=list(wanted))
     table["seeds"] = table["seeds"].fillna(0).astype(int)
     table["values"] = [each if isinstance(each, tuple) else () for each in table["values"]]
     return table
@@ -333,19 +384,30 @@ def _with_missing(found: pd.DataFrame, wanted: pd.DataFrame) -> pd.DataFrame:
 
 def _removed(results: Experiments) -> pd.DataFrame:
     """Return the mean percentage of gated channels that each method removed."""
-    rows = [
-        (name, method, each.by_seed(method, "channels_removed").mean())
-        for name, each in results.items()
-        for method in each.methods
-    ]
+    rows = []
+    for name, each in results.items():
+        for method in each.methods:
+            shares = each.by_seed(method, "channels_removed")
+            rows.append((name, method, shares.mean()))
     return pd.DataFrame(rows, columns=["experiment", "method", "removed"])
 
 
 def _in_order(table: pd.DataFrame, results: Experiments, methods: Sequence[str]) -> pd.DataFrame:
     """Sort lines as their experiments and methods are listed, and each line by `x`."""
-    orders = {"experiment": ["", *results], "method": methods_of(results, methods)}
+    orders = {
+        "experiment": ["", *results],
+        "method": methods_of(results, methods),
+    }
 
     def position(column: pd.Series) -> pd.Series:
-        return column.map(orders[column.name].index) if column.name in orders else column
+        if column.name not in orders:
+            return column
+        order = orders[column.name]
+        return column.map(order.index)
 
-    return table.sort_values([*orders, "x"], key=position, kind="stable", ignore_index=True)
+    return table.sort_values(
+        [*orders, "x"],
+        key=position,
+        kind="stable",
+        ignore_index=True,
+    )

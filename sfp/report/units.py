@@ -19,7 +19,8 @@ OVERLAP_KEYS = ["split", "by", "group"]
 
 def identical_rows(data: Dataset, results: Path) -> list[list[int]]:
     """Return the sets of rows with the same pixels. That reads every image, so they are kept."""
-    path = results / "cards" / f"identical-{data.meta.digest[:16]}.json"
+    digest = data.meta.digest[:16]
+    path = results / "cards" / f"identical-{digest}.json"
     if not record_in(path):
         rows_by_content = defaultdict(list)
         for row, image in enumerate(np.asarray(data.images)):
@@ -36,7 +37,9 @@ def units_of(data: Dataset, identical: list[list[int]]) -> np.ndarray:
     for rows in identical:
         contents[rows] = rows[0]
     subjects = data.file_column("subject")
-    return joined(contents) if subjects is None else joined(contents, subjects)
+    if subjects is None:
+        return joined(contents)
+    return joined(contents, subjects)
 
 
 def joined(*keys: Any) -> np.ndarray:
@@ -46,7 +49,8 @@ def joined(*keys: Any) -> np.ndarray:
     count = len(keys[0])
     images = np.tile(np.arange(count), len(keys))
     firsts = np.concatenate([_first_alike(key) for key in keys])
-    links = coo_array((np.ones(len(images)), (images, firsts)), shape=(count, count))
+    ones = np.ones(len(images))
+    links = coo_array((ones, (images, firsts)), shape=(count, count))
     _, numbers = connected_components(links, directed=False)
     return np.asarray(numbers)
 
@@ -69,16 +73,18 @@ def overlap_of_domains(views: Sequence[Dataset], units: np.ndarray) -> pd.DataFr
     apart = (shares**2).groupby(OVERLAP_KEYS).sum()
     merged = shares.groupby([*OVERLAP_KEYS, "unit"]).sum()
     together = (merged**2).groupby(OVERLAP_KEYS).sum()
-    return (together / apart).rename("overlap").reset_index()
+    factors = together / apart
+    return factors.rename("overlap").reset_index()
 
 
 def _unit_shares(data: Dataset, units: np.ndarray) -> pd.Series:
     """Return each unit's share of each group that it is in."""
     images = pd.DataFrame({"split": data.index["split"], "unit": units})
-    parts = [
-        images.assign(by=by, group=group_names(data.index, data, by))
-        for by in stored_groupings(data)
-    ]
+    parts = []
+    for by in stored_groupings(data):
+        groups = group_names(data.index, data, by)
+        parts.append(images.assign(by=by, group=groups))
     table = pd.concat(parts)
     used = table[table["split"].isin(SPLITS)]
-    return used.groupby(OVERLAP_KEYS)["unit"].value_counts(normalize=True)
+    units_by_group = used.groupby(OVERLAP_KEYS)["unit"]
+    return units_by_group.value_counts(normalize=True)

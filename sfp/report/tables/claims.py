@@ -31,7 +31,9 @@ class Evidence(NamedTuple):
 
     def part_of(self, claim: Claim) -> Claim | None:
         """Return the claim with only these experiments; or None if it names none of them."""
-        own = claim.replace(experiments=claim.tuned, theory=None) if self.is_tuned else claim
+        own = claim
+        if self.is_tuned:
+            own = claim.replace(experiments=claim.tuned, theory=None)
         return own if own.experiments or own.theory else None
 
 
@@ -55,7 +57,13 @@ def claims_table(
     rows = []
     for claim in table.claims:
         verdicts = referee.verdicts(claim, evidence)
-        judged.append(JudgedClaim(claim.text, _papers_figure(claim), list(verdicts.values())))
+        judged.append(
+            JudgedClaim(
+                text=claim.text,
+                paper=_papers_figure(claim),
+                verdicts=list(verdicts.values()),
+            )
+        )
         records.append(_record(claim, verdicts, results, scale))
         rows.append(_row(claim, verdicts))
 
@@ -63,10 +71,16 @@ def claims_table(
     for each in evidence:
         headings += [each.figure_heading, each.verdict_heading]
     shown = without_blank_columns(pd.DataFrame(rows, columns=headings))
-    numeric = frozenset(["Paper", *(each.figure_heading for each in evidence)])
+    figure_headings = [each.figure_heading for each in evidence]
 
-    explanations = _explanations(table, results, names)
-    rendered = Rendered(pd.DataFrame(records), shown, [], explanations, numeric, claims=judged)
+    rendered = Rendered(
+        numbers=pd.DataFrame(records),
+        shown=shown,
+        facts=[],
+        explanations=_explanations(table, results, names),
+        numeric=frozenset(["Paper", *figure_headings]),
+        claims=judged,
+    )
     if rendered.tally:
         rendered.facts.append(rendered.tally)
     if scale:
@@ -76,15 +90,19 @@ def claims_table(
 
 def _explanations(table: Table, results: Experiments, names: Names) -> list[str]:
     """Say how the verdicts are reached, and how the experiments behind them were set up."""
-    sentences = [f"{notes.interval_meaning(results, paired=True)}.", RULE]
+    meaning = notes.interval_meaning(results, paired=True)
+    sentences = [f"{meaning}.", RULE]
     if any(map(_is_pooled, table.claims)):
         sentences.append("Where a claim spans several experiments, each counts as one seed.")
 
-    methods = list(dict.fromkeys(method for claim in table.claims for method in claim.methods))
+    named = [method for claim in table.claims for method in claim.methods]
+    methods = list(dict.fromkeys(named))
     facts = Facts(results, methods, names, table.experiments)
     sentences += facts.sentences(["seeds", "search", "selection"])
     # A claim's text is its author's, so no name in it carries the mark.
-    return sentences + [told.removeprefix(notes.MARK).strip() for told in facts.explain_mark()]
+    for told in facts.explain_mark():
+        sentences.append(told.removeprefix(notes.MARK).strip())
+    return sentences
 
 
 class _Referee:
@@ -110,8 +128,11 @@ class _Referee:
         if self.rehearsal:
             found = replace(found, word=NOT_RUN, note="a rehearsal")
         is_signed = bool(claim.baseline or claim.theory)
-        limits = UNLIMITED if claim.theory or claim.metric == "saliency" else PERCENT
-        figure = found.ours.text(is_signed, self.digits, limits) if found.ours.seeds else ""
+        is_percent = not claim.theory and claim.metric != "saliency"
+        limits = PERCENT if is_percent else UNLIMITED
+        figure = ""
+        if found.ours.seeds:
+            figure = found.ours.text(is_signed, self.digits, limits)
         return Verdict(
             heading=heading,
             word=found.word,
@@ -135,7 +156,9 @@ class _Referee:
             own = self._number(found.scores[claim.method])
             theirs = self._number(found.scores[claim.baseline])
             change = "fall" if is_saliency else "difference"
-            reading += f"{own} and {self._name(claim.baseline)} {theirs}: a {change} of {figure}"
+            baseline = self._name(claim.baseline)
+            reading += f"{own} and {baseline} {theirs}"
+            reading += f": a {change} of {figure}"
         if claim.paper is not None:
             reading += f"; the paper has {_papers_figure(claim)}"
         return reading
@@ -147,13 +170,16 @@ class _Referee:
         return f"{value:.{self.digits}f}"
 
     def _setting(self, claim: Claim, found: Judgement) -> str:
+        """Say what a verdict rests on: its seeds, selection, search and group labels."""
         if claim.theory:
             return f"{found.ours.seeds} seeds of a simulation"
         replicates = "experiments as seeds" if len(claim.experiments) > 1 else "seeds"
         parts = [f"{found.ours.seeds} {replicates}"]
         facts = _search_and_selection(claim, self.results, claim.experiments)
-        parts += [f"{name}: {value}" for name, value in facts.items()]
-        told = notes.told_groups({name: self.results[name] for name in claim.experiments})
+        for name, value in facts.items():
+            parts.append(f"{name}: {value}")
+        used = {name: self.results[name] for name in claim.experiments}
+        told = notes.told_groups(used)
         for method in claim.methods:
             if method in told:
                 parts.append(f"{self._name(method)} was told the groups")
@@ -167,17 +193,22 @@ def _is_pooled(claim: Claim) -> bool:
 def _papers_figure(claim: Claim) -> str:
     if claim.paper is None:
         return ""
-    return f"{claim.paper:+g}" if claim.baseline else f"{claim.paper:g}"
+    form = "+g" if claim.baseline else "g"
+    return format(claim.paper, form)
 
 
 def _search_and_selection(
     claim: Claim, results: Experiments, experiments: tuple[str, ...]
 ) -> dict[str, str]:
+    """Word the selection rules and the searches of the claim's method, where it ran."""
     used = [results[name] for name in experiments if name in results]
     ran = [each for each in used if len(each.runs)]
     rules = dict.fromkeys(selection_of(each, claim.method) for each in ran)
     searches = dict.fromkeys(search_of(each, claim.method) for each in ran)
-    return {"selection": ", ".join(rules), "search": "; ".join(searches)}
+    return {
+        "selection": ", ".join(rules),
+        "search": "; ".join(searches),
+    }
 
 
 def _row(claim: Claim, verdicts: dict[Evidence, Verdict]) -> dict[str, str]:
@@ -197,7 +228,8 @@ def _record(
     for evidence, verdict in verdicts.items():
         prefix = evidence.csv_prefix
         record |= fields(verdict.estimate, prefix)
-        record |= {f"{prefix}verdict": verdict.word, f"{prefix}note": verdict.note}
+        record[f"{prefix}verdict"] = verdict.word
+        record[f"{prefix}note"] = verdict.note
     if claim.theory:
         record["scale"] = "simulation"
     elif any(name in results for name in claim.sources):

@@ -20,7 +20,8 @@ def compact_table(table: Table, results: Experiments, names: Names) -> Rendered:
     methods = tidy.methods_of(results, table.methods)
     headings = _headings(table, board)
 
-    shown = pd.DataFrame({"Method": [marked_name(method, results, names) for method in methods]})
+    shown_names = [marked_name(method, results, names) for method in methods]
+    shown = pd.DataFrame({"Method": shown_names})
     records = []
     best = set()
     for experiment, heading in headings.items():
@@ -34,18 +35,29 @@ def compact_table(table: Table, results: Experiments, names: Names) -> Rendered:
     has_gains = "gains" in table.columns
     if has_gains:
         last = list(headings)[-1]
-        heading = f"{headings[last]}, vs {names.get(table.baseline, table.baseline)}"
-        shown[heading] = [board.cell(last, method, score, table.baseline) for method in methods]
+        baseline = table.baseline
+        baseline_name = names.get(baseline, baseline)
+        heading = f"{headings[last]}, vs {baseline_name}"
+        shown[heading] = [board.cell(last, method, score, baseline) for method in methods]
 
     facts = Facts(results, table.methods, names, table.experiments)
-    shared = [f"Metric: {METRICS[metric].title.lower()}.", *facts.for_caption()]
-    explanations = [*board.explanations(has_gains, bool(best)), *facts.explain_mark()]
+    metric_title = METRICS[metric].title.lower()
+    shared = [f"Metric: {metric_title}.", *facts.for_caption()]
+    explanations = board.explanations(has_gains, has_bold=bool(best))
+    explanations += facts.explain_mark()
     if AVERAGE in headings:
         explanations += _about_the_average(board)
     if metric != "accuracy":
         explanations += group_sizes(results, table.experiments)
     numeric = frozenset(shown.columns.drop("Method"))
-    return Rendered(pd.DataFrame(records), shown, shared, explanations, numeric, frozenset(best))
+    return Rendered(
+        numbers=pd.DataFrame(records),
+        shown=shown,
+        facts=shared,
+        explanations=explanations,
+        numeric=numeric,
+        best=frozenset(best),
+    )
 
 
 def _headings(table: Table, board: Scoreboard) -> dict[str, str]:

@@ -16,13 +16,17 @@ OWN_HEADINGS = ("Experiment", "Method", "Settings", "Average")
 def seeds_of(results: Results, method: str) -> str:
     """Count the seeds behind a method's mean, and the runs that did not end well."""
     troubles = {status: results.count(method, status) for status in notes.TROUBLES}
-    return f"{results.by_seed(method, 'accuracy').count()}{in_brackets(troubles)}"
+    seeds = results.by_seed(method, "accuracy").count()
+    return f"{seeds}{in_brackets(troubles)}"
 
 
 def in_brackets(counts: Mapping[str, int]) -> str:
     """Write the counts that are not 0, as in ` (1 diverged)`."""
-    found = [word for word in counts if counts[word]]
-    return "".join(f" ({counts[word]} {word})" for word in found)
+    text = ""
+    for word, count in counts.items():
+        if count:
+            text += f" ({count} {word})"
+    return text
 
 
 def removed_by(results: Results, method: str) -> str:
@@ -42,8 +46,9 @@ def search_of(results: Results, method: str) -> str:
         return "none"
     is_once = results.about["search_seed"] is not None
     words = [f"{points} points", "once" if is_once else "each seed"]
-    if results.about["search_length"] < 1:
-        words.append(f"at {results.about['search_length']:.0%} of the length")
+    length = results.about["search_length"]
+    if length < 1:
+        words.append(f"at {length:.0%} of the length")
     if method in results.about["tied"]:
         words.append("all tied")
     return ", ".join(words)
@@ -95,11 +100,11 @@ class Facts:
 
     def values(self, fact: str) -> dict[tuple[str, str], str]:
         """Return a fact by experiment and method."""
-        return {
-            (name, method): FACTS[fact].of(each, method)
-            for name, each in self.results.items()
-            for method in shown_methods(each, self.methods)
-        }
+        values = {}
+        for name, each in self.results.items():
+            for method in shown_methods(each, self.methods):
+                values[name, method] = FACTS[fact].of(each, method)
+        return values
 
     def varies_by_method(self, fact: str) -> bool:
         """Say whether two methods of one experiment differ in a fact."""
@@ -107,14 +112,16 @@ class Facts:
 
     def sentences(self, facts: Sequence[str]) -> list[str]:
         """State these facts, each in a sentence. One that is blank for every row gets none."""
-        return [f"{sentence}." for sentence in map(self._sentence, facts) if sentence]
+        sentences = map(self._sentence, facts)
+        return [f"{sentence}." for sentence in sentences if sentence]
 
     def for_caption(self, columns: Sequence[str] = ()) -> list[str]:
         """State every fact that has no column, so that none is lost."""
         said = set(columns)
         if self.explain_mark():
             said.add("group_labels")
-        return self.sentences([fact for fact in FACTS if fact not in said])
+        unsaid = [fact for fact in FACTS if fact not in said]
+        return self.sentences(unsaid)
 
     def explain_mark(self) -> list[str]:
         """Say which methods were told the groups, if any."""
@@ -123,7 +130,9 @@ class Facts:
 
     def _sentence(self, fact: str) -> str:
         holders = self._holders(self.values(fact))
-        return f"{FACTS[fact].heading}: {by_holders(holders)}" if any(holders) else ""
+        if not any(holders):  # every value is blank
+            return ""
+        return f"{FACTS[fact].heading}: {by_holders(holders)}"
 
     def _holders(self, values: dict[tuple[str, str], str]) -> dict[str, list[str]]:
         """Name the rows that have each value: by experiment or by method, where that suffices."""
@@ -151,8 +160,11 @@ def by_holders(holders: Mapping[str, list[str]]) -> str:
     if len(holders) == 1:
         return usual
     is_shared = len(holders[usual]) > 1
-    named = [value for value in holders if value and not (value == usual and is_shared)]
-    parts = [f"{value} ({notes.joined_titles(holders[value])})" for value in named]
+    parts = []
+    for value, who in holders.items():
+        is_the_default = value == usual and is_shared
+        if value and not is_the_default:
+            parts.append(f"{value} ({notes.joined_titles(who)})")
     if usual and is_shared:
         parts.append(f"otherwise {usual}")
     return "; ".join(parts)
@@ -168,7 +180,8 @@ def _varies_within(values: dict[tuple[str, str], str], place: int) -> bool:
 
 def shown_methods(results: Results, wanted: Sequence[str]) -> list[str]:
     """Return an experiment's methods that a table shows, in the table's order if it has one."""
-    return [method for method in wanted or results.methods if method in results.methods]
+    ordered = wanted or results.methods
+    return [method for method in ordered if method in results.methods]
 
 
 def unique_titles(results: Experiments, titles: Names) -> dict[str, str]:
@@ -177,7 +190,10 @@ def unique_titles(results: Experiments, titles: Names) -> dict[str, str]:
     uses = Counter([*given.values(), *OWN_HEADINGS])
     unique = {}
     for name, title in given.items():
-        unique[name] = title if uses[title] == 1 else f"{title} [{name}]"
+        if uses[title] == 1:
+            unique[name] = title
+        else:
+            unique[name] = f"{title} [{name}]"
     return unique
 
 

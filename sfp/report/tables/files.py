@@ -41,28 +41,41 @@ def render(
     else:
         rendered = scores_table(table, results, names)
 
-    caveats = notes.caveats(results, table.methods, rehearsal, names, table.experiments)
+    caveats = notes.caveats(
+        results,
+        methods=table.methods,
+        rehearsal=rehearsal,
+        names=names,
+        titles=table.experiments,
+    )
     rendered.caveats = [f"{caveat}." for caveat in caveats]
     rendered.advice = [f"{advice}." for advice in notes.advice(results)]
 
     # A name from the data is only a name, whatever it looks like.
     authored = [table.caption, *names.values(), *table.experiments.values()]
     authored += [claim.text for claim in table.claims]
-    rendered.formulas = frozenset(found for text in authored for found in MATHS.findall(text))
+    formulas = set()
+    for text in authored:
+        formulas.update(MATHS.findall(text))
+    rendered.formulas = frozenset(formulas)
     return rendered
 
 
 def write_table(rendered: Rendered, stem: Path, caption: str, label: str) -> None:
     """Write STEM.csv, STEM.md and STEM.tex. The LaTeX's label is `tab:LABEL`."""
-    markdown = to_markdown(rendered.shown, [*rendered.notes, *rendered.advice], rendered.best)
+    sentences = [*rendered.notes, *rendered.advice]
+    markdown = to_markdown(rendered.shown, sentences, rendered.best)
     write_atomic(Path(f"{stem}.csv"), to_csv(rendered.numbers))
     write_atomic(Path(f"{stem}.md"), markdown)
-    write_atomic(Path(f"{stem}.tex"), to_latex(rendered, caption, label))
+    latex = to_latex(rendered, caption, label)
+    write_atomic(Path(f"{stem}.tex"), latex)
 
 
 def write_summary(results: Experiments, folder: Path, rehearsal: bool = False) -> None:
     """Write a study's runs.csv, summary.csv and summary.txt."""
     scores = summary.summary(results)
-    write_atomic(folder / "runs.csv", to_csv(summary.all_runs(results)))
+    runs = summary.all_runs(results)
+    write_atomic(folder / "runs.csv", to_csv(runs))
     write_atomic(folder / "summary.csv", to_csv(scores))
-    write_atomic(folder / "summary.txt", summary.summary_text(results, scores, rehearsal))
+    text = summary.summary_text(results, scores, rehearsal)
+    write_atomic(folder / "summary.txt", text)

@@ -59,13 +59,16 @@ def to_markdown(
     table: pd.DataFrame, notes: Sequence[str], best: Collection[tuple[int, str]] = ()
 ) -> str:
     """Write a table, with its notes below it. The cells in `best`, by row and column, are bold."""
-    lines = [_markdown_row([_markdown_text(heading) for heading in table.columns])]
-    lines.append("|" + "---|" * len(table.columns))
+    headings = [_markdown_text(heading) for heading in table.columns]
+    rule = "|" + "---|" * len(table.columns)
+    lines = [_markdown_row(headings), rule]
     for number, row in enumerate(table.to_numpy().tolist()):
         cells = []
         for heading, cell in zip(table.columns, row, strict=True):
             text = _markdown_text(cell)
-            cells.append(f"**{text}**" if (number, heading) in best else text)
+            if (number, heading) in best:
+                text = f"**{text}**"
+            cells.append(text)
         lines.append(_markdown_row(cells))
     for note in notes:
         lines += ["", _markdown_text(note)]
@@ -97,11 +100,14 @@ def latex_name(text: str, formulas: Collection[str] | None = None) -> str:
     parts = []
     position = 0
     for found in MATHS.finditer(text):
-        is_wanted = formulas is None or found[0] in formulas
-        if is_wanted and _is_plain_maths(found[0]):
-            parts += [latex_text(text[position : found.start()]), found[0]]
+        formula = found[0]
+        is_wanted = formulas is None or formula in formulas
+        if is_wanted and _is_plain_maths(formula):
+            before = text[position : found.start()]
+            parts += [latex_text(before), formula]
             position = found.end()
-    return "".join([*parts, latex_text(text[position:])])
+    parts.append(latex_text(text[position:]))
+    return "".join(parts)
 
 
 def _is_plain_maths(formula: str) -> bool:
@@ -123,18 +129,24 @@ def _latex_character(character: str) -> str:
         return LATEX[character]
     if " " <= character <= "~":
         return character
-    return _accented(character) or _greek(character) or f"(U+{ord(character):04X})"
+    spelling = _accented(character) or _greek(character)
+    return spelling or f"(U+{ord(character):04X})"
 
 
 def _accented(character: str) -> str | None:
+    """Spell an ASCII letter with one accent, if the character is that."""
     decomposed = unicodedata.normalize("NFD", character)
     letter = decomposed[0]
     accent = ACCENTS.get(decomposed[1:])
-    return f"\\{accent}{{{letter}}}" if accent and letter.isascii() else None
+    if accent and letter.isascii():
+        return f"\\{accent}{{{letter}}}"
+    return None
 
 
 def _greek(character: str) -> str | None:
-    found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
+    """Spell a Greek letter as mathematics, if LaTeX has a command for it."""
+    description = unicodedata.name(character, "")
+    found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", description)
     if not found:
         return None
     size, name = found.groups()

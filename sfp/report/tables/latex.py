@@ -48,7 +48,8 @@ class _Writer:
         self.title = caption if is_sentence else f"{caption}."
         self.facts = " ".join(table.facts)
         self.notes = " ".join([*table.explanations, *table.caveats])
-        self.layout = Layout(table, f"{self.title} {self.facts}", self.notes)
+        whole_caption = f"{self.title} {self.facts}"
+        self.layout = Layout(table, whole_caption, self.notes)
 
     def document(self) -> str:
         """Return the whole file."""
@@ -56,7 +57,8 @@ class _Writer:
         lines = [MACROS]
         for tabulars in floats:
             is_first = tabulars is floats[0]
-            lines += self._opening(self._caption() if is_first else self._continuation())
+            caption = self._caption() if is_first else self._continuation()
+            lines += self._opening(caption)
             for tabular in tabulars:
                 lines.append(rf"\sfpfit{{{self._tabular(tabular)}}}")
             if tabulars is floats[-1]:
@@ -94,7 +96,8 @@ class _Writer:
         columns = tabular.columns
         headings = [self._heading(column) for column in columns]
         alignments = "".join(map(_alignment, columns))
-        styler = pd.DataFrame(self._rows(tabular)).style.hide(axis="index")
+        cells = pd.DataFrame(self._rows(tabular))
+        styler = cells.style.hide(axis="index")
         styler.format_index(lambda position: headings[position], axis="columns")
         latex = styler.to_latex(hrules=True, column_format=f"@{{}}{alignments}@{{}}")
         return str(latex).strip()
@@ -107,7 +110,8 @@ class _Writer:
             if self.layout.starts_section(row, tabular.rows[0]):
                 space = r"\addlinespace " if rows else ""
                 blanks = [""] * (len(columns) - 1)
-                rows.append([space + self._section_title(row, columns), *blanks])
+                title = self._section_title(row, columns)
+                rows.append([space + title, *blanks])
             cells = [self._cell(column, row) for column in columns]
             if rows and layout.has_tall_rows(columns):
                 cells[0] = rf"\addlinespace[2pt] {cells[0]}"
@@ -122,6 +126,7 @@ class _Writer:
         return rf"\rlap{{{box}}}"
 
     def _heading(self, column: Column) -> str:
+        """Return a column's heading, on several lines unless it is short or holds a formula."""
         has_formula = any(formula in column.heading for formula in self.table.formulas)
         lines = [column.heading] if has_formula else column.heading_lines
         latex = r"\\".join(map(self._text, lines))

@@ -76,8 +76,11 @@ class Column:
         if not self.is_numeric:
             return len(cell)
         mean, _, spread = cell.partition(" ")
-        parts = (len(mean), INTERVAL_WIDTH * len(spread))
-        return max(parts) if self.is_stacked else sum(parts)
+        mean_width = len(mean)
+        spread_width = INTERVAL_WIDTH * len(spread)
+        if self.is_stacked:
+            return max(mean_width, spread_width)
+        return mean_width + spread_width
 
     def lines(self, row: int) -> int:
         """Return the number of lines that a cell takes."""
@@ -110,10 +113,10 @@ class Layout:
         cells = table.shown.to_dict("list")
         untitled = [""] * len(table.shown)
         self.titles: list[str] = cells.pop("Experiment", untitled)
-        columns = [
-            Column(heading, own, is_numeric=heading in table.numeric)
-            for heading, own in cells.items()
-        ]
+        columns = []
+        for heading, own in cells.items():
+            is_numeric = heading in table.numeric
+            columns.append(Column(heading, own, is_numeric))
         blocks = _fitted(columns) if columns else []
 
         has_long_text = any(column.is_long_text for column in columns)
@@ -122,7 +125,8 @@ class Layout:
         caption_lines = math.ceil(CAPTION_AREA * len(caption) / characters)
         note_lines = math.ceil(len(notes) / characters)
         self.floats = self._floats(blocks, caption_lines, note_lines)
-        lines = sum(tabular.lines for tabulars in self.floats for tabular in tabulars)
+        tabulars = [tabular for own in self.floats for tabular in own]
+        lines = sum(tabular.lines for tabular in tabulars)
         self.may_grow = caption_lines + 2 * lines + note_lines <= PAGE_LINES
 
     def starts_section(self, row: int, first: int) -> bool:
@@ -139,7 +143,9 @@ class Layout:
         floats: list[list[Tabular]] = [[]]
         room: float = PAGE_LINES - caption_lines
         for columns in blocks:
-            reserved = min(note_lines, PAGE_LINES // 2) if columns is blocks[-1] else 0
+            reserved = 0  # for the notes, below the last block
+            if columns is blocks[-1]:
+                reserved = min(note_lines, PAGE_LINES // 2)
             rows = list(range(len(self.titles)))
             while rows:
                 tabular = self._first_rows(columns, rows, math.inf)
@@ -153,17 +159,22 @@ class Layout:
                     tabular = self._first_rows(columns, rows, lines)
                 floats[-1].append(tabular)
                 rows = rows[len(tabular.rows) :]
-                room = 0 if rows else room - tabular.lines
+                if rows:  # the rest start a new float
+                    room = 0
+                else:
+                    room -= tabular.lines
         return floats
 
     def _first_rows(self, columns: list[Column], rows: list[int], room: float) -> Tabular:
         """Take as many rows as fit, and at least one. An experiment stays whole if it can."""
-        lines: float = RULES + max(len(column.heading_lines) for column in columns)
+        heading_height = max(len(column.heading_lines) for column in columns)
+        lines: float = RULES + heading_height
         gap = ROW_GAP if has_tall_rows(columns) else 0
         taken: list[int] = []
         whole_sections = None
         for row in rows:
-            height = gap + max(column.lines(row) for column in columns)
+            tallest_cell = max(column.lines(row) for column in columns)
+            height = gap + tallest_cell
             if self.starts_section(row, rows[0]):
                 height += SECTION
                 if taken:
@@ -221,5 +232,8 @@ def _blocks(columns: list[Column]) -> list[list[Column]]:
         count += 1
         size = math.ceil(len(others) / count)
         starts = range(0, len(others), size)
-        blocks = [[names, *others[start : start + size]] for start in starts]
+        blocks = []
+        for start in starts:
+            own = others[start : start + size]
+            blocks.append([names, *own])
     return blocks

@@ -63,22 +63,28 @@ class Rendered:
         for claim in self.claims:
             for verdict in claim.verdicts:
                 counts[verdict.heading][verdict.word] += 1
-        return {heading: {word: own[word] for word in VERDICTS} for heading, own in counts.items()}
+        tallies = {}
+        for heading, own in counts.items():
+            tallies[heading] = {word: own[word] for word in VERDICTS}
+        return tallies
 
     @property
     def tally(self) -> str:
         """The tallies in words; blank if the table has no claims."""
         sentences = []
         for heading, counts in self.tallies.items():
-            listed = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+            parts = [f"{count} {word}" for word, count in counts.items() if count]
+            listed = ", ".join(parts)
             sentences.append(f"{heading}: {listed}.")
         if not sentences:
             return ""
-        total = "1 claim." if len(self.claims) == 1 else f"{len(self.claims)} claims."
+        claim_count = len(self.claims)
+        total = "1 claim." if claim_count == 1 else f"{claim_count} claims."
         return " ".join([total, *sentences])
 
 
 def without_blank_columns(cells: pd.DataFrame) -> pd.DataFrame:
     """Return cells of text with a blank for each gap, less the columns that are all blank."""
     filled = cells.astype(object).where(cells.notna(), "")
-    return filled.loc[:, (filled != "").any()]
+    has_text = (filled != "").any()
+    return filled.loc[:, has_text]

@@ -12,7 +12,8 @@ from sfp.report.stats import Estimate
 from sfp.report.tables.facts import FACTS, caveat_columns
 from sfp.specs.table import Table
 
-Rows = dict[tuple[str, str], Any]
+Row = dict[str, Any]  # of `tidy.scores`
+Rows = dict[tuple[str, str], Row]  # by method and group
 AVERAGE = ""  # in place of an experiment's name: the mean over all that ran
 AVERAGED_COLUMNS = (
     "channels_removed weights_removed split_precision split_recall removed_leaning smallest_group"
@@ -39,31 +40,43 @@ class Scoreboard:
 
     def rows(self, experiment: str, metric: str, by: str, baseline: str | None = None) -> Rows:
         """Return an experiment's rows of `tidy.scores`, by method and group."""
-        if (experiment, metric, by, baseline) not in self._rows:
+        key = (experiment, metric, by, baseline)
+        if key not in self._rows:
             self._compute(experiment, metric, by, baseline)
-        return self._rows[experiment, metric, by, baseline]
+        return self._rows[key]
 
     def _compute(self, experiment: str, metric: str, by: str, baseline: str | None) -> None:
         """Score an experiment, and with it the others that will be asked the same: it is faster."""
         is_average = experiment == AVERAGE
-        is_asked_of_all = not is_average and baseline in (None, "ERM", self.table.baseline)
+        usual_baselines = (None, "ERM", self.table.baseline)
+        is_asked_of_all = not is_average and baseline in usual_baselines
         sources = self.results if is_asked_of_all else self._sources(experiment)
         scores = tidy.scores(
-            sources, self.table.methods, metric, by, baseline=baseline, average=is_average
+            sources,
+            methods=self.table.methods,
+            metric=metric,
+            by=by,
+            baseline=baseline,
+            average=is_average,
         )
-        for name in [AVERAGE] if is_average else sources:
+        scored = [AVERAGE] if is_average else list(sources)
+        for name in scored:
             self._rows[name, metric, by, baseline] = {}
         for row in scores.to_dict("records"):
             rows = self._rows[row["experiment"], metric, by, baseline]
             rows[row["method"], row["group"]] = row
 
     def _sources(self, experiment: str) -> Experiments:
-        return self.ran if experiment == AVERAGE else {experiment: self.results[experiment]}
+        """Return the experiments that a column draws on: one, or for the average all that ran."""
+        if experiment == AVERAGE:
+            return self.ran
+        return {experiment: self.results[experiment]}
 
-    def _row(self, experiment: str, method: str, score: Score, baseline: str | None) -> Any:
+    def _row(self, experiment: str, method: str, score: Score, baseline: str | None) -> Row | None:
         if baseline and baseline not in tidy.methods_of(self._sources(experiment)):
             return None
-        return self.rows(experiment, score.metric, score.by, baseline).get((method, score.group))
+        rows = self.rows(experiment, score.metric, score.by, baseline)
+        return rows.get((method, score.group))
 
     def estimate(
         self, experiment: str, method: str, score: Score, baseline: str | None = None
@@ -82,8 +95,10 @@ class Scoreboard:
         is_gain = baseline is not None
         if self.table.spread == "interval" or estimate.seeds < 2:
             return estimate.text(is_gain, digits)
-        mean = estimate._replace(seeds=1).text(is_gain, digits)
-        return f"{mean} ± {statistics.stdev(row['values']):.{digits}f}"
+        without_interval = estimate._replace(seeds=1)
+        mean = without_interval.text(is_gain, digits)
+        deviation = statistics.stdev(row["values"])
+        return f"{mean} ± {deviation:.{digits}f}"
 
     def leaders(self, experiment: str, methods: Sequence[str], score: Score) -> list[str]:
         """Return the best method, and those whose paired interval against it is not below 0.
@@ -96,7 +111,10 @@ class Scoreboard:
             if estimate and not math.isnan(estimate.mean):
                 means[method] = estimate.mean
         sources = self._sources(experiment).values()
-        whole = [method for method in means if all(_is_whole(each, method) for each in sources)]
+        whole = []
+        for method in means:
+            if all(_is_whole(each, method) for each in sources):
+                whole.append(method)
         if len(means) < 2 or not whole:
             return []
 
@@ -118,18 +136,23 @@ class Scoreboard:
         }
         record |= fields(self.estimate(experiment, method, score))
         if experiment == AVERAGE:
-            return record | self.gains(experiment, method, score) | {"experiment": "(average)"}
+            record |= self.gains(experiment, method, score)
+            record["experiment"] = "(average)"
+            return record
 
         results = self.results[experiment]
-        record |= {status: results.count(method, status) for status in ("diverged", "missing")}
+        for status in ("diverged", "missing"):
+            record[status] = results.count(method, status)
         record |= self.gains(experiment, method, score)
-        if (experiment, method) not in self._facts:
-            self._facts[experiment, method] = _fact_columns(results, method)
-        return record | self._facts[experiment, method]
+        key = (experiment, method)
+        if key not in self._facts:
+            self._facts[key] = _fact_columns(results, method)
+        return record | self._facts[key]
 
     def gains(self, experiment: str, method: str, score: Score) -> dict[str, Any]:
         """Return the CSV's columns of the gain over ERM, and over any other baseline."""
-        columns = fields(self.estimate(experiment, method, score, "ERM"), "vs_erm_")
+        over_erm = self.estimate(experiment, method, score, "ERM")
+        columns = fields(over_erm, "vs_erm_")
         if self.table.baseline != "ERM":
             gain = self.estimate(experiment, method, score, self.table.baseline)
             columns |= fields(gain, "vs_baseline_")
@@ -144,15 +167,20 @@ class Scoreboard:
                 "the test images."
             )
         else:
-            sentences.append(f"{notes.interval_meaning(self.results, paired=has_gains)}.")
+            meaning = notes.interval_meaning(self.results, paired=has_gains)
+            sentences.append(f"{meaning}.")
         if has_bold:
             sentences.append("Bold marks each method that cannot be told from the best.")
-        lacks_seeds = [
-            not _is_whole(each, method) for each in self.ran.values() for method in each.methods
-        ]
-        if has_bold and any(lacks_seeds):
+        if has_bold and self._some_method_lacks_a_seed():
             sentences.append("A method that lacks a seed is never bold.")
         return sentences
+
+    def _some_method_lacks_a_seed(self) -> bool:
+        for each in self.ran.values():
+            for method in each.methods:
+                if not _is_whole(each, method):
+                    return True
+        return False
 
 
 def fields(estimate: Estimate | None, prefix: str = "") -> dict[str, Any]:
@@ -162,13 +190,16 @@ def fields(estimate: Estimate | None, prefix: str = "") -> dict[str, Any]:
 
 def _fact_columns(results: Results, method: str) -> dict[str, Any]:
     """Return the CSV's columns that are the same for all of a method's scores."""
-    columns: dict[str, Any] = {
-        fact: FACTS[fact].of(results, method) for fact in ("selection", "group_labels")
-    }
+    columns: dict[str, Any] = {}
+    for fact in ("selection", "group_labels"):
+        columns[fact] = FACTS[fact].of(results, method)
     for column in AVERAGED_COLUMNS:
         columns[column] = results.by_seed(method, column).mean()
     return columns | caveat_columns(results, method)
 
 
 def _is_whole(results: Results, method: str) -> bool:
-    return not results.count(method, "diverged") and not results.count(method, "missing")
+    """Say whether none of a method's runs diverged or is missing."""
+    diverged = results.count(method, "diverged")
+    missing = results.count(method, "missing")
+    return not diverged and not missing

@@ -19,7 +19,7 @@ from sfp.report.tables.facts import (
     unique_titles,
 )
 from sfp.report.tables.rendered import Rendered, without_blank_columns
-from sfp.report.tables.scoreboard import Score, Scoreboard, fields
+from sfp.report.tables.scoreboard import Rows, Score, Scoreboard, fields
 from sfp.specs.scoring import METRICS
 from sfp.specs.table import Table
 
@@ -61,9 +61,10 @@ def _check(table: Table, results: Experiments) -> None:
                 f"a table by {table.by} cannot be made from {name}, whose data allow: "
                 f"{', '.join(groups)}."
             )
-        if table.by == "group" and len(groups.get("group", ())) > MOST_PANELS:
+        group_count = len(groups.get("group", ()))
+        if table.by == "group" and group_count > MOST_PANELS:
             raise UserError(
-                f"a table by group cannot be made from {name}, which has {len(groups['group'])} "
+                f"a table by group cannot be made from {name}, which has {group_count} "
                 f"groups; {MOST_PANELS} is the most. Choose another `by`."
             )
 
@@ -79,9 +80,11 @@ class _ScoresTable:
         self.facts = Facts(results, table.methods, names, table.experiments)
         self.shows_scores = not table.columns or "scores" in table.columns
         self.shows_gains = not table.columns or "gains" in table.columns
-        self.versus = f"vs {names.get(table.baseline, table.baseline)}"
+        baseline_name = names.get(table.baseline, table.baseline)
+        self.versus = f"vs {baseline_name}"
 
-        is_default = not table.metrics and table.metric is None and table.by == "all"
+        names_no_metric = not table.metrics and table.metric is None
+        is_default = names_no_metric and table.by == "all"
         self.adds_worst_group = is_default and any(map(_has_groups, results.values()))
         self.groups = self._groups()
         self.columns = self._columns()
@@ -89,16 +92,19 @@ class _ScoresTable:
 
     def _groups(self) -> list[str]:
         """Return the groups of `by` that the test images have, or else the held-out domains."""
+        groups: list[str] = []
         if self.table.by != "all":
-            keys = [key for name in self.results for key in self._rows_by_group(name)]
-            return list(dict.fromkeys(group for _, group in keys))
-        domains = {tuple(each.about["holdout"]) for each in self.results.values()}
-        if self.table.kind == "holdout" or len(domains) == 1:
-            listed = [each.about["holdout"] for each in self.results.values()]
-            return list(dict.fromkeys(domain for own in listed for domain in own))
-        return []
+            for name in self.results:
+                groups += [group for _, group in self._rows_by_group(name)]
+        else:
+            holdouts = [tuple(each.about["holdout"]) for each in self.results.values()]
+            all_hold_out_alike = len(set(holdouts)) == 1
+            if self.table.kind == "holdout" or all_hold_out_alike:
+                for domains in holdouts:
+                    groups += domains
+        return list(dict.fromkeys(groups))
 
-    def _rows_by_group(self, experiment: str) -> dict[tuple[str, str], Any]:
+    def _rows_by_group(self, experiment: str) -> Rows:
         if not self.results[experiment].about["groups"]:  # it did not run
             return {}
         return self.board.rows(experiment, "accuracy", self.table.by)
@@ -107,9 +113,12 @@ class _ScoresTable:
         """Return all of the groups; or of very many, those that the methods do worst on."""
         if self.table.by == "all" or len(self.groups) <= MOST_GROUPS:
             return self.groups
-        rows = [row for name in self.results for row in self._rows_by_group(name).values()]
-        means = pd.DataFrame(rows).groupby("group", sort=False)["mean"].mean()
-        return list(means.sort_values(kind="stable").index[:MOST_GROUPS])
+        rows = []
+        for name in self.results:
+            rows.extend(self._rows_by_group(name).values())
+        by_group = pd.DataFrame(rows).groupby("group", sort=False)
+        worst_first = by_group["mean"].mean().sort_values(kind="stable")
+        return list(worst_first.index[:MOST_GROUPS])
 
     def _columns(self) -> list[Column]:
         metrics = self.table.shown_metrics
@@ -119,10 +128,12 @@ class _ScoresTable:
             columns += self._group_columns(metric, prefix)
             columns += self._metric_columns(metric, prefix)
         if self.adds_worst_group:
-            columns += self._metric_columns("worst_group", f"{METRICS['worst_group'].title}, ")
+            title = METRICS["worst_group"].title
+            columns += self._metric_columns("worst_group", prefix=f"{title}, ")
         return columns
 
     def _group_columns(self, metric: str, prefix: str) -> list[Column]:
+        """Return a metric's column for each shown group or held-out domain."""
         by = tidy.HOLDOUT if self.table.by == "all" else self.table.by
         columns = []
         taken = {*TAKEN_HEADINGS, self.versus}
@@ -135,6 +146,7 @@ class _ScoresTable:
         return columns
 
     def _metric_columns(self, metric: str, prefix: str) -> list[Column]:
+        """Return a metric's column over all test images, and that of its gain if it has one."""
         score = Score(metric)
         columns = [Column(METRICS[metric].title, score)]
         if self.shows_gains and self.table.by == "all":
@@ -152,17 +164,21 @@ class _ScoresTable:
         """Return the whole table."""
         rows: list[dict[str, str]] = []
         best = set()
-        for name, title in unique_titles(self.results, self.table.experiments).items():
+        titles = unique_titles(self.results, self.table.experiments)
+        for name, title in titles.items():
             for row, bold in self._experiment_rows(name):
-                best |= {(len(rows), heading) for heading in bold}
+                for heading in bold:
+                    best.add((len(rows), heading))
                 rows.append({"Experiment": title} | row)
 
         numeric = [column.heading for column in self.columns]
         facts = [FACTS[fact].heading for fact in self.fact_columns]
-        shown = pd.DataFrame(rows, columns=["Experiment", "Method", *numeric, *facts])
+        headings = ["Experiment", "Method", *numeric, *facts]
+        shown = pd.DataFrame(rows, columns=headings)
         shown = without_blank_columns(shown)
 
-        has_gains = self.shows_gains and self.table.baseline in tidy.methods_of(self.results)
+        has_baseline = self.table.baseline in tidy.methods_of(self.results)
+        has_gains = self.shows_gains and has_baseline
         explanations = self.board.explanations(has_gains, has_bold=bool(best))
         explanations += self.facts.explain_mark()
         explanations += self._group_notes()
@@ -171,28 +187,43 @@ class _ScoresTable:
             shown = shown.drop(columns="Experiment")
             shared.insert(0, f"Experiment: {rows[0]['Experiment']}.")
         numbers = self._numbers()
-        return Rendered(numbers, shown, shared, explanations, frozenset(numeric), frozenset(best))
+        return Rendered(
+            numbers=numbers,
+            shown=shown,
+            facts=shared,
+            explanations=explanations,
+            numeric=frozenset(numeric),
+            best=frozenset(best),
+        )
 
     def _experiment_rows(self, name: str) -> list[tuple[dict[str, str], list[str]]]:
         """Return an experiment's rows, each with the headings of its cells that are bold."""
         results = self.results[name]
         if not len(results.runs):
-            return [({"Method": "all methods", self._first_heading(): "missing"}, [])]
+            placeholder = {"Method": "all methods", self._first_heading(): "missing"}
+            return [(placeholder, [])]
 
         methods = shown_methods(results, self.table.methods)
         bold = self._bold_headings(name, methods)
+        baseline = self.table.baseline
+        is_by_group = self.table.by != "all"
         rows = []
-        if self.shows_scores or self.table.by == "all":
-            rows += [(self._method_row(name, method), bold[method]) for method in methods]
-        if self.shows_gains and self.table.by != "all" and self.table.baseline in results.methods:
-            rivals = [method for method in methods if method != self.table.baseline]
-            rows += [(self._gain_row(name, method), []) for method in rivals]
+        if self.shows_scores or not is_by_group:
+            for method in methods:
+                row = self._method_row(name, method)
+                rows.append((row, bold[method]))
+        if self.shows_gains and is_by_group and baseline in results.methods:
+            for method in methods:
+                if method != baseline:
+                    row = self._gain_row(name, method)
+                    rows.append((row, []))
         return rows
 
     def _first_heading(self) -> str:
         return METRICS[self.table.shown_metrics[0]].title
 
     def _bold_headings(self, name: str, methods: list[str]) -> dict[str, list[str]]:
+        """Return, for each method, the columns in which it cannot be told from the best."""
         headings = defaultdict(list)
         for column in self.columns:
             if self.shows_scores and not column.baseline:
@@ -206,15 +237,18 @@ class _ScoresTable:
         for heading, score, baseline in self.columns:
             if baseline or self.shows_scores:
                 row[heading] = self.board.cell(name, method, score, baseline)
-        for fact in self.fact_columns:
-            row[FACTS[fact].heading] = FACTS[fact].of(results, method)
+        for key in self.fact_columns:
+            fact = FACTS[key]
+            row[fact.heading] = fact.of(results, method)
         return row
 
     def _gain_row(self, name: str, method: str) -> dict[str, str]:
-        shown_name = marked_name(method, {name: self.results[name]}, self.names)
+        results = self.results[name]
+        baseline = self.table.baseline
+        shown_name = marked_name(method, {name: results}, self.names)
         row = {"Method": f"{shown_name} {self.versus}"}
         for column in self.columns:
-            row[column.heading] = self.board.cell(name, method, column.score, self.table.baseline)
+            row[column.heading] = self.board.cell(name, method, column.score, baseline)
         return row
 
     def _numbers(self) -> pd.DataFrame:
@@ -223,31 +257,42 @@ class _ScoresTable:
         for name, results in self.results.items():
             for method in shown_methods(results, self.table.methods):
                 for metric in self.table.shown_metrics:
-                    records += self._records(name, method, metric)
+                    if self.table.by == "all":
+                        records.append(self._single_record(name, method, metric))
+                    else:
+                        records += self._records_by_group(name, method, metric)
         return pd.DataFrame(records)
 
-    def _records(self, name: str, method: str, metric: str) -> list[dict[str, Any]]:
+    def _records_by_group(self, name: str, method: str, metric: str) -> list[dict[str, Any]]:
+        """Return a method's CSV rows: one of all test images, and one for each group of `by`."""
+        by = self.table.by
         whole = self.board.record(name, method, Score(metric))
-        if self.table.by != "all":
-            records = [whole | {"by": "all", "group": "all"}]
-            for group in self.groups:
-                score = Score(metric, self.table.by, group)
-                estimate = self.board.estimate(name, method, score)
-                if estimate:
-                    own = fields(estimate) | self.board.gains(name, method, score)
-                    records.append(whole | own | {"by": self.table.by, "group": group})
-            return records
-
-        for domain in self.groups:
-            estimate = self.board.estimate(name, method, Score(metric, tidy.HOLDOUT, domain))
+        records = [whole | {"by": "all", "group": "all"}]
+        for group in self.groups:
+            score = Score(metric, by, group)
+            estimate = self.board.estimate(name, method, score)
             if estimate:
-                whole[f"holdout {domain}"] = estimate.mean
-        if self.adds_worst_group:  # as columns, so that each method still has one row
+                record = whole | fields(estimate)
+                record |= self.board.gains(name, method, score)
+                record |= {"by": by, "group": group}
+                records.append(record)
+        return records
+
+    def _single_record(self, name: str, method: str, metric: str) -> dict[str, Any]:
+        """Return a method's one CSV row, with any held-out domains and worst group as columns."""
+        record = self.board.record(name, method, Score(metric))
+        for domain in self.groups:
+            score = Score(metric, tidy.HOLDOUT, domain)
+            estimate = self.board.estimate(name, method, score)
+            if estimate:
+                record[f"holdout {domain}"] = estimate.mean
+        if self.adds_worst_group:
             score = Score("worst_group")
             worst = fields(self.board.estimate(name, method, score))
             worst |= self.board.gains(name, method, score)
-            whole |= {f"worst_group_{column}": value for column, value in worst.items()}
-        return [whole]
+            for column, value in worst.items():
+                record[f"worst_group_{column}"] = value
+        return record
 
     def _group_notes(self) -> list[str]:
         notes = []
@@ -263,7 +308,8 @@ def _has_groups(results: Results) -> bool:
     """Say whether the test images fall into groups that are finer than their classes."""
     groups = results.about["groups"]
     is_finer = groups.get("group") != groups.get("class")
-    return is_finer and bool(results.chosen["worst_group"].notna().any())
+    has_scores = results.chosen["worst_group"].notna().any()
+    return is_finer and bool(has_scores)
 
 
 def group_sizes(results: Experiments, titles: Names) -> list[str]:
@@ -272,10 +318,13 @@ def group_sizes(results: Experiments, titles: Names) -> list[str]:
     empty = []
     for name, title in unique_titles(results, titles).items():
         chosen = results[name].chosen
-        if chosen["smallest_group"].notna().any():
-            smallest[f"{chosen['smallest_group'].min():,.0f}"].append(title)
-        if (chosen["empty_groups"] > 0).any():
-            empty.append(f"{chosen['empty_groups'].max():.0f} in {title}")
+        sizes = chosen["smallest_group"]
+        if sizes.notna().any():
+            size = f"{sizes.min():,.0f}"
+            smallest[size].append(title)
+        empty_counts = chosen["empty_groups"]
+        if (empty_counts > 0).any():
+            empty.append(f"{empty_counts.max():.0f} in {title}")
 
     sentences = []
     if smallest:

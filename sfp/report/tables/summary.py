@@ -35,12 +35,16 @@ def summary(results: Experiments) -> pd.DataFrame:
     """Return a row for each experiment, method and metric."""
     rows = []
     for name, each in results.items():
-        scores = {
-            metric: tidy.scores({name: each}, metric=metric).set_index("method")
-            for metric in METRICS
-        }
+        scores = {}
+        for metric in METRICS:
+            found = tidy.scores({name: each}, metric=metric)
+            scores[metric] = found.set_index("method")
         for method in each.methods:
-            facts = {"experiment": name, "method": method, "selection": each.about["selection"]}
+            facts = {
+                "experiment": name,
+                "method": method,
+                "selection": each.about["selection"],
+            }
             facts |= caveat_columns(each, method)
             for metric, table in scores.items():
                 estimate = Estimate.of_row(table.loc[method])
@@ -53,15 +57,20 @@ def summary_text(results: Experiments, scores: pd.DataFrame, rehearsal: bool = F
     lines = []
     for name, each in results.items():
         if len(each.runs):
-            lines += _experiment_lines(name, each, scores[scores["experiment"] == name])
+            own_scores = scores[scores["experiment"] == name]
+            lines += _experiment_lines(name, each, own_scores)
             lines.append("")
     if not results:
         lines.append("No experiments.")
 
     sentences = [f"Test data, in percent. {notes.interval_meaning(results)}"]
-    sentences += filter(None, [notes.told_note(results)])
-    sentences += [f"Caveat: {note}" for note in notes.caveats(results, rehearsal=rehearsal)]
-    sentences += [f"Advice: {note}" for note in notes.advice(results)]
+    told = notes.told_note(results)
+    if told:
+        sentences.append(told)
+    for note in notes.caveats(results, rehearsal=rehearsal):
+        sentences.append(f"Caveat: {note}")
+    for note in notes.advice(results):
+        sentences.append(f"Advice: {note}")
     for sentence in sentences:
         lines += _wrapped(f"{sentence}.")
     return "\n".join(lines) + "\n"
@@ -73,7 +82,8 @@ def _wrapped(text: str) -> list[str]:
 
 def _experiment_lines(name: str, results: Results, scores: pd.DataFrame) -> list[str]:
     """Return a heading with what all of the methods share, and a line for each method."""
-    facts = Facts({name: results}, (), NO_NAMES, NO_NAMES)
+    alone = {name: results}
+    facts = Facts(alone, methods=(), names=NO_NAMES, titles=NO_NAMES)
     columns: dict[str, list[str]] = {}
     for metric, rows in scores.groupby("metric", sort=False):
         if metric == "accuracy" or rows["mean"].notna().any():
@@ -88,28 +98,32 @@ def _experiment_lines(name: str, results: Results, scores: pd.DataFrame) -> list
         elif values[0]:
             shared.append(f"{fact}: {values[0]}")
 
-    methods = [marked_name(method, {name: results}, NO_NAMES) for method in results.methods]
+    methods = [marked_name(method, alone, NO_NAMES) for method in results.methods]
     lines = _aligned(methods, columns)
     for column in EXPENDABLE:
         if max(map(len, lines)) > WIDTH:
             columns.pop(column, None)
             lines = _aligned(methods, columns)
-    return [*_wrapped(f"{name} ({'; '.join(shared)})"), *lines]
+    heading = f"{name} ({'; '.join(shared)})"
+    return _wrapped(heading) + lines
 
 
 def _aligned(methods: list[str], columns: dict[str, list[str]]) -> list[str]:
     """Lay out the columns under their headings. A very long name gets lines of its own."""
     names = ["method", *methods]
-    name_width = max(len(name) for name in names if len(name) <= LONGEST_NAME)
+    lengths = map(len, names)
+    name_width = max(length for length in lengths if length <= LONGEST_NAME)
     padded = []
     for heading, cells in columns.items():
-        width = max(map(len, [heading, *cells]))
-        padded.append([cell.ljust(width) for cell in [heading, *cells]])
+        column = [heading, *cells]
+        width = max(map(len, column))
+        padded.append([cell.ljust(width) for cell in column])
 
     lines = []
     for name, *cells in zip(names, *padded, strict=True):
         if len(name) > LONGEST_NAME:
             lines += _wrapped(f"  {name}")
             name = ""
-        lines.append("  ".join(["", name.ljust(name_width), *cells]).rstrip())
+        line = "  ".join(["", name.ljust(name_width), *cells])
+        lines.append(line.rstrip())
     return lines

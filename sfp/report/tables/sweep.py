@@ -25,16 +25,27 @@ def sweep_table(table: Table, results: Experiments, names: Names) -> Rendered:
                 "diverged": int((runs["status"] == "diverged").sum()),
                 "collapsed": int((runs["collapsed"] != "").sum()),
             }
-            keys = {"experiment": name, "method": method, "settings": settings}
-            selection = {"selection": each.about["selection"]}
-            records.append(keys | score._asdict() | selection | troubles)
+            record = {
+                "experiment": name,
+                "method": method,
+                "settings": settings,
+                **score._asdict(),
+                "selection": each.about["selection"],
+                **troubles,
+            }
+            records.append(record)
 
-            labels = {"Method": names.get(method, method), "Settings": _in_words(settings)}
+            labels = {
+                "Method": names.get(method, method),
+                "Settings": _in_words(settings),
+            }
             row = rows.setdefault((method, settings), labels)
-            row[headings[name]] = score.text(digits=table.digits) + in_brackets(troubles)
+            cell = score.text(digits=table.digits) + in_brackets(troubles)
+            row[headings[name]] = cell
 
     columns = ["Method", "Settings", *headings.values()]
-    shown = without_blank_columns(pd.DataFrame(rows.values(), columns=columns))
+    cells = pd.DataFrame(rows.values(), columns=columns)
+    shown = without_blank_columns(cells)
     facts = Facts(results, table.methods, names, table.experiments)
     shared = facts.sentences(["search", "selection"])
     explanations = [
@@ -42,14 +53,21 @@ def sweep_table(table: Table, results: Experiments, names: Names) -> Rendered:
         "They only rank the points, so any 95% interval covers seeds alone.",
     ]
     numeric = frozenset(headings.values())
-    return Rendered(pd.DataFrame(records), shown, shared, explanations, numeric)
+    return Rendered(
+        numbers=pd.DataFrame(records),
+        shown=shown,
+        facts=shared,
+        explanations=explanations,
+        numeric=numeric,
+    )
 
 
 def _points(results: Results, table: Table) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Yield each method and point, with the runs that tried it."""
     runs = results.runs
-    if results.about["search_seed"] is not None:
-        runs = runs[runs["seed"] == results.about["search_seed"]]
+    search_seed = results.about["search_seed"]
+    if search_seed is not None:
+        runs = runs[runs["seed"] == search_seed]
     for (method, settings), own in runs.groupby(["method", "settings"], sort=False):
         if not table.methods or method in table.methods:
             yield method, settings, own
@@ -58,5 +76,8 @@ def _points(results: Results, table: Table) -> Iterator[tuple[str, str, pd.DataF
 def _in_words(settings: str) -> str:
     """Write a point's JSON as `train.lr: 0.1, train.l2: 0`."""
     point = json.loads(settings or "{}")
-    values = {path: json.dumps(value).replace('"', "") for path, value in point.items()}
-    return ", ".join(f"{path}: {value}" for path, value in values.items())
+    parts = []
+    for path, value in point.items():
+        text = json.dumps(value).replace('"', "")
+        parts.append(f"{path}: {text}")
+    return ", ".join(parts)

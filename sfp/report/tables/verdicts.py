@@ -34,7 +34,8 @@ def judge(claim: Claim, results: Experiments) -> Judgement:
     """Judge a claim by its `experiments`, or by the simulation that it names."""
     if claim.theory:
         ours, holds, note = theory.verdict(claim.theory)
-        return Judgement(REPRODUCED if holds else NOT_REPRODUCED, note, ours)
+        word = REPRODUCED if holds else NOT_REPRODUCED
+        return Judgement(word, note, ours)
     for name in claim.experiments:
         if name not in results:
             return Judgement(NOT_RUN, f"this study has no experiment {name}")
@@ -48,8 +49,10 @@ def judge(claim: Claim, results: Experiments) -> Judgement:
     if obstacle:
         return Judgement(NOT_RUN, obstacle, ours, scores)
 
-    found = _score_verdict(claim, ours) if claim.baseline is None else _gain_verdict(claim, ours)
-    return _qualified(replace(found, ours=ours, scores=scores), claim, used)
+    verdict_on = _score_verdict if claim.baseline is None else _gain_verdict
+    found = verdict_on(claim, ours)
+    found = replace(found, ours=ours, scores=scores)
+    return _qualified(found, claim, used)
 
 
 def _figure(claim: Claim, used: Experiments, method: str, baseline: str | None = None) -> Estimate:
@@ -68,7 +71,11 @@ def _figure(claim: Claim, used: Experiments, method: str, baseline: str | None =
 
 
 def _only(rows: pd.DataFrame) -> Estimate:
-    return Estimate.of_row(rows.to_dict("records")[0]) if len(rows) else estimate([])
+    """Read the one estimate in these rows; or an empty one, if there is no row."""
+    if not len(rows):
+        return estimate([])
+    row = rows.to_dict("records")[0]
+    return Estimate.of_row(row)
 
 
 def _obstacle(claim: Claim, used: Experiments, ours: Estimate) -> str:
@@ -91,22 +98,28 @@ def _obstacle(claim: Claim, used: Experiments, ours: Estimate) -> str:
 
 
 def _score_verdict(claim: Claim, ours: Estimate) -> Judgement:
+    """Judge a claim that a method reaches a score."""
     if claim.paper is None:
         note = "it has neither a paper's figure nor a baseline to be judged by"
         return Judgement(INCONCLUSIVE, note)
     least = claim.paper - TOLERANCE
     if ours.mean >= least:
         return Judgement(REPRODUCED)
-    return Judgement(NOT_REPRODUCED if ours.interval[1] < least else INCONCLUSIVE)
+    _, high = ours.interval
+    return Judgement(NOT_REPRODUCED if high < least else INCONCLUSIVE)
 
 
 def _gain_verdict(claim: Claim, ours: Estimate) -> Judgement:
+    """Judge a claim that a method beats its baseline."""
     low, high = ours.interval
     falls_short = high < (claim.paper or 0)
+    if low > 0 and falls_short:
+        return Judgement(NOT_REPRODUCED, "a smaller gain")
     if low > 0:
-        return Judgement(NOT_REPRODUCED, "a smaller gain") if falls_short else Judgement(REPRODUCED)
+        return Judgement(REPRODUCED)
     word = NOT_REPRODUCED if falls_short else INCONCLUSIVE
-    return Judgement(word, "a loss" if high < 0 else "the interval includes 0")
+    note = "a loss" if high < 0 else "the interval includes 0"
+    return Judgement(word, note)
 
 
 def _qualified(found: Judgement, claim: Claim, used: Experiments) -> Judgement:
@@ -133,8 +146,14 @@ def _qualified(found: Judgement, claim: Claim, used: Experiments) -> Judgement:
     for method in claim.methods:
         if any(method in each.about["tied"] for each in used.values()):
             remarks.append(f"{method} is not tuned: all points of its search tied")
-    return replace(found, word=word, note="; ".join(filter(None, remarks)))
+    note = "; ".join(filter(None, remarks))
+    return replace(found, word=word, note=note)
 
 
 def _count(used: Experiments, methods: list[str], status: str) -> int:
-    return sum(each.count(method, status) for each in used.values() for method in methods)
+    """Count these methods' runs that have a status, over all of the experiments."""
+    total = 0
+    for each in used.values():
+        for method in methods:
+            total += each.count(method, status)
+    return total
