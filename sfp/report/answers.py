@@ -7,7 +7,7 @@ alike, and `by_NAME_N` for each breakdown.
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +51,11 @@ def _arrays(test_set: TestSet) -> dict[str, Any]:
     return arrays
 
 
-def _test_set(stored: np.lib.npyio.NpzFile, number: int, groupings: Iterable[str]) -> TestSet:
+def _test_set(
+    stored: np.lib.npyio.NpzFile,
+    number: int,
+    groupings: Iterable[str],
+) -> TestSet:
     """Read one test set, with those of the breakdowns that were stored."""
     groups = stored[f"groups{number}"]
     bits = stored[f"correct{number}"]
@@ -68,6 +72,18 @@ def _test_set(stored: np.lib.npyio.NpzFile, number: int, groupings: Iterable[str
         shares=stored[f"shares{number}"],
         breakdowns=breakdowns,
     )
+
+
+def _read_datasets(path: Path, groupings: Collection[str]) -> dict[int, list[TestSet]]:
+    """Read every test set, by its dataset's number. In format 1, each is a dataset of its own."""
+    datasets = defaultdict(list)
+    with np.load(path) as stored:
+        count = sum(key.startswith("runs") for key in stored)
+        for number in range(count):
+            dataset = int(stored.get(f"dataset{number}", number))
+            test_set = _test_set(stored, number, groupings)
+            datasets[dataset].append(test_set)
+    return datasets
 
 
 class Question(NamedTuple):
@@ -102,7 +118,10 @@ class Answers:
     """
 
     def __init__(
-        self, folder: Path | None, methods: dict[str, str], groups: dict[str, list[str]]
+        self,
+        folder: Path | None,
+        methods: dict[str, str],
+        groups: dict[str, list[str]],
     ) -> None:
         self.groups = groups
         self.test_sets: dict[str, TestSet] = {}  # by run
@@ -110,13 +129,7 @@ class Answers:
         if not folder or not (folder / FILE).exists():  # version 0.2 did not keep them
             return
 
-        datasets = defaultdict(list)
-        with np.load(folder / FILE) as stored:
-            count = sum(key.startswith("runs") for key in stored)
-            for number in range(count):
-                dataset = int(stored.get(f"dataset{number}", number))
-                datasets[dataset].append(_test_set(stored, number, groups))
-        for dataset, test_sets in datasets.items():
+        for dataset, test_sets in _read_datasets(folder / FILE, groups).items():
             bootstrap = Bootstrap(test_sets, methods, seed=dataset)
             for test_set in test_sets:
                 self.test_sets |= dict.fromkeys(test_set.runs, test_set)
@@ -168,7 +181,8 @@ class Answers:
         drawn = self._drawn(entry.run, question)
         if entry.baseline_run is None:
             return drawn
-        return drawn.less(self._drawn(entry.baseline_run, question))
+        baseline = self._drawn(entry.baseline_run, question)
+        return drawn.less(baseline)
 
     def _drawn(self, run: str, question: Question) -> Drawn:
         bootstrap = self._bootstraps[run]
@@ -182,5 +196,6 @@ class Answers:
         shares = []
         for test_set in self.test_sets.values():
             sizes = np.bincount(test_set.units)
-            shares.append(sizes.sum() / (sizes**2).sum())
+            squared_sizes = sizes**2
+            shares.append(sizes.sum() / squared_sizes.sum())
         return float(min(shares, default=1))

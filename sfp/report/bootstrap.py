@@ -77,7 +77,10 @@ def mean_of(parts: Sequence[Drawn]) -> Drawn:
     counts[counts == 0] = np.nan
     value = sum(np.nan_to_num(part.value) for part in parts)
     draws = sum(np.nan_to_num(part.draws) for part in parts)
-    return Drawn(value / counts, draws / counts)
+    return Drawn(
+        value=value / counts,
+        draws=draws / counts,
+    )
 
 
 class _Sums(NamedTuple):
@@ -86,7 +89,12 @@ class _Sums(NamedTuple):
     right: np.ndarray  # draws x runs x groups
     total: np.ndarray  # draws x 1 x groups
 
-    def accuracies(self, runs: list[int], imagined: float, rng: np.random.Generator) -> np.ndarray:
+    def accuracies(
+        self,
+        runs: list[int],
+        imagined: float,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
         """Return these runs' accuracies, once each group has gained an imagined image.
 
         That image is right or wrong by a coin. So four right answers of four still leave doubt,
@@ -94,7 +102,8 @@ class _Sums(NamedTuple):
         """
         weights = rng.standard_gamma(imagined, self.total.shape)
         is_right = rng.random(self.total.shape) < 0.5
-        right = self.right[:, runs] + np.where(is_right, weights, 0)
+        imagined_right = np.where(is_right, weights, 0)
+        right = self.right[:, runs] + imagined_right
         total = self.total + weights + 1e-12
         return np.asarray(100 * right / total)
 
@@ -112,7 +121,8 @@ class _Tally:
             """Sum a value for each image into units x groups."""
             known_values = values[known].astype(np.float32)
             places = (units, known_groups)
-            return sparse.csr_array((known_values, places), shape=(unit_count, group_count))
+            shape = (unit_count, group_count)
+            return sparse.csr_array((known_values, places), shape)
 
         images = summed(np.ones(len(groups)))
         right = [summed(answers) for answers in test_set.correct]
@@ -122,7 +132,8 @@ class _Tally:
         self.units = (images > 0).sum(0)  # of each group
         self.images = images.sum(0)  # of each group, or NaN for none
         self.images[self.images == 0] = np.nan
-        right_counts = np.array([each.sum(0) for each in right], float)
+        right_by_run = [each.sum(0) for each in right]
+        right_counts = np.array(right_by_run, float)
         self.accuracies = 100 * right_counts / self.images  # runs x groups
         distinct_units = len(np.unique(units))
         self.groups_per_unit = self.units.sum() / max(distinct_units, 1)
@@ -164,7 +175,12 @@ class Bootstrap:
         seed: The seed of the draws.
     """
 
-    def __init__(self, test_sets: list[TestSet], methods: dict[str, str], seed: int = 0) -> None:
+    def __init__(
+        self,
+        test_sets: list[TestSet],
+        methods: dict[str, str],
+        seed: int = 0,
+    ) -> None:
         self.test_sets = test_sets
         self.methods = methods
         self.seed = seed
@@ -173,7 +189,7 @@ class Bootstrap:
     def metric(self, run: str, name: str) -> Drawn:
         """Return the draws of one of a run's metrics, as a single group."""
         if name == "accuracy":  # which needs no pass over the groups
-            return self.breakdown(run, "all", 1)
+            return self.breakdown(run, by="all", group_count=1)
         return self._metrics[name][run]
 
     def breakdown(self, run: str, by: str, group_count: int) -> Drawn:
@@ -182,8 +198,10 @@ class Bootstrap:
             self._by_breakdown[by] = self._draw_breakdown(by)
         value, draws = self._by_breakdown[by][run]
         absent = group_count - len(value)  # the last groups, if the test set has none of them
-        value = np.pad(value, (0, absent), constant_values=np.nan)
-        draws = np.pad(draws, ((0, 0), (0, absent)), constant_values=np.nan)
+        at_the_end = (0, absent)
+        unpadded = (0, 0)
+        value = np.pad(value, at_the_end, constant_values=np.nan)
+        draws = np.pad(draws, (unpadded, at_the_end), constant_values=np.nan)
         return Drawn(value, draws)
 
     def _draw_breakdown(self, by: str) -> dict[str, Drawn]:
@@ -248,7 +266,12 @@ class Bootstrap:
         return found
 
     def _score(
-        self, test_set: TestSet, tally: _Tally, overall: _Sums, by_group: _Sums, batch: _Batch
+        self,
+        test_set: TestSet,
+        tally: _Tally,
+        overall: _Sums,
+        by_group: _Sums,
+        batch: _Batch,
     ) -> Iterator[tuple[str, str, np.ndarray]]:
         """Yield each metric and run, with its scores in one batch of draws."""
         # Over many groups, a whole imagined image in each would pull their mean towards 50.
@@ -258,9 +281,13 @@ class Bootstrap:
             drawn = {}  # for extremes, and for the other metrics
             for is_extreme, imagined in imagined_weights.items():
                 rng = self._luck(method, batch)
-                whole = overall.accuracies(rows, 1, rng)[..., 0]
+                whole = overall.accuracies(rows, imagined=1, rng=rng)
                 accuracies = by_group.accuracies(rows, imagined, rng)
-                drawn[is_extreme] = Groups(whole, accuracies, test_set.shares)
+                drawn[is_extreme] = Groups(
+                    overall=whole[..., 0],
+                    accuracies=accuracies,
+                    train_shares=test_set.shares,
+                )
             for name, metric in METRICS.items():
                 scores = score(name, drawn[metric.is_extreme])
                 for column, row in enumerate(rows):
@@ -272,12 +299,14 @@ class Bootstrap:
         last_unit = max(each.units.max() for each in self.test_sets)
         tallies = []
         for test_set, numbers in zip(self.test_sets, groups, strict=True):
-            tallies.append(_Tally(test_set, numbers, unit_count=1 + last_unit))
+            tally = _Tally(test_set, numbers, unit_count=1 + last_unit)
+            tallies.append(tally)
         return tallies
 
     def _sums(self, tallies: list[_Tally], batch: _Batch) -> list[_Sums]:
         """Draw the units' weights, and sum each test set's answers under them."""
-        shapes = np.min([tally.shapes for tally in tallies], axis=0)
+        wanted_shapes = [tally.shapes for tally in tallies]
+        shapes = np.min(wanted_shapes, axis=0)
         rng = np.random.default_rng([self.seed, batch.number])
         weighted: list[list[np.ndarray]] = [[] for _ in tallies]
         unit_count = len(shapes)
@@ -289,13 +318,16 @@ class Bootstrap:
 
         sums = []
         for portions, tally in zip(weighted, tallies, strict=True):
-            sums.append(tally.sums(np.concatenate(portions)))
+            all_draws = np.concatenate(portions)
+            sums.append(tally.sums(all_draws))
         return sums
 
     def _rows_by_method(self, test_set: TestSet) -> dict[str, list[int]]:
+        """Return the rows of `correct` that hold each method's runs."""
         rows = defaultdict(list)
         for row, run in enumerate(test_set.runs):
-            rows[self.methods[run]].append(row)
+            method = self.methods[run]
+            rows[method].append(row)
         return rows
 
     def _luck(self, method: str, batch: _Batch) -> np.random.Generator:

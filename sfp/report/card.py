@@ -45,8 +45,10 @@ def write_card(plan: Plan, name: str) -> None:
         details = out / "card.md"
         print(f"warning: {folder}: {overlap} See {details}")
     with new_folder(out) as scratch:
-        write_json(scratch / "card.json", {"format": FORMAT, **asdict(card)})
-        write_atomic(scratch / "card.md", _as_markdown(card, folder.name))
+        record = {"format": FORMAT, **asdict(card)}
+        markdown = _as_markdown(card, folder.name)
+        write_json(scratch / "card.json", record)
+        write_atomic(scratch / "card.md", markdown)
         _draw_samples(data, scratch / "samples.png")
 
 
@@ -78,7 +80,8 @@ def describe(data: Dataset, identical: list[list[int]]) -> Card:
         overlap = f"{leaks} images are in more than one {part}, which flatters held-out accuracy."
 
     rows = {title: table.to_dict("records") for title, table in tables.items()}
-    return Card(notes=[*_facts(data), overlap], leaks=leaks, tables=rows)
+    sentences = [*_facts(data), overlap]
+    return Card(notes=sentences, leaks=leaks, tables=rows)
 
 
 def _facts(data: Dataset) -> list[str]:
@@ -88,7 +91,8 @@ def _facts(data: Dataset) -> list[str]:
     size = f"{count:,} images of {side} x {side} pixels"
     class_count = len(meta.classes)
     digest = meta.digest[:12]
-    facts = [f"{size} and {channels} channels; {class_count} classes; digest {digest}."]
+    contents = f"{size} and {channels} channels; {class_count} classes"
+    facts = [f"{contents}; digest {digest}."]
     if meta.fingerprint:
         facts.append(f"Fingerprint of its raw files: {meta.fingerprint}.")
     for caveat in meta.caveats:
@@ -96,12 +100,21 @@ def _facts(data: Dataset) -> list[str]:
     return facts
 
 
-def _spanning(identical: list[list[int]], data: Dataset, column: str) -> list[list[int]]:
+def _spanning(
+    identical: list[list[int]],
+    data: Dataset,
+    column: str,
+) -> list[list[int]]:
     """Return the sets of identical rows that differ in a column of the index."""
     if column not in data.index:
         return []
     values = data.index[column].to_numpy()
-    return [rows for rows in identical if len(set(values[rows])) > 1]
+    spanning = []
+    for rows in identical:
+        distinct = set(values[rows])
+        if len(distinct) > 1:
+            spanning.append(rows)
+    return spanning
 
 
 def _count_tables(data: Dataset) -> dict[str, pd.DataFrame]:
@@ -163,5 +176,6 @@ def _as_markdown(card: Card, name: str) -> str:
     parts.append("![Samples](samples.png)\n")
     for title, rows in card.tables.items():
         parts.append(f"## {title}\n")
-        parts.append(to_markdown(pd.DataFrame(rows), []))
+        table = pd.DataFrame(rows)
+        parts.append(to_markdown(table, notes=[]))
     return "\n".join(parts)

@@ -11,7 +11,11 @@ SEEN_BEFORE = {"test": {"train", "val"}, "val": {"train"}}
 FEW = 20  # validation images
 
 
-def data_caveats(data: Dataset, identical: list[list[int]], selects: bool) -> list[str]:
+def data_caveats(
+    data: Dataset,
+    identical: list[list[int]],
+    selects: bool,
+) -> list[str]:
     """Return the caveats of a dataset's splits.
 
     Args:
@@ -88,13 +92,19 @@ def selection_caveats(runs: pd.DataFrame) -> list[str]:
 
     blind = chosen[chosen["score"].isna()]
     if len(blind):
-        methods = first_few(list(blind["method"].unique()))
+        methods = _methods_in(blind)
         notes.append(f"No validation score for {methods}: the last step and first point stand")
 
     has_few_images = chosen["selected_on"] < FEW
     thin = chosen[chosen["score"].notna() & has_few_images]
     if len(thin):
-        methods = first_few(list(thin["method"].unique()))
+        methods = _methods_in(thin)
         fewest = thin["selected_on"].min()
         notes.append(f"Selection of {methods} rests on as few as {fewest:.0f} validation images")
     return notes
+
+
+def _methods_in(runs: pd.DataFrame) -> str:
+    """Name the first few of some runs' methods."""
+    methods = list(runs["method"].unique())
+    return first_few(methods)

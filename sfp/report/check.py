@@ -29,7 +29,8 @@ def _problems(plan: Plan, study: str, name: str) -> list[str]:
     body = plan.study(study)
     for title, figure in body.figures.items():
         if name in figure.experiments and figure.kind in ("curves", "bars"):
-            problem = _breakdown_problem(figure.by, data, has_panels=figure.kind == "curves")
+            has_panels = figure.kind == "curves"
+            problem = _breakdown_problem(figure.by, data, has_panels)
             if problem:
                 problems.append(f"the figure '{title}' {problem}")
     for title, table in body.tables.items():

@@ -31,7 +31,12 @@ _Values = dict[str, set[str]]  # that were tried, for each setting
 PLAIN = {"erm", "dense"}  # the parts that a method has unless it names others
 
 
-def collect_experiment(plan: Plan, study: str, name: str, out: Path | None = None) -> None:
+def collect_experiment(
+    plan: Plan,
+    study: str,
+    name: str,
+    out: Path | None = None,
+) -> None:
     """Write an experiment's folder. Runs that have not finished are listed as missing.
 
     Each other rule that a figure or a table scores it under gets a folder within it.
@@ -73,13 +78,15 @@ class _Datasets:
         key = _View.of(spec)
         folder = self.results / "data" / spec.data
         if key not in self._views and folder.exists():
-            self._views[key] = load_dataset(folder).holding_out(spec.holdout)
+            data = load_dataset(folder)
+            self._views[key] = data.holding_out(spec.holdout)
         return self._views.get(key)
 
     def units(self, data: Dataset) -> np.ndarray:
         """Return the unit of each of a dataset's rows."""
         if data.folder not in self._units:
-            self._units[data.folder] = units_of(data, identical_rows(data, self.results))
+            identical = identical_rows(data, self.results)
+            self._units[data.folder] = units_of(data, identical)
         return self._units[data.folder]
 
 
@@ -102,7 +109,14 @@ def _keys(method: str, spec: RunSpec) -> dict[str, Any]:
 class _Collection:
     """One experiment's runs under one selection rule."""
 
-    def __init__(self, plan: Plan, study: str, name: str, rule: str, datasets: _Datasets) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        study: str,
+        name: str,
+        rule: str,
+        datasets: _Datasets,
+    ) -> None:
         self.plan = plan
         self.place = (study, name)
         self.experiment = plan.experiment(study, name)
@@ -117,8 +131,9 @@ class _Collection:
             for trial, spec, kind in plan.listed(study, name):
                 records.append(self._record(trial, spec, kind))
         runs = pd.DataFrame(records, columns=COLUMNS["runs"])
-        final = runs[runs["seed"] != self.experiment.search_seed]
-        runs["chosen"] = runs.index.isin(searches.choose(final))
+        is_final = runs["seed"] != self.experiment.search_seed
+        best_rows = searches.choose(runs[is_final])
+        runs["chosen"] = runs.index.isin(best_rows)
         self.runs = runs
         self.ties = searches.ties(runs, self.experiment.search_seed)
 
@@ -126,7 +141,8 @@ class _Collection:
         done = runs[runs["chosen"] & is_done]
         self.chosen: list[_Chosen] = []
         for method, run in zip(done["method"], done["run"], strict=True):
-            self.chosen.append(_Chosen(method, self.finished[run]))
+            selected = self.finished[run]
+            self.chosen.append(_Chosen(method, selected))
 
     def _record(self, trial: Trial, spec: RunSpec, kind: str) -> dict[str, Any]:
         """Return a run's row of runs.csv, and keep the run if it has finished."""
@@ -143,7 +159,8 @@ class _Collection:
         if not data or kind == "stand-in" or not all_stages_finished(spec, results):
             return record | {"status": "missing"}
 
-        selected = Selected(load_run(folder), data, self.rule)
+        run = load_run(folder)
+        selected = Selected(run, data, self.rule)
         self.finished[folder.name] = selected
         under_this_rule = spec.replace(selection=self.rule)
         labels = labels_used(under_this_rule, data, results)
@@ -254,7 +271,8 @@ class _Collection:
                 tables |= selected.channels
                 has_channels.add(each.method)
             for name, table in tables.items():
-                parts[name].append(table.assign(**each.keys()))
+                named = table.assign(**each.keys())
+                parts[name].append(named)
 
         whole = {}
         for name, found in parts.items():
@@ -271,8 +289,10 @@ class _Collection:
         overlaps = overlap_of_domains(views, units)
         curves = curves.merge(overlaps, how="left", on=OVERLAP_KEYS)
         # A metric can rest on any group, so it takes the most that any has.
-        most = curves.groupby("split")["overlap"].transform("max")
-        return curves.assign(overlap=curves["overlap"].fillna(most))
+        by_split = curves.groupby("split")
+        most = by_split["overlap"].transform("max")
+        overlap = curves["overlap"].fillna(most)
+        return curves.assign(overlap=overlap)
 
     def _test_sets(self) -> list[list[TestSet]]:
         """Return each dataset's test sets, with the runs whose selected model was stored."""
@@ -285,14 +305,16 @@ class _Collection:
 
         by_dataset = defaultdict(list)
         for view, runs in tested_alike.items():
-            by_dataset[view.data].append(self._test_set(runs))
+            test_set = self._test_set(runs)
+            by_dataset[view.data].append(test_set)
         for test_sets in by_dataset.values():
             _renumber_units(test_sets)
         return list(by_dataset.values())
 
     def _test_set(self, runs: dict[str, Selected]) -> TestSet:
         """Gather the answers of runs on the same images, sorted by group to compress well."""
-        data = next(iter(runs.values())).data
+        any_run = next(iter(runs.values()))
+        data = any_run.data
         rows = data.rows("test")
         codes = metric_groups(data.index.iloc[rows])
         order = codes.argsort(kind="stable")
@@ -326,24 +348,36 @@ def _renumber_units(test_sets: list[TestSet]) -> None:
 
 def differing_settings(trials: list[Trial]) -> dict[str, dict[str, str]]:
     """Return each method's settings, but for those that all methods share."""
-    tried: dict[str, _Values] = {}  # by method
-    for trial in trials:
-        own = tried.setdefault(trial.method, defaultdict(set))
-        for path, value in _flat_settings(trial.runs[0]).items():
-            own[path].add(value)
-
-    differing: dict[str, dict[str, str]] = {method: {} for method in tried}
+    tried = _values_tried(trials)
+    differing = {}
     for method, settings in tried.items():
+        own = {}
         for path, values in settings.items():
             is_shared = all(other.get(path) == values for other in tried.values())
-            if is_shared or values & PLAIN:
-                continue
-            if len(values) > 1:
-                differing[method][path] = f"searched ({len(values)} values)"
-            else:
-                (only_value,) = values
-                differing[method][path] = only_value
+            is_plain = bool(values & PLAIN)
+            if not is_shared and not is_plain:
+                own[path] = _values_in_words(values)
+        differing[method] = own
     return differing
+
+
+def _values_tried(trials: list[Trial]) -> dict[str, _Values]:
+    """Return, for each method, the values that its trials gave to each setting."""
+    tried: dict[str, _Values] = {}
+    for trial in trials:
+        own = tried.setdefault(trial.method, defaultdict(set))
+        settings = _flat_settings(trial.runs[0])
+        for path, value in settings.items():
+            own[path].add(value)
+    return tried
+
+
+def _values_in_words(values: set[str]) -> str:
+    """Return a setting's only value, or say how many were searched."""
+    if len(values) > 1:
+        return f"searched ({len(values)} values)"
+    (only_value,) = values
+    return only_value
 
 
 def _flat_settings(spec: RunSpec) -> dict[str, str]:

@@ -17,7 +17,11 @@ from sfp.store.datasets import Dataset
 CELL_KEYS = ("env", "label", "attribute")
 
 
-def scores_over_training(history: pd.DataFrame, data: Dataset, units: np.ndarray) -> pd.DataFrame:
+def scores_over_training(
+    history: pd.DataFrame,
+    data: Dataset,
+    units: np.ndarray,
+) -> pd.DataFrame:
     """Return a row for each evaluation, split and group. A metric is a group of `by` "metric"."""
     groupings = stored_groupings(data)
     parts = []
@@ -36,11 +40,16 @@ class _SplitCounts:
     """The counts of one split, as arrays of evaluations x cells."""
 
     def __init__(
-        self, history: pd.DataFrame, data: Dataset, rows: np.ndarray, units: np.ndarray
+        self,
+        history: pd.DataFrame,
+        data: Dataset,
+        rows: np.ndarray,
+        units: np.ndarray,
     ) -> None:
         keys = [key for key in CELL_KEYS if key in history]
         self.data = data
-        self.cells = history[keys].drop_duplicates().reset_index(drop=True)
+        distinct_cells = history[keys].drop_duplicates()
+        self.cells = distinct_cells.reset_index(drop=True)
         self.steps, evaluations = np.unique(history["step"], return_inverse=True)
         places = (evaluations, self._cell_numbers(history))
 
@@ -82,22 +91,29 @@ class _SplitCounts:
         sizes = self.sizes @ members
         sizes[sizes == 0] = np.nan
 
-        cell_shares = members * self.full_sizes[:, None]
-        cell_shares = cell_shares / cell_shares.sum(0).clip(1)
+        cell_sizes = members * self.full_sizes[:, None]
+        group_sizes = cell_sizes.sum(0).clip(1)
+        cell_shares = cell_sizes / group_sizes
         squared_weights = self.sizes**2 / self.divisors
         if_independent = squared_weights @ members / sizes**2
         variance = if_independent + self.sharing.added_variance(cell_shares)
 
+        correct = self.correct @ members
+        loss = self.loss @ members
         columns = {
-            "accuracy": 100 * (self.correct @ members / sizes),
-            "loss": self.loss @ members / sizes,
+            "accuracy": 100 * (correct / sizes),
+            "loss": loss / sizes,
             "images": self.scored @ members,
             "units": 1 / variance,
         }
-        index = pd.MultiIndex.from_product([self.steps, names], names=["step", "group"])
+        index = pd.MultiIndex.from_product(
+            [self.steps, names],
+            names=["step", "group"],
+        )
         flat = {name: array.ravel() for name, array in columns.items()}
         table = pd.DataFrame(flat, index)
-        return table[table["images"] > 0].reset_index()
+        has_images = table["images"] > 0
+        return table[has_images].reset_index()
 
     def by_metric(self) -> pd.DataFrame:
         """Return each metric over groups, in the column `accuracy`."""
@@ -111,7 +127,10 @@ class _SplitCounts:
         return pd.DataFrame(rows, columns=["step", "group", "accuracy", "images", "units"])
 
     def _metrics_at(
-        self, evaluation: int, members: sparse.csc_array, train_shares: np.ndarray
+        self,
+        evaluation: int,
+        members: sparse.csc_array,
+        train_shares: np.ndarray,
     ) -> list[dict[str, object]]:
         """Return a row for each metric that is known at one evaluation."""
         cell_sizes = self.sizes[evaluation]
@@ -123,7 +142,8 @@ class _SplitCounts:
 
         sizes = cell_sizes @ members
         scored = self.scored[evaluation] @ members
-        accuracies = 100 * (self.correct[evaluation] @ members / sizes)
+        correct = self.correct[evaluation] @ members
+        accuracies = 100 * (correct / sizes)
         groups = Groups(
             overall=np.array(np.nan),
             accuracies=accuracies,
@@ -137,9 +157,14 @@ class _SplitCounts:
                 continue
             weights = _group_weights(name, value, groups, scored)
             image_weights = members @ (weights / sizes)
-            units = self._units(evaluation, image_weights * cell_sizes)
-            images = scored[weights > 0].sum()
-            rows.append({"group": name, "accuracy": value, "images": images, "units": units})
+            cell_weights = image_weights * cell_sizes
+            row: dict[str, object] = {
+                "group": name,
+                "accuracy": value,
+                "images": scored[weights > 0].sum(),
+                "units": self._units(evaluation, cell_weights),
+            }
+            rows.append(row)
         return rows
 
     def _units(self, evaluation: int, cell_weights: np.ndarray) -> float:
@@ -162,7 +187,8 @@ class _Sharing:
         shared_units, rows = np.unique(units[is_shared], return_inverse=True)
         image_shares = 1 / cell_sizes[cells]
         shape = (len(shared_units), cell_count)
-        self.shares = sparse.csr_array((image_shares, (rows, cells)), shape)
+        places = (rows, cells)
+        self.shares = sparse.csr_array((image_shares, places), shape)
         self.squares = np.bincount(cells, weights=image_shares**2, minlength=cell_count)
 
     def added_variance(self, weights: sparse.sparray) -> np.ndarray:
@@ -186,7 +212,12 @@ def _membership(numbers: np.ndarray, group_count: int) -> sparse.csc_array:
     return sparse.csc_array((ones, places), shape)
 
 
-def _group_weights(metric: str, value: float, groups: Groups, scored: np.ndarray) -> np.ndarray:
+def _group_weights(
+    metric: str,
+    value: float,
+    groups: Groups,
+    scored: np.ndarray,
+) -> np.ndarray:
     """Return how much of a metric's noise comes from each group, of which so many were scored."""
     if METRICS[metric].is_extreme:
         (deciding,) = np.nonzero(groups.accuracies == value)

@@ -112,11 +112,12 @@ def _experiment_folders(study: Path) -> list[Path]:
     table = pd.read_csv(summary_file, dtype=str, keep_default_na=False)
     listed = set(table["experiment"])
     written = summary_file.stat().st_mtime
-    return [
-        folder
-        for folder in folders
-        if folder.name in listed or (folder / "about.json").stat().st_mtime > written
-    ]
+    current = []
+    for folder in folders:
+        about = folder / "about.json"
+        if folder.name in listed or about.stat().st_mtime > written:
+            current.append(folder)
+    return current
 
 
 def named_predictions(run: Run, data: Dataset) -> pd.DataFrame:

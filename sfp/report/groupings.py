@@ -53,7 +53,12 @@ def _sides(cells: pd.DataFrame, data: Dataset) -> pd.Series:
     return sides.where(attributes >= 0)
 
 
-def group_numbers(cells: pd.DataFrame, data: Dataset, by: str, names: list[str]) -> np.ndarray:
+def group_numbers(
+    cells: pd.DataFrame,
+    data: Dataset,
+    by: str,
+    names: list[str],
+) -> np.ndarray:
     """Return each row's place among the names of a breakdown's groups, or -1."""
     found = group_names(cells, data, by)
     assert found is not None
@@ -104,7 +109,8 @@ def training_shares(groups: pd.DataFrame, train: pd.DataFrame | None) -> np.ndar
     sizes = train.groupby(list(groups)).size()
     size_table = sizes.rename("size").reset_index()
     matched = groups.merge(size_table, how="left")
-    shares = matched["size"].fillna(0).to_numpy() / len(train)
+    matched_sizes = matched["size"].fillna(0)
+    shares = matched_sizes.to_numpy() / len(train)
     if not np.isclose(shares.sum(), 1):
         return unknown
     return np.asarray(shares)
@@ -121,7 +127,8 @@ def numbered_groups(table: pd.DataFrame, data: Dataset) -> tuple[np.ndarray, np.
     numbers = np.full(len(table), -1, np.int32)
     known_numbers, _ = pd.factorize(codes[is_known])
     numbers[is_known] = known_numbers
-    groups = table.loc[is_known, group_keys(table)].drop_duplicates()
+    keys = group_keys(table)
+    groups = table.loc[is_known, keys].drop_duplicates()
     train = data.index.iloc[data.rows("train")]
     return numbers, training_shares(groups, train)
 
@@ -129,7 +136,8 @@ def numbered_groups(table: pd.DataFrame, data: Dataset) -> tuple[np.ndarray, np.
 def by_group(counts: pd.DataFrame) -> pd.DataFrame:
     """Sum counts by group. Groups without images, and images without a group, are left out."""
     keys = group_keys(counts)
-    has_group = counts[keys[-1]] >= 0
+    last_key = keys[-1]  # whose column has -1 where the attribute is unknown
+    has_group = counts[last_key] >= 0
     grouped = counts[has_group].groupby(keys)
     return grouped[["correct", "count"]].sum()
 

@@ -40,7 +40,11 @@ class Measure:
     across: Across = None
 
 
-def estimates(runs: pd.DataFrame, results: Mapping[str, Results], measure: Measure) -> pd.DataFrame:
+def estimates(
+    runs: pd.DataFrame,
+    results: Mapping[str, Results],
+    measure: Measure,
+) -> pd.DataFrame:
     """Return the mean and interval of each experiment, method and combination of keys.
 
     `runs` has the keys, and `experiment`, `method`, `seed`, `holdout` and `value`. Accuracies also
@@ -88,18 +92,28 @@ def _paired(runs: pd.DataFrame, baseline: str, keys: Sequence[str]) -> pd.DataFr
     return pairs
 
 
-def _joined(by_seed: pd.DataFrame, keys: list[str], across: str, count: int) -> pd.DataFrame:
+def _joined(
+    by_seed: pd.DataFrame,
+    keys: list[str],
+    across: str,
+    count: int,
+) -> pd.DataFrame:
     """Make `count` experiments into one, whose name is blank."""
     if across == "pool":
-        return _mean(by_seed, keys, ["value"]).assign(experiment="")
+        by_experiment = _mean(by_seed, keys, ["value"])
+        return by_experiment.assign(experiment="")
     as_one = by_seed.assign(experiment="")
     values = as_one.groupby([*keys, "seed"], sort=False)["value"]
     is_in_all = values.count() == count
-    return values.mean()[is_in_all].reset_index()
+    means = values.mean()
+    return means[is_in_all].reset_index()
 
 
 def _images_margins(
-    runs: pd.DataFrame, keys: list[str], results: Mapping[str, Results], question: Question
+    runs: pd.DataFrame,
+    keys: list[str],
+    results: Mapping[str, Results],
+    question: Question,
 ) -> pd.DataFrame | None:
     """Return each estimate's margins: by the bootstrap where that can be, and else from counts."""
     parts = _drawn_margins(runs, keys, results, question)
@@ -112,7 +126,10 @@ def _images_margins(
 
 
 def _drawn_margins(
-    runs: pd.DataFrame, keys: list[str], results: Mapping[str, Results], question: Question
+    runs: pd.DataFrame,
+    keys: list[str],
+    results: Mapping[str, Results],
+    question: Question,
 ) -> list[pd.DataFrame]:
     """Return the margins of the estimates for which each image's answer was kept."""
     # One question gives the margins of all of a breakdown's groups at once.
@@ -130,12 +147,13 @@ def _drawn_margins(
         sides = zip(margins.below, margins.above, strict=True)
         for position, (below, above) in enumerate(sides):
             if question.by != "all":
-                record["group"] = answers.groups[question.by][position]
+                names = answers.groups[question.by]
+                record["group"] = names[position]
             records.append(record | {"below": below, "above": above})
     return [pd.DataFrame(records)] if records else []
 
 
-def _entries_by_key(runs: pd.DataFrame, keys: list[str]) -> dict[tuple[str, ...], list[Entry]]:
+def _entries_by_key(runs: pd.DataFrame, keys: list[str]) -> dict[tuple, list[Entry]]:
     """Return the distinct runs that enter the mean of each combination of keys."""
     distinct = runs[[*keys, *Entry._fields]].drop_duplicates()
     entries = defaultdict(list)
@@ -145,7 +163,11 @@ def _entries_by_key(runs: pd.DataFrame, keys: list[str]) -> dict[tuple[str, ...]
     return entries
 
 
-def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> pd.DataFrame:
+def _counted_margins(
+    runs: pd.DataFrame,
+    keys: list[str],
+    is_extreme: bool,
+) -> pd.DataFrame:
     """Return Wilson's margins for the units. Two methods are taken to err independently."""
     columns = ["value", "units", "overlap", "own_value", "baseline_value", "baseline_units"]
     columns = [column for column in columns if column in runs]
@@ -166,7 +188,11 @@ def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> p
             above=np.hypot(own.above, theirs.below),
         )
     else:
-        margins = wilson_margins(domains["value"], domains["units"], is_extreme)
+        margins = wilson_margins(
+            accuracy=domains["value"],
+            units=domains["units"],
+            is_extreme=is_extreme,
+        )
 
     # The domains' margins add as squares, but for the units that they share.
     overlap = domains["overlap"].fillna(1)
@@ -176,4 +202,5 @@ def _counted_margins(runs: pd.DataFrame, keys: list[str], is_extreme: bool) -> p
     )
     by_estimate = squares.groupby(keys, sort=False)[SIDES]
     total = by_estimate.sum(min_count=1) ** 0.5
-    return (total / by_estimate.count()).reset_index()
+    of_the_mean = total / by_estimate.count()
+    return of_the_mean.reset_index()

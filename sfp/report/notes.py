@@ -96,7 +96,11 @@ def curve_caveats(results: Experiments, titles: Names = NO_NAMES) -> list[str]:
     return _said_once(results, of_sample, titles)
 
 
-def interval_meaning(results: Experiments, paired: bool = False, over_images: bool = True) -> str:
+def interval_meaning(
+    results: Experiments,
+    paired: bool = False,
+    over_images: bool = True,
+) -> str:
     """Say what the intervals cover. A loss or a saliency has none `over_images`."""
     older = [name for name, each in results.items() if not each.covers_images]
     if not over_images:
@@ -130,10 +134,15 @@ def told_groups(results: Experiments) -> dict[str, str]:
 def labels_told(results: Results, method: str) -> list[str]:
     """Return the group labels that a method read, beyond those that selection gave to all."""
     shared = _given_to_all(results)
-    return [label for label in group_labels(results, method) if label not in shared]
+    labels = group_labels(results, method)
+    return [label for label in labels if label not in shared]
 
 
-def told_note(results: Experiments, methods: Sequence[str] = (), names: Names = NO_NAMES) -> str:
+def told_note(
+    results: Experiments,
+    methods: Sequence[str] = (),
+    names: Names = NO_NAMES,
+) -> str:
     """Explain `MARK`, if any of these methods carries it."""
     by_labels = defaultdict(list)
     for method, labels in told_groups(results).items():
@@ -168,13 +177,16 @@ def _given_to_all(results: Results) -> set[str]:
 
 
 def _said_once(
-    results: Experiments, notes_of: Callable[[Results], Sequence[str]], titles: Names = NO_NAMES
+    results: Experiments,
+    notes_of: Callable[[Results], Sequence[str]],
+    titles: Names = NO_NAMES,
 ) -> list[str]:
     """Gather the notes of the experiments that ran. One that is not true of all says of which."""
     ran = {name: each for name, each in results.items() if len(each.runs)}
     where = defaultdict(list)
     for name, each in ran.items():
-        for note in dict.fromkeys(notes_of(each)):
+        distinct = dict.fromkeys(notes_of(each))
+        for note in distinct:
             where[note].append(name)
     notes = []
     for note, experiments in where.items():
@@ -239,7 +251,8 @@ def _troubles(results: Experiments, methods: Sequence[str], names: Names) -> lis
                 if is_shown and count:
                     counts[method] += count
         if counts:
-            notes.append(f"Runs {words}: {_with_counts(counts, names)}")
+            listed = _with_counts(counts, names)
+            notes.append(f"Runs {words}: {listed}")
     return notes
 
 

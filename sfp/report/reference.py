@@ -73,7 +73,11 @@ def save(plan: Plan, study: str) -> None:
     _remark("Removed, since the study lacks them", removed)
 
 
-def _write_summary_alone(live: StudyOutput, folder: Path, left_out: dict[str, str]) -> None:
+def _write_summary_alone(
+    live: StudyOutput,
+    folder: Path,
+    left_out: dict[str, str],
+) -> None:
     """Write summary.csv for the experiments that were copied to a folder."""
     saved = replace(live, out=folder, source=folder, left_out=left_out)
     saved.write_summary()

@@ -70,7 +70,8 @@ def ties(runs: pd.DataFrame, search_seed: int | None) -> list[Tie]:
         if (own["status"] == "missing").any():
             continue
         points = own["settings"].nunique()
-        leaders = [len(_leaders(search)) for _, search in own.groupby(RUN_KEYS)]
+        searches = own.groupby(RUN_KEYS)
+        leaders = [len(_leaders(search)) for _, search in searches]
         if max(leaders) > 1:
             tie = Tie(
                 method=str(method),
@@ -113,7 +114,8 @@ def winners_at_edges(runs: pd.DataFrame, spaces: Mapping[str, Space]) -> list[st
     is_winner = runs["chosen"] & is_done & was_searched
     found = []
     for method, space in spaces.items():
-        own = runs[is_winner & (runs["method"] == method)]
+        is_own = runs["method"] == method
+        own = runs[is_winner & is_own]
         winners = [json.loads(point) for point in own["settings"]]
         for path, values in space.items():
             edges = Counter(edge_of(point[path], values) for point in winners)

@@ -44,7 +44,8 @@ class Selected:
     @property
     def train(self) -> pd.DataFrame:
         """The dataset's training rows."""
-        return self.data.index.iloc[self.data.rows("train")]
+        rows = self.data.rows("train")
+        return self.data.index.iloc[rows]
 
     @cached_property
     def history(self) -> pd.DataFrame:

@@ -64,7 +64,12 @@ class Estimate(NamedTuple):
             return self.ci_low, self.ci_high
         return self.total_ci_low, self.total_ci_high
 
-    def text(self, signed: bool = False, digits: int = 2, limits: Limits = PERCENT) -> str:
+    def text(
+        self,
+        signed: bool = False,
+        digits: int = 2,
+        limits: Limits = PERCENT,
+    ) -> str:
         """Write a value within limits as `82.4 [79.5, 85.0]`; or `signed`, a difference of two."""
         if math.isnan(self.mean):
             return "missing"
@@ -75,14 +80,17 @@ class Estimate(NamedTuple):
         if signed:
             limits = limits.of_differences()
         low, high = np.clip(self.interval, *limits)
-        return f"{mean} [{format(low, form)}, {format(high, form)}]"
+        low_text = format(low, form)
+        high_text = format(high, form)
+        return f"{mean} [{low_text}, {high_text}]"
 
 
 def estimate(values: Iterable[float]) -> Estimate:
     """Return the mean of a value for each seed, with its t-interval. Missing values are skipped."""
     known = pd.Series(list(values), dtype=float).dropna()
     mean = float(known.mean())
-    margin = float(_seeds_margin(known.std(), len(known)))
+    spread = known.std()
+    margin = float(_seeds_margin(spread, count=len(known)))
     return Estimate(
         mean=mean,
         ci_low=mean - margin,
@@ -112,7 +120,12 @@ def intervals(
     known = by_seed.dropna(subset=["value"])
     known = known.astype({"value": float})
     values = known.groupby(list(keys), sort=False)["value"]
-    table = values.agg(mean="mean", spread="std", seeds="count").reset_index()
+    table = values.agg(
+        mean="mean",
+        spread="std",
+        seeds="count",
+    )
+    table = table.reset_index()
     table["values"] = [tuple(each) for _, each in values]
     if margins is None:
         table = table.assign(below=math.nan, above=math.nan)
@@ -125,8 +138,10 @@ def intervals(
     table["ci_high"] = mean + over_seeds
 
     # Seeds and images vary independently, so their margins add as squares.
-    below = np.hypot(over_seeds, table["below"].astype(float))
-    above = np.hypot(over_seeds, table["above"].astype(float))
+    images_below = table["below"].astype(float)
+    images_above = table["above"].astype(float)
+    below = np.hypot(over_seeds, images_below)
+    above = np.hypot(over_seeds, images_above)
     table["total_ci_low"] = np.clip(mean - below, *limits)
     table["total_ci_high"] = np.clip(mean + above, *limits)
 
@@ -156,9 +171,9 @@ def wilson(correct: Any, count: Any, z: float = Z_95) -> tuple[Any, Any]:
     correction = (z / (2 * count)) ** 2
     half = z * np.sqrt(variance + correction)
     scale = 100 / (1 + z**2 / count)
-    low = np.clip((centre - half) * scale, *PERCENT)
-    high = np.clip((centre + half) * scale, *PERCENT)
-    return low, high
+    low = (centre - half) * scale
+    high = (centre + half) * scale
+    return np.clip(low, *PERCENT), np.clip(high, *PERCENT)
 
 
 def wilson_margins(accuracy: Any, units: Any, is_extreme: bool = False) -> Margins:

@@ -55,7 +55,8 @@ class LinearTask:
         """Draw a task whose two subspaces have the given overlap."""
         rng = np.random.RandomState(seed)
         inputs = 2 * RANK
-        basis = np.linalg.qr(rng.randn(inputs, inputs)).Q
+        gaussian = rng.randn(inputs, inputs)
+        basis = np.linalg.qr(gaussian).Q
         id_basis = basis[:, :RANK]
         orthogonal = basis[:, RANK:]
         orthogonal_share = np.sqrt(1 - overlap**2)
@@ -89,9 +90,15 @@ def gap() -> pd.DataFrame:
         task = LinearTask.random(seed, overlap)
         weights = task.train(id_share)
         id_loss, ood_loss = task.losses(weights)
-        imbalance = id_share**2 - (1 - id_share) ** 2
-        line = f"overlap {overlap:g}"
-        rows.append((seed, line, imbalance, ood_loss - id_loss, overlap))
+        ood_share = 1 - id_share
+        row = {
+            "seed": seed,
+            "line": f"overlap {overlap:g}",
+            "x": id_share**2 - ood_share**2,
+            "value": ood_loss - id_loss,
+            "overlap": overlap,
+        }
+        rows.append(row)
     return pd.DataFrame(rows, columns=[*COLUMNS, "overlap"])
 
 
@@ -101,16 +108,21 @@ def truncation() -> pd.DataFrame:
     for seed in SEEDS:
         task = LinearTask.random(seed, overlap=0.5)
         weights = task.train(id_share=0.9)
-        left, values, right = np.linalg.svd(weights @ task.id_basis)
+        on_id_inputs = weights @ task.id_basis
+        left, values, right = np.linalg.svd(on_id_inputs)
         for dropped in range(RANK + 1):
             weakest = slice(RANK - dropped, RANK)
             scaled = left[:, weakest] * values[weakest]
             removed = scaled @ right[weakest]
             truncated = weights - removed @ task.id_basis.T
             id_loss, ood_loss = task.losses(truncated)
-            rows.append((seed, "ID loss", dropped, id_loss))
-            rows.append((seed, "OOD loss", dropped, ood_loss))
-            rows.append((seed, "gap", dropped, ood_loss - id_loss))
+            lines = {
+                "ID loss": id_loss,
+                "OOD loss": ood_loss,
+                "gap": ood_loss - id_loss,
+            }
+            for line, value in lines.items():
+                rows.append((seed, line, dropped, value))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -120,7 +132,8 @@ def eta() -> pd.DataFrame:
     The invariant feature is in every sample, the spurious one in ID samples, and the third in OOD.
     """
     is_id = np.arange(SAMPLES) < ID_SAMPLES
-    is_present = np.column_stack([np.ones(SAMPLES), is_id, ~is_id])
+    everywhere = np.ones(SAMPLES)
+    is_present = np.column_stack([everywhere, is_id, ~is_id])
     rows = []
     for seed in SEEDS:
         rng = np.random.RandomState(seed)
@@ -136,19 +149,24 @@ def eta() -> pd.DataFrame:
 
 
 def _penalised_fit(
-    features: np.ndarray, labels: np.ndarray, is_id: np.ndarray, ratio: float
+    features: np.ndarray,
+    labels: np.ndarray,
+    is_id: np.ndarray,
+    ratio: float,
 ) -> np.ndarray:
     """Fit least squares under an L1 penalty on each feature's response to the ID samples."""
     weights = np.zeros(len(FEATURES))
     magnitudes = np.abs(features)
     for _ in range(PENALISED_STEPS):
         errors = labels - features @ weights
-        etas = np.where(is_id, ratio * 2 * np.abs(errors), 0)
+        penalties = ratio * 2 * np.abs(errors)
+        etas = np.where(is_id, penalties, 0)
         shrinkage = etas @ magnitudes / SAMPLES
         descent = PENALISED_RATE * 2 * errors @ features / SAMPLES
         weights = weights + descent
         # The penalty's proximal step, which stops at 0 where a subgradient would jitter.
-        shrunk = np.maximum(np.abs(weights) - PENALISED_RATE * shrinkage, 0)
+        threshold = PENALISED_RATE * shrinkage
+        shrunk = np.maximum(np.abs(weights) - threshold, 0)
         weights = np.sign(weights) * shrunk
     return weights
 
@@ -184,8 +202,9 @@ def gap_verdict(gaps: pd.DataFrame) -> Finding:
 
 def _truncation_verdict(losses: pd.DataFrame) -> Finding:
     """Lemma A.6 holds if the gap falls when half of the singular values are dropped."""
-    gap_fall = _fall(losses, "gap", RANK // 2)
-    ood_fall = _fall(losses, "OOD loss", RANK // 2)
+    half = RANK // 2
+    gap_fall = _fall(losses, "gap", x=half)
+    ood_fall = _fall(losses, "OOD loss", x=half)
     meaning = f"% fall of the gap with half dropped; OOD loss changes by {-ood_fall.mean:+.0f}%"
     holds = gap_fall.ci_low > 0
     return Finding(gap_fall, holds, meaning)

@@ -76,7 +76,8 @@ def scores(
         pool: Whether each experiment counts as one seed of a single experiment, named "".
         average: Whether to give each seed's mean over the experiments, as an experiment named "".
     """
-    shown = [method for method in methods_of(results, methods) if method != baseline]
+    available = methods_of(results, methods)
+    shown = [method for method in available if method != baseline]
     needed = shown if baseline is None else [*shown, baseline]
     across: Across = None
     if pool:
@@ -90,16 +91,23 @@ def scores(
         for name, each in results.items():
             tables[name] = _selected_scores(each, metric, by, splits, quantity)
         runs = _gathered(tables, needed, seeds)
-        measure = _measure(["quantity", "split", "group"], quantity, metric, by)
+        keys_within = ["quantity", "split", "group"]
+        measure = _measure(keys_within, quantity, metric, by)
         measure = replace(measure, baseline=baseline, across=across)
         parts.append(estimates(runs, results, measure))
     found = pd.concat(parts)
 
-    wanted = []
     sources: dict[str, Experiments] = {"": results} if across else _apart(results)
+    wanted = []
     for name, own in sources.items():
-        places = _places(own, by, splits, found, name)
-        trained = [method for method in shown if method in methods_of(own)]
+        places = _places(
+            own,
+            by=by,
+            splits=splits,
+            found=found[found["experiment"] == name],
+        )
+        own_methods = methods_of(own)
+        trained = [method for method in shown if method in own_methods]
         combinations = itertools.product(trained, quantities, places)
         for method, quantity, (split, group) in combinations:
             wanted.append((name, method, quantity, split, group))
@@ -133,10 +141,12 @@ def curves(
             runs["line"] = "seed " + runs["experiment"]
         elif each_seed:
             runs["line"] = "seed " + runs["seed"].astype(str)
-        measure = _measure(["quantity", "split", "group", "line"], quantity, metric, by)
+        keys = ["quantity", "split", "group", "line"]
+        measure = _measure(keys, quantity, metric, by)
         measure = replace(measure, across="pool" if pool else None)
         parts.append(_over_training(runs, results, measure))
-    return _in_order(pd.concat(parts), results, methods)
+    table = pd.concat(parts)
+    return _in_order(table, results, methods)
 
 
 def saliency(
@@ -161,7 +171,10 @@ def saliency(
 
 
 def selected_saliency(
-    results: Experiments, methods: Sequence[str], baseline: str | None = None, pool: bool = False
+    results: Experiments,
+    methods: Sequence[str],
+    baseline: str | None = None,
+    pool: bool = False,
 ) -> pd.DataFrame:
     """Return 100 times the selected models' saliency on ID images, averaged over the layers.
 
@@ -204,11 +217,15 @@ def cuts(
 
 
 def channels(
-    results: Experiments, name: str, methods: Sequence[str] = (), seeds: Sequence[int] = ()
+    results: Experiments,
+    name: str,
+    methods: Sequence[str] = (),
+    seeds: Sequence[int] = (),
 ) -> pd.DataFrame:
     """Return the stored rows of `channels` or `sensitivity`, which are of one seed."""
     tables = {experiment: each.table(name) for experiment, each in results.items()}
-    return _gathered(tables, methods_of(results, methods), seeds)
+    shown = methods_of(results, methods)
+    return _gathered(tables, shown, seeds)
 
 
 def over_seeds(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -216,7 +233,12 @@ def over_seeds(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     return intervals(table, keys)
 
 
-def _measure(keys: list[str], quantity: str, metric: str, by: str) -> Measure:
+def _measure(
+    keys: list[str],
+    quantity: str,
+    metric: str,
+    by: str,
+) -> Measure:
     """Describe a loss, whose interval covers seeds alone, or an accuracy."""
     if quantity == "loss":
         return Measure(keys, NON_NEGATIVE)
@@ -226,7 +248,9 @@ def _measure(keys: list[str], quantity: str, metric: str, by: str) -> Measure:
 
 
 def _gathered(
-    tables: Mapping[str, pd.DataFrame], methods: Sequence[str], seeds: Sequence[int]
+    tables: Mapping[str, pd.DataFrame],
+    methods: Sequence[str],
+    seeds: Sequence[int],
 ) -> pd.DataFrame:
     """Join the experiments' tables, and keep the rows of these methods and seeds."""
     parts = [table.assign(experiment=name) for name, table in tables.items()]
@@ -239,17 +263,25 @@ def _gathered(
 
 
 def _traced(
-    results: Experiments, quantity: str, methods: Sequence[str], seeds: Sequence[int]
+    results: Experiments,
+    quantity: str,
+    methods: Sequence[str],
+    seeds: Sequence[int],
 ) -> pd.DataFrame:
     """Return the rows of one quantity in the experiments' traces."""
     tables = {name: each.table("trace") for name, each in results.items()}
-    trace = _gathered(tables, methods_of(results, methods), seeds)
+    shown = methods_of(results, methods)
+    trace = _gathered(tables, shown, seeds)
     rows = trace[trace["quantity"] == quantity]
     return rows.astype({"value": float})
 
 
 def _curve_rows(
-    results: Experiments, metric: str, by: str, splits: Sequence[str], quantity: str
+    results: Experiments,
+    metric: str,
+    by: str,
+    splits: Sequence[str],
+    quantity: str,
 ) -> dict[str, pd.DataFrame]:
     """Pick one score at every evaluation, for each experiment."""
     tables = {}
@@ -260,7 +292,12 @@ def _curve_rows(
 
 
 def _score_rows(
-    results: Results, rows: pd.DataFrame, metric: str, by: str, splits: Sequence[str], quantity: str
+    results: Results,
+    rows: pd.DataFrame,
+    metric: str,
+    by: str,
+    splits: Sequence[str],
+    quantity: str,
 ) -> pd.DataFrame:
     """Pick one score from an experiment's curves, in the form that `estimates` takes."""
     if metric != "accuracy":
@@ -285,7 +322,11 @@ def _score_rows(
 
 
 def _selected_scores(
-    results: Results, metric: str, by: str, splits: Sequence[str], quantity: str
+    results: Results,
+    metric: str,
+    by: str,
+    splits: Sequence[str],
+    quantity: str,
 ) -> pd.DataFrame:
     """Return a row for each selected model, split and group of one experiment."""
     # The headline is the score of all test images. The table of runs has it.
@@ -300,7 +341,14 @@ def _selected_scores(
 
     table = results.stored_table("curves") if by == HOLDOUT else results.table("curves")
     selected = table[table["selected"]]
-    rows = _score_rows(results, selected, metric, by, other_splits, quantity)
+    rows = _score_rows(
+        results,
+        rows=selected,
+        metric=metric,
+        by=by,
+        splits=other_splits,
+        quantity=quantity,
+    )
     return pd.concat([rows, *headline])
 
 
@@ -326,12 +374,23 @@ def _headline_scores(results: Results, metric: str, by: str) -> pd.DataFrame:
     # Another rule selected steps of which only the counts are known.
     table = results.stored_table("curves")
     selected = table[table["selected"]]
-    scored = _score_rows(results, selected, metric, by, ["test"], "accuracy")
+    scored = _score_rows(
+        results,
+        rows=selected,
+        metric=metric,
+        by=by,
+        splits=["test"],
+        quantity="accuracy",
+    )
     counts = scored[[*RUN_KEYS, "units", "overlap"]]
     return runs.merge(counts, on=RUN_KEYS)
 
 
-def _over_training(runs: pd.DataFrame, results: Experiments, measure: Measure) -> pd.DataFrame:
+def _over_training(
+    runs: pd.DataFrame,
+    results: Experiments,
+    measure: Measure,
+) -> pd.DataFrame:
     """Estimate at each evaluation, whose mean epoch is `x`.
 
     Evaluations are matched by their number, since held-out domains and a sweep's points can differ
@@ -350,7 +409,8 @@ def _over_training(runs: pd.DataFrame, results: Experiments, measure: Measure) -
     moment = ["experiment", "method", "evaluation"]
     by_moment = runs.astype({"epoch": float}).groupby(moment)
     epochs = by_moment["epoch"].mean()
-    table["evaluation"] = table.join(epochs, on=moment)["epoch"]
+    with_epochs = table.join(epochs, on=moment)
+    table["evaluation"] = with_epochs["epoch"]
     return table.rename(columns={"evaluation": "x"})
 
 
@@ -360,17 +420,20 @@ def _apart(results: Experiments) -> dict[str, Experiments]:
 
 
 def _places(
-    results: Experiments, by: str, splits: Sequence[str], found: pd.DataFrame, name: str
+    results: Experiments,
+    by: str,
+    splits: Sequence[str],
+    found: pd.DataFrame,
 ) -> list[tuple[str, str]]:
-    """Return each split and group that the experiment of this name should have a score for."""
+    """Return each split and group that should have a score. `found` has those that do."""
     groups = groups_of(results, by)
     places = list(itertools.product(splits, groups))
     if by != "env":
         return places
     # An environment belongs to some splits only.
-    own = found[found["experiment"] == name]
-    present = set(zip(own["split"], own["group"], strict=True))
-    return [place for place in places if place in present] or places
+    present = set(zip(found["split"], found["group"], strict=True))
+    with_scores = [place for place in places if place in present]
+    return with_scores or places
 
 
 def _with_missing(found: pd.DataFrame, wanted: pd.DataFrame) -> pd.DataFrame:
@@ -378,7 +441,8 @@ def _with_missing(found: pd.DataFrame, wanted: pd.DataFrame) -> pd.DataFrame:
     alike = found.astype(wanted.dtypes)
     table = wanted.merge(alike, how="left", on=list(wanted))
     table["seeds"] = table["seeds"].fillna(0).astype(int)
-    table["values"] = [each if isinstance(each, tuple) else () for each in table["values"]]
+    values = table["values"]  # NaN in a row that was not found
+    table["values"] = [each if isinstance(each, tuple) else () for each in values]
     return table
 
 
@@ -392,7 +456,11 @@ def _removed(results: Experiments) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["experiment", "method", "removed"])
 
 
-def _in_order(table: pd.DataFrame, results: Experiments, methods: Sequence[str]) -> pd.DataFrame:
+def _in_order(
+    table: pd.DataFrame,
+    results: Experiments,
+    methods: Sequence[str],
+) -> pd.DataFrame:
     """Sort lines as their experiments and methods are listed, and each line by `x`."""
     orders = {
         "experiment": ["", *results],

@@ -47,7 +47,8 @@ def joined(*keys: Any) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components  # slow to import
 
     count = len(keys[0])
-    images = np.tile(np.arange(count), len(keys))
+    all_images = np.arange(count)
+    images = np.tile(all_images, len(keys))
     firsts = np.concatenate([_first_alike(key) for key in keys])
     ones = np.ones(len(images))
     links = coo_array((ones, (images, firsts)), shape=(count, count))
@@ -70,11 +71,17 @@ def overlap_of_domains(views: Sequence[Dataset], units: np.ndarray) -> pd.DataFr
     """
     parts = [_unit_shares(view, units) for view in views]
     shares = pd.concat(parts)
-    apart = (shares**2).groupby(OVERLAP_KEYS).sum()
+    apart = _sum_of_squares(shares)
     merged = shares.groupby([*OVERLAP_KEYS, "unit"]).sum()
-    together = (merged**2).groupby(OVERLAP_KEYS).sum()
+    together = _sum_of_squares(merged)
     factors = together / apart
     return factors.rename("overlap").reset_index()
+
+
+def _sum_of_squares(shares: pd.Series) -> pd.Series:
+    """Return the variance of each group's mean, if each share is that of one independent answer."""
+    squares = shares**2
+    return squares.groupby(OVERLAP_KEYS).sum()
 
 
 def _unit_shares(data: Dataset, units: np.ndarray) -> pd.Series:

@@ -45,7 +45,11 @@ PUBLISHED_AND_TUNED = [
 
 
 def claims_table(
-    table: Table, results: Experiments, names: Names, scale: str, rehearsal: bool
+    table: Table,
+    results: Experiments,
+    names: Names,
+    scale: str,
+    rehearsal: bool,
 ) -> Rendered:
     """Make a table of claims. If any names `tuned` experiments, it has two sets of verdicts."""
     has_tuned = any(claim.tuned for claim in table.claims)
@@ -57,20 +61,20 @@ def claims_table(
     rows = []
     for claim in table.claims:
         verdicts = referee.verdicts(claim, evidence)
-        judged.append(
-            JudgedClaim(
-                text=claim.text,
-                paper=_papers_figure(claim),
-                verdicts=list(verdicts.values()),
-            )
+        judged_claim = JudgedClaim(
+            text=claim.text,
+            paper=_papers_figure(claim),
+            verdicts=list(verdicts.values()),
         )
+        judged.append(judged_claim)
         records.append(_record(claim, verdicts, results, scale))
         rows.append(_row(claim, verdicts))
 
     headings = ["Claim", "Paper"]
     for each in evidence:
         headings += [each.figure_heading, each.verdict_heading]
-    shown = without_blank_columns(pd.DataFrame(rows, columns=headings))
+    cells = pd.DataFrame(rows, columns=headings)
+    shown = without_blank_columns(cells)
     figure_headings = [each.figure_heading for each in evidence]
 
     rendered = Rendered(
@@ -108,7 +112,13 @@ def _explanations(table: Table, results: Experiments, names: Names) -> list[str]
 class _Referee:
     """Judges claims, and words each verdict."""
 
-    def __init__(self, results: Experiments, names: Names, digits: int, rehearsal: bool) -> None:
+    def __init__(
+        self,
+        results: Experiments,
+        names: Names,
+        digits: int,
+        rehearsal: bool,
+    ) -> None:
         self.results = results
         self.names = names
         self.digits = digits
@@ -198,7 +208,9 @@ def _papers_figure(claim: Claim) -> str:
 
 
 def _search_and_selection(
-    claim: Claim, results: Experiments, experiments: tuple[str, ...]
+    claim: Claim,
+    results: Experiments,
+    experiments: tuple[str, ...],
 ) -> dict[str, str]:
     """Word the selection rules and the searches of the claim's method, where it ran."""
     used = [results[name] for name in experiments if name in results]
@@ -221,7 +233,10 @@ def _row(claim: Claim, verdicts: dict[Evidence, Verdict]) -> dict[str, str]:
 
 
 def _record(
-    claim: Claim, verdicts: dict[Evidence, Verdict], results: Experiments, scale: str
+    claim: Claim,
+    verdicts: dict[Evidence, Verdict],
+    results: Experiments,
+    scale: str,
 ) -> dict[str, Any]:
     """Return a claim's row of the CSV."""
     record: dict[str, Any] = {"claim": claim.text, "paper": claim.paper}

@@ -27,7 +27,8 @@ def compact_table(table: Table, results: Experiments, names: Names) -> Rendered:
     for experiment, heading in headings.items():
         shown[heading] = [board.cell(experiment, method, score) for method in methods]
         for method in board.leaders(experiment, methods, score):
-            best.add((methods.index(method), heading))
+            row = methods.index(method)
+            best.add((row, heading))
         for method in methods:
             if board.estimate(experiment, method, score):
                 records.append(board.record(experiment, method, score))

@@ -11,6 +11,7 @@ from sfp.report.results import Results
 EXPERIMENT = 0  # the places in the key of a fact's value
 METHOD = 1
 OWN_HEADINGS = ("Experiment", "Method", "Settings", "Average")
+Values = dict[tuple[str, str], str]  # of one fact, by experiment and method
 
 
 def seeds_of(results: Results, method: str) -> str:
@@ -91,14 +92,18 @@ class Facts:
     """
 
     def __init__(
-        self, results: Experiments, methods: Sequence[str], names: Names, titles: Names
+        self,
+        results: Experiments,
+        methods: Sequence[str],
+        names: Names,
+        titles: Names,
     ) -> None:
         self.results = {name: each for name, each in results.items() if len(each.runs)}
         self.methods = methods
         self.names = names
         self.titles = titles
 
-    def values(self, fact: str) -> dict[tuple[str, str], str]:
+    def values(self, fact: str) -> Values:
         """Return a fact by experiment and method."""
         values = {}
         for name, each in self.results.items():
@@ -134,7 +139,7 @@ class Facts:
             return ""
         return f"{FACTS[fact].heading}: {by_holders(holders)}"
 
-    def _holders(self, values: dict[tuple[str, str], str]) -> dict[str, list[str]]:
+    def _holders(self, values: Values) -> dict[str, list[str]]:
         """Name the rows that have each value: by experiment or by method, where that suffices."""
         goes_by_experiment = not _varies_within(values, EXPERIMENT)
         goes_by_method = not _varies_within(values, METHOD)
@@ -164,17 +169,19 @@ def by_holders(holders: Mapping[str, list[str]]) -> str:
     for value, who in holders.items():
         is_the_default = value == usual and is_shared
         if value and not is_the_default:
-            parts.append(f"{value} ({notes.joined_titles(who)})")
+            listed = notes.joined_titles(who)
+            parts.append(f"{value} ({listed})")
     if usual and is_shared:
         parts.append(f"otherwise {usual}")
     return "; ".join(parts)
 
 
-def _varies_within(values: dict[tuple[str, str], str], place: int) -> bool:
+def _varies_within(values: Values, place: int) -> bool:
     """Say whether some experiment, or some method, has two values."""
     found = defaultdict(set)
     for key, value in values.items():
-        found[key[place]].add(value)
+        experiment_or_method = key[place]
+        found[experiment_or_method].add(value)
     return any(len(own) > 1 for own in found.values())
 
 

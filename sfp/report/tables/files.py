@@ -61,7 +61,12 @@ def render(
     return rendered
 
 
-def write_table(rendered: Rendered, stem: Path, caption: str, label: str) -> None:
+def write_table(
+    rendered: Rendered,
+    stem: Path,
+    caption: str,
+    label: str,
+) -> None:
     """Write STEM.csv, STEM.md and STEM.tex. The LaTeX's label is `tab:LABEL`."""
     sentences = [*rendered.notes, *rendered.advice]
     markdown = to_markdown(rendered.shown, sentences, rendered.best)

@@ -56,7 +56,9 @@ def inert(cell: object) -> object:
 
 
 def to_markdown(
-    table: pd.DataFrame, notes: Sequence[str], best: Collection[tuple[int, str]] = ()
+    table: pd.DataFrame,
+    notes: Sequence[str],
+    best: Collection[tuple[int, str]] = (),
 ) -> str:
     """Write a table, with its notes below it. The cells in `best`, by row and column, are bold."""
     headings = [_markdown_text(heading) for heading in table.columns]

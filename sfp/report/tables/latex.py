@@ -60,7 +60,8 @@ class _Writer:
             caption = self._caption() if is_first else self._continuation()
             lines += self._opening(caption)
             for tabular in tabulars:
-                lines.append(rf"\sfpfit{{{self._tabular(tabular)}}}")
+                latex = self._tabular(tabular)
+                lines.append(rf"\sfpfit{{{latex}}}")
             if tabulars is floats[-1]:
                 lines.append(self._footnote())
             lines.append(r"\sfpend")
@@ -81,7 +82,9 @@ class _Writer:
     def _caption(self) -> str:
         title = self._text(self.title)
         facts = self._text(self.facts)
-        return rf"\caption[{{{title}}}]{{{title} {facts}}}\label{{{self.label}}}"
+        caption = rf"\caption[{{{title}}}]{{{title} {facts}}}"
+        label = rf"\label{{{self.label}}}"
+        return caption + label
 
     def _continuation(self) -> str:
         return rf"{{\centering\footnotesize Table~\ref{{{self.label}}}, continued.\par}}"
@@ -99,7 +102,8 @@ class _Writer:
         cells = pd.DataFrame(self._rows(tabular))
         styler = cells.style.hide(axis="index")
         styler.format_index(lambda position: headings[position], axis="columns")
-        latex = styler.to_latex(hrules=True, column_format=f"@{{}}{alignments}@{{}}")
+        column_format = f"@{{}}{alignments}@{{}}"  # with no space at either edge
+        latex = styler.to_latex(hrules=True, column_format=column_format)
         return str(latex).strip()
 
     def _rows(self, tabular: Tabular) -> list[list[str]]:

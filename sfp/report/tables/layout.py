@@ -86,7 +86,8 @@ class Column:
         """Return the number of lines that a cell takes."""
         cell = self.cells[row]
         if self.wrap_at:
-            return len(textwrap.wrap(cell, self.wrap_at)) or 1
+            wrapped = textwrap.wrap(cell, self.wrap_at)
+            return len(wrapped) or 1
         has_spread = " " in cell
         return 2 if self.is_stacked and has_spread else 1
 
@@ -137,7 +138,10 @@ class Layout:
         return row == first or title != self.titles[row - 1]
 
     def _floats(
-        self, blocks: list[list[Column]], caption_lines: int, note_lines: int
+        self,
+        blocks: list[list[Column]],
+        caption_lines: int,
+        note_lines: int,
     ) -> list[list[Tabular]]:
         """Deal the rows of each block of columns out to floats that each fit on a page."""
         floats: list[list[Tabular]] = [[]]
@@ -165,7 +169,12 @@ class Layout:
                     room -= tabular.lines
         return floats
 
-    def _first_rows(self, columns: list[Column], rows: list[int], room: float) -> Tabular:
+    def _first_rows(
+        self,
+        columns: list[Column],
+        rows: list[int],
+        room: float,
+    ) -> Tabular:
         """Take as many rows as fit, and at least one. An experiment stays whole if it can."""
         heading_height = max(len(column.heading_lines) for column in columns)
         lines: float = RULES + heading_height

@@ -12,7 +12,7 @@ from sfp.report.stats import Estimate
 from sfp.report.tables.facts import FACTS, caveat_columns
 from sfp.specs.table import Table
 
-Row = dict[str, Any]  # of `tidy.scores`
+Row = dict[str, Any]  # by column
 Rows = dict[tuple[str, str], Row]  # by method and group
 AVERAGE = ""  # in place of an experiment's name: the mean over all that ran
 AVERAGED_COLUMNS = (
@@ -28,6 +28,15 @@ class Score(NamedTuple):
     group: str = "all"
 
 
+class _Request(NamedTuple):
+    """What `tidy.scores` was asked of one experiment."""
+
+    experiment: str
+    metric: str
+    by: str
+    baseline: str | None
+
+
 class Scoreboard:
     """The test scores of a table's experiments, each computed once."""
 
@@ -35,18 +44,25 @@ class Scoreboard:
         self.table = table
         self.results = results
         self.ran = {name: each for name, each in results.items() if not each.left_out}
-        self._rows: dict[tuple[str, str, str, str | None], Rows] = {}
-        self._facts: dict[tuple[str, str], dict[str, Any]] = {}
+        self._rows: dict[_Request, Rows] = {}
+        self._facts: dict[tuple[str, str], Row] = {}  # by experiment and method
 
-    def rows(self, experiment: str, metric: str, by: str, baseline: str | None = None) -> Rows:
+    def rows(
+        self,
+        experiment: str,
+        metric: str,
+        by: str,
+        baseline: str | None = None,
+    ) -> Rows:
         """Return an experiment's rows of `tidy.scores`, by method and group."""
-        key = (experiment, metric, by, baseline)
-        if key not in self._rows:
-            self._compute(experiment, metric, by, baseline)
-        return self._rows[key]
+        request = _Request(experiment, metric, by, baseline)
+        if request not in self._rows:
+            self._compute(request)
+        return self._rows[request]
 
-    def _compute(self, experiment: str, metric: str, by: str, baseline: str | None) -> None:
+    def _compute(self, request: _Request) -> None:
         """Score an experiment, and with it the others that will be asked the same: it is faster."""
+        experiment, metric, by, baseline = request
         is_average = experiment == AVERAGE
         usual_baselines = (None, "ERM", self.table.baseline)
         is_asked_of_all = not is_average and baseline in usual_baselines
@@ -61,9 +77,10 @@ class Scoreboard:
         )
         scored = [AVERAGE] if is_average else list(sources)
         for name in scored:
-            self._rows[name, metric, by, baseline] = {}
+            self._rows[request._replace(experiment=name)] = {}
         for row in scores.to_dict("records"):
-            rows = self._rows[row["experiment"], metric, by, baseline]
+            own = request._replace(experiment=row["experiment"])
+            rows = self._rows[own]
             rows[row["method"], row["group"]] = row
 
     def _sources(self, experiment: str) -> Experiments:
@@ -72,20 +89,37 @@ class Scoreboard:
             return self.ran
         return {experiment: self.results[experiment]}
 
-    def _row(self, experiment: str, method: str, score: Score, baseline: str | None) -> Row | None:
+    def _row(
+        self,
+        experiment: str,
+        method: str,
+        score: Score,
+        baseline: str | None,
+    ) -> Row | None:
+        """Return a score's row of `tidy.scores`; or None without the method or baseline."""
         if baseline and baseline not in tidy.methods_of(self._sources(experiment)):
             return None
         rows = self.rows(experiment, score.metric, score.by, baseline)
         return rows.get((method, score.group))
 
     def estimate(
-        self, experiment: str, method: str, score: Score, baseline: str | None = None
+        self,
+        experiment: str,
+        method: str,
+        score: Score,
+        baseline: str | None = None,
     ) -> Estimate | None:
         """Return a score or a paired gain; or None where the experiment cannot have it."""
         row = self._row(experiment, method, score, baseline)
         return None if row is None else Estimate.of_row(row)
 
-    def cell(self, experiment: str, method: str, score: Score, baseline: str | None = None) -> str:
+    def cell(
+        self,
+        experiment: str,
+        method: str,
+        score: Score,
+        baseline: str | None = None,
+    ) -> str:
         """Return a score or a paired gain as text; or a blank where the experiment has none."""
         row = self._row(experiment, method, score, baseline)
         if row is None:
@@ -100,7 +134,12 @@ class Scoreboard:
         deviation = statistics.stdev(row["values"])
         return f"{mean} ± {deviation:.{digits}f}"
 
-    def leaders(self, experiment: str, methods: Sequence[str], score: Score) -> list[str]:
+    def leaders(
+        self,
+        experiment: str,
+        methods: Sequence[str],
+        score: Score,
+    ) -> list[str]:
         """Return the best method, and those whose paired interval against it is not below 0.
 
         A method that lacks a seed is neither, since the seeds that survived would flatter it.
@@ -134,7 +173,8 @@ class Scoreboard:
             "method": method,
             "metric": score.metric,
         }
-        record |= fields(self.estimate(experiment, method, score))
+        estimate = self.estimate(experiment, method, score)
+        record |= fields(estimate)
         if experiment == AVERAGE:
             record |= self.gains(experiment, method, score)
             record["experiment"] = "(average)"
@@ -194,7 +234,8 @@ def _fact_columns(results: Results, method: str) -> dict[str, Any]:
     for fact in ("selection", "group_labels"):
         columns[fact] = FACTS[fact].of(results, method)
     for column in AVERAGED_COLUMNS:
-        columns[column] = results.by_seed(method, column).mean()
+        by_seed = results.by_seed(method, column)
+        columns[column] = by_seed.mean()
     return columns | caveat_columns(results, method)
 
 

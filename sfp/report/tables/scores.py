@@ -1,7 +1,7 @@
 """The table of results: a row for each experiment and method, and a column for each score."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ from sfp.report.tables.facts import (
     unique_titles,
 )
 from sfp.report.tables.rendered import Rendered, without_blank_columns
-from sfp.report.tables.scoreboard import Rows, Score, Scoreboard, fields
+from sfp.report.tables.scoreboard import Row, Rows, Score, Scoreboard, fields
 from sfp.specs.scoring import METRICS
 from sfp.specs.table import Table
 
@@ -38,6 +38,13 @@ class Column(NamedTuple):
     heading: str
     score: Score
     baseline: str | None = None
+
+
+class _ShownRow(NamedTuple):
+    """One row of the table, as people see it."""
+
+    cells: dict[str, str]  # by heading
+    bold: list[str]  # the headings of the cells to set in bold
 
 
 def scores_table(table: Table, results: Experiments, names: Names) -> Rendered:
@@ -113,11 +120,12 @@ class _ScoresTable:
         """Return all of the groups; or of very many, those that the methods do worst on."""
         if self.table.by == "all" or len(self.groups) <= MOST_GROUPS:
             return self.groups
-        rows = []
+        rows: list[Row] = []
         for name in self.results:
             rows.extend(self._rows_by_group(name).values())
         by_group = pd.DataFrame(rows).groupby("group", sort=False)
-        worst_first = by_group["mean"].mean().sort_values(kind="stable")
+        means = by_group["mean"].mean()
+        worst_first = means.sort_values(kind="stable")
         return list(worst_first.index[:MOST_GROUPS])
 
     def _columns(self) -> list[Column]:
@@ -142,7 +150,8 @@ class _ScoresTable:
             if heading in taken:  # as for a class that is called "Method"
                 heading = f"{heading} [{by} {group}]"
             taken.add(heading)
-            columns.append(Column(heading, Score(metric, by, group)))
+            score = Score(metric, by, group)
+            columns.append(Column(heading, score))
         return columns
 
     def _metric_columns(self, metric: str, prefix: str) -> list[Column]:
@@ -150,7 +159,12 @@ class _ScoresTable:
         score = Score(metric)
         columns = [Column(METRICS[metric].title, score)]
         if self.shows_gains and self.table.by == "all":
-            columns.append(Column(prefix + self.versus, score, self.table.baseline))
+            gain = Column(
+                heading=prefix + self.versus,
+                score=score,
+                baseline=self.table.baseline,
+            )
+            columns.append(gain)
         return columns
 
     def _fact_columns(self) -> list[str]:
@@ -185,7 +199,8 @@ class _ScoresTable:
         shared = self.facts.for_caption(self.fact_columns)
         if len(self.results) == 1 and rows:
             shown = shown.drop(columns="Experiment")
-            shared.insert(0, f"Experiment: {rows[0]['Experiment']}.")
+            only_title = rows[0]["Experiment"]
+            shared.insert(0, f"Experiment: {only_title}.")
         numbers = self._numbers()
         return Rendered(
             numbers=numbers,
@@ -196,12 +211,12 @@ class _ScoresTable:
             best=frozenset(best),
         )
 
-    def _experiment_rows(self, name: str) -> list[tuple[dict[str, str], list[str]]]:
-        """Return an experiment's rows, each with the headings of its cells that are bold."""
+    def _experiment_rows(self, name: str) -> list[_ShownRow]:
+        """Return an experiment's rows: its methods, and then any rows of their gains."""
         results = self.results[name]
         if not len(results.runs):
-            placeholder = {"Method": "all methods", self._first_heading(): "missing"}
-            return [(placeholder, [])]
+            cells = {"Method": "all methods", self._first_heading(): "missing"}
+            return [_ShownRow(cells, bold=[])]
 
         methods = shown_methods(results, self.table.methods)
         bold = self._bold_headings(name, methods)
@@ -210,17 +225,18 @@ class _ScoresTable:
         rows = []
         if self.shows_scores or not is_by_group:
             for method in methods:
-                row = self._method_row(name, method)
-                rows.append((row, bold[method]))
+                cells = self._method_row(name, method)
+                rows.append(_ShownRow(cells, bold[method]))
         if self.shows_gains and is_by_group and baseline in results.methods:
             for method in methods:
                 if method != baseline:
-                    row = self._gain_row(name, method)
-                    rows.append((row, []))
+                    cells = self._gain_row(name, method)
+                    rows.append(_ShownRow(cells, bold=[]))
         return rows
 
     def _first_heading(self) -> str:
-        return METRICS[self.table.shown_metrics[0]].title
+        first_metric = self.table.shown_metrics[0]
+        return METRICS[first_metric].title
 
     def _bold_headings(self, name: str, methods: list[str]) -> dict[str, list[str]]:
         """Return, for each method, the columns in which it cannot be told from the best."""
@@ -263,7 +279,7 @@ class _ScoresTable:
                         records += self._records_by_group(name, method, metric)
         return pd.DataFrame(records)
 
-    def _records_by_group(self, name: str, method: str, metric: str) -> list[dict[str, Any]]:
+    def _records_by_group(self, name: str, method: str, metric: str) -> list[Row]:
         """Return a method's CSV rows: one of all test images, and one for each group of `by`."""
         by = self.table.by
         whole = self.board.record(name, method, Score(metric))
@@ -278,7 +294,7 @@ class _ScoresTable:
                 records.append(record)
         return records
 
-    def _single_record(self, name: str, method: str, metric: str) -> dict[str, Any]:
+    def _single_record(self, name: str, method: str, metric: str) -> Row:
         """Return a method's one CSV row, with any held-out domains and worst group as columns."""
         record = self.board.record(name, method, Score(metric))
         for domain in self.groups:
@@ -288,13 +304,15 @@ class _ScoresTable:
                 record[f"holdout {domain}"] = estimate.mean
         if self.adds_worst_group:
             score = Score("worst_group")
-            worst = fields(self.board.estimate(name, method, score))
+            estimate = self.board.estimate(name, method, score)
+            worst = fields(estimate)
             worst |= self.board.gains(name, method, score)
             for column, value in worst.items():
                 record[f"worst_group_{column}"] = value
         return record
 
     def _group_notes(self) -> list[str]:
+        """Say which groups are left out of the columns, and how small the groups are."""
         notes = []
         if self.table.by != "all" and len(self.groups) > MOST_GROUPS:
             notes.append(f"The {MOST_GROUPS} worst of {len(self.groups)}; the CSV has every one.")

@@ -48,11 +48,16 @@ def summary(results: Experiments) -> pd.DataFrame:
             facts |= caveat_columns(each, method)
             for metric, table in scores.items():
                 estimate = Estimate.of_row(table.loc[method])
-                rows.append(facts | {"metric": metric} | estimate._asdict())
+                row = facts | {"metric": metric}
+                rows.append(row | estimate._asdict())
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
 
 
-def summary_text(results: Experiments, scores: pd.DataFrame, rehearsal: bool = False) -> str:
+def summary_text(
+    results: Experiments,
+    scores: pd.DataFrame,
+    rehearsal: bool = False,
+) -> str:
     """Return the text for the terminal, from the experiments and their `summary`."""
     lines = []
     for name, each in results.items():
@@ -86,7 +91,8 @@ def _experiment_lines(name: str, results: Results, scores: pd.DataFrame) -> list
     facts = Facts(alone, methods=(), names=NO_NAMES, titles=NO_NAMES)
     columns: dict[str, list[str]] = {}
     for metric, rows in scores.groupby("metric", sort=False):
-        if metric == "accuracy" or rows["mean"].notna().any():
+        has_scores = rows["mean"].notna().any()
+        if metric == "accuracy" or has_scores:
             estimates = map(Estimate.of_row, rows.to_dict("records"))
             columns[str(metric)] = [estimate.text(digits=1) for estimate in estimates]
 
@@ -101,7 +107,8 @@ def _experiment_lines(name: str, results: Results, scores: pd.DataFrame) -> list
     methods = [marked_name(method, alone, NO_NAMES) for method in results.methods]
     lines = _aligned(methods, columns)
     for column in EXPENDABLE:
-        if max(map(len, lines)) > WIDTH:
+        longest = max(map(len, lines))
+        if longest > WIDTH:
             columns.pop(column, None)
             lines = _aligned(methods, columns)
     heading = f"{name} ({'; '.join(shared)})"

@@ -21,9 +21,11 @@ def sweep_table(table: Table, results: Experiments, names: Names) -> Rendered:
     for name, each in results.items():
         for method, settings, runs in _points(each, table):
             score = estimate(seed_means(runs, "score"))
+            has_diverged = runs["status"] == "diverged"
+            has_collapsed = runs["collapsed"] != ""
             troubles = {
-                "diverged": int((runs["status"] == "diverged").sum()),
-                "collapsed": int((runs["collapsed"] != "").sum()),
+                "diverged": int(has_diverged.sum()),
+                "collapsed": int(has_collapsed.sum()),
             }
             record = {
                 "experiment": name,

@@ -55,7 +55,12 @@ def judge(claim: Claim, results: Experiments) -> Judgement:
     return _qualified(found, claim, used)
 
 
-def _figure(claim: Claim, used: Experiments, method: str, baseline: str | None = None) -> Estimate:
+def _figure(
+    claim: Claim,
+    used: Experiments,
+    method: str,
+    baseline: str | None = None,
+) -> Estimate:
     """Return what the claim is about. Of several experiments, each counts as one seed."""
     pool = len(used) > 1
     if claim.metric == "saliency" and baseline:  # the claim is that it falls
@@ -63,9 +68,21 @@ def _figure(claim: Claim, used: Experiments, method: str, baseline: str | None =
     elif claim.metric == "saliency":
         rows = tidy.selected_saliency(used, [method], pool=pool)
     elif claim.group is None:
-        rows = tidy.scores(used, [method], claim.metric, baseline=baseline, pool=pool)
+        rows = tidy.scores(
+            used,
+            methods=[method],
+            metric=claim.metric,
+            baseline=baseline,
+            pool=pool,
+        )
     else:
-        rows = tidy.scores(used, [method], by=claim.by, baseline=baseline, pool=pool)
+        rows = tidy.scores(
+            used,
+            methods=[method],
+            by=claim.by,
+            baseline=baseline,
+            pool=pool,
+        )
         rows = rows[rows["group"] == claim.group]
     return _only(rows)
 
@@ -80,9 +97,10 @@ def _only(rows: pd.DataFrame) -> Estimate:
 
 def _obstacle(claim: Claim, used: Experiments, ours: Estimate) -> str:
     """Say why these results cannot judge the claim, if they cannot."""
-    if any(notes.is_stand_in(each.about["caveats"]) for each in used.values()):
+    experiments = used.values()
+    if any(notes.is_stand_in(each.about["caveats"]) for each in experiments):
         return "measured on a stand-in for the dataset"
-    if any(each.folder is None for each in used.values()):
+    if any(each.folder is None for each in experiments):
         return notes.NOT_STORED
     if _count(used, claim.methods, "missing"):
         return "some runs have not finished"
