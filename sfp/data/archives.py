@@ -55,7 +55,9 @@ def _open_zip(path: Path) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
 
 @cache
 def _open_zip_once(
-    path: Path, _process: int, _modified: int
+    path: Path,
+    _process: int,
+    _modified: int,
 ) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:
     try:
         archive = zipfile.ZipFile(path)

@@ -16,7 +16,11 @@ Batch = tuple[Tensor, Tensor]  # the numbers of its rows, and their images or fe
 
 
 def batch_chunks(
-    pools: Sequence[np.ndarray], size: int, seed: int, start: int, stop: int
+    pools: Sequence[np.ndarray],
+    size: int,
+    seed: int,
+    start: int,
+    stop: int,
 ) -> Iterator[np.ndarray]:
     """Yield the rows of the batches from step `start` to step `stop`, as arrays of steps x size.
 

@@ -116,11 +116,19 @@ def load_square(file: File, size: int, fit: str = "squash", white: int | None = 
 
 
 def try_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int
+    load: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
 ) -> Iterator[Result | BadImage]:
     """Load the items in order on several cores, yielding each fault in its image's place."""
     attempt = partial(_attempt, load)
-    with_progress = partial(tqdm, total=len(items), unit="image", mininterval=5, delay=2)
+    with_progress = partial(
+        tqdm,
+        total=len(items),
+        unit="image",
+        mininterval=5,
+        delay=2,
+    )
     if workers == 1 or len(items) < WORTH_WORKERS:
         yield from with_progress(map(attempt, items))
         return
@@ -136,7 +144,9 @@ def _attempt(load: Callable[[Item], Result], item: Item) -> Result | BadImage:
 
 
 def load_all(
-    load: Callable[[Item], Result], items: Sequence[Item], workers: int
+    load: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
 ) -> Iterator[Result]:
     """Do as `try_all` does, but end with one error that lists every bad image."""
     problems = []

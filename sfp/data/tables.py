@@ -160,7 +160,12 @@ def _delimited(file: File, text: str, fits: Fits) -> Stream | None:
         try:
             for cells in reader:
                 if len(cells) > 1 and fits(_as_headings(cells)):
-                    rows = _delimited_rows(file, text, reader.line_num, separator)
+                    rows = _delimited_rows(
+                        file=file,
+                        text=text,
+                        header_lines=reader.line_num,
+                        separator=separator,
+                    )
                     return _cleaned(cells), rows
         except csv.Error:
             continue
@@ -194,7 +199,12 @@ def _delimited_rows(file: File, text: str, header_lines: int, separator: str) ->
 
 def _check_quotes(lines: list[str], cells: list[str], separator: str) -> None:
     """Raise csv.Error if a row of several lines has swallowed the rows below it."""
-    strict = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    strict = csv.reader(
+        lines,
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=True,
+    )
     list(strict)  # raises if the quote is never closed
 
     # A second stray quote can close the first. The cell then holds rows that name images.

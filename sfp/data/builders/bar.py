@@ -28,7 +28,12 @@ def build_bar(recipe: Bar, files: Listing, workers: int) -> Built:
     train_count = int(is_train.sum())
     test_count = len(split) - train_count
     rng = bias.random_state(recipe.seed)
-    split[is_train] = bias.stratified_split(labels[is_train], VAL_SHARE, test=0, rng=rng)
+    split[is_train] = bias.stratified_split(
+        strata=labels[is_train],
+        val=VAL_SHARE,
+        test=0,
+        rng=rng,
+    )
 
     index = pd.DataFrame({"split": split, "label": labels})
     index["file"] = [found[path] for path in paths]

@@ -43,7 +43,10 @@ def random_mapping(seed: int) -> np.ndarray:
 
 
 def stratified_split(
-    strata: np.ndarray, val: float, test: float, rng: np.random.RandomState
+    strata: np.ndarray,
+    val: float,
+    test: float,
+    rng: np.random.RandomState,
 ) -> np.ndarray:
     """Hold out these shares of each stratum: one row at least, as long as training keeps one."""
     split = np.full(len(strata), "train", dtype=object)
@@ -98,11 +101,21 @@ def biased_index(
     any_class = rng.randint(len(mapping), size=len(labels))
     looks_like_class = np.where(follows_its_class, labels, any_class)
     attribute = mapping[looks_like_class]
-    return pd.DataFrame({"split": split, "label": labels, "env": env, "attribute": attribute})
+    columns = {
+        "split": split,
+        "label": labels,
+        "env": env,
+        "attribute": attribute,
+    }
+    return pd.DataFrame(columns)
 
 
 def noisy_labels(
-    labels: np.ndarray, classes: int, noise: float, is_test: np.ndarray, rng: np.random.RandomState
+    labels: np.ndarray,
+    classes: int,
+    noise: float,
+    is_test: np.ndarray,
+    rng: np.random.RandomState,
 ) -> np.ndarray:
     """Give a share `noise` of the labels outside the test to another class, at random."""
     is_wrong = (rng.rand(len(labels)) < noise) & ~is_test

@@ -45,7 +45,12 @@ def _run_builder(recipe: recipes.Recipe, raw: dict[str, Listing], workers: int) 
         case recipes.RotatedMnist():
             return digits.rotated_mnist(recipe, _read_digits(recipe, raw))
         case recipes.Objects():
-            return build_objects(recipe, raw["coco"], raw.get("places365"), workers)
+            return build_objects(
+                recipe=recipe,
+                coco=raw["coco"],
+                places=raw.get("places365"),
+                workers=workers,
+            )
         case recipes.Domains():
             return build_domains(recipe, raw[recipe.sources[0]], workers)
         case recipes.Waterbirds():

@@ -24,7 +24,11 @@ from sfp.specs.recipes import Celeba, CelebaSubset
 from sfp.store.datasets import SPLITS, Meta
 
 # By split, then by 2 x label + attribute.
-PUBLISHED = [[71629, 66874, 22880, 1387], [8535, 8276, 2874, 182], [9767, 7535, 2480, 180]]
+PUBLISHED = [
+    [71629, 66874, 22880, 1387],  # train
+    [8535, 8276, 2874, 182],  # val
+    [9767, 7535, 2480, 180],  # test
+]
 NUMBER_LENGTH = 6  # an image is known by the digits of its name, whether it is a JPEG or a PNG
 
 
@@ -58,7 +62,12 @@ def _subset(index: pd.DataFrame, images: dict[str, File], recipe: CelebaSubset) 
     at_hand = np.flatnonzero(numbers.isin(images))
     drawn = rng.permutation(at_hand)[: recipe.images]
     subset = index.iloc[np.sort(drawn)]
-    split = bias.stratified_split(two_by_two(subset), val=0.1, test=0.3, rng=rng)
+    split = bias.stratified_split(
+        two_by_two(subset),
+        val=0.1,
+        test=0.3,
+        rng=rng,
+    )
     return subset.assign(split=split)
 
 
@@ -66,8 +75,8 @@ def celeba_attributes(files: Listing) -> pd.DataFrame:
     """Return the 40 attributes of each image, by its name. A positive number is a yes."""
     file = files.one(catalog.CELEBA_ATTRIBUTES)
     facts = _read_list(file)
-    has_ours = "Blond_Hair" in facts and "Male" in facts
-    if not has_ours or not facts["Male"].isin([-1, 0, 1]).all():
+    has_our_columns = "Blond_Hair" in facts and "Male" in facts
+    if not has_our_columns or not facts["Male"].isin([-1, 0, 1]).all():
         raise UserError(f"{file} is cut short, or lacks Blond_Hair or Male. Get it again.")
     return facts
 

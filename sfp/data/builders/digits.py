@@ -32,7 +32,11 @@ def full_colored_mnist(recipe: FullColoredMnist, mnist: Mnist) -> Built:
         coloured_as = np.where(mnist.split == "val", "test", mnist.split)
     rng = bias.random_state(recipe.seed)
     index = bias.biased_index(
-        labels=mnist.labels, split=coloured_as, bias=recipe.bias, mapping=mapping, rng=rng
+        labels=mnist.labels,
+        split=coloured_as,
+        bias=recipe.bias,
+        mapping=mapping,
+        rng=rng,
     )
     index["split"] = mnist.split
 
@@ -105,7 +109,13 @@ def colored_mnist(recipe: ColoredMnist, mnist: Mnist) -> Built:
     images = np.zeros((count, 2, height, width), np.uint8)
     images[np.arange(count), color] = digits
 
-    index = pd.DataFrame({"split": split, "label": label, "env": env, "attribute": color})
+    columns = {
+        "split": split,
+        "label": label,
+        "env": env,
+        "attribute": color,
+    }
+    index = pd.DataFrame(columns)
     meta = Meta(
         classes=["5-9", "0-4"],
         envs=[f"flip {flip:g}" for flip in recipe.flips],
@@ -134,12 +144,19 @@ def _rotated(digit: np.ndarray, degrees: float) -> np.ndarray:
 
 
 def _deal_domains(
-    count: int, domains: int, rng: np.random.RandomState
+    count: int,
+    domains: int,
+    rng: np.random.RandomState,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's split and domain, as DomainBed has them: equal domains, split 80/20.
 
     There is no test split, since each run holds a domain out.
     """
     env = rng.permutation(count) % domains
-    split = bias.stratified_split(env, val=0.2, test=0, rng=rng)
+    split = bias.stratified_split(
+        env,
+        val=0.2,
+        test=0,
+        rng=rng,
+    )
     return split, env

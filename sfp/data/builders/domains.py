@@ -14,8 +14,18 @@ from sfp.specs.recipes import Domains
 from sfp.store.datasets import Meta
 
 # The published number of images in each domain.
-PACS = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
-OFFICE_HOME = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real_World": 4357}
+PACS = {
+    "art_painting": 2048,
+    "cartoon": 2344,
+    "photo": 1670,
+    "sketch": 3929,
+}
+OFFICE_HOME = {
+    "Art": 2427,
+    "Clipart": 4365,
+    "Product": 4439,
+    "Real_World": 4357,
+}
 VAL_SHARE = 0.2  # of each domain, as in DomainBed
 
 # PACS-skew pairs these classes with PACS's domains, in order. It takes so many from each cell:
@@ -53,16 +63,29 @@ def build_domains(recipe: Domains, files: Listing, workers: int) -> Built:
 
 def pacs_index(files: Listing) -> tuple[pd.DataFrame, Meta]:
     """Return each PACS image's `env`, `class`, `label` and `file`, and the names of the numbers."""
-    return _domain_index("PACS", files, catalog.PACS_IMAGES, PACS)
+    return _domain_index(
+        title="PACS",
+        files=files,
+        pattern=catalog.PACS_IMAGES,
+        published=PACS,
+    )
 
 
 def office_home_index(files: Listing) -> tuple[pd.DataFrame, Meta]:
     """Do for OfficeHome as `pacs_index` does."""
-    return _domain_index("OfficeHome", files, catalog.OFFICE_HOME_IMAGES, OFFICE_HOME)
+    return _domain_index(
+        title="OfficeHome",
+        files=files,
+        pattern=catalog.OFFICE_HOME_IMAGES,
+        published=OFFICE_HOME,
+    )
 
 
 def _domain_index(
-    title: str, files: Listing, pattern: str, published: dict[str, int]
+    title: str,
+    files: Listing,
+    pattern: str,
+    published: dict[str, int],
 ) -> tuple[pd.DataFrame, Meta]:
     """Index the files that match `pattern`. `published` has the size of each domain."""
     env_numbers = {_bare(name): number for number, name in enumerate(published)}

@@ -37,8 +37,19 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
         mapping = np.arange(10)  # the customary pairing: boats on beaches, and so on
 
     rng = bias.random_state(recipe.seed)
-    split = bias.stratified_split(labels, VAL_SHARE, TEST_SHARE, rng)
-    index = bias.biased_index(labels, split, coefficients, mapping, rng)
+    split = bias.stratified_split(
+        strata=labels,
+        val=VAL_SHARE,
+        test=TEST_SHARE,
+        rng=rng,
+    )
+    index = bias.biased_index(
+        labels=labels,
+        split=split,
+        bias=coefficients,
+        mapping=mapping,
+        rng=rng,
+    )
     index["file"] = [instance.file for instance in instances]
 
     if places:
@@ -64,7 +75,9 @@ def build_objects(recipe: Objects, coco: Listing, places: Listing | None, worker
 
 
 def _composed(
-    instances: list[Instance], backgrounds: list[np.ndarray], workers: int
+    instances: list[Instance],
+    backgrounds: list[np.ndarray],
+    workers: int,
 ) -> Iterator[np.ndarray]:
     """Yield each object, cut out and laid on its background."""
     cut = partial(cut_out, size=SIZE)
@@ -80,7 +93,12 @@ def _deal_scenes(places: Listing, index: pd.DataFrame, rng: np.random.RandomStat
         if len(files) < len(SPLITS):
             raise UserError(f"Places365 has only {len(files)} images of {catalog.SCENES[scene]}")
         one_stratum = np.zeros(len(files))
-        split = bias.stratified_split(one_stratum, VAL_SHARE, TEST_SHARE, rng)
+        split = bias.stratified_split(
+            strata=one_stratum,
+            val=VAL_SHARE,
+            test=TEST_SHARE,
+            rng=rng,
+        )
         for name in SPLITS:
             rows = rng.permutation(np.flatnonzero(split == name))
             shuffled = [files[row] for row in rows]

@@ -31,7 +31,12 @@ def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
     parts = []
     for (label, attribute), rows in groups.items():
         one_stratum = np.zeros(seen_counts[label, attribute])
-        seen = bias.stratified_split(one_stratum, VAL_SHARE, test=0, rng=rng)
+        seen = bias.stratified_split(
+            strata=one_stratum,
+            val=VAL_SHARE,
+            test=0,
+            rng=rng,
+        )
         split = ["test"] * test_count + list(seen)
         drawn_rows = rows[: len(split)]
         drawn = facts[["file"]].iloc[drawn_rows]
@@ -58,7 +63,10 @@ def build_shortcut(recipe: Shortcut, files: Listing, workers: int) -> Built:
 
 
 def _shuffled_groups(
-    facts: pd.DataFrame, classes: list[str], attributes: list[str], rng: np.random.RandomState
+    facts: pd.DataFrame,
+    classes: list[str],
+    attributes: list[str],
+    rng: np.random.RandomState,
 ) -> dict[tuple[int, int], np.ndarray]:
     """Return the rows of each class and attribute, in a random order."""
     class_of_row = _which_holds(facts, classes)

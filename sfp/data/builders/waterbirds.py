@@ -12,8 +12,17 @@ from sfp.specs.recipes import Waterbirds
 from sfp.store.datasets import SPLITS, Meta
 
 # By split, then by 2 x label + attribute.
-PUBLISHED = [[3498, 184, 56, 1057], [467, 466, 133, 133], [2255, 2255, 642, 642]]
-HEADINGS = {"name": "img_filename", "label": "y", "attribute": "place", "split": "split"}
+PUBLISHED = [
+    [3498, 184, 56, 1057],  # train
+    [467, 466, 133, 133],  # val
+    [2255, 2255, 642, 642],  # test
+]
+HEADINGS = {
+    "name": "img_filename",
+    "label": "y",
+    "attribute": "place",
+    "split": "split",
+}
 ALLOWED = {"label": ["0", "1"], "attribute": ["0", "1"], "split": ["0", "1", "2"]}
 
 

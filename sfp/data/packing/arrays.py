@@ -148,7 +148,10 @@ def _is_column(array: Array, pixels: Array) -> bool:
 
 
 def _columns(
-    source: Labelled, archive: zipfile.ZipFile, arrays: dict[str, Array], pixels: Array
+    source: Labelled,
+    archive: zipfile.ZipFile,
+    arrays: dict[str, Array],
+    pixels: Array,
 ) -> dict[str, list[str]]:
     """Return the cells of each array that describes the images."""
     label_fields = {source.columns.get("label"), "label", *USUAL_LABELS}

@@ -85,7 +85,10 @@ def read_tables(source: Labelled, tables: list[File], files: list[File]) -> Read
 
 
 def refuse_overlooked(
-    source: Labelled, tables: list[File], files: list[File], tree: Reading
+    source: Labelled,
+    tables: list[File],
+    files: list[File],
+    tree: Reading,
 ) -> None:
     """Raise UserError if a table may say something of the images that their paths do not."""
     overlooked = [table for table in tables if not _adds_nothing(source, table, files, tree)]

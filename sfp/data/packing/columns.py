@@ -104,7 +104,8 @@ def _free_columns(reading: Reading, source: Labelled) -> pd.DataFrame:
     own = own.rename(columns=lambda name: name.removeprefix(OTHER))
     ignored = []
     for name in source.ignored_columns:
-        ignored.append(_find(name, own, "--ignore-column", source))
+        column = _find(name, own, flag="--ignore-column", source=source)
+        ignored.append(column)
     return own.drop(columns=ignored)
 
 
@@ -121,7 +122,12 @@ def _named_columns(free: pd.DataFrame, source: Labelled) -> dict[str, str]:
     chosen = {}
     for role, name in source.columns.items():
         if role != "path":
-            chosen[role] = _find(name, free, f"--{role}-column", source)
+            chosen[role] = _find(
+                name=name,
+                columns=free,
+                flag=f"--{role}-column",
+                source=source,
+            )
     for name in _unchosen(free, chosen):
         role = heading(name)
         is_open_role = role in ROLES and role != "path" and role not in chosen
@@ -195,7 +201,9 @@ def _letters(name: str) -> str:
 
 
 def _one_hot_labels(
-    unused: pd.DataFrame, places: pd.Series, source: Labelled
+    unused: pd.DataFrame,
+    places: pd.Series,
+    source: Labelled,
 ) -> tuple[pd.Series, list[str]]:
     """Return each row's label from columns of 0 and 1, and the names of those columns."""
     classes = [name for name in unused if unused[name].isin(ZEROS + ONES).all()]

@@ -39,7 +39,10 @@ class Survey:
 
 
 def survey(
-    source: Labelled, reading: Reading, size: int = 1, writer: DatasetWriter | None = None
+    source: Labelled,
+    reading: Reading,
+    size: int = 1,
+    writer: DatasetWriter | None = None,
 ) -> Survey:
     """Decode every image, and hand its pixels to any `writer`."""
     found = _one_pass(source, reading, size, writer, white=None)
@@ -55,7 +58,11 @@ def survey(
 
 
 def _one_pass(
-    source: Labelled, reading: Reading, size: int, writer: DatasetWriter | None, white: int | None
+    source: Labelled,
+    reading: Reading,
+    size: int,
+    writer: DatasetWriter | None,
+    white: int | None,
 ) -> Survey:
     """Decode every image once, with this 16-bit value for white."""
     found = Survey(white)
@@ -86,10 +93,19 @@ def white_level(peak: int) -> int | None:
 
 
 def decoded(
-    source: Labelled, reading: Reading, size: int, white: int | None, with_sketches: bool = False
+    source: Labelled,
+    reading: Reading,
+    size: int,
+    white: int | None,
+    with_sketches: bool = False,
 ) -> Iterator[Decoded]:
     """Yield each image. Bad ones end this with one error, or are dropped from the reading."""
-    decode = partial(_decode, size=size, white=white, with_sketch=with_sketches)
+    decode = partial(
+        _decode,
+        size=size,
+        white=white,
+        with_sketch=with_sketches,
+    )
     files = reading.images["file"]
     results = try_all(decode, list(files), source.workers)
     problems = {}

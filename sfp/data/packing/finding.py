@@ -19,7 +19,11 @@ MOST_SEARCHED = 2_000_000  # files
 
 
 def find_on_disk(
-    table: File, paths: list[str], table_folder: Path, root: Path | None, reading: Reading
+    table: File,
+    paths: list[str],
+    table_folder: Path,
+    root: Path | None,
+    reading: Reading,
 ) -> list[File]:
     """Return the file of each path, which starts at `root` or else beside the table.
 
@@ -48,7 +52,11 @@ def find_on_disk(
 
 
 def _found_by_endings(
-    table: File, paths: list[str], folder: Path, has_root: bool, reading: Reading
+    table: File,
+    paths: list[str],
+    folder: Path,
+    has_root: bool,
+    reading: Reading,
 ) -> list[str]:
     """Return the image in `folder` that ends like each path, where none exists as written."""
     searched = islice(walk(folder), MOST_SEARCHED)

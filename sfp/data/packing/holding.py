@@ -55,7 +55,10 @@ def complete_split(reading: Reading, found: Survey, seed: int) -> pd.DataFrame:
 
 
 def _drawn_split(
-    reading: Reading, subjects: np.ndarray, units: np.ndarray, seed: int
+    reading: Reading,
+    subjects: np.ndarray,
+    units: np.ndarray,
+    seed: int,
 ) -> np.ndarray:
     """Hold out a share of each class, environment and attribute."""
     images = reading.images
@@ -75,9 +78,19 @@ def _drawn_split(
 
     # A draw by subjects stands unless it parts copies. So a stored dataset that had no leak is
     # packed again with the same split, and keeps its runs.
-    drawn = _draw(subjects[pool], strata[pool], test_share, seed)
+    drawn = _draw(
+        keys=subjects[pool],
+        strata=strata[pool],
+        test_share=test_share,
+        seed=seed,
+    )
     if _count_parted(drawn, units[pool]):
-        drawn = _draw(units[pool], strata[pool], test_share, seed)
+        drawn = _draw(
+            keys=units[pool],
+            strata=strata[pool],
+            test_share=test_share,
+            seed=seed,
+        )
         reading.notes.append("some images are copies of others, and stay in one split with them")
     split[pool] = drawn
     return split

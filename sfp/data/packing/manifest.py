@@ -39,12 +39,23 @@ def read_manifest(file: File, source: Labelled, archive: list[File] | None = Non
         reading.notes.append(f"the column {path_heading} names the images")
     if archive is None:
         folder = Path(str(file)).parent
-        files = find_on_disk(file, paths, folder, source.root, reading)
+        files = find_on_disk(
+            table=file,
+            paths=paths,
+            table_folder=folder,
+            root=source.root,
+            reading=reading,
+        )
     else:
         files = find_in_archive(file, paths, archive)
 
     places = [f"line {line}" for line, _ in table.lines]
-    own = {"file": files, "path": paths, "written": written, "place": places}
+    own = {
+        "file": files,
+        "path": paths,
+        "written": written,
+        "place": places,
+    }
     is_also_named = path_heading in _named_for_other_roles(source)
     only_for_paths = "" if is_also_named else path_heading
     others = columns_of(table, source, but=only_for_paths)

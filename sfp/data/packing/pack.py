@@ -49,7 +49,12 @@ def pack(
             reading.caveats.append(
                 f"The images are nearly black: none is above {NEARLY_BLACK} of 255"
             )
-        index, meta = _index_and_names(reading, found, seed, answers)
+        index, meta = _index_and_names(
+            reading=reading,
+            found=found,
+            seed=seed,
+            answers_file=answers,
+        )
         _check_classes(source.path, reading.images["label"], index["split"])
         meta.augment = augment
         meta.white = found.white
@@ -73,7 +78,10 @@ def _digests_on_disk(listed: list[File], reading: Reading, found: Survey) -> dic
 
 
 def _check_before_decoding(
-    source: Labelled, reading: Reading, seed: int, answers: Path | None
+    source: Labelled,
+    reading: Reading,
+    seed: int,
+    answers: Path | None,
 ) -> None:
     """Refuse at once what would otherwise be refused after minutes of decoding."""
     images = reading.images
@@ -98,7 +106,8 @@ def _check_before_decoding(
 def _check_classes(source: Path, labels: pd.Series, split: pd.Series) -> None:
     """Refuse labels that no model could learn, which nearly always means a misread source."""
     sizes = labels.value_counts()
-    if len(sizes) < 2:
+    class_count = len(sizes)
+    if class_count < 2:
         raise UserError(f"{source} has only the class '{sizes.index[0]}'; two are needed.")
 
     training_sizes = labels[split == "train"].value_counts()
@@ -108,7 +117,7 @@ def _check_classes(source: Path, labels: pd.Series, split: pd.Series) -> None:
     if has_lone_images or trains_on_lone_images:
         examples = first_few(sorted(sizes.index))
         raise UserError(
-            f"{source} gives {len(sizes):,} classes for {len(labels):,} images, "
+            f"{source} gives {class_count:,} classes for {len(labels):,} images, "
             f"most with one image to train on: {examples}. These look like the images' "
             "own names. Name another --label-column, or give --labels-from-names a pattern that "
             "finds the label, such as '.*_(.+)' for the last part of a name."
@@ -124,7 +133,10 @@ def _check_classes(source: Path, labels: pd.Series, split: pd.Series) -> None:
 
 
 def _index_and_names(
-    reading: Reading, found: Survey, seed: int, answers_file: Path | None
+    reading: Reading,
+    found: Survey,
+    seed: int,
+    answers_file: Path | None,
 ) -> tuple[pd.DataFrame, Meta]:
     """Return the dataset's index, and the names that its numbers stand for."""
     # The split is drawn before the answers are seen, so that `sfp ask` can foresee it.

@@ -78,7 +78,12 @@ def _read_table(source: Labelled, shard: File, table: "pq.ParquetFile") -> Readi
 
     paths = [file.name for file in files]
     places = [f"{shard.name}, row {row}" for row in range(len(files))]
-    columns = {"file": files, "path": paths, "written": paths, "place": places}
+    columns = {
+        "file": files,
+        "path": paths,
+        "written": paths,
+        "place": places,
+    }
     values = table.read(columns=names, use_threads=False)
     class_names = _class_names(schema)
     for name in names:

@@ -117,7 +117,12 @@ def _read_images(source: Labelled, files: list[File], images: list[File]) -> Rea
             f"{flags[0]} has no effect, since {why}. Remove it, or give a manifest as the source."
         )
     reading = read_tree(source, images)
-    beside.refuse_overlooked(source, tables, files, reading)
+    beside.refuse_overlooked(
+        source=source,
+        tables=tables,
+        files=files,
+        tree=reading,
+    )
     others = [file for file in files if not is_image(file.name)]
     _note_left_out(reading, others, wanted="images")
     return reading
@@ -162,7 +167,7 @@ def _has_class_folders(images: list[File]) -> bool:
 
 
 def _shards_among(files: list[File], images: list[File]) -> list[File]:
-    """Return a folder's Parquet files or else its tars, unless it is a folder of images."""
+    """Return a folder's tars or else its Parquet files, unless it is a folder of images."""
     if len(images) >= FEW_PICTURES or len(_homes(images)) > 1:
         return []
     on_disk = [file for file in files if file.is_on_disk()]
@@ -202,6 +207,7 @@ def _note_left_out(reading: Reading, files: list[File], wanted: str) -> None:
         return
     kinds = Counter(PurePosixPath(file.name).suffix or file.name for file in files)
     examples = first_few(list(kinds), most=8)
+    first = files[0]
     reading.notes.append(
-        f"left out {len(files):,} files that are not {wanted} ({examples}), such as {files[0].name}"
+        f"left out {len(files):,} files that are not {wanted} ({examples}), such as {first.name}"
     )

@@ -21,7 +21,9 @@ class Placed:
 
 
 def place_by_folders(
-    paths: Sequence[str], labels: Sequence[str] | None, split_map: Mapping[str, str]
+    paths: Sequence[str],
+    labels: Sequence[str] | None,
+    split_map: Mapping[str, str],
 ) -> list[Placed]:
     """Find each image's split among its folders.
 

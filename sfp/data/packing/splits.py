@@ -93,7 +93,9 @@ def rename_splits(reading: Reading, split_map: Mapping[str, str]) -> None:
 
 
 def _notes_on_renaming(
-    counts: Counter[str], meanings: Mapping[str, str], split_map: Mapping[str, str]
+    counts: Counter[str],
+    meanings: Mapping[str, str],
+    split_map: Mapping[str, str],
 ) -> list[str]:
     """Return a note for each of the source's splits that is left out, or gets another name."""
     notes = []
@@ -110,7 +112,9 @@ def _notes_on_renaming(
 
 
 def _check_map_is_used(
-    split_map: Mapping[str, str], splits: Counter[str], images: pd.DataFrame
+    split_map: Mapping[str, str],
+    splits: Counter[str],
+    images: pd.DataFrame,
 ) -> None:
     """Refuse a name that is no split, unless it is a folder around others that were mapped."""
     maps_some_split = any(name in splits for name in split_map)

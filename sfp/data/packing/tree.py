@@ -30,7 +30,12 @@ def read_tree(source: Labelled, files: list[File]) -> Reading:
     """Return these images, with the labels, domains and splits that their paths give."""
     refuse_masks(source.path, files)
     names = [file.name for file in files]
-    own = {"file": files, "path": _without_extra_top(names), "written": names, "place": names}
+    own = {
+        "file": files,
+        "path": _without_extra_top(names),
+        "written": names,
+        "place": names,
+    }
     reading = Reading(pd.DataFrame(own))
 
     pattern = NamePattern(source.label_pattern) if source.label_pattern else None

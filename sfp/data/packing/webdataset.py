@@ -43,7 +43,9 @@ def has_class_files(files: list[File]) -> bool:
 
 
 def read_webdataset(
-    source: Labelled, shards: list[File], members: list[File] | None = None
+    source: Labelled,
+    shards: list[File],
+    members: list[File] | None = None,
 ) -> Reading:
     """Return the images of these shards. `members` saves listing a single shard again."""
     if source.root:
@@ -69,7 +71,12 @@ def _read_shard(source: Labelled, members: list[File] | None, shard: File) -> Re
         image_field = _image_field(sample, source, place)
         image = sample.pop(image_field)
         path = f"{shard.name}/{image.name}"
-        row: dict[str, object] = {"file": image, "path": path, "written": path, "place": place}
+        row: dict[str, object] = {
+            "file": image,
+            "path": path,
+            "written": path,
+            "place": place,
+        }
         for field, file in sample.items():
             cells = _cells_in(field, file)
             if cells is None:

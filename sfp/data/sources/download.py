@@ -113,7 +113,12 @@ def _request(url: str, partial: Path) -> requests.Response:
         version_file = _version_file(partial)
         if version_file.exists():
             headers["If-Range"] = version_file.read_text()
-    return requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+    return requests.get(
+        url,
+        headers=headers,
+        stream=True,
+        timeout=TIMEOUT_SECONDS,
+    )
 
 
 def _receive_anew(reply: requests.Response, partial: Path, wanted: Download) -> Path:
@@ -155,7 +160,13 @@ def _receive(reply: requests.Response, path: Path, wanted: Download) -> None:
 
     length = int(reply.headers.get("Content-Length", 0))
     total = start + length if length else None
-    progress = tqdm(total=total, initial=start, unit="B", unit_scale=True, mininterval=5)
+    progress = tqdm(
+        total=total,
+        initial=start,
+        unit="B",
+        unit_scale=True,
+        mininterval=5,
+    )
     with progress, path.open("ab") as file:
         file.truncate(start)
         for chunk in chunks:

@@ -174,7 +174,12 @@ def _find_locally(name: str, source: Source, data_dir: Path | None, results: Pat
     for archive in smallest_first:
         if not _lacking(source, files):  # an archive that is not needed can be huge
             break
-        container = _readable(archive, name, source, results)
+        container = _readable(
+            path=archive,
+            name=name,
+            source=source,
+            results=results,
+        )
         files.add(container)
     return files
 
@@ -193,7 +198,11 @@ def _readable(path: Path, name: str, source: Source, results: Path) -> Path:
 
 
 def _download(
-    name: str, wanted: Download, data_dir: Path | None, results: Path, may_download: bool
+    name: str,
+    wanted: Download,
+    data_dir: Path | None,
+    results: Path,
+    may_download: bool,
 ) -> Path:
     """Download one file, or refuse with advice on how to supply it by hand."""
     from sfp.data.sources.download import download
