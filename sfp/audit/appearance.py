@@ -39,7 +39,10 @@ def plain_views(images: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
         pixels = as_rgb(image).transpose(2, 0, 1) / np.float32(255)
         surface.append(_surface_features(pixels))
         layout.append(_layout_features(pixels))
-    return {"surface": np.array(surface, np.float32), "layout": np.array(layout, np.float32)}
+    return {
+        "surface": np.array(surface, np.float32),
+        "layout": np.array(layout, np.float32),
+    }
 
 
 def _surface_features(pixels: np.ndarray) -> np.ndarray:
@@ -58,7 +61,8 @@ def _surface_features(pixels: np.ndarray) -> np.ndarray:
     sampled = pixels[:, ::2, ::2].reshape(3, -1)
     quantiles = np.quantile(sampled, QUANTILES, axis=1)
     quantile_tints = quantiles - quantiles.mean(axis=1, keepdims=True)
-    return np.concatenate([traits, fine, medium, coarse, quantiles.ravel(), quantile_tints.ravel()])
+    parts = [traits, fine, medium, coarse, quantiles.ravel(), quantile_tints.ravel()]
+    return np.concatenate(parts)
 
 
 def _detail(grey: np.ndarray, step: int) -> list[float]:
@@ -66,8 +70,12 @@ def _detail(grey: np.ndarray, step: int) -> list[float]:
     if len(grey) <= 3 * step:
         return [0.0, 0.0]
     sampled = grey[::step, ::step]
-    curvatures = [np.diff(sampled, n=2, axis=axis) for axis in (0, 1)]
-    return [np.log(np.square(each).mean() + 1e-6) for each in curvatures]
+    log_energies = []
+    for axis in (0, 1):
+        curvature = np.diff(sampled, n=2, axis=axis)
+        energy = np.square(curvature).mean()
+        log_energies.append(np.log(energy + 1e-6))
+    return log_energies
 
 
 def _layout_features(pixels: np.ndarray) -> np.ndarray:
@@ -86,8 +94,10 @@ def _layout_features(pixels: np.ndarray) -> np.ndarray:
 def _cell_means(maps: np.ndarray) -> np.ndarray:
     """Average square maps, C x H x W, over each cell of the grid."""
     side = maps.shape[-1]
-    edges = np.linspace(0, side, min(GRID, side) + 1).astype(int)
+    cells_a_side = min(GRID, side)
+    edges = np.linspace(0, side, cells_a_side + 1).astype(int)
+    starts = edges[:-1]
     lengths = np.diff(edges)
-    bands = np.add.reduceat(maps, edges[:-1], axis=1)
-    sums = np.add.reduceat(bands, edges[:-1], axis=2)
+    bands = np.add.reduceat(maps, starts, axis=1)
+    sums = np.add.reduceat(bands, starts, axis=2)
     return np.asarray(sums / np.outer(lengths, lengths))

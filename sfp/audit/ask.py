@@ -45,9 +45,11 @@ def ask(
     check_output(out / SHEET, images.inputs, [b"attribute"])
     _refuse_to_lose_answers(out / SHEET)
 
-    training = images.with_rows(images.listed.iloc[_askable_rows(images, seed)])
+    askable = _askable_rows(images, seed)
+    training = images.with_rows(images.listed.iloc[askable])
     labels, _ = pd.factorize(training.listed["label"], sort=True)
-    questions = choose_questions(training.features.views["content"], labels, count, seed)
+    content = training.features.views["content"]
+    questions = choose_questions(content, labels, count, seed)
     asked = training.listed.iloc[questions.rows]
     sheet = pd.DataFrame(
         {
@@ -59,11 +61,17 @@ def ask(
     )
 
     shown = []
-    for row, path, reason in zip(asked.index, sheet["path"], sheet["asked"], strict=True):
+    paths = sheet["path"]
+    reasons = sheet["asked"]
+    for row, path, reason in zip(asked.index, paths, reasons, strict=True):
         picture = picture_of(training.picture(row), side=SIDE)
-        shown.append(
-            {"url": picture.url, "coarse": picture.is_coarse, "path": inert(path), "asked": reason}
-        )
+        question = {
+            "url": picture.url,
+            "coarse": picture.is_coarse,
+            "path": inert(path),
+            "asked": reason,
+        }
+        shown.append(question)
     task = {
         "questions": shown,
         "values": list(values),
@@ -102,7 +110,8 @@ def _refuse_to_lose_answers(sheet: Path) -> None:
     if not sheet.exists():
         return
     with suppress(ValueError, KeyError):  # a spreadsheet has saved it, so someone has worked on it
-        if not pd.read_csv(sheet, dtype=str, keep_default_na=False)["attribute"].any():
+        table = pd.read_csv(sheet, dtype=str, keep_default_na=False)
+        if not table["attribute"].any():
             return
     raise UserError(
         f"{sheet} has answers, which would be lost. Use them with --answers {sheet}, or give "
@@ -114,12 +123,15 @@ def _askable_rows(images: UserImages, seed: int) -> np.ndarray:
     """Return a row for each distinct training picture that has no twin among the held-out ones."""
     held = split_as_packed(images.source, images.reading, seed)
     is_training = held["split"] == "train"
-    has_held_out_twin = held["picture"].isin(held["picture"][~is_training])
+    pictures = held["picture"]
     digests = pd.Series([file.digest() for file in images.listed["file"]])
+
+    has_held_out_twin = pictures.isin(pictures[~is_training])
     has_held_out_twin |= digests.isin(digests[~is_training])
-    is_repeat = held["picture"].duplicated() | digests.duplicated()
+    is_repeat = pictures.duplicated() | digests.duplicated()
     rows = np.flatnonzero(is_training & ~has_held_out_twin & ~is_repeat)
-    if images.listed["label"].iloc[rows].nunique() < 2:
+    labels = images.listed["label"].iloc[rows]
+    if labels.nunique() < 2:
         raise UserError(
             f"{images.source.path} needs training images of two classes or more, since held-out "
             "images are never asked about. Give the source that you will train on."

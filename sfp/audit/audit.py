@@ -77,17 +77,20 @@ class Audit:
     def summary(self) -> list[str]:
         """Put the findings in sentences, the gravest first."""
         sentences = []
-        if group := self.failing_group:
+        group = self.failing_group
+        if group:
             sentences.append(
                 f"The model fails on {name_of(group)}: "
                 f"it gets {score_text(group)} of those {group['images']:,} images right."
             )
         sentences.append(self._verdict_text())
-        sentences.append(
-            f"It gets {score_text(self.overall)} of all {self.overall['images']:,} right."
-        )
+        score = score_text(self.overall)
+        count = self.overall["images"]
+        sentences.append(f"It gets {score} of all {count:,} right.")
         if "split" in self.by:
-            scores = ["{split} {accuracy:.1f}%".format_map(row) for row in self.by["split"]]
+            scores = []
+            for row in self.by["split"]:
+                scores.append(f"{row['split']} {row['accuracy']:.1f}%")
             sentences.append(f"By split: {', '.join(scores)}.")
         if self.confusions:
             sentences.append(self._mistakes_text())
@@ -106,14 +109,12 @@ class Audit:
     def _mistakes_text(self) -> str:
         weakest = _weakest(self.by, self.by["class"])
         where = f" in {weakest['split']}" if "split" in weakest else ""
-        mistakes = [
+        class_and_score = f"{weakest['label']}, at {weakest['accuracy']:.1f}%"
+        mistakes = "; ".join(
             f"{each.label} for {each.predicted} ({each.images})"
             for each in self.confusions[:SHOWN_CONFUSIONS]
-        ]
-        return (
-            f"Its weakest class{where} is {weakest['label']}, at {weakest['accuracy']:.1f}%. "
-            f"Most often it takes {'; '.join(mistakes)}."
         )
+        return f"Its weakest class{where} is {class_and_score}. Most often it takes {mistakes}."
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ def audit_model(model: GivenModel, images: UserImages, out: Path) -> list[str]:
         settings=model.settings.describe(),
     )
     audit = examine(examined)
-    write_audit(audit, examined, origin, audit_section(audit, examined, origin), out)
+    section = audit_section(audit, examined, origin)
+    write_audit(audit, examined, origin, section, out)
     warnings = [f"warning: {warning}" for warning in examined.warnings]
     return [*audit.summary(), *origin.settings, *warnings]
 
@@ -151,8 +153,9 @@ def examine(examined: Examined) -> Audit:
     images = examined.images
     overall = accuracy(images)
     by = breakdown(images)
-    weakest = _weakest(by, [*by.get("group", ()), *by["class"]])
-    is_never_right = weakest["accuracy"] == 0 < overall["accuracy"]
+    groups_and_classes = [*by.get("group", ()), *by["class"]]
+    weakest = _weakest(by, groups_and_classes)
+    is_never_right = weakest["accuracy"] == 0 and overall["accuracy"] > 0
     is_far_behind = weakest["ci_high"] < overall["accuracy"] - FAILING_GAP
     return Audit(
         verdict=_verdict(examined),
@@ -165,6 +168,7 @@ def examine(examined: Examined) -> Audit:
 
 
 def _verdict(examined: Examined) -> str:
+    """Say whether a slice was found. "none" needs images that could have shown one."""
     if examined.slices:
         return "found"
     has_few_images = examined.images["unit"].nunique() < FEWEST_UNITS
@@ -184,8 +188,11 @@ def _weakest(by: dict[str, list[Score]], scores: list[Score]) -> Score:
 
 def _commonest_confusions(images: pd.DataFrame) -> list[Confusion]:
     mistakes = images[~images["correct"]]
-    counts = mistakes.groupby(["label", "predicted"]).size().nlargest(LISTED_CONFUSIONS)
-    return [Confusion(label, predicted, count) for (label, predicted), count in counts.items()]
+    counts = mistakes.groupby(["label", "predicted"]).size()
+    confusions = []
+    for (label, predicted), count in counts.nlargest(LISTED_CONFUSIONS).items():
+        confusions.append(Confusion(label, predicted, count))
+    return confusions
 
 
 def audit_section(
@@ -197,21 +204,29 @@ def audit_section(
         pictures = []
         for row in rows:
             image = examined.images.iloc[row]
-            answers = [Answer("model", image["predicted"], image["correct"])]
-            pictures.append(
-                picture_of(examined.picture(row), image["label"], image["path"], answers)
+            answer = Answer("model", image["predicted"], image["correct"])
+            picture = picture_of(
+                examined.picture(row),
+                label=image["label"],
+                path=image["path"],
+                answers=[answer],
             )
+            pictures.append(picture)
         return Strip(heading, pictures)
 
     mistakes = []
     for each in audit.confusions[:SHOWN_CONFUSIONS]:
-        heading = f"{each.label} taken for {each.predicted}: {each.images:,} in all"
+        confusion = f"{each.label} taken for {each.predicted}"
+        heading = f"{confusion}: {each.images:,} in all"
         cells = {"label": each.label, "predicted": each.predicted}
-        mistakes.append(strip(heading, _mistakes_with(examined.images, cells)))
+        rows = _mistakes_with(examined.images, cells)
+        mistakes.append(strip(heading, rows))
     failing = None
-    if group := audit.failing_group:
+    group = audit.failing_group
+    if group:
         cells = {role: group[role] for role in examined.images.columns if role in group}
-        failing = strip(f"Mistakes on {name_of(group)}", _mistakes_with(examined.images, cells))
+        rows = _mistakes_with(examined.images, cells)
+        failing = strip(f"Mistakes on {name_of(group)}", rows)
     return render(
         "audit_section.html.j2",
         audit=audit,
@@ -232,12 +247,14 @@ def _mistakes_with(images: pd.DataFrame, cells: dict[str, str]) -> list[int]:
         mistakes = mistakes[mistakes[column] == value]
     if "confidence" in mistakes:
         mistakes = mistakes.sort_values("confidence", ascending=False, kind="stable")
-    return list(mistakes.drop_duplicates("unit").index[:SHOWN])
+    one_of_each_unit = mistakes.drop_duplicates("unit")
+    return list(one_of_each_unit.index[:SHOWN])
 
 
 def write_audit(audit: Audit, examined: Examined, origin: Origin, section: str, out: Path) -> None:
     """Write report.html around a section, images.csv and audit.json."""
-    write_atomic(out / "report.html", render("audit.html.j2", origin=origin, section=section))
+    page = render("audit.html.j2", origin=origin, section=section)
+    write_atomic(out / "report.html", page)
 
     slices = [str(number or "") for number in examined.slice_numbers]
     images = examined.images.assign(slice=slices)

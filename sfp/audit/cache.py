@@ -22,7 +22,8 @@ def fetch(maker: Path, keys: set[str]) -> dict[str, np.ndarray]:
     """Return the stored features of these images, by key, and mark their batches as used."""
     for listing in maker.glob("*/rows.txt"):
         with suppress(OSError, ValueError):  # damaged, or just dropped by another command
-            if not keys.isdisjoint(listing.read_text().split()):
+            listed_keys = listing.read_text().split()
+            if not keys.isdisjoint(listed_keys):
                 os.utime(listing.parent)
     return stored_rows(maker, keys)
 
@@ -46,6 +47,7 @@ def _batches_by_use(cache: Path) -> list[tuple[Path, int]]:
     for batch in cache.glob("*/*"):
         with suppress(OSError):  # another command has just dropped it
             size = sum(file.stat().st_size for file in batch.iterdir())
-            found.append((batch.stat().st_mtime_ns, batch, size))
+            last_used = batch.stat().st_mtime_ns
+            found.append((last_used, batch, size))
     found.sort(reverse=True)
     return [(batch, size) for _, batch, size in found]

@@ -72,8 +72,9 @@ class Look:
         accuracies = f"{self.old:.1f}% to {self.new:.1f}%"
         interval = f"{self.ci_low:+.1f} to {self.ci_high:+.1f}"
         change = f"a change of {self.difference:+.1f} ({interval})"
+        scores = f"{accuracies} of {self.images:,}, {change}"
         counts = f"{self.broken:,} broken, {self.mended:,} mended"
-        return f"{finding} on {self.name}: {accuracies} of {self.images:,}, {change}; {counts}."
+        return f"{finding} on {self.name}: {scores}; {counts}."
 
 
 @dataclass(frozen=True)
@@ -119,17 +120,27 @@ def measure_changes(images: pd.DataFrame, subsets: Iterable[Subset] = ()) -> Cha
         subsets: Slices, and the images outside them.
     """
     parts = [("overall", "all images", images)]
-    for kind, rows in breakdown(images, lambda part: {"part": part}).items():
-        parts += [(kind, name_of(row), row["part"]) for row in rows]
-    parts += [(kind, name, images[members]) for kind, name, members in subsets]
+    breakdowns = breakdown(images, lambda part: {"part": part})
+    for kind, rows in breakdowns.items():
+        for row in rows:
+            parts.append((kind, name_of(row), row["part"]))
+    for subset in subsets:
+        parts.append((subset.kind, subset.name, images[subset.members]))
 
     level = LEVEL / len(parts)  # Bonferroni's
-    overall, *looks = [_look(kind, name, part, level) for kind, name, part in parts]
-    return Changes(overall, sorted(looks, key=lambda look: look.difference))
+    looks = []
+    for kind, name, part in parts:
+        looks.append(_look(kind, name, part, level))
+    overall, *others = looks
+    others.sort(key=lambda look: look.difference)
+    return Changes(overall, others)
 
 
 def _look(kind: str, name: str, images: pd.DataFrame, level: float) -> Look:
-    changes = images["new"].astype(int) - images["old"].astype(int)
+    """Measure the change on one set of images, where -1 is a broken image and +1 a mended one."""
+    old_right = images["old"].astype(int)
+    new_right = images["new"].astype(int)
+    changes = new_right - old_right
     low, high = _paired_interval(changes, images["unit"], level)
     finding = ""
     if high < 0:
@@ -139,7 +150,8 @@ def _look(kind: str, name: str, images: pd.DataFrame, level: float) -> Look:
 
     def examples(change: int) -> list[int]:
         changed = images[changes == change].drop_duplicates("unit")
-        return list(changed.sample(frac=1, random_state=0).index[:SHOWN])
+        shuffled = changed.sample(frac=1, random_state=0)
+        return list(shuffled.index[:SHOWN])
 
     return Look(
         kind=kind,
@@ -165,11 +177,14 @@ def _paired_interval(changes: pd.Series, units: pd.Series, level: float) -> tupl
     """
     by_unit = changes.groupby(units)
     mean_size = by_unit.size().mean()
-    totals = np.append(by_unit.sum() / mean_size, [-1, +1])
-    sizes = np.append(by_unit.size() / mean_size, [1, 1])
+    real_totals = by_unit.sum() / mean_size
+    real_sizes = by_unit.size() / mean_size
+    totals = np.append(real_totals, [-1, +1])
+    sizes = np.append(real_sizes, [1, 1])
 
     centre = totals.sum() / len(totals)
-    standard_error = np.linalg.norm(totals - centre * sizes) / len(totals)
+    residuals = totals - centre * sizes
+    standard_error = np.linalg.norm(residuals) / len(totals)
     margin = -ndtri(level / 2) * standard_error
     low = max(centre - margin, -1)
     high = min(centre + margin, 1)

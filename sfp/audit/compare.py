@@ -45,7 +45,8 @@ class Comparison:
         images = self.old.images.assign(
             old=self.old.images["correct"], new=self.new.images["correct"]
         )
-        return measure_changes(images, [*_subsets("old", self.old), *_subsets("new", self.new)])
+        subsets = [*_subsets("old", self.old), *_subsets("new", self.new)]
+        return measure_changes(images, subsets)
 
     def warnings(self) -> list[str]:
         """Return the warnings about both models, and then those about one."""
@@ -70,36 +71,53 @@ class Comparison:
         looks = [*falls[:MOST_PICTURED], self.changes.overall]
         pictured = []
         for look in looks:
-            broken = self._strip("Broken: was right, and is now wrong", look.now_wrong, look.broken)
-            mended = self._strip("Mended: was wrong, and is now right", look.now_right, look.mended)
+            broken = self._strip(
+                heading="Broken: was right, and is now wrong",
+                rows=look.now_wrong,
+                total=look.broken,
+            )
+            mended = self._strip(
+                heading="Mended: was wrong, and is now right",
+                rows=look.now_right,
+                total=look.mended,
+            )
             pictured.append((look, [broken, mended]))
         return pictured
 
     def _strip(self, heading: str, rows: list[int], total: int) -> Strip:
+        """Picture a few of `total` images, each with both models' answers."""
         pictures = []
         for row in rows:
-            answers = [
-                Answer(model, examined.images["predicted"][row], examined.images["correct"][row])
-                for model, examined in self.models.items()
-            ]
+            answers = []
+            for model, examined in self.models.items():
+                predicted = examined.images["predicted"][row]
+                correct = examined.images["correct"][row]
+                answers.append(Answer(model, predicted, correct))
             image = self.old.images.iloc[row]
-            pictures.append(
-                picture_of(self.old.picture(row), image["label"], image["path"], answers)
+            picture = picture_of(
+                self.old.picture(row),
+                label=image["label"],
+                path=image["path"],
+                answers=answers,
             )
-        return Strip(f"{heading} ({len(rows)} of {total:,})", pictures)
+            pictures.append(picture)
+        count = f"{len(rows)} of {total:,}"
+        return Strip(f"{heading} ({count})", pictures)
 
     def write_changes(self, out: Path) -> None:
         """Write changes.csv, which lists every image that broke, and then every one that mended."""
         old = self.old.images
         new = self.new.images
-        about = old.filter(["path", "label", "split", "attribute", "env", "content", "unit"])
+        described_by = ["path", "label", "split", "attribute", "env", "content", "unit"]
+        about = old.filter(described_by)
         table = about.assign(
             change=np.where(new["correct"], "mended", "broken"),
             old=old["predicted"],
             new=new["predicted"],
         )
         changed = table[old["correct"] != new["correct"]]
-        write_atomic(out / "changes.csv", as_csv(changed.sort_values("change", kind="stable")))
+        broken_first = changed.sort_values("change", kind="stable")
+        write_atomic(out / "changes.csv", as_csv(broken_first))
 
 
 @dataclass(frozen=True)
@@ -131,14 +149,21 @@ def compare_models(
     old_answers = images.answered_by(old)
     new_answers = images.answered_by(new)
     comparison = Comparison(
-        images.examined(old_answers, old.settings), images.examined(new_answers, new.settings)
+        old=images.examined(old_answers, old.settings),
+        new=images.examined(new_answers, new.settings),
     )
 
     changes = comparison.changes
     classes = old.settings.get("classes") or new.settings.get("classes") or ()
-    doubts = shortfalls(comparison.old.images, whole.listed, standard.fewest_images, classes)
+    doubts = shortfalls(
+        comparison.old.images,
+        whole.listed,
+        standard.fewest_images,
+        classes,
+    )
     for name, model in (("old", old), ("new", new)):
-        if seen := seen_in_training(model.path, images.listed):
+        seen = seen_in_training(model.path, images.listed)
+        if seen:
             doubts.append(f"Of the {name} model: {seen}")
     doubts += _unsettled(changes, standard.tolerance)
     gate = _gate(changes, doubts)
@@ -162,7 +187,8 @@ def compare_models(
         "settings": settings,
         **comparison.facts(),
     }
-    write_atomic(out / "report.html", render("compare.html.j2", facts=facts, comparison=comparison))
+    page = render("compare.html.j2", facts=facts, comparison=comparison)
+    write_atomic(out / "report.html", page)
     comparison.write_changes(out)
     write_json(out / FACTS_FILE, facts)
     warnings = [f"warning: {warning}" for warning in comparison.warnings()]
@@ -176,10 +202,12 @@ def _subsets(model: str, examined: Examined) -> Iterator[Subset]:
     very images that broke, and leave too few in any one place to show it.
     """
     for number, found in enumerate(examined.slices, start=1):
-        label = examined.images["label"][found.members].mode()[0]
+        labels = examined.images["label"][found.members]
+        label = labels.mode()[0]
         name = f"slice {number} of the {model} model, mostly {label}"
         # In the half where a slice was sought, its own model's errors chose its members.
-        yield Subset("slice", name, found.members & ~examined.in_first_half)
+        members = found.members & ~examined.in_first_half
+        yield Subset("slice", name, members)
     if examined.slices:
         name = f"the images outside the {model} model's slices"
         yield Subset("outside", name, examined.slice_numbers == 0)
@@ -190,7 +218,9 @@ def _unsettled(changes: Changes, tolerance: float) -> list[str]:
     looks = changes.unsettled(tolerance)
     if not looks:
         return []
-    places = [f"{look.name} ({look.difference:+.1f})" for look in looks]
+    places = []
+    for look in looks:
+        places.append(f"{look.name} ({look.difference:+.1f})")
     return [
         f"A fall of over {tolerance:g} points cannot be ruled out on {first_few(places)}. "
         "Give more images, or a wider --tolerance."
@@ -198,6 +228,7 @@ def _unsettled(changes: Changes, tolerance: float) -> list[str]:
 
 
 def _gate(changes: Changes, doubts: list[str]) -> Gate:
+    """Fail a model that is clearly worse anywhere, and pass one only if no doubt is left."""
     if changes.verdict in ("worse", "mixed"):
         return "failed"
     return "too little evidence" if doubts else "passed"

@@ -55,8 +55,9 @@ class Description:
             classes = f"mostly of {commonest}"
         else:
             classes = "of several classes"
+        commonest_answer = next(iter(self.taken_for))
         sentences = [
-            f"{self.size:,} images {classes}, most often taken for {next(iter(self.taken_for))}.",
+            f"{self.size:,} images {classes}, most often taken for {commonest_answer}.",
             f"On the {self.tested['images']:,} of them that were held back to test the slice, "
             f"accuracy is {score_text(self.tested)}, against {self.expected_accuracy:.1f}% on "
             "the other held-back images of the same class.",
@@ -80,8 +81,10 @@ def describe_slice(examined: Examined, found: Slice) -> Description:
     images = examined.images
     members = found.members
     classes = images["label"][members].value_counts()
-    main_classes = classes.index[classes >= 0.1 * classes.max()]
-    peers = ~members & images["label"].isin(main_classes).to_numpy()
+    is_main = classes >= 0.1 * classes.max()
+    main_classes = classes.index[is_main]
+    in_main_class = images["label"].isin(main_classes).to_numpy()
+    peers = ~members & in_main_class
 
     traits = []
     columns = []
@@ -91,7 +94,8 @@ def describe_slice(examined: Examined, found: Slice) -> Description:
     if found.view == "layout":
         traits.append("alike in one part of the frame")
 
-    wrong_answers = images["predicted"][members & ~images["correct"]]
+    is_mistake = members & ~images["correct"]
+    wrong_answers = images["predicted"][is_mistake].value_counts()
     typical = _typical_mistakes(images, found)
     return Description(
         size=int(members.sum()),
@@ -99,7 +103,7 @@ def describe_slice(examined: Examined, found: Slice) -> Description:
         expected_accuracy=100 * (1 - found.expected),
         p_value=found.p_value,
         classes=classes.to_dict(),
-        taken_for=wrong_answers.value_counts().head(3).to_dict(),
+        taken_for=wrong_answers.head(3).to_dict(),
         traits=traits,
         columns=columns,
         rows={
@@ -112,12 +116,15 @@ def describe_slice(examined: Examined, found: Slice) -> Description:
 
 def _typical_mistakes(images: pd.DataFrame, found: Slice) -> list[int]:
     """Pick a few of each confusion, the commonest first, so that one cannot hide the others."""
-    rows = np.flatnonzero(found.members & ~images["correct"].to_numpy())
-    rows = rows[np.argsort(-found.scores[rows], kind="stable")]
+    is_wrong = ~images["correct"].to_numpy()
+    rows = np.flatnonzero(found.members & is_wrong)
+    most_typical_first = np.argsort(-found.scores[rows], kind="stable")
+    rows = rows[most_typical_first]
     confusions = images.iloc[rows].groupby(["label", "predicted"], sort=False)
     is_surplus = confusions.cumcount() >= FIRST_FEW
     sizes = confusions["correct"].transform("size")
-    order = np.lexsort((confusions.ngroup(), -sizes, is_surplus))  # by the last key first
+    keys = (confusions.ngroup(), -sizes, is_surplus)
+    order = np.lexsort(keys)  # by the last key first
     return list(rows[order[:SHOWN]].tolist())
 
 
@@ -127,12 +134,15 @@ def _nearest_right(examined: Examined, rows: list[int], like: str) -> list[int]:
     Its class is the one that the image has in the column `like`.
     """
     images = examined.images
-    centred = examined.views["content"] - examined.views["content"].mean(axis=0)
-    directions = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9)
+    content = examined.views["content"]
+    centred = content - content.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=1, keepdims=True)
+    directions = centred / (lengths + 1e-9)
     is_free = (examined.slice_numbers == 0) & images["correct"].to_numpy()
     chosen = []
     for row in rows:
-        others = np.flatnonzero(is_free & (images["label"] == images[like][row]))
+        wanted_class = images[like][row]
+        others = np.flatnonzero(is_free & (images["label"] == wanted_class))
         if len(others):
             similarities = directions[others] @ directions[row]
             nearest = int(others[similarities.argmax()])
@@ -145,9 +155,11 @@ def _traits(surface: np.ndarray, members: np.ndarray, peers: np.ndarray) -> list
     """Name the traits on which nine in ten pairs of a member and a peer agree."""
     marks = []
     for column, trait in enumerate(TRAITS):
-        lead = _lead(surface[members, column], surface[peers, column])
+        values = surface[:, column]
+        lead = _lead(values[members], values[peers])
         if abs(lead) > 0.8:
-            marks.append(_Mark(abs(lead), trait.more if lead > 0 else trait.less))
+            words = trait.more if lead > 0 else trait.less
+            marks.append(_Mark(abs(lead), words))
     return _strongest(marks, MOST_TRAITS)
 
 
@@ -156,9 +168,12 @@ def _marking_columns(columns: pd.DataFrame, members: np.ndarray, peers: np.ndarr
     marks = []
     for name, cells in columns.items():
         numbers = pd.to_numeric(cells, errors="coerce")
-        is_measurement = cells.nunique() > MOST_CATEGORIES and numbers.notna().mean() > 0.9
-        if is_measurement:
-            mark = _measurement_mark(name, numbers[members].dropna(), numbers[peers].dropna())
+        has_many_values = cells.nunique() > MOST_CATEGORIES
+        is_mostly_numbers = numbers.notna().mean() > 0.9
+        if has_many_values and is_mostly_numbers:
+            inside = numbers[members].dropna()
+            outside = numbers[peers].dropna()
+            mark = _measurement_mark(name, inside, outside)
         else:
             level = 1e-3 / len(columns.columns)
             mark = _category_mark(name, cells[members], cells[peers], level)
@@ -175,7 +190,9 @@ def _measurement_mark(name: str, inside: pd.Series, outside: pd.Series) -> _Mark
     if abs(lead) <= 0.5:
         return None
     direction = "higher" if lead > 0 else "lower"
-    medians = f"median {inside.median():g}, against {outside.median():g}"
+    median_inside = inside.median()
+    median_outside = outside.median()
+    medians = f"median {median_inside:g}, against {median_outside:g}"
     return _Mark(abs(lead), f"{name} is {direction} ({medians})")
 
 
@@ -185,16 +202,23 @@ def _category_mark(name: str, inside: pd.Series, outside: pd.Series, level: floa
     shares_outside = outside.value_counts(normalize=True)
     excess = shares_inside.sub(shares_outside, fill_value=0)
     value = excess.idxmax()
-    counts = [[(side == value).sum(), (side != value).sum()] for side in (inside, outside)]
+    counts = [
+        [(inside == value).sum(), (inside != value).sum()],
+        [(outside == value).sum(), (outside != value).sum()],
+    ]
     if excess[value] <= 0.3 or fisher_exact(counts).pvalue >= level:
         return None
-    shares = f"{shares_inside[value]:.0%}, against {shares_outside.get(value, 0):.0%}"
-    return _Mark(excess[value], f"{name} is {value or 'blank'} in {shares}")
+    share_inside = shares_inside[value]
+    share_outside = shares_outside.get(value, 0)
+    shares = f"{share_inside:.0%}, against {share_outside:.0%}"
+    shown_value = value or "blank"
+    return _Mark(excess[value], f"{name} is {shown_value} in {shares}")
 
 
 def _lead(one: np.ndarray | pd.Series, other: np.ndarray | pd.Series) -> float:
     """Return the share of pairs in which `one` is higher, less the share in which it is lower."""
-    share_above = mannwhitneyu(one, other).statistic / (len(one) * len(other))
+    pairs = len(one) * len(other)
+    share_above = mannwhitneyu(one, other).statistic / pairs
     return float(2 * share_above - 1)
 
 

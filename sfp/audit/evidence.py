@@ -91,14 +91,16 @@ def weigh(images: pd.DataFrame) -> Evidence:
         groups = [group for _, group in members.groupby("attribute")]
         own_scores = [_score(group) for group in groups]
         own_draws = [_draw(group, rng) for group in groups]
-        if _is_harmed(own_scores, own_draws, _draw(members, rng), harm_level):
+        whole_class = _draw(members, rng)
+        if _is_harmed(own_scores, own_draws, whole_class, harm_level):
             harmed.append(label)
         scores += own_scores
         draws += own_draws
 
     worst_old = np.min([each.old for each in draws], axis=0)
     worst_new = np.min([each.new for each in draws], axis=0)
-    least_gain, most_gain = np.quantile(worst_new - worst_old, [LEVEL, 1 - LEVEL])
+    gains = worst_new - worst_old
+    least_gain, most_gain = np.quantile(gains, [LEVEL, 1 - LEVEL])
     return Evidence(
         groups=scores,
         worst_old=min(score.old for score in scores),
@@ -123,13 +125,16 @@ def _score(group: pd.DataFrame) -> GroupScore:
 
 def _draw(images: pd.DataFrame, rng: np.random.RandomState) -> _Draws:
     """Draw from the posterior of a set of images, in which those of one unit count once."""
-    outcomes = 2 * images["old"].astype(int) + images["new"].astype(int)
+    old_right = images["old"].astype(int)
+    new_right = images["new"].astype(int)
+    outcomes = 2 * old_right + new_right  # 0: neither, 1: only the new, 2: only the old, 3: both
     shares = np.bincount(outcomes, minlength=4) / len(images)
     unit_sizes = images["unit"].value_counts()
     effective_size = unit_sizes.sum() ** 2 / np.square(unit_sizes).sum()
     counts = shares * effective_size
 
-    _neither, only_new, only_old, both = 100 * rng.dirichlet(counts + PRIOR, DRAWS).T
+    percentages = 100 * rng.dirichlet(counts + PRIOR, DRAWS)
+    _neither, only_new, only_old, both = percentages.T
     return _Draws(old=both + only_old, new=both + only_new)
 
 

@@ -45,8 +45,10 @@ class Examined:
             keys = self.images["subject"].tolist()
         else:
             keys = self.views["surface"].round(4).tolist()
-        is_even = pd.Series([int(digest(key), 16) % 2 == 0 for key in keys])
-        return np.asarray(is_even.groupby(self.images["unit"]).transform("first"))
+        hashes = [int(digest(key), 16) for key in keys]
+        is_even = pd.Series([number % 2 == 0 for number in hashes])
+        by_unit = is_even.groupby(self.images["unit"])
+        return np.asarray(by_unit.transform("first"))
 
     @property
     def searched(self) -> np.ndarray:
@@ -65,7 +67,8 @@ class Examined:
         """Every slice that the search suggested, confirmed or not."""
         labels, _ = pd.factorize(self.images["label"], sort=True)
         wrong = ~self.images["correct"].to_numpy()
-        views = self.views | {WEAK_HEAD: _ease(self.views["content"], labels)}
+        ease = _ease(self.views["content"], labels)
+        views = self.views | {WEAK_HEAD: ease}
         return find_slices(views, labels, wrong, self.searched, self.tested)
 
     @cached_property
@@ -85,7 +88,8 @@ class Examined:
     def _least_gap(self, found: Slice) -> float:
         """Return how far a slice's interval lies below the accuracy of its classes."""
         score = accuracy(self.images[found.members & self.tested])
-        return float(100 * (1 - found.expected) - score["ci_high"])
+        expected_accuracy = 100 * (1 - found.expected)
+        return float(expected_accuracy - score["ci_high"])
 
 
 def _ease(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -94,6 +98,8 @@ def _ease(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     The images that it misses contradict whatever is easiest to learn.
     """
     rows = np.arange(len(labels))
-    folds = Folds(features, labels, rows, labels.max() + 1, seed=0)
-    log_probabilities = folds.held_out_logits(WEAK).log_softmax(dim=1).numpy()
+    class_count = labels.max() + 1
+    folds = Folds(features, labels, rows, class_count, seed=0)
+    logits = folds.held_out_logits(WEAK)
+    log_probabilities = logits.log_softmax(dim=1).numpy()
     return np.asarray(log_probabilities[rows, labels, None])

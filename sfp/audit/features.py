@@ -63,13 +63,14 @@ class Backbone:
         keys = [str(file.digest()) for file in images["file"]]
 
         def rows_under(white: int | None) -> np.ndarray:
-            maker = (
-                user_cache_path("sfp") / "audits" / digest([FORMAT, about["digest"], side, white])
-            )
+            """Return each image's row, cached or computed, with this value taken for white."""
+            recipe = digest([FORMAT, about["digest"], side, white])
+            maker = user_cache_path("sfp") / "audits" / recipe
             known = cache.fetch(maker, set(keys))
             missing = {key: row for row, key in enumerate(keys) if key not in known}
             if missing:
-                unseen = images.iloc[list(missing.values())]
+                unseen_rows = list(missing.values())
+                unseen = images.iloc[unseen_rows]
                 computed = _computed_rows(source, unseen, weights, side, white)
                 new = dict(zip(missing, computed, strict=True))
                 cache.store(maker, new)
@@ -77,7 +78,8 @@ class Backbone:
             return np.stack([known[key] for key in keys])
 
         rows = rows_under(white=None)
-        white = white_level(int(rows[:, 0].max()))
+        highest_peak = int(rows[:, 0].max())
+        white = white_level(highest_peak)
         if white:
             rows = rows_under(white)
         content_end = 1 + about["width"]
@@ -96,7 +98,8 @@ class Backbone:
         if origin:  # a local variant must not stand in for the published weights
             folder = folder / "local" / digest(origin)
         weights = weights_file(key, folder)
-        if read_seal(weights).get("origin") != origin or not is_whole(weights):
+        has_other_origin = read_seal(weights).get("origin") != origin
+        if has_other_origin or not is_whole(weights):
             fetch_backbone(self.name, weights, self.data_dir, may_download=True)
         return weights
 
@@ -110,13 +113,16 @@ def _computed_rows(
     source: Labelled, images: pd.DataFrame, weights: Path, side: int, white: int | None
 ) -> np.ndarray:
     """Compute a row of the cache for each image."""
-    extract = Extractor(weights, View(side), Hardware.detect("auto", source.workers))
+    hardware = Hardware.detect("auto", source.workers)
+    extract = Extractor(weights, View(side), hardware)
     one_worker = source._replace(workers=1)  # the backbone has the cores
-    stream = decoded(one_worker, Reading(images), max(side, SIDE), white)
+    decoded_side = max(side, SIDE)
+    stream = decoded(one_worker, Reading(images), decoded_side, white)
     batches = []
     while batch := list(islice(stream, extract.batch)):
         pixels = np.stack([image.pixels for image in batch])
         peaks = [[image.peak or 0] for image in batch]
         plain = plain_views(pixels)
-        batches.append(np.hstack([peaks, extract(pixels), plain["surface"], plain["layout"]]))
+        parts = [peaks, extract(pixels), plain["surface"], plain["layout"]]
+        batches.append(np.hstack(parts))
     return np.concatenate(batches, dtype=np.float32)

@@ -72,19 +72,16 @@ def fine_tune(
         seed: Of the draws and the crops.
     """
     steps = STEPS_TO_CUT if shrink else STEPS
-    lesson = plan_lesson(training, groups, partial(_accuracy, network), steps * BATCH, seed)
-    stored_lesson = safetensors.numpy.save({"draws": lesson.draws, "offsets": lesson.offsets})
-    has_batch_norm = any(isinstance(each, nn.BatchNorm2d) for each in network.modules())
-    train = {
-        "steps": steps,
-        "batch_size": BATCH,
-        "optimizer": "adam",
-        "lr": RATE_WITH_BATCH_NORM if has_batch_norm else RATE_WITHOUT,
-        "weight_decay": 0,
-        "augment": "crop" if lesson.crops else "none",
-        "evaluations": 1,
-        "scored_images": 1,
-    }
+    lesson = plan_lesson(
+        training,
+        groups,
+        accuracy_on=partial(_accuracy, network),
+        draw_count=steps * BATCH,
+        seed=seed,
+    )
+    arrays = {"draws": lesson.draws, "offsets": lesson.offsets}
+    stored_lesson = safetensors.numpy.save(arrays)
+    train = _train_settings(network, steps, lesson.crops)
     made_from = {
         "sfp": sfp.__version__,
         "model": _model_digest(network),
@@ -94,8 +91,10 @@ def fine_tune(
         "train": [train, shrink, seed],
     }
     folder = work / digest(made_from, 16)
-    write_atomic(folder / "lesson.safetensors", stored_lesson)
-    _write_images(network, lesson.images, folder / "data" / "own")
+    lesson_file = folder / "lesson.safetensors"
+    data_folder = folder / "data" / "own"
+    write_atomic(lesson_file, stored_lesson)
+    _write_images(network, lesson.images, data_folder)
 
     source = network.source
     spec = {
@@ -104,12 +103,27 @@ def fine_tune(
             "options": source.settings.flags(),
             "gates": bool(shrink),
         },
-        "structure": _structure(folder / "lesson.safetensors", shrink),
+        "structure": _structure(lesson_file, shrink),
         "train": train,
         "seed": seed,
     }
     with redirect_stdout(None):  # the run has its log, and a bar
-        return train_spec(spec, folder / "data" / "own", folder)
+        return train_spec(spec, data_folder, folder)
+
+
+def _train_settings(network: Trained, steps: int, crops: bool) -> dict[str, object]:
+    """Return the `train` part of the fine-tune's spec."""
+    has_batch_norm = any(isinstance(each, nn.BatchNorm2d) for each in network.modules())
+    return {
+        "steps": steps,
+        "batch_size": BATCH,
+        "optimizer": "adam",
+        "lr": RATE_WITH_BATCH_NORM if has_batch_norm else RATE_WITHOUT,
+        "weight_decay": 0,
+        "augment": "crop" if crops else "none",
+        "evaluations": 1,
+        "scored_images": 1,
+    }
 
 
 @torch.no_grad()
@@ -118,8 +132,10 @@ def _accuracy(network: Trained, images: pd.DataFrame) -> float:
     answers = []
     for start in range(0, len(images), BATCH):
         files = images["file"].iloc[start : start + BATCH]
-        pixels = torch.tensor(np.stack([network.pixels(file) for file in files]))
-        answers += network.eval()(pixels / 255).argmax(dim=1).tolist()
+        pixels = np.stack([network.pixels(file) for file in files])
+        inputs = torch.tensor(pixels) / 255
+        logits = network.eval()(inputs)
+        answers += logits.argmax(dim=1).tolist()
     return float(np.mean(images["number"] == answers))
 
 
@@ -129,18 +145,26 @@ def _model_digest(network: Trained) -> str:
     files = [source.file.with_name(name) for name in CONFIGS]
     if "network" in source.settings:
         files.append(Path(source.settings["network"]))
-    contents = {file.name: file_digest(file) for file in files if file.is_file()}
-    return digest([weights_digest(network.state_dict()), contents, repr(dict(source.settings))], 16)
+    contents = {}
+    for file in files:
+        if file.is_file():
+            contents[file.name] = file_digest(file)
+    weights = weights_digest(network.state_dict())
+    settings = repr(dict(source.settings))
+    return digest([weights, contents, settings], 16)
 
 
 def _write_images(network: Trained, images: pd.DataFrame, folder: Path) -> None:
     """Write the images as a dataset, prepared as the model prepares them."""
     # A run must have something to score. The repair is judged later, from its own files.
-    stand_ins = images.iloc[[0, 0, 0]].assign(split=["val", "val", "test"])
-    rows = pd.concat([images.assign(split="train"), stand_ins], ignore_index=True)
+    first_image_thrice = images.iloc[[0, 0, 0]]
+    stand_ins = first_image_thrice.assign(split=["val", "val", "test"])
+    training = images.assign(split="train")
+    rows = pd.concat([training, stand_ins], ignore_index=True)
     index = pd.DataFrame({"split": rows["split"], "label": rows["number"]})
     meta = Meta(classes=network.classes, fit=network.fit)
-    write_dataset(folder, map(network.pixels, rows["file"]), index, meta)
+    pixels = map(network.pixels, rows["file"])
+    write_dataset(folder, pixels, index, meta)
 
 
 def _structure(lesson: Path, shrink: float) -> dict[str, object]:

@@ -35,7 +35,8 @@ class Groups:
         A repair is judged by these. Counting an image partly in each group would fill the rare
         groups with usual images, and so hide what they gain.
         """
-        return self.shares.idxmax(axis=1).where(self.shares.any(axis=1), "")
+        has_a_value = self.shares.any(axis=1)
+        return self.shares.idxmax(axis=1).where(has_a_value, "")
 
 
 def find_groups(images: UserImages, index: pd.DataFrame, seed: int) -> Groups:
@@ -75,14 +76,21 @@ def find_groups(images: UserImages, index: pd.DataFrame, seed: int) -> Groups:
         seed=seed,
     )
     guesses = pd.DataFrame(spreading.probabilities, columns=values)
-    shares = _known_shares(attributes).add(guesses[~is_known], fill_value=0).fillna(0)
+    known_shares = _known_shares(attributes)
+    shares = known_shares.add(guesses[~is_known], fill_value=0).fillna(0)
     origin = (
         f"The groups are estimated from {len(given):,} answers. Guesses matched "
         f"{spreading.agreement:.0%} of the answers that they were not given; chance is 50%."
     )
-    return Groups(shares, spreading.check.reliability, spreading.trust, origin)
+    return Groups(
+        shares,
+        reliability=spreading.check.reliability,
+        trust=spreading.trust,
+        origin=origin,
+    )
 
 
 def _known_shares(attributes: pd.Series) -> pd.DataFrame:
     """Return a column of 0 and 1 for each value. An unknown attribute gives a row of zeros."""
-    return pd.get_dummies(attributes, dtype=float).drop(columns="", errors="ignore")
+    shares = pd.get_dummies(attributes, dtype=float)
+    return shares.drop(columns="", errors="ignore")

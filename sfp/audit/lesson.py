@@ -60,27 +60,42 @@ def plan_lesson(
     numbers = training["number"].to_numpy()
     shares = groups.shares.loc[training.index].to_numpy()
     shares = shares[:, shares.any(axis=0)]  # a value that only held-out images have teaches nothing
-    sizes = np.zeros((numbers.max() + 1, shares.shape[1]))  # classes x values
-    np.add.at(sizes, numbers, shares)
-    sizes += 0.5  # so that an empty group is rare, and not impossible
+    sizes = _group_sizes(numbers, shares)
 
-    weights = np.sum(shares * sizes[numbers] ** -EVENING, axis=1)
+    group_weights = sizes[numbers] ** -EVENING
+    weights = np.sum(shares * group_weights, axis=1)
     chances = weights / weights.sum()
     drawn = rng.choice(len(training), draw_count, p=chances)
     rows, draws = np.unique(drawn, return_inverse=True)
 
-    value_given_class = np.log(sizes / sizes.sum(axis=1, keepdims=True))
-    shortcut = shares[rows] @ value_given_class.T
+    class_sizes = sizes.sum(axis=1, keepdims=True)
+    log_value_given_class = np.log(sizes / class_sizes)
+    shortcut = shares[rows] @ log_value_given_class.T  # drawn images x classes
     for_own_class = shortcut[np.arange(len(rows)), numbers[rows]]
     contradicting = rows[for_own_class < shortcut.mean(axis=1)]
-    tried = training.iloc[rng.permutation(contradicting)[:MOST_TRIED]]
-    known = accuracy_on(tried) if len(tried) else 0
-    strength = np.interp(known, [0, BY_HEART], [EXACT_STRENGTH, FULL_STRENGTH])
+    tried_rows = rng.permutation(contradicting)[:MOST_TRIED]
+    tried = training.iloc[tried_rows]
+    accuracy = accuracy_on(tried) if len(tried) else 0
+    strength = np.interp(accuracy, [0, BY_HEART], [EXACT_STRENGTH, FULL_STRENGTH])
 
     # By Bayes' rule, log p(class | value) is log p(value | class) + log p(class), up to a constant.
     # Only the first term is the shortcut, so only that is strengthened.
-    class_prior = np.log(np.bincount(numbers, weights=chances))
+    class_chances = np.bincount(numbers, weights=chances)
+    class_prior = np.log(class_chances)
     offsets = strength * groups.trust * shortcut + class_prior
     return Lesson(
-        training.iloc[rows], draws, offsets.astype(np.float32), crops=known >= CROPPED_FROM
+        images=training.iloc[rows],
+        draws=draws,
+        offsets=offsets.astype(np.float32),
+        crops=accuracy >= CROPPED_FROM,
     )
+
+
+def _group_sizes(numbers: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the size of each group, classes x values, counting each image by its shares."""
+    class_count = numbers.max() + 1
+    value_count = shares.shape[1]
+    sizes = np.zeros((class_count, value_count))
+    np.add.at(sizes, numbers, shares)
+    sizes += 0.5  # so that an empty group is rare, and not impossible
+    return sizes

@@ -38,17 +38,20 @@ Pair = dict[str, Run]  # by method, the runs of one seed and one held-out domain
 def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
     """Audit an experiment's first ERM, and write the facts.json that the study's page reads."""
     results = plan.results
-    collected = Results(results / study / "experiments" / experiment)
+    study_folder = results / study
+    collected = Results(study_folder / "experiments" / experiment)
     pairs = list(_finished_pairs(collected, results))
-    with new_folder(results / study / "shortcuts" / experiment) as folder:
+    with new_folder(study_folder / "shortcuts" / experiment) as folder:
         if not pairs:
             facts = {"format": FORMAT, "verdict": "No verdict: no seed finished."}
             write_json(folder / "facts.json", facts)
             return
 
         erm = pairs[0]["ERM"]
-        data = load_dataset(results / "data" / erm.spec.data).holding_out(erm.spec.holdout)
-        warnings = [f"{note}." for note in caveats({experiment: collected}, METHODS)]
+        whole = load_dataset(results / "data" / erm.spec.data)
+        data = whole.holding_out(erm.spec.holdout)
+        notes = caveats({experiment: collected}, METHODS)
+        warnings = [f"{note}." for note in notes]
         examined = _examined(erm, data, results, warnings)
         origin = Origin(
             model=erm.folder.name,
@@ -58,19 +61,26 @@ def write_shortcut_report(plan: Plan, study: str, experiment: str) -> None:
             settings=[],
         )
         audit = examine(examined)
-        section = audit_section(audit, examined, origin, _rival(pairs, data))
+        rival = _rival(pairs, data)
+        section = audit_section(audit, examined, origin, rival)
         write_audit(audit, examined, origin, section, folder)
-        facts = {"format": FORMAT, "verdict": audit.summary()[0], "section": section}
+        verdict = audit.summary()[0]
+        facts = {"format": FORMAT, "verdict": verdict, "section": section}
         write_json(folder / "facts.json", facts)
 
 
 def _finished_pairs(collected: Results, results: Path) -> Iterator[Pair]:
     """Yield the chosen runs of both methods, for each seed and domain on which both finished."""
     chosen = collected.chosen
-    done = chosen[(chosen["status"] == "done") & chosen["method"].isin(METHODS)]
+    is_done = chosen["status"] == "done"
+    done = chosen[is_done & chosen["method"].isin(METHODS)]
     for _, rows in done.groupby(["seed", "holdout"]):
-        if len(rows) == len(METHODS):
-            yield {row.method: load_run(results / "runs" / row.run) for row in rows.itertuples()}
+        if len(rows) != len(METHODS):
+            continue
+        pair = {}
+        for row in rows.itertuples():
+            pair[row.method] = load_run(results / "runs" / row.run)
+        yield pair
 
 
 def _examined(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Examined:
@@ -79,7 +89,8 @@ def _examined(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Ex
     Its own last layer's inputs serve as features, so that a compute node downloads nothing.
     """
     table = named_predictions(run, data).fillna("")
-    table = table.sample(min(len(table), MOST_IMAGES), random_state=0).sort_values("row")
+    sample_size = min(len(table), MOST_IMAGES)
+    table = table.sample(sample_size, random_state=0).sort_values("row")
     rows = table["row"].to_numpy(copy=True)
     if "path" not in table:
         table["path"] = [f"row {row}" for row in rows]
@@ -87,7 +98,8 @@ def _examined(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Ex
     units = units_of(data, identical_rows(data, results))
     images = with_units(images, units[rows])
 
-    task = task_for(run.spec, data, Hardware.cpu("fp32"), results, {})
+    hardware = Hardware.cpu("fp32")
+    task = task_for(run.spec, data, hardware, results, {})
     with torch.random.fork_rng(devices=[]):
         network = task.new_network()
     network.load_state_dict(run.weights())
@@ -105,10 +117,16 @@ def _examined(run: Run, data: Dataset, results: Path, warnings: list[str]) -> Ex
 
 def _rival(pairs: list[Pair], data: Dataset) -> Rival:
     """Score both methods on both sides of SFP-C's split and on each held-out split, over seeds."""
-    scores = pd.DataFrame([score for pair in pairs for score in _scores(pair)])
+    records: list[dict[str, object]] = []
+    for pair in pairs:
+        records.extend(_scores(pair))
+    scores = pd.DataFrame(records)
     by_seed = scores.groupby(["part", "method", "seed"])["accuracy"].mean()
     sizes = scores.groupby("part")["images"].mean()
-    gains = {part: by_seed[part]["SFP-C"] - by_seed[part]["ERM"] for part in PARTS}
+    gains = {}
+    for part in PARTS:
+        scores_on_part = by_seed[part]
+        gains[part] = scores_on_part["SFP-C"] - scores_on_part["ERM"]
 
     rows: list[dict[str, object]] = [
         {
@@ -122,19 +140,29 @@ def _rival(pairs: list[Pair], data: Dataset) -> Rival:
     ]
     inside = gains["ID side"]
     outside = gains["OOD side"]
-    words = judge(estimate(inside), estimate(outside), estimate(inside + outside))
+    words = judge(
+        inside=estimate(inside),
+        outside=estimate(outside),
+        both=estimate(inside + outside),
+    )
     return Rival(words, rows, _strips(pairs[0], data))
 
 
 def _scores(pair: Pair) -> Iterator[dict[str, object]]:
     """Yield the accuracy of each of a pair's runs on each part of the held-out images."""
-    all_sides = pair["SFP-C"].parent("split").outputs()["side"]
+    split_run = pair["SFP-C"].parent("split")
+    all_sides = split_run.outputs()["side"]
     for method, run in pair.items():
         predictions = run.table("predictions")
         is_right = predictions["label"] == predictions["predicted"]
         sides = all_sides[predictions["row"]]
         splits = predictions["split"]
-        masks = (sides == ID, sides == OOD, splits == "val", splits == "test")
+        masks = (
+            sides == ID,
+            sides == OOD,
+            splits == "val",
+            splits == "test",
+        )
         for part, mask in zip(PARTS, masks, strict=True):
             yield {
                 "part": part,
@@ -149,7 +177,9 @@ def _strips(pair: Pair, data: Dataset) -> list[Strip]:
     """Return pictures of SFP-C's split, and of where each method looks."""
     split = pair["SFP-C"].parent("split").outputs()
     models = {method: classifier_of(run) for method, run in pair.items()}
-    return [*sheets.side_strips(data, split), *sheets.map_strips(data, split["side"], models)]
+    of_sides = sheets.side_strips(data, split)
+    of_maps = sheets.map_strips(data, split["side"], models)
+    return [*of_sides, *of_maps]
 
 
 def judge(inside: Estimate, outside: Estimate, both: Estimate) -> str:
@@ -159,9 +189,11 @@ def judge(inside: Estimate, outside: Estimate, both: Estimate) -> str:
     """
     if not outside.seeds:
         return "SFP-C's split found no sign of a shortcut, so it has no OOD side."
+    outside_gain = outside.text(signed=True)
+    inside_gain = inside.text(signed=True)
     facts = (
-        f"Against ERM, SFP-C scores {outside.text(signed=True)} points on the OOD side and "
-        f"{inside.text(signed=True)} on the ID side."
+        f"Against ERM, SFP-C scores {outside_gain} points on the OOD side and "
+        f"{inside_gain} on the ID side."
     )
     if both.mean <= 0:
         return f"{facts} It loses as much as it gains, which is no evidence of a shortcut."

@@ -70,4 +70,10 @@ def picture_of(
     buffer = io.BytesIO()
     shown.save(buffer, kind, quality=85)
     encoded = base64.b64encode(buffer.getvalue()).decode()
-    return Picture(f"data:image/{kind};base64,{encoded}", is_coarse, label, path, tuple(answers))
+    return Picture(
+        url=f"data:image/{kind};base64,{encoded}",
+        is_coarse=is_coarse,
+        label=label,
+        path=path,
+        answers=tuple(answers),
+    )

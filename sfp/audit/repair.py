@@ -43,7 +43,9 @@ def open_network(request: Request, images: UserImages) -> Trained:
     model = open_checked(given.path, given.settings, images.listed, to_train=True)
     if request.shrink and given.settings.get("bgr"):
         raise UserError("--shrink writes an export, which cannot take blue first. Drop one flag.")
-    unshared = sorted(set(images.listed["label"]) ^ set(given.settings["classes"]))
+    image_classes = set(images.listed["label"])
+    model_classes = set(given.settings["classes"])
+    unshared = sorted(image_classes ^ model_classes)
     if unshared:
         raise UserError(
             f"{given.path} and its images differ in {first_few(unshared)}. Give both each class."
@@ -68,20 +70,25 @@ def repair(request: Request, images: UserImages) -> list[str]:
         run = fine_tune(network, training, groups, work, request.shrink, request.seed)
         if run.diverged:
             return trial.keep_original(network, Verdict("the fine-tune diverged"))
-        return trial.decide(network, _write_candidate(run, network, request))
+        candidate = _write_candidate(run, network, request)
+        return trial.decide(network, candidate)
 
 
 def _check_out(request: Request, inputs: list[Path]) -> None:
     """Refuse an --out that holds anything but an earlier repair, or questions and their answers."""
     out = request.out
-    present = {path.name for path in out.iterdir()} if out.is_dir() else set()
+    present: set[str] = set()
+    if out.is_dir():
+        present = {path.name for path in out.iterdir()}
     holds_export = "model.json" in present
-    model_files = (
-        export.FILES - {"model.onnx"} if holds_export else {"model.safetensors", "plugins"}
-    )
+    if holds_export:
+        model_files = export.FILES - {"model.onnx"}
+    else:
+        model_files = {"model.safetensors", "plugins"}
     files = {*model_files, *CONFIGS, *compare.OTHER_FILES, *QUESTION_FILES}
     holds_questions_alone = ask.SHEET in present and present <= QUESTION_FILES
-    check_folder(out, inputs, ask.SHEET if holds_questions_alone else FACTS_FILE, files)
+    marker = ask.SHEET if holds_questions_alone else FACTS_FILE
+    check_folder(out, inputs, marker, files)
 
 
 def _index_of(images: UserImages, classes: list[str], request: Request) -> pd.DataFrame:
@@ -110,22 +117,34 @@ def _index_of(images: UserImages, classes: list[str], request: Request) -> pd.Da
         index["asked"] = answers["asked"]
         index["split"] = out_of_the_test(held, answers, images.reading)
 
-    # A copy of a training image, or another image of its subject, would flatter the fine-tune.
+    _leave_out_leaks(index, images)
+    return index
+
+
+def _leave_out_leaks(index: pd.DataFrame, images: UserImages) -> None:
+    """Mark as unused, in place, the training images that share a unit with a held-out one.
+
+    A copy of a training image, or another image of its subject, would flatter the fine-tune.
+    """
+    is_training = index["split"] == "train"
     held_out_units = index["unit"][index["split"] != "train"]
-    is_leak = (index["split"] == "train") & index["unit"].isin(held_out_units)
+    is_leak = is_training & index["unit"].isin(held_out_units)
     if is_leak.any():
         index.loc[is_leak, "split"] = "unused"
         images.reading.caveats.append(
             f"{is_leak.sum():,} training images were left out, as copies of held-out ones or as "
             "images of a held-out subject"
         )
-    return index
 
 
 def _refuse_unmeasured_classes(index: pd.DataFrame, classes: list[str]) -> None:
     """Refuse at once where a class could be harmed unseen, or cannot be trained."""
     units = index.groupby(["split", "label"])["unit"].nunique()
-    unmeasured = [name for name in classes if units.get(("val", name), 0) < FEWEST_HELD_OUT]
+    unmeasured = []
+    for name in classes:
+        validation_units = units.get(("val", name), 0)
+        if validation_units < FEWEST_HELD_OUT:
+            unmeasured.append(name)
     if unmeasured:
         raise UserError(
             f"a repair could harm {first_few(unmeasured)} unseen: each class needs "
@@ -147,13 +166,16 @@ def _write_candidate(run: Run, network: Trained, request: Request) -> Candidate:
         facts = read_json(folder / "model.json")
         del facts["accuracy"]  # of the run's stand-in images; repair.json has the real figures
         write_json(folder / "model.json", facts)
-        return Candidate(GivenModel(folder, Settings({})), [export.describe_savings(about)])
+        exported = GivenModel(folder, Settings({}))
+        return Candidate(exported, savings=[export.describe_savings(about)])
 
     flags = network.source.settings.flags()
-    tuned = Trained.of(Model(network.source.file, Settings(flags), to_train=True))
-    tuned.load_state_dict(
-        {key.removeprefix("body."): value for key, value in run.weights().items()}
-    )
+    original = Model(network.source.file, Settings(flags), to_train=True)
+    tuned = Trained.of(original)
+    weights = {}
+    for key, value in run.weights().items():
+        weights[key.removeprefix("body.")] = value
+    tuned.load_state_dict(weights)
     folder.mkdir()
     tuned.save(folder)
-    return Candidate(GivenModel(folder, Settings(flags)), [])
+    return Candidate(GivenModel(folder, Settings(flags)), savings=[])

@@ -31,9 +31,13 @@ def side_strips(data: Dataset, split: dict[str, np.ndarray]) -> list[Strip]:
     """Show the images that the split was surest of, for the classes with most OOD images."""
     labels = data.column("label")
     train = data.rows("train")
-    easiest_first = train[np.argsort(split["loss"][train], kind="stable")]
+    losses = split["loss"][train]
+    easiest_first = train[np.argsort(losses, kind="stable")]
     sides = split["side"][easiest_first]
-    surest_first = {"ID": easiest_first[sides == ID], "OOD": easiest_first[sides == OOD][::-1]}
+    surest_first = {
+        "ID": easiest_first[sides == ID],
+        "OOD": easiest_first[sides == OOD][::-1],
+    }
 
     ood_counts = np.bincount(labels[surest_first["OOD"]])
     shown_classes = np.argsort(-ood_counts, kind="stable")[:MOST_CLASSES]
@@ -52,25 +56,32 @@ def map_strips(data: Dataset, sides: np.ndarray, models: dict[str, Classifier]) 
     """Show where each model looks in held-out images, from the OOD side if there is one."""
     held_out = np.concatenate([data.rows("val"), data.rows("test")])
     np.random.RandomState(0).shuffle(held_out)
-    ood_first = held_out[np.argsort(sides[held_out] != OOD, kind="stable")]
+    is_not_ood = sides[held_out] != OOD
+    ood_first = held_out[np.argsort(is_not_ood, kind="stable")]
     rows = ood_first[:SHOWN]
-    inputs = models["ERM"].prepare(torch.tensor(data.images[rows]))
-    seen = np.stack([as_rgb(image) for image in inputs.clamp(0, 1).numpy()])
+    stored = torch.tensor(data.images[rows])
+    inputs = models["ERM"].prepare(stored)
+    clamped = inputs.clamp(0, 1).numpy()
+    seen = np.stack([as_rgb(image) for image in clamped])
 
     def strip(heading: str, images: np.ndarray, labels: Iterable[int]) -> Strip:
         pictures = []
         for image, label in zip(images, labels, strict=True):
             pixels = (255 * image).astype(np.uint8)
-            pictures.append(picture_of(Image.fromarray(pixels), data.meta.classes[label]))
+            class_name = data.meta.classes[label]
+            pictures.append(picture_of(Image.fromarray(pixels), class_name))
         return Strip(heading, pictures)
 
-    strips = [strip("Held-out images, and their labels", seen, data.column("label")[rows])]
+    true_labels = data.column("label")[rows]
+    strips = [strip("Held-out images, and their labels", seen, true_labels)]
     grey = seen.mean(axis=3, keepdims=True)
     for method, model in models.items():
         predicted, heat = activation_maps(model, inputs.clone())
-        glow = matplotlib.colormaps["inferno"](heat)[..., :3]
+        colours = matplotlib.colormaps["inferno"](heat)
+        glow = colours[..., :3]  # without alpha
         heading = f"{method}'s answers, and the regions that raise them (class-activation maps)"
-        strips.append(strip(heading, (1 - GLOW) * grey + GLOW * glow, predicted))
+        overlaid = (1 - GLOW) * grey + GLOW * glow
+        strips.append(strip(heading, overlaid, predicted))
     return strips
 
 
@@ -83,11 +94,16 @@ def activation_maps(model: Classifier, images: Tensor) -> tuple[np.ndarray, np.n
     margins = logits.amax(dim=1) - logits.mean(dim=1)
     (gradient,) = torch.autograd.grad(margins.sum(), activations)
 
-    heat = (gradient * activations.detach()).sum(dim=1, keepdim=True).relu()
-    heat = F.adaptive_avg_pool2d(heat, min(heat.shape[-1], FINEST_MAP))
-    heat = F.interpolate(heat, images.shape[-1], mode="bilinear")[:, 0]
+    contributions = gradient * activations.detach()
+    heat = contributions.sum(dim=1, keepdim=True).relu()
+    cells = min(heat.shape[-1], FINEST_MAP)
+    heat = F.adaptive_avg_pool2d(heat, cells)
+    side = images.shape[-1]
+    heat = F.interpolate(heat, side, mode="bilinear")[:, 0]
     peaks = heat.amax(dim=(1, 2), keepdim=True)
-    return logits.argmax(dim=1).numpy(), (heat / (peaks + 1e-12)).numpy()
+    scaled = heat / (peaks + 1e-12)
+    answers = logits.argmax(dim=1)
+    return answers.numpy(), scaled.numpy()
 
 
 def _logits_and_last_map(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,7 +117,10 @@ def _logits_and_last_map(network: Network, images: Tensor) -> tuple[Tensor, Tens
 
     def keep_if_map(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         given = arguments[0]
-        if given.dim() == 4 and given.shape[-1] == given.shape[-2] >= SMALLEST_MAP:
+        if given.dim() != 4:
+            return
+        height, width = given.shape[-2:]
+        if height == width and width >= SMALLEST_MAP:
             maps.append(given)
 
     hooks = [layer.register_forward_pre_hook(keep_if_map) for layer in layers]

@@ -69,18 +69,33 @@ def find_slices(
 
     No error of the tested half is read until every slice is fixed.
     """
-    candidates = _search(views, labels, wrong & searched, searched)
+    candidates = _search(views, labels, wrong=wrong & searched, searched=searched)
     unexplained = tested
     slices = []
     for number, candidate in enumerate(candidates):
         inside = candidate.members & unexplained
-        p_value, expected = _test(inside[unexplained], labels[unexplained], wrong[unexplained])
-        level = OTHERS_LEVEL / (len(candidates) - 1) if number else FIRST_LEVEL
-        confirmed = bool(p_value <= level and wrong[inside].mean() - expected >= LEAST_GAP)
-        slices.append(replace(candidate, p_value=p_value, expected=expected, confirmed=confirmed))
+        p_value, expected = _test(
+            inside=inside[unexplained],
+            labels=labels[unexplained],
+            wrong=wrong[unexplained],
+        )
+        level = _level(number, len(candidates))
+        confirmed = False
+        if p_value <= level:
+            gap = wrong[inside].mean() - expected
+            confirmed = bool(gap >= LEAST_GAP)
+        outcome = replace(candidate, p_value=p_value, expected=expected, confirmed=confirmed)
+        slices.append(outcome)
         if confirmed:  # the next is compared with the images that no slice explains
             unexplained = unexplained & ~inside
     return slices
+
+
+def _level(number: int, count: int) -> float:
+    """Return the test's level for one of `count` candidates. Those after the first share theirs."""
+    if number == 0:
+        return FIRST_LEVEL
+    return OTHERS_LEVEL / (count - 1)
 
 
 def _search(
@@ -97,7 +112,7 @@ def _search(
             for candidate in _candidates(spaces, labels, wrong, scope, searched)
             if candidate.evidence >= LEAST_EVIDENCE
         )
-        best = max(strong, key=lambda each: (each.view != WEAK_HEAD, each.evidence), default=None)
+        best = max(strong, key=_precedence, default=None)
         if best is None:
             break
         found.append(best)
@@ -105,21 +120,31 @@ def _search(
     return found
 
 
+def _precedence(candidate: Slice) -> tuple[bool, float]:
+    """Rank slices by their evidence, with the weak head's below all others."""
+    return candidate.view != WEAK_HEAD, candidate.evidence
+
+
 def _space(name: str, features: np.ndarray, labels: np.ndarray) -> _Space:
     """Standardise a view, and project it on its principal axes within the classes."""
-    standardised = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
-    classes = range(labels.max() + 1)
-    class_means = np.stack([standardised[labels == label].mean(axis=0) for label in classes])
+    spread = features.std(axis=0) + 1e-6
+    standardised = (features - features.mean(axis=0)) / spread
+    means = []
+    for label in range(labels.max() + 1):
+        means.append(standardised[labels == label].mean(axis=0))
+    class_means = np.stack(means)
     centred = standardised - class_means[labels]
     _, axes = np.linalg.eigh(centred.T @ centred)
     widest_axes = axes[:, ::-1][:, :AXES]
-    return _Space(name, standardised, (centred @ widest_axes).astype(float))
+    projected = (centred @ widest_axes).astype(float)
+    return _Space(name, standardised, projected)
 
 
 def _scopes(free: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the sets of images to search: all that are free, then each class with enough errors."""
     yield free
-    errors = np.bincount(labels[wrong & free], minlength=labels.max() + 1)
+    labels_of_errors = labels[wrong & free]
+    errors = np.bincount(labels_of_errors, minlength=labels.max() + 1)
     if len(errors) == 1:
         return
     worst_first = np.argsort(-errors, kind="stable")
@@ -137,18 +162,27 @@ def _candidates(
 ) -> Iterator[Slice]:
     """Yield slices of the images in `scope`, found in those of them that are `searched`."""
     rows = np.flatnonzero(scope & searched)
-    if len(rows) < 2 * SMALLEST or wrong[rows].sum() < SMALLEST - 2:
+    has_few_images = len(rows) < 2 * SMALLEST
+    has_few_errors = wrong[rows].sum() < SMALLEST - 2
+    if has_few_images or has_few_errors:
         return
-    class_errors = np.bincount(labels[rows], weights=wrong[rows])
-    class_sizes = np.bincount(labels[rows]).clip(min=1)
-    usual_rates = (class_errors / class_sizes)[labels[rows]]
+    row_labels = labels[rows]
+    class_errors = np.bincount(row_labels, weights=wrong[rows])
+    class_sizes = np.bincount(row_labels).clip(min=1)
+    class_rates = class_errors / class_sizes
+    usual_rates = class_rates[row_labels]
     excess = wrong[rows] - usual_rates
 
     def cut(space: _Space, scores: np.ndarray, choices: int) -> Slice:
         """Cut the scores at their best threshold, and charge for the choices that were tried."""
         evidence, threshold = _best_cut(scores[rows], wrong[rows], usual_rates)
         members = scope & (scores > threshold)
-        return Slice(evidence - np.log(choices), scores, members, space.name)
+        return Slice(
+            evidence=evidence - np.log(choices),
+            scores=scores,
+            members=members,
+            view=space.name,
+        )
 
     for space in spaces:
         for scores in _ridge_scores(space.projected, rows, excess):
@@ -166,14 +200,18 @@ def _ridge_scores(points: np.ndarray, rows: np.ndarray, excess: np.ndarray) -> I
     """
     centred = points - points[rows].mean(axis=0)
     left, singular, right = np.linalg.svd(centred[rows], full_matrices=False)
+    squares = singular**2
     variance = points.var(axis=0).mean()
     for ridge in RIDGES:
         penalty = ridge * len(rows) * variance
-        shrinkage = singular**2 / (singular**2 + penalty + 1e-12)
-        direction = right.T @ (shrinkage / singular.clip(min=1e-9) * (left.T @ excess))
+        shrinkage = squares / (squares + penalty + 1e-12)
+        gains = shrinkage / singular.clip(min=1e-9)
+        coefficients = gains * (left.T @ excess)
+        direction = right.T @ coefficients
         scores = centred @ direction
         leverage = left**2 @ shrinkage
-        scores[rows] = (scores[rows] - leverage * excess) / (1 - leverage)
+        without_own_pull = scores[rows] - leverage * excess
+        scores[rows] = without_own_pull / (1 - leverage)
         yield scores
 
 
@@ -184,7 +222,8 @@ def _single_feature_scores(
     rise = excess @ features[rows]
     steepest_first = np.argsort(-np.abs(rise))
     for column in steepest_first[:SINGLE_FEATURES]:
-        yield features[:, column] * np.sign(rise[column])
+        sign = np.sign(rise[column])
+        yield features[:, column] * sign
 
 
 def _best_cut(scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
@@ -197,14 +236,20 @@ def _best_cut(scores: np.ndarray, wrong: np.ndarray, rates: np.ndarray) -> tuple
     expected = rates[order].cumsum()[:-1]
 
     above = _log_likelihood_ratio(errors, expected, sizes)
-    below = _log_likelihood_ratio(wrong.sum() - errors, rates.sum() - expected, len(order) - sizes)
-    has_fitting_size = (sizes >= SMALLEST) & (sizes <= LARGEST_SHARE * len(order))
+    below = _log_likelihood_ratio(
+        errors=wrong.sum() - errors,
+        expected=rates.sum() - expected,
+        sizes=len(order) - sizes,
+    )
+    largest = LARGEST_SHARE * len(order)
+    has_fitting_size = (sizes >= SMALLEST) & (sizes <= largest)
     parts_no_tie = ranked[:-1] > ranked[1:]
     is_allowed = (errors > expected) & has_fitting_size & parts_no_tie
     evidence = np.where(is_allowed, above + below, 0)
 
     best = int(evidence.argmax())
-    threshold = ranked[best : best + 2].mean()
+    either_side = ranked[best : best + 2]
+    threshold = either_side.mean()
     return float(evidence[best]), float(threshold)
 
 
@@ -214,8 +259,10 @@ def _log_likelihood_ratio(
     """Compare the error rate that was seen with the expected one, under a binomial model."""
     right = sizes - errors
     expected_right = sizes - expected
-    of_errors = xlogy(errors, errors / expected.clip(min=1e-9))
-    of_right = xlogy(right, right / expected_right.clip(min=1e-9))
+    error_ratio = errors / expected.clip(min=1e-9)
+    right_ratio = right / expected_right.clip(min=1e-9)
+    of_errors = xlogy(errors, error_ratio)
+    of_right = xlogy(right, right_ratio)
     return np.asarray(of_errors + of_right)
 
 
@@ -232,7 +279,9 @@ def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[fl
         in_class = labels == label
         size = int((inside & in_class).sum())
         counts = np.arange(size + 1)
-        class_chances = hypergeom.pmf(counts, in_class.sum(), wrong[in_class].sum(), size)
+        class_size = in_class.sum()
+        class_errors = wrong[in_class].sum()
+        class_chances = hypergeom.pmf(counts, class_size, class_errors, size)
         chances = np.convolve(chances, class_chances)
 
         outside = in_class & ~inside
@@ -240,5 +289,7 @@ def _test(inside: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> tuple[fl
         expected_errors += size * wrong[peers].mean()
 
     errors = int(wrong[inside].sum())
-    p_value = min(float(chances[errors:].sum()), 1.0)
-    return p_value, expected_errors / max(int(inside.sum()), 1)
+    tail = float(chances[errors:].sum())
+    p_value = min(tail, 1.0)
+    images = max(int(inside.sum()), 1)
+    return p_value, expected_errors / images

@@ -66,7 +66,8 @@ class Trial:
         self.images = images
         self.index = index.assign(likeliest=groups.likeliest)
         self.groups = groups
-        self.reported_split = "test" if (index["split"] == "test").any() else "val"
+        has_test = (index["split"] == "test").any()
+        self.reported_split = "test" if has_test else "val"
         self._answers: dict[tuple[Path, str], pd.DataFrame] = {}
 
     def decide(self, network: Trained, candidate: Candidate) -> list[str]:
@@ -79,7 +80,8 @@ class Trial:
             return self.keep_original(network, Verdict(objection, evidence, count))
 
         comparison = self._compare(candidate.model)
-        objection = objection_on_test(self._weigh(candidate.model, "test"), comparison.changes)
+        test_evidence = self._weigh(candidate.model, "test")
+        objection = objection_on_test(test_evidence, comparison.changes)
         verdict = Verdict(objection, evidence, count)
         if objection:
             return self.keep_original(network, verdict)
@@ -91,7 +93,8 @@ class Trial:
         """Write the model as it came."""
         with new_folder(self.request.out) as scratch:
             network.save(scratch)
-            return self._report(verdict, self._compare(self.request.model), [], scratch)
+            comparison = self._compare(self.request.model)
+            return self._report(verdict, comparison, savings=[], folder=scratch)
 
     def _rows(self, split: str) -> pd.Index:
         return self.index.index[self.index["split"] == split]
@@ -102,13 +105,16 @@ class Trial:
         attributes = held["likeliest"]
         if (attributes != held["attribute"]).any():
             attributes = "probably " + attributes
-        listed = self.images.listed.loc[held.index].assign(split=split, attribute=attributes)
+        listed = self.images.listed.loc[held.index]
+        listed = listed.assign(split=split, attribute=attributes)
         return self.images.with_rows(listed)
 
     def _answered(self, model: GivenModel, split: str) -> pd.DataFrame:
-        if (model.path, split) not in self._answers:
-            self._answers[model.path, split] = self._held_out(split).answered_by(model)
-        return self._answers[model.path, split]
+        """Return a model's answers to a split, which are computed once."""
+        key = (model.path, split)
+        if key not in self._answers:
+            self._answers[key] = self._held_out(split).answered_by(model)
+        return self._answers[key]
 
     def _weigh(self, new: GivenModel, split: str) -> Evidence | None:
         """Weigh a model against the original on a split, if any of its images has a group."""
@@ -116,10 +122,12 @@ class Trial:
         has_group = held["likeliest"] != ""
         if not has_group.any():
             return None
+        old_answers = self._answered(self.request.model, split)
+        new_answers = self._answered(new, split)
         scored = held.assign(
             attribute=held["likeliest"],
-            old=self._answered(self.request.model, split)["correct"].to_numpy(),
-            new=self._answered(new, split)["correct"].to_numpy(),
+            old=old_answers["correct"].to_numpy(),
+            new=new_answers["correct"].to_numpy(),
         )
         return weigh(scored[has_group])
 
@@ -129,24 +137,33 @@ class Trial:
         trained = set(names[self._rows("train")])
         measured = set(names[self._rows("val")])
         absent = sorted(trained - measured)
-        return [f"Not measured, for want of images: {first_few(absent)}."] if absent else []
+        if not absent:
+            return []
+        return [f"Not measured, for want of images: {first_few(absent)}."]
 
     def _compare(self, new: GivenModel) -> Comparison:
         """Compare a model with the original, on the images that the report shows."""
         split = self.reported_split
         images = self._held_out(split)
         original = self.request.model
-        old = images.examined(self._answered(original, split), original.settings)
+        old_answers = self._answered(original, split)
+        old = images.examined(old_answers, original.settings)
         if new is original:
             return Comparison(old, old)
-        return Comparison(old, images.examined(self._answered(new, split), new.settings))
+        new_answers = self._answered(new, split)
+        return Comparison(old, images.examined(new_answers, new.settings))
 
     def _report(
         self, verdict: Verdict, comparison: Comparison, savings: list[str], folder: Path
     ) -> list[str]:
         """Write the page and the facts beside the model, and return the lines to print."""
         request = self.request
-        summary = [*verdict.summary(), self.groups.origin, *savings, *self._unmeasured()]
+        summary = [
+            *verdict.summary(),
+            self.groups.origin,
+            *savings,
+            *self._unmeasured(),
+        ]
         if verdict.is_repaired:
             summary.append(f"On the images held out as {self.reported_split}:")
             summary += comparison.changes.summary()

@@ -44,9 +44,12 @@ class UserImages:
         count = len(reading.images)
         if count > MOST_IMAGES:
             raise UserError(f"{source.path} has over {MOST_IMAGES:,} images. Take a sample.")
-        return cls(
-            source, reading, Backbone(backbone or DEFAULT_BACKBONE, data_dir, side_for(count))
+        network = Backbone(
+            name=backbone or DEFAULT_BACKBONE,
+            data_dir=data_dir,
+            side=side_for(count),
         )
+        return cls(source, reading, network)
 
     @property
     def listed(self) -> pd.DataFrame:
@@ -80,10 +83,18 @@ class UserImages:
         """Join a model's answers to the features and columns of these images."""
         views = self.features.views
         # Copies are told by their pixels, so that one in another file format counts too.
-        fingerprints = views["layout"] + np.sum(views["surface"], axis=1, keepdims=True)
-        images = with_units(answers, [row.tobytes() for row in fingerprints])
+        surface_totals = np.sum(views["surface"], axis=1, keepdims=True)
+        fingerprints = views["layout"] + surface_totals
+        contents = [row.tobytes() for row in fingerprints]
+        images = with_units(answers, contents)
 
         columns = self.listed.filter(regex=f"^{OTHER}|^(split|env|attribute)$")
         columns = columns.rename(columns=lambda name: name.removeprefix(OTHER))
         warnings = warnings_of(images, settings, self.reading)
-        return Examined(images, columns, views, self.picture, warnings)
+        return Examined(
+            images=images,
+            columns=columns,
+            views=views,
+            picture=self.picture,
+            warnings=warnings,
+        )

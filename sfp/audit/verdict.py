@@ -32,10 +32,8 @@ class Verdict:
         evidence = self.evidence
         if evidence is None:
             return [unchanged]
-        gain = (
-            f"from {evidence.worst_old:.1f}% to {evidence.worst_new:.1f}% "
-            f"on the {self.images:,} validation images"
-        )
+        rise = _from_to(evidence.worst_old, evidence.worst_new)
+        gain = f"{rise} on the {self.images:,} validation images"
         bounds = f"{evidence.least_gain:+.1f} to {evidence.most_gain:+.1f} points, at 90%"
         price = _price(evidence)
         if self.is_repaired:
@@ -68,14 +66,16 @@ def objection_on_test(evidence: Evidence | None, changes: Changes) -> str:
     return ""
 
 
+def _from_to(old: float, new: float) -> str:
+    return f"from {old:.1f}% to {new:.1f}%"
+
+
 def _price(evidence: Evidence) -> str:
     """Name the group that lost most, and give the change on all images."""
-    overall = (
-        f"accuracy on all of them went from {evidence.accuracy_old:.1f}% "
-        f"to {evidence.accuracy_new:.1f}%"
-    )
+    change = _from_to(evidence.accuracy_old, evidence.accuracy_new)
+    overall = f"accuracy on all of them went {change}"
     loser = min(evidence.groups, key=lambda group: group.new - group.old)
     if loser.new >= loser.old:
         return f"No group fell, and {overall}."
-    fall = f"from {loser.old:.1f}% to {loser.new:.1f}%"
+    fall = _from_to(loser.old, loser.new)
     return f"In exchange, {loser.name} fell {fall}, and {overall}."

@@ -72,7 +72,8 @@ def bars_figure(canvas: Canvas, source: Source) -> Drawn:
     methods = source.methods_in(rows)
 
     grid = _grid(canvas, slots, len(methods))
-    facets = draw_facets(canvas, _bar_plot(canvas, source, panels), panels, grid)
+    plot = _bar_plot(canvas, source, panels)
+    facets = draw_facets(canvas, plot, panels, grid)
     extents = [_extent(panel.rows) for panel in panels]
     share_y_axes(canvas, facets, panels, grid, figure, extents)
     for axes, panel, own_slots in zip(facets, panels, slots, strict=True):
@@ -80,7 +81,8 @@ def bars_figure(canvas: Canvas, source: Source) -> Drawn:
             _finish_panel(canvas, axes, own_slots, grid)
     handles = {}
     for method in methods:
-        handles[source.method_label(method)] = _handle(source.looks[method])
+        label = source.method_label(method)
+        handles[label] = _handle(source.looks[method])
     canvas.legend(handles)
 
     legend = source.explain_intervals(rows, "Bars", "whiskers")
@@ -102,9 +104,14 @@ def _panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
         if experiment:
             own = _worst_groups(matching(own, experiment=experiment), quantity)
             why = source.mark_if_empty(experiment, own)
-        own = own.assign(slot=own.groupby(SLOT_KEYS, sort=False).ngroup())
-        y = _quantity(source, quantity)
-        panels.append(Panel(source.title(experiment), own, quantity=y, instead=why))
+        slot_numbers = own.groupby(SLOT_KEYS, sort=False).ngroup()
+        panel = Panel(
+            title=source.title(experiment),
+            rows=own.assign(slot=slot_numbers),
+            quantity=_quantity(source, quantity),
+            instead=why,
+        )
+        panels.append(panel)
     return panels
 
 
@@ -113,7 +120,8 @@ def _worst_groups(rows: pd.DataFrame, quantity: str) -> pd.DataFrame:
     by_slot = rows.groupby(SLOT_KEYS, sort=False)
     if by_slot.ngroups <= MOST_SLOTS:
         return rows
-    means = by_slot["mean"].mean().sort_values(ascending=quantity == "accuracy")
+    lowest_is_worst = quantity == "accuracy"
+    means = by_slot["mean"].mean().sort_values(ascending=lowest_is_worst)
     worst = means.index[:MOST_SLOTS].to_frame(index=False)
     return worst.merge(rows, on=SLOT_KEYS)
 
@@ -123,18 +131,21 @@ def _quantity(source: Source, quantity: str) -> Quantity:
     baseline = source.figure.baseline
     if not baseline:
         return replace(source.quantity(quantity), shows=(0,))
-    label = f"Gain over {source.method_label(baseline)} in {source.score_name()} (points)"
+    baseline_label = source.method_label(baseline)
+    label = f"Gain over {baseline_label} in {source.score_name()} (points)"
     return Quantity(label, least=-100, most=100, shows=(0,))
 
 
 def _slots(source: Source, panel: Panel) -> list[Slot]:
+    """List a panel's places on the x axis, from left to right."""
     slots = []
     for (experiment, split, group), rows in panel.rows.groupby(SLOT_KEYS, sort=False):
         if source.figure.by == "all":
             name = source.figure.experiments[experiment]
         else:
             name = source.group_label(group)
-        label = ", ".join(part for part in (name, source.split_label(split)) if part)
+        parts = (name, source.split_label(split))
+        label = ", ".join(part for part in parts if part)
         why = source.mark_if_empty(experiment, rows)
         slots.append(Slot(label, why))
     return slots
@@ -143,14 +154,22 @@ def _slots(source: Source, panel: Panel) -> list[Slot]:
 def _grid(canvas: Canvas, slots: Sequence[list[Slot]], methods: int) -> Grid:
     """Keep to the width of a column for as long as the bars and their labels fit it."""
     size = canvas.style.font_size - 1
-    words = [widest_word(slot.label, size) for own in slots for slot in own]
+    labels = [slot.label for own in slots for slot in own]
+    words = [widest_word(label, size) for label in labels]
     for_labels = 1.1 * max(words, default=0)
     for_bars = (methods + 1) * NARROWEST_BAR
     slot_width = max(for_labels, for_bars)
     needed = slot_width * max(len(own) for own in slots)
-    is_wide = needed > canvas.style.column_width - Y_AXIS_WIDTH - PANEL_GAP
+    room_in_column = canvas.style.column_width - Y_AXIS_WIDTH - PANEL_GAP
+    is_wide = needed > room_in_column
     columns = 1 if is_wide else 2
-    return canvas.grid(len(slots), PANEL_HEIGHT, columns=columns, wide=is_wide, y_axes=columns)
+    return canvas.grid(
+        len(slots),
+        PANEL_HEIGHT,
+        columns=columns,
+        wide=is_wide,
+        y_axes=columns,
+    )
 
 
 def _bar_plot(canvas: Canvas, source: Source, panels: Sequence[Panel]) -> so.Plot | None:
@@ -164,28 +183,40 @@ def _bar_plot(canvas: Canvas, source: Source, panels: Sequence[Panel]) -> so.Plo
     )
 
     # Seaborn cannot map a hatching, so each method's bars are a layer.
-    for method in source.methods_in(rows.dropna(subset="mean")):
+    scored = rows.dropna(subset="mean")
+    for method in source.methods_in(scored):
         own_heights = rows["mean"].where(rows["method"] == method)
         bar = _bar(source.looks[method])
-        plot = _with_layer(plot, bar, rows.assign(height=own_heights), y="height")
+        own_bars = rows.assign(height=own_heights)
+        plot = _with_layer(plot, bar, own_bars, y="height")
 
     if rows["low"].notna().any():
         plot = _with_layer(plot, WHISKER, rows, ymin="low", ymax="high")
-        seeds = rows.explode("values", ignore_index=True).astype({"values": float})
-        plot = _with_layer(plot, SEED_DOT, seeds, so.Jitter(0.55, seed=0), y="values")
+        seeds = rows.explode("values", ignore_index=True)
+        seeds = seeds.astype({"values": float})
+        jitter = so.Jitter(0.55, seed=0)
+        plot = _with_layer(plot, SEED_DOT, seeds, jitter, y="values")
 
-    # A slot with no bar at all is marked as a whole.
-    has_bars = rows.groupby(["panel", "slot"])["mean"].transform("count") > 0
-    is_missing = has_bars & rows["mean"].isna()
-    if is_missing.any():
-        for method in rows["method"][is_missing]:
-            canvas.gaps.append(f"{method} ({MISSING})")
-        marks = rows.assign(zero=0.0, mark=is_missing.map({True: MISSING, False: ""}))
-        upright = {"rotation": 90, "style": "italic"}
-        size = canvas.style.font_size - 1
-        text = so.Text(color=MARK_COLOR, valign="bottom", fontsize=size, artist_kws=upright)
-        plot = _with_layer(plot, text, marks, y="zero", text="mark")
-    return plot
+    return _with_missing_marks(canvas, plot, rows)
+
+
+def _with_missing_marks(canvas: Canvas, plot: so.Plot, rows: pd.DataFrame) -> so.Plot:
+    """Write a word in each missing bar's place. A slot with no bar at all is marked elsewhere."""
+    bars_in_slot = rows.groupby(["panel", "slot"])["mean"].transform("count")
+    is_missing = (bars_in_slot > 0) & rows["mean"].isna()
+    if not is_missing.any():
+        return plot
+    for method in rows["method"][is_missing]:
+        canvas.gaps.append(f"{method} ({MISSING})")
+    words = is_missing.map({True: MISSING, False: ""})
+    marks = rows.assign(zero=0.0, mark=words)
+    text = so.Text(
+        color=MARK_COLOR,
+        valign="bottom",
+        fontsize=canvas.style.font_size - 1,
+        artist_kws={"rotation": 90, "style": "italic"},
+    )
+    return _with_layer(plot, text, marks, y="zero", text="mark")
 
 
 def _with_layer(
@@ -208,9 +239,12 @@ def _with_layer(
 
 
 def _bar(look: Look) -> so.Bar:
-    hatching = {"hatch": look.hatch}
     return so.Bar(
-        color=_pale(look), alpha=1, edgecolor=look.color, edgewidth=0.6, artist_kws=hatching
+        color=_pale(look),
+        alpha=1,
+        edgecolor=look.color,
+        edgewidth=0.6,
+        artist_kws={"hatch": look.hatch},
     )
 
 
@@ -231,8 +265,10 @@ def _finish_panel(canvas: Canvas, axes: Axes, slots: Sequence[Slot], grid: Grid)
     """Label the slots, mark those that have no bar, and draw the line that bars stand on."""
     size = canvas.style.font_size
     slot_width = grid.panel_width / max(len(slots), 1)
-    label_slots(canvas, axes, [slot.label for slot in slots], slot_width)
-    axes.set_xlabel(wrapped(canvas.layout.x_label, grid.panel_width, size), visible=True)
+    labels = [slot.label for slot in slots]
+    label_slots(canvas, axes, labels, slot_width)
+    x_label = wrapped(canvas.layout.x_label, grid.panel_width, size)
+    axes.set_xlabel(x_label, visible=True)
     if axes.get_ylim()[0] < 0:
         axes.axhline(0, color=INK, linewidth=0.6)
 
@@ -256,12 +292,19 @@ def _finish_panel(canvas: Canvas, axes: Axes, slots: Sequence[Slot], grid: Grid)
 
 
 def _handle(look: Look) -> Patch:
-    return Patch(facecolor=_pale(look), edgecolor=look.color, hatch=look.hatch, linewidth=0.6)
+    """Make a legend's entry for one method."""
+    return Patch(
+        facecolor=_pale(look),
+        edgecolor=look.color,
+        hatch=look.hatch,
+        linewidth=0.6,
+    )
 
 
 def _subject(source: Source) -> str:
     figure = source.figure
     measured = " and ".join(source.score_name(quantity) for quantity in figure.quantities)
     if figure.baseline:
-        return f"Each method's gain over {source.method_label(figure.baseline)} in {measured}"
+        baseline_label = source.method_label(figure.baseline)
+        return f"Each method's gain over {baseline_label} in {measured}"
     return f"{capitalised(measured)} of the selected models"

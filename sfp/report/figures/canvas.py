@@ -82,7 +82,8 @@ class Canvas:
             share: The share of the picture's width that the panels have.
             extra_rows: The number of rows that will be drawn below these panels.
         """
-        columns = min(self.layout.columns or columns or _even_columns(count), count)
+        wanted_columns = self.layout.columns or columns or _even_columns(count)
+        columns = min(wanted_columns, count)
         fills_page = wide or columns > 1
         usual_width = self.style.page_width if fills_page else self.style.column_width
         width = self.layout.width or usual_width
@@ -98,7 +99,8 @@ class Canvas:
         panel_height = self._panel_height
         if self.layout.height:
             panel_height = self.layout.height / self._rows - Y_AXIS_WIDTH
-        return Grid(columns, room / columns - PANEL_GAP, panel_height)
+        panel_width = room / columns - PANEL_GAP
+        return Grid(columns, panel_width, panel_height)
 
     def set_panel_height(self, inches: float) -> None:
         """Change the height that each panel will have, for panels whose shape is fixed."""
@@ -112,7 +114,8 @@ class Canvas:
         size = self.style.font_size
         handle_width = LEGEND_HANDLE_WIDTH * size / 8
         owner = region or self.figure
-        room = SIDE_LEGEND_WIDTH if place == "right" else owner.bbox.width / self.figure.dpi
+        owner_width = owner.bbox.width / self.figure.dpi
+        room = SIDE_LEGEND_WIDTH if place == "right" else owner_width
         labels = [wrapped(label, room - handle_width, size) for label in handles]
         artists = list(handles.values())
         location: Any = OUTSIDE.get(place, place)
@@ -128,7 +131,8 @@ class Canvas:
         if not words:
             return
         size = self.style.font_size + 1
-        text = wrapped(" · ".join(words), 0.85 * self.width, size)  # bold is wider
+        room = 0.85 * self.width  # bold is wider
+        text = wrapped(" · ".join(words), room, size)
         legend_is_below = self.layout.legend == "bottom"
         write = self.figure.suptitle if legend_is_below else self.figure.supxlabel
         write(text, color=STAMP_COLOR, size=size, weight="bold")
@@ -154,7 +158,8 @@ class Canvas:
         for axes, aspect in zip(self.panels, aspects, strict=True):
             axes.set_aspect(aspect)
 
-        excess = (max(heights) + min(heights)) / 2 - self._panel_height
+        middling_height = (max(heights) + min(heights)) / 2
+        excess = middling_height - self._panel_height
         height = self.figure.get_figheight() - self._rows * excess
         for legend in self.figure.legends:  # one at the side can be taller than the panels
             legend_height = legend.get_window_extent().height / self.figure.dpi

@@ -46,7 +46,8 @@ def curves_figure(canvas: Canvas, source: Source) -> Drawn:
     if data:
         _draw_beside_samples(canvas, source, panels, data)
     else:
-        draw_lines(canvas, panels, _curve_grid(canvas, panels), source.looks)
+        grid = _curve_grid(canvas, panels)
+        draw_lines(canvas, panels, grid, source.looks)
         canvas.legend(line_handles(source, panels))
     if figure.with_samples and not data:
         legend.insert(0, "The sample images are not shown, since the data were not at hand")
@@ -60,10 +61,17 @@ def _draw_beside_samples(
     canvas: Canvas, source: Source, panels: Sequence[Panel], data: Dataset
 ) -> None:
     """Draw an image of each group at the left of the page, and the curves at the right."""
-    shares = [SHEET_SHARE, 1 - SHEET_SHARE]
-    left, right = canvas.figure.subfigures(1, 2, squeeze=False, width_ratios=shares).flat
-    grid = canvas.grid(len(panels), LARGE_PANEL, columns=2, wide=True, share=shares[1])
-    draw_sheet(canvas, left.subplots(), data, sample_sheet(data, "group"), SHEET_SHARE)
+    curve_share = 1 - SHEET_SHARE
+    regions = canvas.figure.subfigures(
+        nrows=1,
+        ncols=2,
+        squeeze=False,
+        width_ratios=[SHEET_SHARE, curve_share],
+    )
+    left, right = regions.flat
+    grid = canvas.grid(len(panels), LARGE_PANEL, columns=2, wide=True, share=curve_share)
+    sheet = sample_sheet(data, "group")
+    draw_sheet(canvas, left.subplots(), data, sheet, SHEET_SHARE)
     draw_lines(canvas, panels, grid, source.looks, right)
     canvas.legend(line_handles(source, panels), right)
 
@@ -78,11 +86,16 @@ def _curve_panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
         y = source.quantity(quantity)
         if own.empty:
             why = source.why_empty(experiment)
-            panels.append(Panel(source.title(experiment), own, EPOCH, y, instead=why))
+            title = source.title(experiment)
+            panels.append(Panel(title, own, EPOCH, y, instead=why))
             continue
         for split, group in _places(source, experiment, own):
             points = matching(own, split=split, group=group)
-            title = source.title(experiment, source.split_label(split), source.group_label(group))
+            title = source.title(
+                experiment,
+                source.split_label(split),
+                source.group_label(group),
+            )
             why = source.mark_if_empty(experiment, points)
             panels.append(Panel(title, points, EPOCH, y, instead=why))
     return panels
@@ -90,10 +103,15 @@ def _curve_panels(source: Source, rows: pd.DataFrame) -> list[Panel]:
 
 def _places(source: Source, experiment: str, rows: pd.DataFrame) -> list[tuple[str, str]]:
     """List each split and group that an experiment's curves should have."""
-    results = {experiment: source.results[experiment]} if experiment else source.results
-    groups = tidy.groups_of(results, source.figure.by)
-    places: list[tuple[str, str]] = list(itertools.product(source.figure.splits, groups))
-    if source.figure.by != "env":
+    figure = source.figure
+    results = source.results
+    if experiment:
+        results = {experiment: results[experiment]}
+    groups = tidy.groups_of(results, figure.by)
+    places: list[tuple[str, str]] = []
+    for split in figure.splits:
+        places += [(split, group) for group in groups]
+    if figure.by != "env":
         return places
     present = set(zip(rows["split"], rows["group"], strict=True))
     return [place for place in places if place in present]  # an environment is in some splits only
@@ -102,11 +120,11 @@ def _places(source: Source, experiment: str, rows: pd.DataFrame) -> list[tuple[s
 def _curve_grid(canvas: Canvas, panels: Sequence[Panel]) -> Grid:
     """Give each quantity a row of its own, unless all of the panels fit in one."""
     quantities = len({panel.quantity for panel in panels})
-    each = len(panels) // quantities
-    has_own_rows = quantities > 1 and 2 < each <= MOST_COLUMNS
+    per_quantity = len(panels) // quantities
+    has_own_rows = quantities > 1 and 2 < per_quantity <= MOST_COLUMNS
     height = LARGE_PANEL if len(panels) <= 2 else SMALL_PANEL
     if has_own_rows:
-        return canvas.grid(len(panels), height, columns=each)
+        return canvas.grid(len(panels), height, columns=per_quantity)
     return canvas.grid(len(panels), height, y_axes=quantities)
 
 
@@ -126,12 +144,14 @@ def saliency_figure(canvas: Canvas, source: Source) -> Drawn:
         own = matching(rows, experiment=experiment)
         if own.empty:
             why = source.why_empty(experiment)
-            panels.append(Panel(source.title(experiment), own, EPOCH, y, instead=why))
+            title = source.title(experiment)
+            panels.append(Panel(title, own, EPOCH, y, instead=why))
         for layer, points in own.groupby("layer"):
             title = source.title(experiment, f"Gate {layer}")
             panels.append(Panel(title, points, EPOCH, y))
 
-    draw_lines(canvas, panels, _curve_grid(canvas, panels), source.looks)
+    grid = _curve_grid(canvas, panels)
+    draw_lines(canvas, panels, grid, source.looks)
     canvas.legend(line_handles(source, panels))
     legend = source.explain_intervals(rows, "Lines", "bands")
     if rows.empty:
@@ -154,18 +174,27 @@ def trend_figure(canvas: Canvas, source: Source) -> Drawn:
     rows = rows.assign(line="", x=x.astype(float))
 
     why = MISSING if rows["mean"].isna().all() else ""
-    panels = [Panel("", rows, x_label, source.quantity(), instead=why)]
-    draw_lines(canvas, panels, canvas.grid(1, LARGE_PANEL), source.looks)
+    panel = Panel(
+        title="",
+        rows=rows,
+        x_label=x_label,
+        quantity=source.quantity(),
+        instead=why,
+    )
+    panels = [panel]
+    grid = canvas.grid(1, LARGE_PANEL)
+    draw_lines(canvas, panels, grid, source.looks)
     canvas.legend(line_handles(source, panels))
     legend = source.explain_intervals(rows, "Points", "bands")
-    return Drawn(rows, f"{capitalised(source.score_name())} across experiments", legend)
+    measured = capitalised(source.score_name())
+    return Drawn(rows, f"{measured} across experiments", legend)
 
 
 def line_handles(source: Source, panels: Sequence[Panel]) -> dict[str, Artist]:
     """Make a legend's entry for each method that has a line, and for each kind of dashes."""
     drawn = joined_rows(panels).dropna(subset="mean")
-    handles: dict[str, Artist] = {
-        source.method_label(method): line_handle(source.looks[method])
-        for method in source.methods_in(drawn)
-    }
+    handles: dict[str, Artist] = {}
+    for method in source.methods_in(drawn):
+        label = source.method_label(method)
+        handles[label] = line_handle(source.looks[method])
     return handles | dash_handles(panels)

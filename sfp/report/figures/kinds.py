@@ -48,13 +48,22 @@ def write_figure_files(
     with themed(style):
         canvas = Canvas(style, figure)
         drawn = DRAWERS[figure.kind](canvas, source)
-        canvas.gaps += [f"{method} ({MISSING})" for method in _lacking_methods(source)]
+        for method in _lacking_methods(source):
+            canvas.gaps.append(f"{method} ({MISSING})")
         canvas.stamp(_stamps(source, drawn, rehearsal))
-        canvas.save(Path(f"{stem}.png"), Path(f"{stem}.pdf"))
+        png = Path(f"{stem}.png")
+        pdf = Path(f"{stem}.pdf")
+        canvas.save(png, pdf)
 
     caption = _caption(source, drawn, rehearsal)
     spans_page = canvas.width > style.column_width
-    snippet = latex_float(stem.name, caption, label, canvas.width, spans_page)
+    snippet = latex_float(
+        name=stem.name,
+        caption=caption,
+        label=label,
+        width=canvas.width,
+        spans_page=spans_page,
+    )
     numbers = drawn.numbers.drop(columns="values", errors="ignore")
     write_atomic(Path(f"{stem}.csv"), to_csv(numbers))
     write_atomic(Path(f"{stem}.caption.txt"), caption, "\n")
@@ -71,6 +80,7 @@ def _lacking_methods(source: Source) -> list[str]:
 
 
 def _stamps(source: Source, drawn: Drawn, rehearsal: bool) -> list[str]:
+    """List the warnings to print in red on the picture, each once."""
     stamps = notes.stamps(source.results, rehearsal)
     if notes.is_stand_in(drawn.data_caveats):
         stamps.append(STAND_IN)
@@ -81,9 +91,21 @@ def _caption(source: Source, drawn: Drawn, rehearsal: bool) -> str:
     """Say what the figure shows, then how to read it, then what to beware of."""
     figure = source.figure
     caveats = notes.caveats(
-        source.results, figure.methods, rehearsal, names=source.names, titles=figure.experiments
+        source.results,
+        figure.methods,
+        rehearsal,
+        names=source.names,
+        titles=figure.experiments,
     )
     subject = figure.caption.strip() or drawn.subject
     told = notes.told_note(source.results, figure.methods, source.names)
     lacking = [f"There are no results of {method}" for method in _lacking_methods(source)]
-    return paragraph([subject, *drawn.legend, told, *lacking, *drawn.data_caveats, *caveats])
+    sentences = [
+        subject,
+        *drawn.legend,
+        told,
+        *lacking,
+        *drawn.data_caveats,
+        *caveats,
+    ]
+    return paragraph(sentences)

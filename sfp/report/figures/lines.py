@@ -45,7 +45,8 @@ def draw_lines(
     for axes, panel in zip(facets, panels, strict=True):
         for line in axes.lines:
             points = len(line.get_path())
-            line.set_markevery(max(1, round(points / most_markers)))
+            step = max(1, round(points / most_markers))
+            line.set_markevery(step)
         if panel.x_label == EPOCH and not panel.instead:
             last_epoch = panel.rows["x"].max() or 1
             axes.set_xlim(0, 1.03 * last_epoch)
@@ -57,6 +58,7 @@ def draw_lines(
 
 
 def _line_plot(rows: pd.DataFrame, looks: Mapping[str, Look]) -> so.Plot:
+    """Describe the lines, and their intervals beneath them."""
     methods = list(rows["method"].unique())
     plot = so.Plot(rows, x="x", y="mean", color="method").scale(
         color={method: looks[method].color for method in methods},
@@ -65,9 +67,12 @@ def _line_plot(rows: pd.DataFrame, looks: Mapping[str, Look]) -> so.Plot:
     )
 
     # A band needs two points, so a lone point gets a whisker.
-    points = rows.groupby(["panel", "method", "line"])["x"].transform("size")
-    plot = _with_intervals(plot, so.Band(alpha=0.16), rows["low"].where(points > 1))
-    plot = _with_intervals(plot, so.Range(), rows["low"].where(points == 1))
+    by_line = rows.groupby(["panel", "method", "line"])
+    points = by_line["x"].transform("size")
+    low_of_bands = rows["low"].where(points > 1)
+    low_of_whiskers = rows["low"].where(points == 1)
+    plot = _with_intervals(plot, so.Band(alpha=0.16), low_of_bands)
+    plot = _with_intervals(plot, so.Range(), low_of_whiskers)
     return plot.add(so.Line(), marker="method", linestyle="line", legend=False)
 
 
@@ -88,7 +93,9 @@ def _extent(panel: Panel) -> pd.Series:
 
 
 def _line_styles(rows: pd.DataFrame) -> dict[str, LineStyleType]:
-    return dict(zip(rows["line"].unique(), itertools.cycle(LINE_STYLES)))
+    """Give each `line` its dashes, in the order in which they first appear."""
+    names = rows["line"].unique()
+    return dict(zip(names, itertools.cycle(LINE_STYLES)))
 
 
 def line_handle(look: Look) -> Line2D:
@@ -98,7 +105,11 @@ def line_handle(look: Look) -> Line2D:
 
 def dash_handles(panels: Sequence[Panel]) -> dict[str, Line2D]:
     """Make the legend's entries for the dashes, if there is more than one kind."""
-    styles = _line_styles(joined_rows(panels).dropna(subset=["x", "mean"]))
+    drawn = joined_rows(panels).dropna(subset=["x", "mean"])
+    styles = _line_styles(drawn)
     if len(styles) < 2:
         return {}
-    return {line: Line2D([], [], color=INK, linestyle=style) for line, style in styles.items()}
+    handles = {}
+    for line, style in styles.items():
+        handles[line] = Line2D([], [], color=INK, linestyle=style)
+    return handles

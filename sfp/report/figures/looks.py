@@ -95,7 +95,8 @@ def _places(rivals: Mapping[str, set[str]]) -> dict[str, int]:
     for method in rivals:
         if method in places:
             continue
-        unused = set(range(len(PALETTE))) - set(places.values())
+        used = set(places.values())
+        unused = set(range(len(PALETTE))) - used
         free = set(range(len(rivals))) - taken_from(method)
         places[method] = min(unused or free)
     return places

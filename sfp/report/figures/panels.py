@@ -28,6 +28,8 @@ MARK_COLOR = "#666666"
 EMPTY_COLOR = "#F3F3F3"
 MARGIN = 0.06  # of the range of the values, at each end of an axis
 LONGEST_TICK_LABEL = 1.3  # inches
+X_TICK_SPACING = 0.25  # inches
+Y_TICK_SPACING = 0.18  # inches
 TILT = 40  # degrees
 ROUND_STEPS = (1, 2, 5, 10)
 
@@ -73,13 +75,16 @@ def draw_facets(
     target = region or canvas.figure
     numbers = list(range(len(panels)))
     plot = plot or so.Plot(pd.DataFrame({"panel": numbers}))
-    plot = plot.facet("panel", order=numbers, wrap=grid.columns).share(x=False, y=False)
-    plot.theme(theme_of(canvas.style)).on(target).plot()
+    plot = plot.facet("panel", order=numbers, wrap=grid.columns)
+    plot = plot.share(x=False, y=False)
+    plot = plot.theme(theme_of(canvas.style))
+    plot.on(target).plot()
 
     facets = list(target.axes)[-len(panels) :]
     for axes, panel in zip(facets, panels, strict=True):
         axes.set(xlabel="", ylabel="")
-        axes.set_title(wrapped(panel.title, grid.panel_width, canvas.style.font_size))
+        title = wrapped(panel.title, grid.panel_width, canvas.style.font_size)
+        axes.set_title(title)
         if panel.instead:
             mark_empty(canvas, axes, panel.title, panel.instead)
     canvas.panels += facets
@@ -90,9 +95,17 @@ def mark_empty(canvas: Canvas, axes: Axes, title: str, why: str) -> None:
     """Say on a panel why it is empty."""
     axes.set(facecolor=EMPTY_COLOR, xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
-    mark = axes.text(0.5, 0.5, why, ha="center", va="center", transform=axes.transAxes)
+    mark = axes.text(
+        x=0.5,
+        y=0.5,
+        s=why,
+        ha="center",
+        va="center",
+        transform=axes.transAxes,
+    )
     mark.set(color=MARK_COLOR, fontstyle="italic")
-    canvas.gaps.append(f"{title} ({why})" if title else why)
+    gap = f"{title} ({why})" if title else why
+    canvas.gaps.append(gap)
 
 
 def label_x_axes(
@@ -105,9 +118,12 @@ def label_x_axes(
         below = _drawn_panel(panels, number + grid.columns)
         if below is None or below.x_label != panel.x_label:
             label = layout.x_label or panel.x_label
-            axes.set_xlabel(wrapped(label, grid.panel_width, canvas.style.font_size), visible=True)
-        axes.set_xlim(_overridden(axes.get_xlim(), layout.x_limits))
-        axes.xaxis.set_major_locator(_ticks_for(grid.panel_width / 0.25))
+            label = wrapped(label, grid.panel_width, canvas.style.font_size)
+            axes.set_xlabel(label, visible=True)
+        limits = _overridden(axes.get_xlim(), layout.x_limits)
+        axes.set_xlim(limits)
+        ticks = _ticks_for(grid.panel_width / X_TICK_SPACING)
+        axes.xaxis.set_major_locator(ticks)
 
 
 def share_y_axes(
@@ -123,19 +139,21 @@ def share_y_axes(
     `extents` has, for each panel, the values that its scale must take in. The layout's label and
     limits apply to the first quantity.
     """
-    for order, quantity in enumerate(dict.fromkeys(panel.quantity for panel in panels)):
+    quantities = dict.fromkeys(panel.quantity for panel in panels)
+    for order, quantity in enumerate(quantities):
         own_layout = layout if order == 0 else Layout()
-        numbers = [
-            number
-            for number, panel in enumerate(panels)
-            if panel.quantity == quantity and not panel.instead
-        ]
+        numbers = []
+        for number, panel in enumerate(panels):
+            if panel.quantity == quantity and not panel.instead:
+                numbers.append(number)
         if not numbers:
             continue
         values = pd.concat([extents[number] for number in numbers])
         first = facets[numbers[0]]
-        first.set_ylim(_overridden(_limits(quantity, values), own_layout.y_limits))
-        first.yaxis.set_major_locator(_ticks_for(grid.panel_height / 0.18))
+        automatic = _limits(quantity, values)
+        first.set_ylim(_overridden(automatic, own_layout.y_limits))
+        ticks = _ticks_for(grid.panel_height / Y_TICK_SPACING)
+        first.yaxis.set_major_locator(ticks)
 
         label = own_layout.y_label or quantity.label
         label = wrapped(label, grid.panel_height + 0.15, canvas.style.font_size)
@@ -144,7 +162,8 @@ def share_y_axes(
             if axes is not first:
                 axes.sharey(first)
             axes.grid(axis="y")
-            continues_row = number % grid.columns > 0 and number - 1 in numbers
+            starts_row = number % grid.columns == 0
+            continues_row = not starts_row and number - 1 in numbers
             if continues_row:
                 axes.tick_params(labelleft=False)
             else:
@@ -159,12 +178,15 @@ def label_slots(canvas: Canvas, axes: Axes, labels: Sequence[str], slot_width: f
     axes.tick_params(axis="x", length=0, pad=3)
     axes.set_xlim(-0.5, len(labels) - 0.5)
     if all(_fits_level(label, room, size) for label in labels):
-        axes.set_xticks(places, [wrapped(label, room, size) for label in labels])
+        texts = [wrapped(label, room, size) for label in labels]
+        axes.set_xticks(places, texts)
         return
 
-    texts = [typeset(shortened(label, LONGEST_TICK_LABEL, size)) for label in labels]
+    short_labels = [shortened(label, LONGEST_TICK_LABEL, size) for label in labels]
+    texts = [typeset(label) for label in short_labels]
     line_height = height_of(1, size)
-    if room * math.sin(math.radians(TILT)) >= line_height:
+    room_when_tilted = room * math.sin(math.radians(TILT))
+    if room_when_tilted >= line_height:
         axes.set_xticks(places, texts, rotation=TILT, ha="right", rotation_mode="anchor")
     else:
         shrinking = min(1, room / line_height)
@@ -178,6 +200,7 @@ def _fits_level(label: str, room: float, size: float) -> bool:
 
 
 def _drawn_panel(panels: Sequence[Panel], number: int) -> Panel | None:
+    """Return the panel of this number, unless there is none or it is empty."""
     if number >= len(panels) or panels[number].instead:
         return None
     return panels[number]
@@ -185,17 +208,22 @@ def _drawn_panel(panels: Sequence[Panel], number: int) -> Panel | None:
 
 def _ticks_for(room: float) -> MaxNLocator:
     """Place round ticks, given how many there is room for."""
-    return MaxNLocator(nbins=max(2, min(int(room), 7)), steps=ROUND_STEPS)
+    bins = max(2, min(int(room), 7))
+    return MaxNLocator(nbins=bins, steps=ROUND_STEPS)
 
 
 def _limits(quantity: Quantity, values: pd.Series) -> tuple[float, float]:
     """Take in the values with a margin, but nothing that the quantity cannot be."""
-    finite = [value for value in [*values, *quantity.shows] if math.isfinite(value)]
+    candidates = [*values, *quantity.shows]
+    finite = [value for value in candidates if math.isfinite(value)]
     low = min(finite, default=0)
     high = max(finite, default=1)
-    margin = MARGIN * (high - low or abs(high) or 1)
+    span = (high - low) or abs(high) or 1  # a lone value still needs some room
+    margin = MARGIN * span
     ceiling = quantity.most + margin / 3  # so that a marker at 100% is not cut in half
-    return max(low - margin, quantity.least), min(high + margin, ceiling)
+    bottom = max(low - margin, quantity.least)
+    top = min(high + margin, ceiling)
+    return bottom, top
 
 
 def _overridden(

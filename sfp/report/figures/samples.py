@@ -42,7 +42,9 @@ def samples_figure(canvas: Canvas, source: Source) -> Drawn:
         legend.append("The images are not shown, since the data were not at hand")
     if any(len(data.meta.classes) > MOST_CLASSES for data in shown):
         legend.append(f"The first {MOST_CLASSES} classes are shown")
-    caveats = [caveat for data in shown for caveat in data.meta.caveats]
+    caveats: list[str] = []
+    for data in shown:
+        caveats.extend(data.meta.caveats)
     return Drawn(numbers, "Images of each class, drawn at random", legend, caveats)
 
 
@@ -56,15 +58,19 @@ def draw_samples(canvas: Canvas, datasets: Mapping[str, Dataset | str], by: str)
         axes = canvas.figure.add_subplot(rows, grid.columns, number)
         canvas.panels.append(axes)
         if len(datasets) > 1:
-            axes.set_title(wrapped(title, grid.panel_width, canvas.style.font_size))
+            shown_title = wrapped(title, grid.panel_width, canvas.style.font_size)
+            axes.set_title(shown_title)
         if isinstance(data, str):
             mark_empty(canvas, axes, title, data)
             continue
         sheet = sample_sheet(data, by)
-        heights.append(draw_sheet(canvas, axes, data, sheet, share=1 / grid.columns))
+        height = draw_sheet(canvas, axes, data, sheet, share=1 / grid.columns)
+        heights.append(height)
         sheets.append(sheet.assign(experiment=title))
     canvas.set_panel_height(max(heights, default=EMPTY_HEIGHT))
-    return pd.concat(sheets) if sheets else pd.DataFrame(columns=[*COLUMNS, "experiment"])
+    if not sheets:
+        return pd.DataFrame(columns=[*COLUMNS, "experiment"])
+    return pd.concat(sheets)
 
 
 def sample_sheet(data: Dataset, by: str) -> pd.DataFrame:
@@ -77,9 +83,11 @@ def sample_sheet(data: Dataset, by: str) -> pd.DataFrame:
         members = sets[name]
         for turn in range(lines_of_a_set):
             for label, class_name in enumerate(classes):
-                candidates = members.index[members["label"] == label]
+                is_of_class = members["label"] == label
+                candidates = members.index[is_of_class]
                 row = candidates[turn] if turn < len(candidates) else None
-                cells.append((f"{number}.{turn}", name, class_name, row))
+                line = f"{number}.{turn}"
+                cells.append((line, name, class_name, row))
     return pd.DataFrame(cells, columns=COLUMNS).astype({"row": "Int64"})
 
 
@@ -89,11 +97,13 @@ def _sets(data: Dataset, by: str) -> dict[str, pd.DataFrame]:
     if by == "group" and "attribute" in index:
         return _by_number(index, "attribute", data.meta.attributes)
     if "env" in index:
-        return _by_number(index[index["split"] != "val"], "env", data.meta.envs)
+        train_and_test = index[index["split"] != "val"]
+        return _by_number(train_and_test, "env", data.meta.envs)
     return {split: index[index["split"] == split] for split in SPLITS}
 
 
 def _by_number(index: pd.DataFrame, column: str, names: list[str]) -> dict[str, pd.DataFrame]:
+    """Divide the index by a column whose numbers are positions in `names`."""
     sets = {}
     for number, name in enumerate(names):
         sets[name] = index[index[column] == number]
@@ -109,19 +119,27 @@ def draw_sheet(
         for across, row in enumerate(line["row"]):
             if pd.isna(row):
                 continue
-            left, right = across - HALF_IMAGE, across + HALF_IMAGE
-            top, bottom = down - HALF_IMAGE, down + HALF_IMAGE
+            left = across - HALF_IMAGE
+            right = across + HALF_IMAGE
+            top = down - HALF_IMAGE
+            bottom = down + HALF_IMAGE
             image = as_rgb(data.images[row])
-            axes.imshow(image, extent=(left, right, bottom, top), interpolation="none")
+            extent = (left, right, bottom, top)
+            axes.imshow(image, extent=extent, interpolation="none")
 
     axes.set(ylim=(len(lines) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0)
-    label_width = _label_sets(canvas, axes, data, lines["set"].first().tolist())
+    set_of_line = lines["set"].first().tolist()
+    label_width = _label_sets(canvas, axes, data, set_of_line)
 
     classes = sheet["class"].unique()
     labels = [shown_name(name, canvas.style.names) for name in classes]
     room = share * canvas.width - label_width - PANEL_GAP
-    cell = min(room / len(classes), TALLEST_SHEET / len(lines), LARGEST_CELL)
+    cell = min(
+        room / len(classes),
+        TALLEST_SHEET / len(lines),
+        LARGEST_CELL,
+    )
     label_slots(canvas, axes, labels, cell)
     return cell * len(lines)
 
@@ -134,7 +152,8 @@ def _label_sets(canvas: Canvas, axes: Axes, data: Dataset, set_of_line: list[str
     labels = []
     for name in dict.fromkeys(set_of_line):
         first_line = set_of_line.index(name)
-        middles.append(first_line + (set_of_line.count(name) - 1) / 2)
+        line_count = set_of_line.count(name)
+        middles.append(first_line + (line_count - 1) / 2)
         label = shown_name(name, canvas.style.names)
         label = shortened(label, LONGEST_TICK_LABEL, size)
         if name in splits:
@@ -148,10 +167,14 @@ def _split_of_each_env(data: Dataset) -> dict[str, str]:
     """Name each environment's split, if some are kept for training and the rest for testing."""
     if "env" not in data.index:
         return {}
-    shown = data.index[data.index["split"].isin(["train", "test"])]
+    is_shown = data.index["split"].isin(["train", "test"])
+    shown = data.index[is_shown]
     pairs = shown[["env", "split"]].drop_duplicates()
     has_both_splits = pairs["split"].nunique() == 2
     if not (has_both_splits and pairs["env"].is_unique):
         return {}
     names = data.meta.envs
-    return {names[env]: SPLIT_NAMES[split] for env, split in pairs.to_numpy()}
+    split_names = {}
+    for env, split in pairs.to_numpy():
+        split_names[names[env]] = SPLIT_NAMES[split]
+    return split_names

@@ -62,7 +62,8 @@ def sensitivity_figure(canvas: Canvas, source: Source) -> Drawn:
         return Drawn(rows, subject, legend)
 
     if not figure.with_cuts:
-        _draw_channels(canvas, panels, canvas.grid(len(panels), PANEL_HEIGHT), figure)
+        grid = canvas.grid(len(panels), PANEL_HEIGHT)
+        _draw_channels(canvas, panels, grid, figure)
         canvas.legend(_fate_handles(panels))
         return Drawn(rows, subject, legend)
 
@@ -76,7 +77,8 @@ def sensitivity_figure(canvas: Canvas, source: Source) -> Drawn:
 
 def _runs(source: Source, rows: pd.DataFrame) -> dict[tuple[str, str], pd.DataFrame]:
     """Divide the rows by run. Unless methods are listed, those that prune are shown beside ERM."""
-    runs = dict(iter(rows.groupby(["experiment", "method"], sort=False)))
+    by_run = rows.groupby(["experiment", "method"], sort=False)
+    runs = dict(iter(by_run))
     before = matching(rows, moment=BEFORE)
     pruning = set(zip(before["experiment"], before["method"], strict=True))
     if source.figure.methods or not pruning:
@@ -91,23 +93,32 @@ def _runs(source: Source, rows: pd.DataFrame) -> dict[tuple[str, str], pd.DataFr
 def _panels_of_run(source: Source, title: str, channels: pd.DataFrame) -> tuple[list[Panel], str]:
     """Return a run's panels, and a sentence on what they show."""
     word = source.figure.attribute
-    y = Quantity(f"{capitalised(word)} explains (%)", least=0, most=100, shows=(0, 100))
+    y = Quantity(
+        f"{capitalised(word)} explains (%)",
+        least=0,
+        most=100,
+        shows=(0, 100),
+    )
     x_label = "Class explains (%)"
     before = matching(channels, moment=BEFORE)
 
     if source.figure.with_cuts:
         removed = matching(before, kept=False)
-        cut_layers = before[before["layer"].isin(removed["layer"])]
+        is_in_cut_layer = before["layer"].isin(removed["layer"])
+        cut_layers = before[is_in_cut_layer]
         if cut_layers.empty:
             return [], ""
-        return [Panel(title, cut_layers, x_label, y)], removal(cut_layers, word)
+        panel = Panel(title, cut_layers, x_label, y)
+        return [panel], removal(cut_layers, word)
 
     trained = matching(channels, moment="selected", kept=True)
-    following = (trained["attribute"] > trained["label"]).sum()
+    follows_attribute = trained["attribute"] > trained["label"]
+    following = follows_attribute.sum()
     finding = f"{following} of {len(trained)} trained channels follow the {word}"
     panels = [Panel(f"{title}, trained", trained, x_label, y)]
     if len(before):
-        panels.insert(0, Panel(f"{title}, as pruning began", before, x_label, y))
+        earlier = Panel(f"{title}, as pruning began", before, x_label, y)
+        panels.insert(0, earlier)
         finding += f"; {removal(before, word)}"
     return panels, finding
 
@@ -118,9 +129,11 @@ def removal(channels: pd.DataFrame, word: str) -> str:
     is_removed = ~channels["kept"]
     hits = int((leans & is_removed).sum())
     removed = int(is_removed.sum())
+    kept_leaning = (leans & ~is_removed).sum()
+    kept_others = (~leans & ~is_removed).sum()
     counts = [
-        [hits, (leans & ~is_removed).sum()],
-        [removed - hits, (~leans & ~is_removed).sum()],
+        [hits, kept_leaning],
+        [removed - hits, kept_others],
     ]
     if fisher_exact(counts).pvalue > 0.05:
         verdict = "no more than chance"
@@ -140,7 +153,12 @@ def _draw_with_cuts(
     """Draw the channels above, and below them the scores across the whole width."""
     grid = canvas.grid(len(panels), PANEL_HEIGHT, extra_rows=1)
     rows_above = math.ceil(len(panels) / grid.columns)
-    regions = canvas.figure.subfigures(2, 1, squeeze=False, height_ratios=[rows_above, 1])
+    regions = canvas.figure.subfigures(
+        nrows=2,
+        ncols=1,
+        squeeze=False,
+        height_ratios=[rows_above, 1],
+    )
     above, below = regions.flat
     _draw_channels(canvas, panels, grid, Layout(), above)
     canvas.legend(_fate_handles(panels), above)
@@ -149,10 +167,20 @@ def _draw_with_cuts(
     for experiment in source.results:
         own = matching(cuts, experiment=experiment)
         why = source.why_empty(experiment) if own.empty else ""
-        title = source.title(experiment)
-        lines.append(Panel(title, own, CUT_SHARE, source.quantity(), why))
+        panel = Panel(
+            title=source.title(experiment),
+            rows=own,
+            x_label=CUT_SHARE,
+            quantity=source.quantity(),
+            instead=why,
+        )
+        lines.append(panel)
     line_width = grid.panel_width * grid.columns / len(lines)
-    line_grid = Grid(len(lines), line_width, grid.panel_height)
+    line_grid = Grid(
+        columns=len(lines),
+        panel_width=line_width,
+        panel_height=grid.panel_height,
+    )
     draw_lines(canvas, lines, line_grid, source.looks, below)
     canvas.legend(line_handles(source, lines), below)
 
@@ -164,15 +192,29 @@ def _draw_channels(
     layout: Layout,
     region: SubFigure | None = None,
 ) -> None:
+    """Draw each channel as a dot, over a shade where the attribute explains more than the class."""
     rows = joined_rows(panels).astype({"label": float, "attribute": float})
     rows["fate"] = rows["kept"].map({True: "kept", False: "removed"})
-    dots = so.Dots(pointsize=2.8, stroke=0.6, fillalpha=0.5, artist_kws={"clip_on": False})
+    dots = so.Dots(
+        pointsize=2.8,
+        stroke=0.6,
+        fillalpha=0.5,
+        artist_kws={"clip_on": False},
+    )
     plot = so.Plot(rows, x="label", y="attribute", color="fate", marker="fate")
-    plot = plot.add(dots, legend=False).scale(color=COLORS, marker=MARKERS)
+    plot = plot.add(dots, legend=False)
+    plot = plot.scale(color=COLORS, marker=MARKERS)
 
     facets = draw_facets(canvas, plot, panels, grid, region)
     for axes in facets:
-        axes.fill_between([0, 100], [0, 100], 100, color="#F0F0F0", linewidth=0, zorder=0)
+        axes.fill_between(
+            x=[0, 100],
+            y1=[0, 100],
+            y2=100,
+            color="#F0F0F0",
+            linewidth=0,
+            zorder=0,
+        )
         axes.set_xlim(0, 100)
     label_x_axes(canvas, facets, panels, grid, layout)
     extents = [panel.rows["attribute"] for panel in panels]
@@ -184,6 +226,13 @@ def _fate_handles(panels: Sequence[Panel]) -> dict[str, Artist]:
     if joined_rows(panels)["kept"].all():
         return {}
     return {
-        fate: Line2D([], [], color=color, marker=MARKERS[fate], markeredgewidth=0.7, linestyle="")
+        fate: Line2D(
+            [],
+            [],
+            color=color,
+            marker=MARKERS[fate],
+            markeredgewidth=0.7,
+            linestyle="",
+        )
         for fate, color in COLORS.items()
     }

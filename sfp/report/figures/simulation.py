@@ -16,13 +16,29 @@ LOOKS = tuple(look_at(place) for place in (7, 6, 8, 9))  # those that few method
 def theory_figure(canvas: Canvas, source: Source) -> Drawn:
     """Draw a panel for each of three results, with a legend of its own."""
     panels = [
-        _panel("Eq. 26", theory.gap(), "$p_i^2 - p_o^2$", "OOD loss minus ID loss"),
-        _panel("Lemma A.6", theory.truncation(), "Singular values dropped", "Loss"),
-        _panel("Lemma A.7", theory.eta(), r"$\eta\,/\,2e$", "Weight"),
+        _panel(
+            title="Eq. 26",
+            simulated=theory.gap(),
+            x_label="$p_i^2 - p_o^2$",
+            y_label="OOD loss minus ID loss",
+        ),
+        _panel(
+            title="Lemma A.6",
+            simulated=theory.truncation(),
+            x_label="Singular values dropped",
+            y_label="Loss",
+        ),
+        _panel(
+            title="Lemma A.7",
+            simulated=theory.eta(),
+            x_label=r"$\eta\,/\,2e$",
+            y_label="Weight",
+        ),
     ]
     looks: dict[str, Look] = {}
     for panel in panels:
-        looks.update(zip(panel.rows["method"].unique(), LOOKS, strict=False))
+        line_names = panel.rows["method"].unique()
+        looks.update(zip(line_names, LOOKS, strict=False))
 
     grid = canvas.grid(len(panels), PANEL_HEIGHT, y_axes=len(panels))
     facets = draw_lines(canvas, panels, grid, looks)

@@ -60,7 +60,8 @@ class Source:
             return ""
         if by == "side" and group not in self.names:
             return f"{group} samples"
-        if by in ("class", "class_ood") and group.isdigit() and group not in self.names:
+        is_class_number = by in ("class", "class_ood") and group.isdigit()
+        if is_class_number and group not in self.names:
             return f"Class {group}" if self.figure.kind == "curves" else group
         return shown_name(group, self.names)
 
@@ -68,7 +69,8 @@ class Source:
         """Title a panel. The experiment is named only if the figure has several."""
         titles = self.figure.experiments
         first = titles.get(experiment, "") if len(titles) > 1 else ""
-        return ", ".join(part for part in (first, *parts) if part)
+        given = [part for part in (first, *parts) if part]
+        return ", ".join(given)
 
     def split_label(self, split: str) -> str:
         """Name a split, if the figure has several. Otherwise the y axis names it."""
@@ -111,7 +113,8 @@ class Source:
 
         `marks` and `ranges` are what the picture shows them as, such as 'Lines' and 'bands'.
         """
-        counts = rows["seeds"][rows["seeds"] > 0]
+        seeds = rows["seeds"]
+        counts = seeds[seeds > 0]
         if counts.empty:
             return []
         is_pooled = self.figure.pool and self.figure.kind == "curves"
@@ -125,7 +128,8 @@ class Source:
         has_images = rows["total_ci_low"].notna().any()
         paired = bool(self.figure.baseline)
         meaning = notes.interval_meaning(self.results, paired=paired, over_images=has_images)
-        sentence = f"{marks} are means over {count} {unit}s; the {ranges}' {meaning}"
+        means = f"{marks} are means over {count} {unit}s"
+        sentence = f"{means}; the {ranges}' {meaning}"
         if has_images and "loss" in self.figure.quantities:
             sentence += f" (for the loss, of {unit}s alone)"
         return [sentence]

@@ -42,7 +42,8 @@ def width_of(text: str, size: float) -> float:
     font = FontProperties(size=size)
     widths = [0.0]
     for line in typeset(text).splitlines():
-        width, _, _ = text_to_path.get_text_width_height_descent(line, font, is_math_text(line))
+        is_maths = is_math_text(line)
+        width, _, _ = text_to_path.get_text_width_height_descent(line, font, is_maths)
         widths.append(width)
     return max(widths) / POINTS_PER_INCH
 
@@ -54,17 +55,20 @@ def height_of(lines: float, size: float) -> float:
 
 def widest_word(text: str, size: float) -> float:
     """Return the least width in inches that a text can be wrapped to with no word shortened."""
-    return max((width_of(word, size) for word in WORD.findall(text)), default=0)
+    widths = [width_of(word, size) for word in WORD.findall(text)]
+    return max(widths, default=0)
 
 
 def wrapped(text: str, width: float, size: float) -> str:
     """Break a text into lines that fit a width in inches, and typeset it."""
     lines: list[str] = []
     for word in WORD.findall(text):
-        if lines and width_of(f"{lines[-1]} {word}", size) <= width:
-            lines[-1] += f" {word}"
-        else:
-            lines.append(shortened(word, width, size))
+        if lines:
+            extended = f"{lines[-1]} {word}"
+            if width_of(extended, size) <= width:
+                lines[-1] = extended
+                continue
+        lines.append(shortened(word, width, size))
     return "\n".join(typeset(line) for line in lines)
 
 
@@ -81,4 +85,5 @@ def shortened(text: str, width: float, size: float) -> str:
 
 
 def _ends(text: str, kept: int) -> str:
+    """Keep this many characters at each end of a text."""
     return text[:kept] + "…" + text[-kept:]
