@@ -45,7 +45,7 @@ class Pretrained:
     """A timm network, and how a user would fine-tune it."""
 
     tag: str
-    arguments: dict[str, int]
+    arguments: dict[str, Any]
     rate: float
 
 

@@ -86,7 +86,7 @@ class _Section:
     def _entries_of(self, study: str) -> dict[str, Written]:
         """Return a study's well-formed entries, not yet expanded."""
         if study not in self._entries:
-            found = {}
+            found: dict[Any, Any] = {}
             for studies in self.libraries:
                 body = _inherited(study, studies, self.shipped) if study in studies else None
                 if isinstance(body, Mapping) and isinstance(body.get(self.section), Mapping):

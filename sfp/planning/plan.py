@@ -242,7 +242,7 @@ class Plan:
         self, study: str, experiments: Iterable[str] | None = None, only: Standing | None = None
     ) -> dict[str, RunSpec]:
         """Return the runs of some experiments or of all, by name, each after its earlier stages."""
-        runs = {}
+        runs: dict[str, RunSpec] = {}
         for name in self.trained(study, experiments):
             for _, run, standing in self.listed(study, name):
                 if only is None or standing == only:

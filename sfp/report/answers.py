@@ -161,7 +161,7 @@ class Answers:
         # A group may have no image in some of the draws of a dataset.
         known = np.ma.masked_invalid(np.array(margins))
         averaged = np.ma.average(known, axis=0, weights=seed_counts)
-        below, above = averaged.filled(np.nan)
+        below, above = np.ma.filled(averaged, np.nan)
         return Margins(below, above)
 
     def _by_dataset(self, entries: Sequence[Entry]) -> list[list[Entry]]:

@@ -34,6 +34,7 @@ TABLES_THAT_SAY_MORE = {
     "meta/test.txt": lines("{path}").replace(".jpg", ""),
     "splits.json": '{"test": ["' + '", "'.join(PATHS) + '"]}',
     "labels.xlsx": b"PK\x03\x04",
+    "LABELS.XLSX": b"PK\x03\x04",
 }
 
 

@@ -114,7 +114,7 @@ def _candidates(files: list[File], images: list[File]) -> list[File]:
             continue
         is_named_like_labels = NAME_OF_LABELS.search(_name(file))
         is_text = suffix.lower() in TEXT_SUFFIXES
-        is_other_table = suffix in OTHER_SUFFIXES and is_named_like_labels
+        is_other_table = suffix.lower() in OTHER_SUFFIXES and is_named_like_labels
         if is_text or is_other_table:
             candidates.append(file)
     standard = [file for file in candidates if _name(file) in METADATA]
