@@ -39,12 +39,17 @@ class Adjusted(Criterion["Adjusted.Settings"]):
     def inspect_groups(self, data: "Dataset", pools: list[np.ndarray]) -> None:
         """Count how common each class is beside each group's attribute."""
         rows = np.concatenate(pools)
-        values = data.column(group_column(data, self.settings.groups))
-        is_value = values[rows, None] == np.arange(values.max() + 1)
-        by_value = exact_adjustments(data.column("label")[rows], is_value, len(data.meta.classes))
-        by_group = by_value[[values[pool[0]] for pool in pools]]
+        column = group_column(data, self.settings.groups)
+        values = data.column(column)
+        all_values = np.arange(values.max() + 1)
+        is_value = values[rows, None] == all_values
+        labels = data.column("label")[rows]
+        by_value = exact_adjustments(labels, is_value, len(data.meta.classes))
+        value_of_group = [values[pool[0]] for pool in pools]
+        by_group = by_value[value_of_group]
         self.register_buffer("adjustments", torch.tensor(by_group).float())
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
         """Return the mean cross-entropy of the adjusted logits."""
-        return F.cross_entropy(logits + self.adjustments[groups], labels)
+        adjusted = logits + self.adjustments[groups]
+        return F.cross_entropy(adjusted, labels)

@@ -33,7 +33,8 @@ Layer = dict[str, Tensor]  # a linear layer's weight, and any bias
 
 def _portions(task: "Task", first_share: float) -> tuple[np.ndarray, np.ndarray]:
     """Split the training rows between the two stages. Neither is left without any."""
-    rows = np.random.RandomState(task.spec.seed).permutation(task.train_rows)
+    rng = np.random.RandomState(task.spec.seed)
+    rows = rng.permutation(task.train_rows)
     wanted = round(first_share * len(rows))
     count = np.clip(wanted, 1, len(rows) - 1)
     return rows[:count], rows[count:]
@@ -92,7 +93,8 @@ class Afr(Structure["Afr.Settings"]):
     def attach(self) -> None:
         """Refit the last layer. Its code keeps the best iterate; the experiment's rule judges."""
         task = self.task
-        self.network.load_state_dict(task.parents["first"].weights())
+        first = task.parents["first"]
+        self.network.load_state_dict(first.weights())
         rule = task.spec.rule
         judged = task.data.rows(rule.split)
         if not rule.chooses_a_step or not len(judged):
@@ -104,7 +106,8 @@ class Afr(Structure["Afr.Settings"]):
         labels = task.data.column("label")[judged]
         best = -np.inf
         for layer in self._iterates():
-            predicted = self._logits(layer, features).argmax(1).numpy()
+            logits = self._logits(layer, features)
+            predicted = logits.argmax(1).numpy()
             score = task.score(rule, judged, predicted == labels)
             if not score < best:  # a tie goes to the later one, and so does a NaN
                 best = score
@@ -120,15 +123,18 @@ class Afr(Structure["Afr.Settings"]):
         weights = self._weights(rows)
 
         stored = self.network.classifier.state_dict()
-        old = {name: stored[name].cpu().clone() for name in stored}
-        new = {name: old[name].clone().requires_grad_() for name in old}
+        old: Layer = {}
+        new: Layer = {}
+        for name, tensor in stored.items():
+            old[name] = tensor.cpu().clone()
+            new[name] = old[name].clone().requires_grad_()
         optimizer = torch.optim.SGD(new.values(), settings.lr)
         for step in range(1, settings.steps + 1):
-            changes = [new[name] - old[name] for name in old]
-            distance = sum(change.square().sum() for change in changes)
-            loss = sample_losses(self._logits(new, features), labels) @ weights
+            distance = _squared_distance(new, old)
+            losses = sample_losses(self._logits(new, features), labels)
+            loss = losses @ weights + settings.weight * distance
             optimizer.zero_grad()
-            (loss + settings.weight * distance).backward()
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(new.values(), CLIP)
             optimizer.step()
             if step % JUDGE_EVERY == 0 or step == settings.steps:
@@ -137,15 +143,23 @@ class Afr(Structure["Afr.Settings"]):
     def _weights(self, rows: np.ndarray) -> Tensor:
         """Weigh these rows by the first stage's doubt about them."""
         labels = self.task.data.column("label")[rows]
-        probabilities = self.task.logits(self.network, rows).softmax(1).numpy()
+        logits = self.task.logits(self.network, rows)
+        probabilities = logits.softmax(1).numpy()
         of_own_class = probabilities[np.arange(len(rows)), labels]
-        return torch.tensor(sample_weights(of_own_class, labels, self.settings.gamma)).float()
+        weights = sample_weights(of_own_class, labels, self.settings.gamma)
+        return torch.tensor(weights).float()
 
     def _logits(self, layer: Layer, features: Tensor) -> Tensor:
         """Apply a copy of the last layer. A single logit gets the first class's 0 beside it."""
         logits = F.linear(features, layer["weight"], layer.get("bias"))
         missing = self.task.class_count - logits.shape[1]
         return F.pad(logits, (missing, 0))
+
+
+def _squared_distance(new: Layer, old: Layer) -> Tensor | int:
+    """Return |new - old|^2, over the weight and any bias."""
+    changes = [new[name] - old[name] for name in old]
+    return sum(change.square().sum() for change in changes)
 
 
 def sample_weights(probabilities: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:

@@ -46,9 +46,11 @@ class Coral(Structure["Coral.Settings"]):
     def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
         """Refuse data and batches on which the penalty would silently be 0."""
         train = data.rows("train")
-        if len(_training_envs(data, settings.groups)) < 2:
+        envs = _training_envs(data, settings.groups)
+        if len(envs) < 2:
             raise UserError(f"needs two or more training groups; {data.folder} has one.")
-        least = 2 * len(group_pools(data, settings.groups, train))
+        pools = group_pools(data, settings.groups, train)
+        least = 2 * len(pools)
         if run.train.batch(len(train)) < least:
             raise UserError(
                 f"needs a batch_size of {least} or more: a covariance takes two samples of "
@@ -57,7 +59,8 @@ class Coral(Structure["Coral.Settings"]):
 
     def attach(self) -> None:
         """Note which environments are trained on."""
-        self.envs = self.task.on_device(_training_envs(self.task.data, self.settings.groups))
+        envs = _training_envs(self.task.data, self.settings.groups)
+        self.envs = self.task.on_device(envs)
 
     def pools(self) -> list[np.ndarray]:
         """Give every group the same share of a batch."""
@@ -71,8 +74,13 @@ class Coral(Structure["Coral.Settings"]):
 
 
 def _training_envs(data: "Dataset", groups: str) -> np.ndarray:
+    """List the environments that have training images."""
     envs = data.column(group_column(data, groups))
     return np.unique(envs[data.rows("train")])
+
+
+def _mean_squared_difference(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).square().mean()
 
 
 def mean_distance(features: Tensor, members: Tensor) -> Tensor:
@@ -83,17 +91,21 @@ def mean_distance(features: Tensor, members: Tensor) -> Tensor:
         members: Environments x samples: 1 where the sample is in the environment, else 0.
     """
     counts = members.sum(1)
-    means = members @ features / counts.clamp(min=1)[:, None]
+    sums = members @ features
+    means = sums / counts.clamp(min=1)[:, None]
     covariances = []
     for is_member, mean, count in zip(members, means, counts, strict=True):
         centred = (features - mean) * is_member[:, None]
-        covariances.append(centred.T @ centred / (count - 1).clamp(min=1))
+        freedom = (count - 1).clamp(min=1)
+        covariances.append(centred.T @ centred / freedom)
 
     distances = []
     is_measured = []
-    for first, second in itertools.combinations(range(len(members)), 2):
-        by_mean = (means[first] - means[second]).square().mean()
-        by_covariance = (covariances[first] - covariances[second]).square().mean()
+    pairs = itertools.combinations(range(len(members)), 2)
+    for first, second in pairs:
+        by_mean = _mean_squared_difference(means[first], means[second])
+        by_covariance = _mean_squared_difference(covariances[first], covariances[second])
         distances.append(by_mean + by_covariance)
-        is_measured.append(counts[first].minimum(counts[second]) >= 2)
+        smaller_count = counts[first].minimum(counts[second])
+        is_measured.append(smaller_count >= 2)
     return masked_mean(torch.stack(distances), torch.stack(is_measured))

@@ -25,18 +25,23 @@ class Cut(Pruned["Cut.Settings"]):
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         """Ask for the experiment's own ERM run, and for whatever the ranking needs."""
-        return {"dense": run.stage()} | Pruned.parent_stages(settings, run)
+        for_ranking = Pruned.parent_stages(settings, run)
+        return {"dense": run.stage()} | for_ranking
 
     @staticmethod
     def adjusted_training(settings: Settings, train: TrainSpec) -> TrainSpec:
         """Measure for a length of its own."""
         return train.replace(
-            steps=settings.steps, epochs=None, evaluations=settings.evaluations, backbone_lr=None
+            steps=settings.steps,
+            epochs=None,
+            evaluations=settings.evaluations,
+            backbone_lr=None,
         )
 
     def attach(self) -> None:
         """Load ERM's weights, and freeze them."""
-        self.network.load_state_dict(self.task.parents["dense"].weights())
+        dense = self.task.parents["dense"]
+        self.network.load_state_dict(dense.weights())
         self.network.requires_grad_(False)
         # The classifier alone keeps a gradient, which gives the loop something to go back through.
         self.network.classifier.requires_grad_(True)

@@ -36,8 +36,14 @@ class EvenFitter:
     def fit(self, groups: list[np.ndarray], strength: float) -> np.ndarray:
         """Fit a head on as many rows of each group as the smallest has."""
         smallest = min(len(group) for group in groups)
-        rows = np.concatenate([self.rng.permutation(group)[:smallest] for group in groups])
-        return l1_head(self.features[rows], self.labels[rows], self.class_count, strength)
+        samples = [self.rng.permutation(group)[:smallest] for group in groups]
+        rows = np.concatenate(samples)
+        return l1_head(
+            features=self.features[rows],
+            labels=self.labels[rows],
+            classes=self.class_count,
+            strength=strength,
+        )
 
     def is_right(self, head: np.ndarray) -> np.ndarray:
         """Say for each row whether a head gives it its class."""
@@ -77,7 +83,8 @@ class Dfr(Structure["Dfr.Settings"]):
     def attach(self) -> None:
         """Load ERM's weights, and replace the last layer's."""
         task = self.task
-        self.network.load_state_dict(task.parents["dense"].weights())
+        dense = task.parents["dense"]
+        self.network.load_state_dict(dense.weights())
         self.network.requires_grad_(False)
         self.network.classifier.requires_grad_(True)
 
@@ -92,34 +99,49 @@ class Dfr(Structure["Dfr.Settings"]):
         )
         # From here on, a row is a position among the validation rows.
         pools = group_pools(task.data, self.settings.groups, val)
-        groups = [fitter.rng.permutation(np.searchsorted(val, pool)) for pool in pools]
+        groups = []
+        for pool in pools:
+            positions = np.searchsorted(val, pool)
+            groups.append(fitter.rng.permutation(positions))
 
         strength = self._choose_strength(fitter, groups)
-        head = np.mean([fitter.fit(groups, strength) for _ in range(FITS)], axis=0)
+        heads = [fitter.fit(groups, strength) for _ in range(FITS)]
+        head = np.mean(heads, axis=0)
+
+        # The standardising is folded into the layer, which reads the features as they are.
         weight = head[:, :-1] / spread
-        self._set_last_layer(weight, bias=head[:, -1] - weight @ mean)
+        bias = head[:, -1] - weight @ mean
+        self._set_last_layer(weight, bias)
 
     def _feature_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the spread of each feature, over the training images."""
         train = self.task.train_rows
         stride = 1 + len(train) // STANDARDISED_ON
-        features = self.task.last_layer_inputs(self.network, train[::stride]).numpy()
+        sample = train[::stride]
+        features = self.task.last_layer_inputs(self.network, sample).numpy()
         spread = features.std(0)
-        return features.mean(0), np.where(spread > 0, spread, 1)
+        spread = np.where(spread > 0, spread, 1)
+        return features.mean(0), spread
 
     def _choose_strength(self, fitter: EvenFitter, groups: list[np.ndarray]) -> float:
         """Fit on half of each group, and judge on the other. That half scores the run too."""
         task = self.task
         fitted = [group[::2] for group in groups]
-        held = np.concatenate([group[1::2] for group in groups])
+        other_halves = [group[1::2] for group in groups]
+        held = np.concatenate(other_halves)
         held_rows = task.data.rows("val")[held]
 
         rule = task.spec.rule
         # Under a rule that reads no validation data, the strength is chosen as it was published.
-        judge = rule if rule.chooses_a_step and rule.split == "val" else RULES["val_worst_group"]
-        heads = [fitter.fit(fitted, strength) for strength in STRENGTHS]
-        outcomes = [fitter.is_right(head)[held] for head in heads]
-        scores = [task.score(judge, held_rows, is_right) for is_right in outcomes]
+        reads_val = rule.chooses_a_step and rule.split == "val"
+        judge = rule if reads_val else RULES["val_worst_group"]
+        outcomes = []
+        scores = []
+        for strength in STRENGTHS:
+            head = fitter.fit(fitted, strength)
+            is_right = fitter.is_right(head)[held]
+            outcomes.append(is_right)
+            scores.append(task.score(judge, held_rows, is_right))
         best = np.nan_to_num(scores).argmax()
 
         if rule.split == "val":
@@ -131,7 +153,8 @@ class Dfr(Structure["Dfr.Settings"]):
         if len(classifier.weight) == 1:  # a single logit, against a first class fixed at 0
             weight = weight[1:] - weight[:1]
             bias = bias[1:] - bias[:1]
-        classifier.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        layer = {"weight": torch.tensor(weight), "bias": torch.tensor(bias)}
+        classifier.load_state_dict(layer)
 
     def start_training(self) -> None:
         """Keep BatchNorm's statistics, which are part of the frozen features."""
@@ -142,11 +165,20 @@ def l1_head(features: np.ndarray, labels: np.ndarray, classes: int, strength: fl
     """Fit an L1 logistic regression of each class against the rest: its weights, then its bias."""
     from sklearn.linear_model import LogisticRegression
 
-    head = np.zeros((classes, features.shape[1] + 1))
+    width = features.shape[1]
+    head = np.zeros((classes, width + 1))
     head[:, -1] = -1e4  # for a class that validation lacks
     for label in np.unique(labels):
-        model = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=0)
+        model = LogisticRegression(
+            C=strength,
+            l1_ratio=1,
+            solver="liblinear",
+            random_state=0,
+        )
         model.fit(features, labels == label)
-        head[label] = [*model.coef_[0], *model.intercept_]
+        head[label, :-1] = model.coef_[0]
+        head[label, -1] = model.intercept_[0]
     # With two classes the fits mirror each other, so their difference would count twice.
-    return head / 2 if classes == 2 else head
+    if classes == 2:
+        return head / 2
+    return head

@@ -34,16 +34,21 @@ class Dro(Criterion["Dro.Settings"]):
 
     def __init__(self, settings: Settings, sizes: Sequence[int]) -> None:
         super().__init__(settings, sizes)
-        self.register_buffer("log_weights", torch.zeros(len(sizes)).log_softmax(0))
-        self.register_buffer("adjustments", settings.adjustment / torch.tensor(sizes).sqrt())
+        even_log_weights = torch.zeros(len(sizes)).log_softmax(0)
+        adjustments = settings.adjustment / torch.tensor(sizes).sqrt()
+        self.register_buffer("log_weights", even_log_weights)
+        self.register_buffer("adjustments", adjustments)
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
         """Move the groups' weights, and return the weighted sum of their risks."""
-        risks, present = group_means(sample_losses(logits, labels), self.members(groups))
-        growth = self.settings.step_size * (risks.detach() + self.adjustments)
+        losses = sample_losses(logits, labels)
+        risks, present = group_means(losses, self.members(groups))
+        adjusted_risks = risks.detach() + self.adjustments
+        growth = self.settings.step_size * adjusted_risks
         grown = self.log_weights + growth.masked_fill(~present, 0)
         self.log_weights.copy_(grown.log_softmax(0))
 
         # Renormalised over the groups in the batch, so that an absent one does not shrink the loss.
-        weights = self.log_weights.masked_fill(~present, -torch.inf).softmax(0)
+        log_weights = self.log_weights.masked_fill(~present, -torch.inf)
+        weights = log_weights.softmax(0)
         return (weights * risks).sum()

@@ -21,7 +21,10 @@ class Erm(Criterion["Erm.Settings"]):
 class Balanced(Criterion["Balanced.Settings"]):
     """The mean cross-entropy on even groups. Having groups is enough, since batches follow them."""
 
-    presets = {"Balanced": {}, "ERM-even": {"objective": {"groups": "label"}}}
+    presets = {
+        "Balanced": {},
+        "ERM-even": {"objective": {"groups": "label"}},
+    }
 
     class Settings(PartSpec):
         name: str = "balanced"

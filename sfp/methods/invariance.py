@@ -46,7 +46,8 @@ class Annealed(Criterion[A]):
     @staticmethod
     def check_data(settings: A, run: RunSpec, data: "Dataset") -> None:
         """Refuse a run that would end before the jump."""
-        steps = run.length(len(data.rows("train")))
+        train = data.rows("train")
+        steps = run.length(len(train))
         if settings.start_step >= steps:
             raise UserError(
                 f"would end at step {steps}, before its weight takes effect at "
@@ -56,7 +57,9 @@ class Annealed(Criterion[A]):
     def weight(self, step: int) -> float:
         """Return the penalty's weight at a step."""
         final = self.settings.weight
-        return final if step >= self.settings.start_step else min(final, 1.0)
+        if step >= self.settings.start_step:
+            return final
+        return min(final, 1.0)
 
     def scale(self, step: int) -> float:
         """Divide the loss by a large weight, so that the gradient keeps its size."""
@@ -85,8 +88,10 @@ class Irm(Annealed["Irm.Settings"]):
     def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
         """Refuse a batch that is too small to be split, too."""
         train = data.rows("train")
-        least = 2 * len(group_pools(data, settings.groups, train))
-        if settings.estimator == "split_batch" and run.train.batch(len(train)) < least:
+        pools = group_pools(data, settings.groups, train)
+        least = 2 * len(pools)
+        batch_size = run.train.batch(len(train))
+        if settings.estimator == "split_batch" and batch_size < least:
             raise UserError(
                 f"needs a batch_size of {least} or more: the split_batch estimator takes two "
                 "samples from each group, and would be silently 0 with fewer."
@@ -96,7 +101,8 @@ class Irm(Annealed["Irm.Settings"]):
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
         """Return the mean risk, plus the weighted mean of the risks' squared slopes."""
         members = self.members(groups)
-        risks, present = group_means(sample_losses(logits, labels), members)
+        losses = sample_losses(logits, labels)
+        risks, present = group_means(losses, members)
         slopes = _slopes(logits, labels)
         if self.settings.estimator == "squared":
             mean_slopes, _ = group_means(slopes, members)
@@ -104,10 +110,12 @@ class Irm(Annealed["Irm.Settings"]):
         else:
             # The product over two halves of a group estimates the square without bias.
             odd_members = members * (members.cumsum(1) % 2)
+            even_members = members - odd_members
             first_half, _ = group_means(slopes, odd_members)
-            second_half, has_both = group_means(slopes, members - odd_members)
+            second_half, has_both = group_means(slopes, even_members)
             penalty = masked_mean(first_half * second_half, has_both)
-        return masked_mean(risks, present) + self.weight(step) * penalty
+        mean_risk = masked_mean(risks, present)
+        return mean_risk + self.weight(step) * penalty
 
 
 def _slopes(logits: Tensor, labels: Tensor) -> Tensor:
@@ -130,7 +138,8 @@ class Vrex(Annealed["Vrex.Settings"]):
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor, step: int) -> Tensor:
         """Return the mean risk, plus the weighted variance of the risks."""
-        risks, present = group_means(sample_losses(logits, labels), self.members(groups))
+        losses = sample_losses(logits, labels)
+        risks, present = group_means(losses, self.members(groups))
         mean = masked_mean(risks, present)
         variance = masked_mean((risks - mean).square(), present)
         return mean + self.weight(step) * variance

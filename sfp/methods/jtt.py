@@ -25,7 +25,8 @@ class ErrorSet(Structure["ErrorSet.Settings"]):
         """Mark the training rows that it gets `wrong`."""
         rows = self.task.train_rows
         labels = self.task.data.column("label")
-        predicted = self.task.logits(self.model, rows).argmax(1).numpy()
+        logits = self.task.logits(self.model, rows)
+        predicted = logits.argmax(1).numpy()
         wrong = np.zeros(len(labels), bool)
         wrong[rows] = predicted != labels[rows]
         return {"wrong": wrong}
@@ -56,8 +57,9 @@ class Jtt(Structure["Jtt.Settings"]):
     def attach(self) -> None:
         """Enlarge the training set, and with it an epoch."""
         rows = self.task.train_rows
-        wrong = self.task.parents["errors"].outputs()["wrong"][rows]
-        copies = np.where(wrong, self.settings.upweight + 1, 1)
+        first_stage = self.task.parents["errors"]
+        wrong = first_stage.outputs()["wrong"]
+        copies = np.where(wrong[rows], self.settings.upweight + 1, 1)
         self.enlarged = rows.repeat(copies)
         self.task.steps = self.task.spec.length(len(self.enlarged))
 

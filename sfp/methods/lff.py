@@ -43,7 +43,8 @@ class Lff(Structure["Lff.Settings"]):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """Train both networks with one optimiser."""
-        return [{"params": [*self.network.parameters(), *self.companion.parameters()]}]
+        parameters = [*self.network.parameters(), *self.companion.parameters()]
+        return [{"params": parameters}]
 
     def change_batch(self, inputs: Tensor, batch: Batch, step: int) -> tuple[Tensor, Batch]:
         """Show the companion the batch, and leave it as it is."""
@@ -76,4 +77,5 @@ class Lff(Structure["Lff.Settings"]):
 
         largest = logits.new_zeros(logits.shape[1])
         largest.scatter_reduce_(0, self.task.labels, averages, "amax")
-        return averages[batch.rows] / (largest[batch.labels] + 1e-8)
+        largest_in_class = largest[batch.labels]
+        return averages[batch.rows] / (largest_in_class + 1e-8)

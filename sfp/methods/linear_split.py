@@ -17,6 +17,12 @@ BIASED = 0.1  # of a head that learns only the easiest cue
 PLAIN = 1e-5  # of one like ERM's
 ROBUST = 1e-3  # of one like SFP-C's
 
+# The evidence on which a split stands.
+MOST_ERRORS = 0.2  # the share of the training rows that the biased head gets wrong
+LEAST_DEPTH = 1 / 3  # the median margin of those errors, over that of its right answers
+CLEAR_GAIN = 3  # in points of accuracy, by a head that uses the split
+BEARABLE_LOSS = 2  # likewise in points
+
 
 class LinearSplit(Structure["LinearSplit.Settings"]):
     """The stage that takes the probes' place on a frozen backbone."""
@@ -37,17 +43,21 @@ def split_by_heads(folds: Folds) -> dict[str, np.ndarray]:
     labels = folds.labels
     logits = folds.held_out_logits(BIASED)
     looks = logits.argmax(1).numpy()
-    sides = np.where(looks != labels, OOD, ID).astype(np.int8)
+    is_wrong = looks != labels
+    sides = np.where(is_wrong, OOD, ID).astype(np.int8)
 
-    own_logits = logits.numpy()[np.arange(len(labels)), labels]
+    rows = np.arange(len(labels))
+    own_logits = logits.numpy()[rows, labels]
     margins = own_logits - _best_rivals(logits, labels)
     share, depth = _share_and_depth_of_errors(margins[folds.train])
     gain = _robust_gain(folds, looks, sides)
 
     # A shortcut explains most samples, and its exceptions look wholly like another class, where
     # hard samples lie near a boundary. Wrong labels look so too, but learning them costs.
-    looks_like_a_shortcut = share <= 0.2 and depth >= 1 / 3
-    stands = gain >= 3 or (looks_like_a_shortcut and gain >= -2)
+    looks_like_a_shortcut = share <= MOST_ERRORS and depth >= LEAST_DEPTH
+    gains_clearly = gain >= CLEAR_GAIN
+    costs_little = gain >= -BEARABLE_LOSS
+    stands = gains_clearly or (looks_like_a_shortcut and costs_little)
     return {
         "side": sides if stands else np.full_like(sides, ID),
         "loss": logits.logsumexp(1).numpy() - own_logits,
@@ -59,7 +69,8 @@ def split_by_heads(folds: Folds) -> dict[str, np.ndarray]:
 def _best_rivals(logits: Tensor, labels: np.ndarray) -> np.ndarray:
     """Return each row's largest logit for a class other than its own."""
     own_class = torch.tensor(labels)[:, None]
-    return logits.scatter(1, own_class, -torch.inf).amax(1).numpy()
+    rivals = logits.scatter(1, own_class, -torch.inf)
+    return rivals.amax(1).numpy()
 
 
 def _share_and_depth_of_errors(margins: np.ndarray) -> tuple[float, float]:
@@ -69,7 +80,8 @@ def _share_and_depth_of_errors(margins: np.ndarray) -> tuple[float, float]:
     share = len(wrong) / len(margins)
     if not len(wrong) or not len(right):
         return share, 0
-    return share, np.median(wrong) / np.median(right)
+    depth = np.median(wrong) / np.median(right)
+    return share, depth
 
 
 def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray) -> float:
@@ -92,7 +104,12 @@ def _robust_gain(folds: Folds, looks: np.ndarray, sides: np.ndarray) -> float:
         robust[held] = robust_logits[held].argmax(1).numpy()
 
     def score(predicted: np.ndarray) -> float:
-        counts = Counts(predicted == labels, np.ones(len(labels)), labels, sides)
+        counts = Counts(
+            correct=predicted == labels,
+            count=np.ones(len(labels)),
+            label=labels,
+            part=sides,
+        )
         return cell_mean(counts.where(folds.train))
 
     return score(robust) - score(plain)

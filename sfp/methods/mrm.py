@@ -46,10 +46,14 @@ class MaskSearch(Structure["MaskSearch.Settings"]):
         """Load and freeze ERM's weights, and put a mask on each layer."""
         from sfp.models.masks import LearnedMask, put_on
 
-        self.network.load_state_dict(self.task.parents["dense"].weights())
+        dense = self.task.parents["dense"]
+        self.network.load_state_dict(dense.weights())
         self.network.requires_grad_(False)
         layers = self.network.weighted_layers()
-        self.masks = [put_on(layer, LearnedMask(layer.weight)) for layer in layers]
+        self.masks = []
+        for layer in layers:
+            mask = LearnedMask(layer.weight)
+            self.masks.append(put_on(layer, mask))
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return alpha times the sum of the masks' logits."""
@@ -72,7 +76,8 @@ class Mrm(Structure["Mrm.Settings"]):
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
         """Ask for the search for masks."""
-        search = run.stage(MaskSearch, settings.model_dump(exclude={"name"}))
+        options = settings.model_dump(exclude={"name"})
+        search = run.stage(MaskSearch, options)
         # The rule is carried down, so that the first stage is the experiment's own ERM run.
         search = search.replace(selection=run.selection, selection_split=run.selection_split)
         return {"masks": search}
@@ -85,7 +90,8 @@ class Mrm(Structure["Mrm.Settings"]):
         names = {layer: name for name, layer in self.network.named_modules()}
         self.removed = 0
         for layer in self.network.weighted_layers():
-            is_kept = searched[f"{names[layer]}.weight"] != 0
+            key = f"{names[layer]}.weight"
+            is_kept = searched[key] != 0
             kept = torch.empty_like(layer.weight).copy_(is_kept)  # in the weight's own layout
             put_on(layer, FixedMask(kept))
             self.removed += int((~is_kept).sum())

@@ -43,7 +43,8 @@ class Probe(Structure["Probe.Settings"]):
         options: dict[str, object] = {"q": split.q, "cross_fit": split.cross_fit}
         if split.vet_steps:
             options |= {"q": 0, "vets": split.replace(vet_steps=0)}
-        batch = BATCH_FOR_FULL if run.train.batch_size == "full" else run.train.batch_size
+        own_batch = run.train.batch_size
+        batch = BATCH_FOR_FULL if own_batch == "full" else own_batch
         train = TrainSpec(
             steps=split.vet_steps or split.steps,
             batch_size=2 * batch if split.cross_fit else batch,
@@ -57,7 +58,8 @@ class Probe(Structure["Probe.Settings"]):
             evaluations=1,
         )
         ungated = run.model.replace(gates=False)
-        return run.stage(Probe, options).replace(train=train, model=ungated)
+        stage = run.stage(Probe, options)
+        return stage.replace(train=train, model=ungated)
 
     @staticmethod
     def parent_stages(settings: Settings, run: RunSpec) -> dict[str, RunSpec]:
@@ -73,16 +75,20 @@ class Probe(Structure["Probe.Settings"]):
         task = self.task
         networks = [self.network]
         if self.settings.cross_fit:
-            networks.append(task.new_network().to(task.hardware.device))
+            second = task.new_network()
+            networks.append(second.to(task.hardware.device))
         self.twins = Twins(networks)
         self.model = self.twins
         self.labels = task.data.column("label")
-        self.first_split = task.parents["split"].outputs() if self.settings.vets else None
+        self.first_split: dict[str, np.ndarray] | None = None
+        if self.settings.vets:
+            self.first_split = task.parents["split"].outputs()
 
         rng = np.random.RandomState(task.spec.seed)
         shuffled = shuffled_by_class(task.train_rows, self.labels, rng)
-        self.folds = task.all_rows % len(networks)
-        self.folds[shuffled] = np.arange(len(shuffled)) % len(networks)
+        fold_count = len(networks)
+        self.folds = task.all_rows % fold_count
+        self.folds[shuffled] = np.arange(len(shuffled)) % fold_count
 
     def pools(self) -> list[np.ndarray]:
         """Order the pools so that each twin is dealt its own fold: when vetting, by even sides."""
@@ -91,10 +97,11 @@ class Probe(Structure["Probe.Settings"]):
         folds = [rows[owners == twin] for twin in range(len(self.twins))]
         if self.first_split is None:
             return folds
+        sides = self.first_split["side"]
         pools = []
         for side in (ID, OOD):
             for fold in folds:
-                on_side = fold[self.first_split["side"][fold] == side]
+                on_side = fold[sides[fold] == side]
                 pools.append(on_side if len(on_side) else fold)
         return pools
 
@@ -106,32 +113,41 @@ class Probe(Structure["Probe.Settings"]):
         """Return each row's `side`, and the first probe's `loss` and `predicted` class for it."""
         if self.first_split is None:
             return self._split_by_loss()
-        return self.first_split | {"side": self._vetted_sides(self.first_split)}
+        sides = self._vetted_sides(self.first_split)
+        return self.first_split | {"side": sides}
 
     def _split_by_loss(self) -> dict[str, np.ndarray]:
         """Within each class, take the cluster with the higher loss for OOD."""
         logits = self._held_out_logits(self.task.all_rows)
-        losses = sample_losses(logits, torch.tensor(self.labels)).numpy()
+        labels = torch.tensor(self.labels)
+        losses = sample_losses(logits, labels).numpy()
         train = self.task.train_rows
         limits = np.empty(self.task.class_count)
         for label in range(len(limits)):
             members = train[self.labels[train] == label]
             limits[label] = otsu(losses[members])
-        sides = np.where(losses > limits[self.labels], OOD, ID).astype(np.int8)
-        return {"side": sides, "loss": losses, "predicted": logits.argmax(1).numpy()}
+        is_hard = losses > limits[self.labels]
+        return {
+            "side": np.where(is_hard, OOD, ID).astype(np.int8),
+            "loss": losses,
+            "predicted": logits.argmax(1).numpy(),
+        }
 
     def _vetted_sides(self, first: dict[str, np.ndarray]) -> np.ndarray:
         """Mark as suspect the OOD rows with probably wrong labels, if most of that side is so."""
         sides = first["side"].copy()
         ood_rows = np.flatnonzero(sides == OOD)
-        predicted = self._held_out_logits(ood_rows).argmax(1).numpy()
+        logits = self._held_out_logits(ood_rows)
+        predicted = logits.argmax(1).numpy()
         # Both probes name the same other class: more likely a wrong label than an OOD sample.
         is_other_class = predicted != self.labels[ood_rows]
         probes_agree = predicted == first["predicted"][ood_rows]
         suspects = ood_rows[is_other_class & probes_agree]
 
         train = self.task.train_rows
-        if np.isin(suspects, train).sum() > NOISY_SHARE * np.isin(ood_rows, train).sum():
+        suspect_count = np.isin(suspects, train).sum()
+        ood_count = np.isin(ood_rows, train).sum()
+        if suspect_count > NOISY_SHARE * ood_count:
             sides[suspects] = SUSPECT
         return sides
 
@@ -148,7 +164,8 @@ def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tenso
     """Return the mean of (1 - p^q) / q, for each label's probability p. At 0 it is -log p."""
     losses = sample_losses(logits, labels)
     if q:
-        losses = (1 - torch.exp(-q * losses)) / q
+        powered = torch.exp(-q * losses)  # p^q
+        losses = (1 - powered) / q
     return losses.mean()
 
 
@@ -164,6 +181,8 @@ def otsu(values: np.ndarray) -> float:
     count_above = len(ordered) - count_below
     sum_below = ordered.cumsum()[:-1]
     sum_above = ordered.sum() - sum_below
-    gaps = sum_below / count_below - sum_above / count_above
+    mean_below = sum_below / count_below
+    mean_above = sum_above / count_above
+    gaps = mean_below - mean_above
     separation = count_below * count_above * gaps**2
     return float(ordered[separation.argmax()])

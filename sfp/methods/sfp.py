@@ -39,7 +39,8 @@ class ModCut(Pruned["ModCut.Settings"]):
         """Decide how much to cut: by default nothing, where the gate itself prunes."""
         if self.settings.prune == "auto":
             gate_prunes = self.task.spec.model.gate == "authors"
-            self.settings = self.settings.replace(prune=0 if gate_prunes else CUT_SHARE)
+            share = 0 if gate_prunes else CUT_SHARE
+            self.settings = self.settings.replace(prune=share)
         super().attach()
 
     def is_penalised(self, losses: Tensor) -> Tensor:
@@ -49,7 +50,8 @@ class ModCut(Pruned["ModCut.Settings"]):
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return eta times the saliency of the chosen samples."""
         losses = sample_losses(logits.detach(), batch.labels)
-        return self.settings.eta * saliency_penalty(self.gates, self.is_penalised(losses))
+        chosen = self.is_penalised(losses)
+        return self.settings.eta * saliency_penalty(self.gates, chosen)
 
 
 class Sfp(ModCut):

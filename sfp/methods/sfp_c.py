@@ -66,11 +66,15 @@ class SfpC(Pruned["SfpC.Settings"]):
         self.sides = split["side"]
         self.is_id = task.on_device(self.sides == ID)  # a suspect is on neither side
         self.is_ood = task.on_device(self.sides == OOD)
-        looks = np.where(self.sides == OOD, split["predicted"], task.data.column("label"))
+        labels = task.data.column("label")
+        looks = np.where(self.sides == OOD, split["predicted"], labels)
         self.looks = task.on_device(looks)
 
         contrast = self.settings.contrast
-        self.on_logits = task.spec.model.frozen if contrast == "auto" else contrast == "logits"
+        if contrast == "auto":
+            self.on_logits = task.spec.model.frozen
+        else:
+            self.on_logits = contrast == "logits"
 
     def pools(self) -> list[np.ndarray] | None:
         """Give both sides the same share of a batch; on logits, both sides of every class."""
@@ -79,7 +83,8 @@ class SfpC(Pruned["SfpC.Settings"]):
         if not self.settings.rebalance or not is_ood.any():
             return None
         if self.on_logits:
-            return cell_pools(rows, self.task.data.column("label"), self.sides == OOD)
+            labels = self.task.data.column("label")
+            return cell_pools(rows, labels, self.sides == OOD)
         return [rows[~is_ood], rows[is_ood]]
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
@@ -88,11 +93,17 @@ class SfpC(Pruned["SfpC.Settings"]):
             return None
         rows = batch.rows
         if self.on_logits:
-            effects = look_effects(logits, batch.labels, self.looks[rows], logits.shape[1])
+            effects = look_effects(
+                logits,
+                labels=batch.labels,
+                looks=self.looks[rows],
+                classes=logits.shape[1],
+            )
             contrast = effects.square().mean()
         else:
             is_id = self.is_id[rows]
-            contrast = contrast_penalty(self.gates, batch.labels, is_id, self.is_ood[rows])
+            is_ood = self.is_ood[rows]
+            contrast = contrast_penalty(self.gates, batch.labels, is_id, is_ood)
         return contrast * self.settings.weight
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -122,18 +133,24 @@ def contrast_penalty(
     ood_classmates = (same_class & is_ood.bool()).float()
     id_count = id_classmates.sum(1, keepdim=True)
     ood_count = ood_classmates.sum(1, keepdim=True)
-    id_less_ood = id_classmates / id_count.clamp(min=1) - ood_classmates / ood_count.clamp(min=1)
+    id_averaging = id_classmates / id_count.clamp(min=1)
+    ood_averaging = ood_classmates / ood_count.clamp(min=1)
+    id_less_ood = id_averaging - ood_averaging
 
     has_both_sides = (id_count > 0) & (ood_count > 0)
-    weights = has_both_sides.float() / same_class.sum(1, keepdim=True)  # each class weighs the same
+    class_sizes = same_class.sum(1, keepdim=True)
+    weights = has_both_sides.float() / class_sizes  # each class weighs the same
     weights = weights / weights.sum().clamp(min=1)
 
     responses = torch.cat([gate.response for gate in gates], dim=1)
-    gaps = (weights * (id_less_ood @ responses).square()).sum(0)
-    variances = (responses - responses.mean(0)).square().mean(0)
+    differences = id_less_ood @ responses  # a class's mean ID response, less its mean OOD one
+    gaps = (weights * differences.square()).sum(0)
+    centred = responses - responses.mean(0)
+    variances = centred.square().mean(0)
 
     widths = [len(gate.mask) for gate in gates]
     by_channel = torch.stack([gaps, variances])
-    by_gate = torch.stack([part.mean(1) for part in by_channel.split(widths, dim=1)])
+    parts = by_channel.split(widths, dim=1)
+    by_gate = torch.stack([part.mean(1) for part in parts])
     mean_gaps, mean_variances = by_gate.unbind(1)
     return (mean_gaps / (mean_variances + VARIANCE_FLOOR)).mean()

@@ -51,8 +51,17 @@ class SfpPenalty(Pruned["SfpPenalty.Settings"]):
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return Eq. 31's second term."""
-        options = self.settings.model_dump(include={"delta", "error", "norm", "target"})
-        return sfp_penalty(self.gates, logits, batch.labels, **options) * self.settings.eta
+        settings = self.settings
+        penalty = sfp_penalty(
+            self.gates,
+            logits,
+            batch.labels,
+            delta=settings.delta,
+            error=settings.error,
+            norm=settings.norm,
+            target=settings.target,
+        )
+        return penalty * settings.eta
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Return these rows, and which of them are above Delta."""
@@ -78,9 +87,11 @@ class SfpUpdate(Pruned["SfpUpdate.Settings"]):
 
     def weigh_samples(self, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Take weight from the ID samples, and spread it over the others."""
-        is_id = is_low(sample_losses(logits, batch.labels), self.settings.delta)
+        losses = sample_losses(logits, batch.labels)
+        is_id = is_low(losses, self.settings.delta)
         weights: Tensor = 1 - self.settings.cancel * is_id.float()
-        return weights * (len(weights) / weights.sum().clamp(min=FEWEST))
+        total = weights.sum().clamp(min=FEWEST)
+        return weights * (len(weights) / total)
 
     def penalty(self, logits: Tensor, batch: Batch, step: int) -> Tensor | None:
         """Return eta times the saliency of the ID samples."""
@@ -125,10 +136,16 @@ def sfp_penalty(
         target: What the norm is taken of: the gated `features`, or the `saliency`.
     """
     logits = logits.detach().float()
-    is_id = is_low(sample_losses(logits, labels), delta)
-    misses = logits.softmax(1) - one_hot(labels, logits.shape[1])
+    losses = sample_losses(logits, labels)
+    is_id = is_low(losses, delta)
+    targets = one_hot(labels, logits.shape[1])
+    misses = logits.softmax(1) - targets
     errors = misses.norm(dim=1)
-    error_by_kind = {"sample": errors, "batch": errors.mean(), "constant": 0.5}
+    error_by_kind = {
+        "sample": errors,
+        "batch": errors.mean(),
+        "constant": 0.5,
+    }
     eta = 2 * error_by_kind[error]
     norms = sum(_norms(gate, norm, target) for gate in gates)
     return masked_mean(eta * norms, is_id)
@@ -149,7 +166,9 @@ def _norms(gate: "Gate", norm: str, target: str) -> Tensor:
     """Return each sample's norm, scaled so that layers of any size count alike."""
     if target == "saliency":
         saliency = gate.saliency * gate.mask.detach()
-        return saliency.mean(1) if norm == "l1" else _root_mean_square(saliency)
+        if norm == "l1":
+            return saliency.mean(1)
+        return _root_mean_square(saliency)
     if norm == "l1":
         # Gates follow a ReLU, so pooling has already summed the magnitudes.
         return gate.response.mean(1)
@@ -160,4 +179,5 @@ def _norms(gate: "Gate", norm: str, target: str) -> Tensor:
 def _root_mean_square(values: Tensor) -> Tensor:
     flat = values.flatten(1)
     norms: Tensor = torch.linalg.vector_norm(flat, dim=1)
-    return norms.float() / float(flat.shape[1] ** 0.5)
+    size = flat.shape[1]
+    return norms.float() / float(size**0.5)

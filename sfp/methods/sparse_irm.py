@@ -39,9 +39,13 @@ class Sparse(Structure["Sparse.Settings"]):
         """Put a mask on each layer, and start the moments of the chances' own Adam."""
         from sfp.models.masks import ProbableMask, put_on
 
-        self.state["temperature"] = torch.ones((), device=self.task.hardware.device)
+        device = self.task.hardware.device
+        self.state["temperature"] = torch.ones((), device=device)
         layers = self.network.weighted_layers()
-        self.masks = [put_on(layer, ProbableMask(layer.weight, self.state)) for layer in layers]
+        self.masks = []
+        for layer in layers:
+            mask = ProbableMask(layer.weight, self.state)
+            self.masks.append(put_on(layer, mask))
         self.chances: list[Tensor] = [mask.chance for mask in self.masks]
         for number, chance in enumerate(self.chances):
             self.state[f"mean{number}"] = torch.zeros_like(chance)
@@ -49,8 +53,10 @@ class Sparse(Structure["Sparse.Settings"]):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """Leave the chances out of the network's optimiser: under SGD they would hardly move."""
-        named = self.model.named_parameters()
-        weights = [weight for name, weight in named if not name.endswith(".chance")]
+        weights = []
+        for name, weight in self.model.named_parameters():
+            if not name.endswith(".chance"):
+                weights.append(weight)
         return [{"params": weights}]
 
     def budget(self, steps_done: int) -> float:
@@ -59,7 +65,8 @@ class Sparse(Structure["Sparse.Settings"]):
         progress = (trained - SHRINK_FROM) / (SHRINK_UNTIL - SHRINK_FROM)
         progress = min(max(progress, 0), 1)
         keep = self.settings.keep
-        return float(keep + (1 - keep) * (1 - progress) ** 3)
+        still_to_fall = (1 - progress) ** 3
+        return float(keep + (1 - keep) * still_to_fall)
 
     def is_ready(self, steps_done: int) -> bool:
         """Let the model be selected only once the budget has fallen."""
@@ -73,7 +80,9 @@ class Sparse(Structure["Sparse.Settings"]):
         self.state["temperature"].fill_(1 - cooling)
 
         budget = self.budget(steps_done)
-        shift = projection_shift(self._all_chances(), budget) if budget < 1 else 0.0
+        shift: Tensor | float = 0.0
+        if budget < 1:
+            shift = projection_shift(self._all_chances(), budget)
         for chance in self.chances:
             chance.sub_(shift).clamp_(0, 1)
 
@@ -87,20 +96,25 @@ class Sparse(Structure["Sparse.Settings"]):
             gradient = chance.grad
             assert gradient is not None
             chance.grad = None
-            mean = self.state[f"mean{number}"].lerp_(gradient, 0.1)
-            square = self.state[f"square{number}"].lerp_(gradient.square_(), 0.001)
-            chance.addcdiv_(mean, square.sqrt().add_(1e-12), value=-size)
+            mean = self.state[f"mean{number}"]
+            square = self.state[f"square{number}"]
+            mean.lerp_(gradient, 0.1)
+            square.lerp_(gradient.square_(), 0.001)
+            denominator = square.sqrt().add_(1e-12)
+            chance.addcdiv_(mean, denominator, value=-size)
 
     def before_evaluation(self, steps_done: int) -> None:
         """Keep the likeliest weights, as many as training draws on average."""
         chances = self._all_chances()
-        removed_count = round(float((1 - chances).sum()))
+        expected_removed = (1 - chances).sum()
+        removed_count = round(float(expected_removed))
         least_likely = chances.argsort(stable=True)[:removed_count]
         kept = torch.ones_like(chances, dtype=torch.bool)
         kept[least_likely] = False
 
         sizes = [chance.numel() for chance in self.chances]
-        for mask, part in zip(self.masks, kept.split(sizes), strict=True):
+        parts = kept.split(sizes)
+        for mask, part in zip(self.masks, parts, strict=True):
             mask.kept = part.view(mask.chance.shape)
 
     def count_removed_weights(self) -> int:
@@ -109,7 +123,8 @@ class Sparse(Structure["Sparse.Settings"]):
         return int(sum(removed))
 
     def _all_chances(self) -> Tensor:
-        return torch.cat([chance.detach().flatten() for chance in self.chances])
+        flat = [chance.detach().flatten() for chance in self.chances]
+        return torch.cat(flat)
 
 
 def projection_shift(chances: Tensor, budget: float) -> Tensor:

@@ -49,37 +49,61 @@ class SpreadAnswers(Structure["SpreadAnswers.Settings"]):
     def answers_read(settings: Settings, data: "Dataset") -> str:
         """Say how many answers it reads."""
         given = given_answers(data)
-        count = len(given.rows) if given else min(settings.questions, len(data.rows("train")))
-        made_wrong = f" ({settings.wrong_answers:.0%} made wrong)" if settings.wrong_answers else ""
-        return f"{count} answers{made_wrong}"
+        if given:
+            count = len(given.rows)
+        else:
+            train = data.rows("train")
+            count = min(settings.questions, len(train))
+        if settings.wrong_answers:
+            return f"{count} answers ({settings.wrong_answers:.0%} made wrong)"
+        return f"{count} answers"
 
     def outputs(self) -> dict[str, np.ndarray]:
         """Return each row's `offsets` and `probabilities`, the `asked` rows, and the check."""
         task = self.task
-        features = task.raw_features(self.network).flatten(1).numpy()
+        raw_features = task.raw_features(self.network)
+        features = raw_features.flatten(1).numpy()
         labels = task.data.column("label")
         value_count = len(task.data.meta.attributes)
 
         answers = given_answers(task.data) or self._simulated_answers(features, labels)
-        answers = with_mistakes(answers, self.settings.wrong_answers, value_count, task.spec.seed)
+        answers = with_mistakes(
+            answers,
+            share=self.settings.wrong_answers,
+            value_count=value_count,
+            seed=task.spec.seed,
+        )
         fitted = np.union1d(task.train_rows, answers.rows)
         spreading = spread_answers(
-            features, labels, answers, value_count, fitted, task.spec.seed, task.class_count
+            features,
+            labels,
+            answers,
+            value_count,
+            fitted=fitted,
+            seed=task.spec.seed,
+            class_count=task.class_count,
         )
-        return {
+        outputs = {
             "offsets": spreading.offsets.astype(np.float32),
             "probabilities": spreading.probabilities.astype(np.float32),
             "asked": answers.rows,
-            **{name: np.array([value], float) for name, value in asdict(spreading.check).items()},
         }
+        for name, figure in asdict(spreading.check).items():
+            outputs[name] = np.array([figure], float)
+        return outputs
 
     def _simulated_answers(self, features: np.ndarray, labels: np.ndarray) -> Answers:
         """Choose the questions, and let the dataset's attributes answer them."""
         train = self.task.train_rows
-        seed = self.task.spec.seed
-        questions = choose_questions(features[train], labels[train], self.settings.questions, seed)
+        questions = choose_questions(
+            features[train],
+            labels[train],
+            count=self.settings.questions,
+            seed=self.task.spec.seed,
+        )
         rows = train[questions.rows]
-        return Answers(rows, self.task.data.column("attribute")[rows], questions.at_random)
+        values = self.task.data.column("attribute")[rows]
+        return Answers(rows, values, questions.at_random)
 
 
 def given_answers(data: "Dataset") -> Answers | None:
@@ -97,9 +121,12 @@ def given_answers(data: "Dataset") -> Answers | None:
         at_random = np.ones(len(rows), bool)
     else:
         seen = np.union1d(train, data.rows("val"))
-        rows = seen[is_known[seen] & (reasons[seen] != "no")]
+        was_asked = reasons[seen] != "no"
+        rows = seen[is_known[seen] & was_asked]
         at_random = reasons[rows] != "doubted"
-    values = data.column("attribute")[rows] if len(rows) else rows
+    if not len(rows):  # the dataset may then have no such column
+        return Answers(rows, rows, at_random)
+    values = data.column("attribute")[rows]
     return Answers(rows, values, at_random)
 
 
@@ -111,7 +138,8 @@ def with_mistakes(answers: Answers, share: float, value_count: int, seed: int) -
     rng = np.random.default_rng(seed)  # another kind than chose the questions, so no draw repeats
     wrong = rng.choice(len(answers.rows), count, replace=False)
     values = answers.values.copy()
-    values[wrong] = (values[wrong] + rng.integers(1, value_count, count)) % value_count
+    shifts = rng.integers(1, value_count, count)
+    values[wrong] = (values[wrong] + shifts) % value_count
     return replace(answers, values=values)
 
 
@@ -129,7 +157,9 @@ class Spread(Structure["Spread.Settings"]):
         """Ask for the stage that spreads the answers."""
         asking = settings.model_dump(include={"questions", "wrong_answers"})
         stage = solved_stage(run, SpreadAnswers, **asking)
-        return {"answers": stage if settings.questions_per_seed else stage.seeded(0)}
+        if not settings.questions_per_seed:
+            stage = stage.seeded(0)
+        return {"answers": stage}
 
     @staticmethod
     def check_data(settings: Settings, run: RunSpec, data: "Dataset") -> None:
@@ -161,12 +191,14 @@ class Spread(Structure["Spread.Settings"]):
     def attach(self) -> None:
         """Read what the first stage found."""
         stage = self.task.parents["answers"]
-        self.offsets = self.task.on_device(stage.outputs()["offsets"])
+        offsets = stage.outputs()["offsets"]
+        self.offsets = self.task.on_device(offsets)
         self.check = _check_of(stage)
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return the objective's loss on the adjusted logits."""
-        return super().loss(objective, logits + self.offsets[batch.rows], batch, step)
+        adjusted = logits + self.offsets[batch.rows]
+        return super().loss(objective, adjusted, batch, step)
 
     def logged_scalars(self) -> dict[str, float]:
         """Report the check, in percent."""
@@ -177,5 +209,9 @@ class Spread(Structure["Spread.Settings"]):
 
 
 def _check_of(stage: "Run") -> Check:
+    """Read the check back from the first stage's outputs."""
     outputs = stage.outputs()
-    return Check(**{field.name: outputs[field.name].item() for field in fields(Check)})
+    figures = {}
+    for field in fields(Check):
+        figures[field.name] = outputs[field.name].item()
+    return Check(**figures)

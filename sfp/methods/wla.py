@@ -46,12 +46,21 @@ def weak_head(folds: Folds) -> dict[str, np.ndarray]:
     weak = _centred_logits(folds, WEAK)
     plain = _centred_logits(folds, PLAIN)
     overlap = np.vdot(plain[train], weak[train])
-    weak *= overlap / (np.square(weak[train]).sum() + 1e-12)  # its least-squares fit to the plain
-    evidence = shortcut_evidence(weak[train], plain[train], folds.labels[train])
-    return {"logits": weak.astype(np.float32), "evidence": np.array([evidence])}
+    squared_length = np.square(weak[train]).sum()
+    weak *= overlap / (squared_length + 1e-12)  # its least-squares fit to the plain
+    evidence = shortcut_evidence(
+        weak=weak[train],
+        plain=plain[train],
+        labels=folds.labels[train],
+    )
+    return {
+        "logits": weak.astype(np.float32),
+        "evidence": np.array([evidence]),
+    }
 
 
 def _centred_logits(folds: Folds, l2: float) -> np.ndarray:
+    """Return a head's held-out logits, with each row moved to a mean of 0."""
     logits = folds.held_out_logits(l2).double().numpy()
     return np.asarray(logits - logits.mean(1, keepdims=True))
 
@@ -70,18 +79,25 @@ def shortcut_evidence(weak: np.ndarray, plain: np.ndarray, labels: np.ndarray) -
     from scipy.optimize import minimize
     from scipy.special import expit, log_softmax, softmax
 
-    is_label = labels[:, None] == np.arange(weak.shape[1])
-    best_rival = np.where(is_label, -np.inf, weak).max(1)
+    classes = np.arange(weak.shape[1])
+    is_label = labels[:, None] == classes
+    rivals = np.where(is_label, -np.inf, weak)
+    best_rival = rivals.max(1)
     margins = weak[is_label] - best_rival
-    scaled = weak / (np.median(np.abs(margins)) + 1e-12)
+    typical_margin = np.median(np.abs(margins))
+    scaled = weak / (typical_margin + 1e-12)
     step = softmax(4 * scaled, axis=1)
-    terms = np.stack([scaled, step, plain - weak], axis=2)
+    rest = plain - weak
+    terms = np.stack([scaled, step, rest], axis=2)
 
     def loss(weights: np.ndarray) -> float:
-        log_likelihood = log_softmax(terms @ weights, axis=1)[is_label].sum()
-        return float(weights @ weights / 10 - log_likelihood)
+        log_probabilities = log_softmax(terms @ weights, axis=1)
+        log_likelihood = log_probabilities[is_label].sum()
+        ridge = weights @ weights / 10
+        return float(ridge - log_likelihood)
 
-    _, weight_of_step, weight_of_rest = minimize(loss, np.zeros(3)).x
+    best = minimize(loss, np.zeros(3))
+    _, weight_of_step, weight_of_rest = best.x
     error_rate = np.mean(margins < 0)
 
     # The label follows an attribute that is there or not, and not a matter of degree.
@@ -120,9 +136,11 @@ class Wla(Structure["Wla.Settings"]):
         labels = task.data.column("label")[task.train_rows]
         class_sizes = np.bincount(labels, minlength=task.class_count)
         prior = np.log(class_sizes.clip(min=1))
-        offsets = weak["evidence"] * (self.settings.strength * weak["logits"] + prior)
+        full_offsets = self.settings.strength * weak["logits"] + prior
+        offsets = weak["evidence"] * full_offsets
         self.offsets = task.on_device(offsets.astype(np.float32))
 
     def loss(self, objective: Criterion, logits: Tensor, batch: Batch, step: int) -> Tensor:
         """Return the objective's loss on the adjusted logits."""
-        return super().loss(objective, logits + self.offsets[batch.rows], batch, step)
+        adjusted = logits + self.offsets[batch.rows]
+        return super().loss(objective, adjusted, batch, step)

@@ -38,24 +38,33 @@ class XrmTwins(Structure["XrmTwins.Settings"]):
         task = self.task
         train = task.train_rows
         labels = task.data.column("label")
-        features = F.pad(task.raw_features(self.network), (0, 1), value=1)  # the 1 gives a bias
+        raw_features = task.raw_features(self.network)
+        features = F.pad(raw_features, (0, 1), value=1)  # the 1 gives a bias
         heads, flips = train_twins(
-            features[train], torch.tensor(labels[train]), task.class_count, self.settings.twin_steps
+            features=features[train],
+            labels=torch.tensor(labels[train]),
+            classes=task.class_count,
+            steps=self.settings.twin_steps,
         )
-        misses = [_is_missed(features, twins, labels) for twins in heads.unbind(1)]
+        twins_by_rate = heads.unbind(1)
+        misses = [_is_missed(features, twins, labels) for twins in twins_by_rate]
 
         # Of the rates that leave fewest groups empty, take the one that flips the most labels.
-        group_counts = [len(cell_pools(train, labels, is_missed)) for is_missed in misses]
-        merits = list(zip(group_counts, flips, strict=True))
-        is_missed = misses[merits.index(max(merits))]
-        return {"side": np.where(is_missed, OOD, ID).astype(np.int8)}
+        merits = []
+        for is_missed, flip_count in zip(misses, flips, strict=True):
+            groups = cell_pools(train, labels, is_missed)
+            merits.append((len(groups), flip_count))
+        best = merits.index(max(merits))
+        sides = np.where(misses[best], OOD, ID)
+        return {"side": sides.astype(np.int8)}
 
 
 def _is_missed(features: Tensor, twins: Tensor, labels: np.ndarray) -> np.ndarray:
     """Say for each row whether either head of `twins`, features x 2 x classes, gets it wrong."""
     logits = torch.einsum("nd,dtk->ntk", features, twins)
     predicted = logits.argmax(2).numpy()
-    return np.asarray((predicted != labels[:, None]).any(1))
+    is_wrong = predicted != labels[:, None]
+    return np.asarray(is_wrong.any(1))
 
 
 def train_twins(
@@ -66,11 +75,14 @@ def train_twins(
     Returns:
         The heads, as features x rates x twins x classes; and how many labels each rate flipped.
     """
-    rates = torch.tensor(RATES).float().view(-1, 1, 1)
-    heads = torch.zeros(features.shape[1], len(RATES), 2, classes)
+    rates = torch.tensor(RATES).float()
+    rates = rates.view(-1, 1, 1)  # rates x 1 x 1, against twins x classes
+    width = features.shape[1]
+    heads = torch.zeros(width, len(RATES), 2, classes)
     velocity = torch.zeros_like(heads)
     owners = torch.randint(2, (len(labels),))
-    ownership = F.one_hot(owners, 2).float().view(-1, 1, 2, 1)  # samples x 1 x twins x 1
+    ownership = F.one_hot(owners, 2).float()
+    ownership = ownership.view(-1, 1, 2, 1)  # samples x 1 x twins x 1
     current_labels = labels[:, None].repeat(1, len(RATES))  # samples x rates
 
     for _ in range(steps):
@@ -78,7 +90,8 @@ def train_twins(
         inputs = features[rows]
         owns = ownership[rows]
         logits = inputs @ heads.flatten(1)
-        probabilities = logits.view(BATCH, len(RATES), 2, classes).softmax(3)
+        logits = logits.view(BATCH, len(RATES), 2, classes)
+        probabilities = logits.softmax(3)
 
         errors = _logit_gradients(probabilities, current_labels[rows], owns)
         gradient = inputs.T @ errors.flatten(1)
@@ -87,17 +100,20 @@ def train_twins(
 
         of_the_other_twin = (probabilities * (1 - owns)).sum(2)
         confidence, predicted = of_the_other_twin.max(2)
-        chance = (confidence - 1 / classes) * classes / (classes - 1)
+        above_guessing = confidence - 1 / classes
+        chance = above_guessing * classes / (classes - 1)
         is_flipped = torch.rand_like(confidence) < chance
         current_labels[rows] = torch.where(is_flipped, predicted, current_labels[rows])
 
-    flips = (current_labels != labels[:, None]).sum(0)
+    is_changed = current_labels != labels[:, None]
+    flips = is_changed.sum(0)
     return heads, flips.tolist()
 
 
 def _logit_gradients(probabilities: Tensor, labels: Tensor, owns: Tensor) -> Tensor:
     """Differentiate the sum of the classes' mean losses, where each twin has its own samples."""
-    targets = F.one_hot(labels, probabilities.shape[3]).float()  # samples x rates x classes
+    classes = probabilities.shape[3]
+    targets = F.one_hot(labels, classes).float()  # samples x rates x classes
     class_sizes = targets.sum(0).clamp(min=1)
     weights = (targets / class_sizes).sum(2)
     errors = probabilities - targets[:, :, None]
@@ -125,7 +141,8 @@ class Xrm(Structure["Xrm.Settings"]):
         """Number the groups that the twins found, and start DRO's weights on them."""
         task = self.task
         labels = task.data.column("label")
-        self.is_ood = task.parents["twins"].outputs()["side"] == OOD
+        sides = task.parents["twins"].outputs()["side"]
+        self.is_ood = sides == OOD
         self.found = cell_pools(task.train_rows, labels, self.is_ood)
 
         groups = np.zeros_like(labels)
@@ -134,7 +151,8 @@ class Xrm(Structure["Xrm.Settings"]):
         self.groups = task.on_device(groups)
 
         settings = Dro.Settings(step_size=self.settings.step_size)
-        self.dro = as_module(Dro)(settings, [len(rows) for rows in self.found])
+        sizes = [len(rows) for rows in self.found]
+        self.dro = as_module(Dro)(settings, sizes)
 
     def pools(self) -> list[np.ndarray]:
         """Give every found group the same share of a batch."""
@@ -144,7 +162,8 @@ class Xrm(Structure["Xrm.Settings"]):
         """Share each group's weight among its samples, and scale the weights to a mean of 1."""
         groups = self.groups[batch.rows]
         self.dro(logits, batch.labels, groups, step)  # moves its weights
-        sizes = self.dro.members(groups).sum(1).clamp(min=1)
+        members = self.dro.members(groups)
+        sizes = members.sum(1).clamp(min=1)
         group_weights = self.dro.get_buffer("log_weights").exp()
         weights = (group_weights / sizes)[groups]
         return weights * (len(weights) / weights.sum())

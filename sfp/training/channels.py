@@ -32,7 +32,10 @@ class SaliencyMeans:
         self.members = np.array([is_id, is_ood, is_seen], np.float32)  # in the order of SIDES
         self._members_on_device = task.on_device(self.members)
         device = task.hardware.device
-        self.sums = [torch.zeros(len(SIDES), len(gate.mask), device=device) for gate in gates]
+        self.sums: list[Tensor] = []  # for each gate: sides x channels
+        for gate in gates:
+            width = len(gate.mask)
+            self.sums.append(torch.zeros(len(SIDES), width, device=device))
 
     def add(self, rows: Tensor) -> None:
         """Add the batch that has just passed through the gates."""
@@ -41,21 +44,27 @@ class SaliencyMeans:
 
     def table(self, rows: np.ndarray) -> pd.DataFrame:
         """Return a row for each channel, given all the rows that were added."""
-        sizes = torch.from_numpy(self.members[:, rows].sum(1, keepdims=True))
+        sizes = self.members[:, rows].sum(1, keepdims=True)
+        by_gate = [total.cpu() for total in self.sums]
         no_channels = torch.zeros(len(SIDES), 0)  # for a network without gates
-        sums = torch.cat([no_channels, *(total.cpu() for total in self.sums)], dim=1)
-        means = pd.DataFrame((sums / sizes).T.numpy(), columns=SIDES)
+        sums = torch.cat([no_channels, *by_gate], dim=1)
+        means = sums / torch.from_numpy(sizes)  # sides x channels
+        by_side = pd.DataFrame(means.T.numpy(), columns=SIDES)
 
+        masks = []
+        for gate in self.gates:
+            masks += gate.mask.tolist()
         channels = _channels_of(self.gates)
-        channels["kept"] = [value > 0 for gate in self.gates for value in gate.mask.tolist()]
-        return channels.join(means)
+        channels["kept"] = [value > 0 for value in masks]
+        return channels.join(by_side)
 
 
 def _channels_of(gates: list[Gate]) -> pd.DataFrame:
     """List every gated channel by its layer, from 1, and its place in that layer, from 0."""
     places = []
     for layer, gate in enumerate(gates, start=1):
-        places += [(layer, channel) for channel in range(len(gate.mask))]
+        for channel in range(len(gate.mask)):
+            places.append((layer, channel))
     return pd.DataFrame(places, columns=["layer", "channel"])
 
 
@@ -67,7 +76,8 @@ def saliency_by_layer(channels: pd.DataFrame) -> list[dict[str, str | float]]:
     if channels.empty:
         return []
     kept = channels[channels["kept"].astype(bool)]
-    means = kept.groupby("layer")[SIDES].mean().stack().dropna()
+    by_layer = kept.groupby("layer")[SIDES].mean()
+    means = by_layer.stack().dropna()
     return [
         {"quantity": "saliency", "layer": layer, "side": side, "value": value}
         for (layer, side), value in means.items()
@@ -89,7 +99,8 @@ def sensitivity(network: Network, task: Task) -> pd.DataFrame | None:
 
     parts = []
     for _ in task.passes(network, rows):
-        parts.append(torch.cat([gate.pooled for gate in gates], dim=1))
+        by_gate = [gate.pooled for gate in gates]
+        parts.append(torch.cat(by_gate, dim=1))
     responses = torch.cat(parts).cpu().numpy()
     labels = data.column("label")[rows]
     attributes = data.column("attribute")[rows]
@@ -108,10 +119,13 @@ def explained_shares(
     """
     pairs = np.stack([labels, attributes], axis=1)
     cells, cell_of, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
-    means = np.zeros((len(cells), responses.shape[1]))
-    np.add.at(means, cell_of, responses / sizes[cell_of, None])
+    channel_count = responses.shape[1]
+    means = np.zeros((len(cells), channel_count))
+    contributions = responses / sizes[cell_of, None]
+    np.add.at(means, cell_of, contributions)
     freedom = max(len(labels) - len(cells), 1)
-    scatter = np.square(responses - means[cell_of]).sum(0) / freedom
+    residuals = responses - means[cell_of]
+    scatter = np.square(residuals).sum(0) / freedom
 
     def variance_within(sets: np.ndarray) -> np.ndarray:
         """Measure how the cells' means vary inside each set, less what they vary by chance."""
@@ -120,10 +134,13 @@ def explained_shares(
             inside = sets == value
             noise_of_a_mean = scatter * (1 / sizes[inside]).mean()
             by_chance = noise_of_a_mean * (1 - 1 / inside.sum())
-            variances.append(means[inside].var(0) - by_chance)
-        return np.asarray(np.mean(variances, axis=0).clip(min=0))
+            observed = means[inside].var(0)
+            variances.append(observed - by_chance)
+        mean_variance = np.mean(variances, axis=0)
+        return np.asarray(mean_variance.clip(min=0))
 
-    total = variance_within(np.zeros(len(cells))) + scatter + 1e-12
+    all_in_one_set = np.zeros(len(cells))
+    total = variance_within(all_in_one_set) + scatter + 1e-12
     cell_labels, cell_attributes = cells.T
     by_attribute = variance_within(cell_labels) / total
     by_label = variance_within(cell_attributes) / total

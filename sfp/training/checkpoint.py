@@ -28,15 +28,20 @@ class Checkpoint:
 
 def save(folder: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
     """Write a checkpoint, and keep the one before. `facts` must hold the run's `inputs`."""
-    stored = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    stored = {}
+    for key, tensor in tensors.items():
+        stored[key] = tensor.detach().cpu().contiguous()
     text = json.dumps({"format": FORMAT, **facts})
-    stored["facts"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    # The facts travel as one more tensor, which holds the bytes of their JSON.
+    encoded = bytearray(text.encode())
+    stored["facts"] = torch.frombuffer(encoded, dtype=torch.uint8)
     body = safetensors.torch.save(stored)
 
     newest, previous = (folder / name for name in NAMES)
     if newest.exists():
         newest.replace(previous)
-    write_atomic(newest, hashlib.sha256(body).digest(), body)
+    checksum = hashlib.sha256(body).digest()
+    write_atomic(newest, checksum, body)
 
 
 def load(folder: Path, inputs: dict[str, Any], log: Callable[[str], None]) -> Checkpoint | None:
@@ -62,6 +67,7 @@ def _read(path: Path) -> Checkpoint | None:
     if hashlib.sha256(body).digest() != recorded:
         return None
     tensors = safetensors.torch.load(body)
-    facts = json.loads(tensors.pop("facts").numpy().tobytes())
+    encoded = tensors.pop("facts").numpy().tobytes()
+    facts = json.loads(encoded)
     check_format(path, facts.get("format"), FORMAT)
     return Checkpoint(tensors, facts)

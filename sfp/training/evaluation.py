@@ -13,6 +13,7 @@ from sfp.methods.base.structure import Structure, sample_losses
 from sfp.training.channels import SaliencyMeans, saliency_by_layer
 from sfp.training.scored_rows import scored_rows
 
+CELL_COLUMNS = ("split", "env", "label", "attribute")
 TraceEntry = dict[str, str | float]  # a step, a quantity and a value; perhaps a layer and a side
 
 
@@ -46,20 +47,24 @@ def evaluate(structure: Structure, steps_done: int) -> Evaluation:
     train, val, test = scored_rows(task, steps_done)
     rows = np.concatenate([train, val, test])
     logits, channels = _logits_and_channels(structure, rows)
-    losses = sample_losses(logits, torch.tensor(task.data.column("label")[rows]))
+    labels = task.data.column("label")[rows]
+    losses = sample_losses(logits, torch.tensor(labels))
 
-    samples = task.data.index.iloc[rows].rename_axis("row").reset_index()
+    samples = task.data.index.iloc[rows]
+    samples = samples.rename_axis("row").reset_index()
     samples["predicted"] = logits.argmax(1).numpy()
     samples["correct"] = samples["predicted"] == samples["label"]
     samples["loss"] = losses.double().numpy()
-    held_out = samples.iloc[len(train) :].reset_index(drop=True)
+    held_out = samples.iloc[len(train) :]
+    held_out = held_out.reset_index(drop=True)
 
     scalars = _how_much_is_removed(structure, channels)
     scalars |= _logged_by(structure)
-    scalars |= _quality_of_split(structure, train, losses[: len(train)])
-    trace: list[TraceEntry] = [
-        {"quantity": name, "value": float(value)} for name, value in scalars.items()
-    ]
+    train_losses = losses[: len(train)]
+    scalars |= _quality_of_split(structure, train, train_losses)
+    trace: list[TraceEntry] = []
+    for name, value in scalars.items():
+        trace.append({"quantity": name, "value": float(value)})
     trace += saliency_by_layer(channels)
     return Evaluation(
         counts=_counts(samples, steps_done),
@@ -81,13 +86,16 @@ def _logits_and_channels(structure: Structure, rows: np.ndarray) -> tuple[Tensor
         for batch, logits in task.passes(structure.network, rows):
             parts.append(logits)
             saliency.add(batch)
-    return torch.cat(parts).cpu(), saliency.table(rows)
+    all_logits = torch.cat(parts).cpu()
+    return all_logits, saliency.table(rows)
 
 
 def _counts(samples: pd.DataFrame, steps_done: int) -> pd.DataFrame:
-    cell = [name for name in ("split", "env", "label", "attribute") if name in samples]
+    """Sum the images, the right answers and the loss in each cell."""
+    cell = [name for name in CELL_COLUMNS if name in samples]
     by_cell = samples.assign(count=1).groupby(cell)
-    counts = by_cell[["count", "correct", "loss"]].sum().reset_index()
+    sums = by_cell[["count", "correct", "loss"]].sum()
+    counts = sums.reset_index()
     counts.insert(0, "step", steps_done)
     return counts
 
@@ -98,13 +106,18 @@ def _score(structure: Structure, held_out: pd.DataFrame) -> float:
         return structure.held_out_score
     rule = structure.task.spec.rule
     judged = held_out[held_out["split"] == rule.split]
-    return structure.task.score(rule, judged["row"].to_numpy(), judged["correct"].to_numpy())
+    return structure.task.score(
+        rule,
+        rows=judged["row"].to_numpy(),
+        correct=judged["correct"].to_numpy(),
+    )
 
 
 def _how_much_is_removed(structure: Structure, channels: pd.DataFrame) -> dict[str, float]:
     """Return the percentages of the gated channels, and of the weights, that are pruned."""
     kept_share = float(channels["kept"].mean()) if len(channels) else 1
-    weight_count = sum(layer.weight.numel() for layer in structure.network.weighted_layers())
+    layers = structure.network.weighted_layers()
+    weight_count = sum(layer.weight.numel() for layer in layers)
     return {
         "channels_removed": 100 * (1 - kept_share),
         "weights_removed": 100 * structure.count_removed_weights() / weight_count,
@@ -113,8 +126,11 @@ def _how_much_is_removed(structure: Structure, channels: pd.DataFrame) -> dict[s
 
 def _logged_by(structure: Structure) -> dict[str, float]:
     """Return the structure's own numbers, under names that need no quotes in a CSV."""
-    logged = structure.logged_scalars()
-    return {re.sub(r'[\s,"]+', "_", name): value for name, value in logged.items()}
+    scalars = {}
+    for name, value in structure.logged_scalars().items():
+        plain_name = re.sub(r'[\s,"]+', "_", name)
+        scalars[plain_name] = value
+    return scalars
 
 
 def _quality_of_split(structure: Structure, train: np.ndarray, losses: Tensor) -> dict[str, float]:
@@ -129,5 +145,9 @@ def _quality_of_split(structure: Structure, train: np.ndarray, losses: Tensor) -
     truth = data.is_ood()[rows[is_known]]
 
     hits = (found & truth).sum()
-    totals = {"split_precision": found.sum(), "split_recall": truth.sum()}
-    return {name: 100 * hits / total for name, total in totals.items() if total}
+    quality = {}
+    if found.any():
+        quality["split_precision"] = 100 * hits / found.sum()
+    if truth.any():
+        quality["split_recall"] = 100 * hits / truth.sum()
+    return quality

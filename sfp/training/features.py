@@ -27,7 +27,7 @@ from sfp.store.freshness import FEATURES_FORMAT, features_folder, has_features, 
 from sfp.store.weights import read_backbone, weights_file
 from sfp.training.pace import Pace
 
-# In a batch.
+# How many pixels are in one batch.
 PIXELS_ON_CPU = 2**18
 PIXELS_ON_GPU = 2**22
 Rows = dict[str, np.ndarray]  # features, by the key of their image
@@ -41,11 +41,20 @@ class Extractor:
         self.hardware = hardware
         about = read_backbone(weights)
         spec = ModelSpec(backbone=about["name"], frozen=True, gates=False)
-        network = Network(spec, 3, view.size, 2, weights, backbone=about)  # its head is not used
-        self.network = network.in_fastest_layout().to(hardware.device).eval()
+        network = Network(
+            spec,
+            channels=3,
+            size=view.size,
+            classes=2,  # any number would do, since its head is not used
+            weights=weights,
+            backbone=about,
+        )
+        network = network.in_fastest_layout()
+        self.network = network.to(hardware.device).eval()
         self.trunk = network.body.get_submodule("trunk")
         self.width = about["width"]
-        pixels = PIXELS_ON_CPU if hardware.device.type == "cpu" else PIXELS_ON_GPU
+        on_cpu = hardware.device.type == "cpu"
+        pixels = PIXELS_ON_CPU if on_cpu else PIXELS_ON_GPU
         self.batch = max(8, pixels // view.size**2)
 
     @torch.no_grad()
@@ -77,10 +86,12 @@ def compute_features(
         dataset = load_dataset(data or results / "data" / spec.data)
         inputs = sources_of(spec, results, data)
         weights = weights_file(str(spec.model.weights), results)
-        extract = Extractor(weights, view_of(spec, dataset, read_backbone(weights)), hardware)
+        view = view_of(spec, dataset, read_backbone(weights))
+        extract = Extractor(weights, view, hardware)
 
         # An image's key covers all that decides its features.
-        maker = repr([inputs["backbone"], extract.view, hardware.name, hardware.bf16]).encode()
+        circumstances = [inputs["backbone"], view, hardware.name, hardware.bf16]
+        maker = repr(circumstances).encode()
         keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
         began = time.monotonic()
         _fill(folder, dataset.images, keys, extract, Pace(save_seconds))
@@ -100,9 +111,11 @@ def _fill(
     """Save the features of every image, computing those that no folder has, finished or not."""
     known = stored_rows(folder.parent, set(keys))
     missing = [position for position, key in enumerate(keys) if key not in known]
-    for start in trange(0, len(missing), extract.batch, mininterval=10, delay=10):
+    starts = trange(0, len(missing), extract.batch, mininterval=10, delay=10)
+    for start in starts:
         batch = missing[start : start + extract.batch]
-        for position, features in zip(batch, extract(images[batch]), strict=True):
+        computed = extract(images[batch])
+        for position, features in zip(batch, computed, strict=True):
             known[keys[position]] = features
         pace.save_if_due(
             save=lambda: save_rows(folder, list(known), known),
@@ -113,10 +126,15 @@ def _fill(
 
 def save_rows(folder: Path, keys: list[str], known: Rows) -> None:
     """Write the features of the images with these keys, in this order."""
+    rows = [known[key] for key in keys]
     buffer = io.BytesIO()
-    np.save(buffer, np.stack([known[key] for key in keys]))
+    np.save(buffer, np.stack(rows))
     write_atomic(folder / "features.npy", buffer.getvalue())
-    lines = [f"{key} {content_digest(known[key].tobytes())}" for key in keys]
+
+    lines = []
+    for key, row in zip(keys, rows, strict=True):
+        row_digest = content_digest(row.tobytes())
+        lines.append(f"{key} {row_digest}")
     write_atomic(folder / "rows.txt", "\n".join(lines))
 
 

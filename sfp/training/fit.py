@@ -1,6 +1,5 @@
 """Take a run from its last checkpoint to its finished files."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable
@@ -45,7 +44,8 @@ class Fit:
 
     def run(self, checkpoint_seconds: float | None) -> None:
         """Train to the end, or until the run diverges, and write its files."""
-        if any(parent.diverged for parent in self.task.parents.values()):
+        parents = self.task.parents.values()
+        if any(parent.diverged for parent in parents):
             self.log("diverged: an earlier stage did")
             self._finish("diverged", initial_weights=None)
             return
@@ -55,7 +55,8 @@ class Fit:
             self._train(trainer, Pace(checkpoint_seconds))
         except Diverged:
             self.log(f"diverged by step {trainer.steps_done}: the loss or a logit is not finite")
-            self.record = Record({"history": self.record.tables.get("history", "")})
+            history = self.record.tables.get("history", "")
+            self.record = Record(tables={"history": history})
             self._finish("diverged", trainer.initial_digest)
         else:
             trainer.check_helpers()
@@ -72,20 +73,30 @@ class Fit:
         if first == 0 and evaluations > 1:  # where curves start
             self._evaluate(trainer, report, loss=None)
 
-        # The bar shows on a terminal alone, and so never in a job's log.
-        for loss in tqdm(trainer.steps(), total=steps, initial=first, leave=False, disable=None):
+        losses = tqdm(
+            trainer.steps(),
+            total=steps,
+            initial=first,
+            leave=False,
+            disable=None,  # unless on a terminal, so that no job's log has a bar
+        )
+        for loss in losses:
             done = trainer.steps_done
             self.loss_sum += loss
             looks_at_loss = done in spans or done % CHECK_EVERY == 0
             if looks_at_loss and not self.loss_sum.isfinite():
                 raise Diverged
             if done in spans:
-                self._evaluate(trainer, report, loss=float(self.loss_sum) / spans[done])
+                mean_loss = float(self.loss_sum) / spans[done]
+                self._evaluate(trainer, report, loss=mean_loss)
             if done == trainer.structure.first_pruning_step():
                 self._measure_channels(trainer, "before pruning")
             report.stepped(done)
             if done < steps:
-                pace.save_if_due(lambda: self.save(trainer), lambda: self.checkpoint_bytes(trainer))
+                pace.save_if_due(
+                    save=lambda: self.save(trainer),
+                    size=lambda: self.checkpoint_bytes(trainer),
+                )
 
     # Evaluating and selecting
 
@@ -127,10 +138,12 @@ class Fit:
         else:
             is_best = done == self.task.steps
         if is_best:
-            self.record.select(evaluation, done, plain_weights(trainer.structure.network))
+            weights = plain_weights(trainer.structure.network)
+            self.record.select(evaluation, done, weights)
             self._measure_channels(trainer, "selected")
 
     def _measure_channels(self, trainer: Trainer, moment: str) -> None:
+        """Record how far each channel follows the class and the attribute at this moment."""
         if self.task.on_features:  # a search has thousands of these, and none is drawn
             return
         table = sensitivity(trainer.structure.network, self.task)
@@ -141,12 +154,18 @@ class Fit:
     # Checkpoints
 
     def _tensors(self, trainer: Trainer) -> dict[str, Tensor]:
-        return trainer.state() | self.record.tensors() | {LOSS_SUM: self.loss_sum}
+        """Return all that a checkpoint holds as tensors."""
+        tensors = trainer.state() | self.record.tensors()
+        tensors[LOSS_SUM] = self.loss_sum
+        return tensors
 
     def checkpoint_bytes(self, trainer: Trainer) -> int:
         """Return about how many bytes a checkpoint would take."""
-        tables = sum(map(len, self.record.tables.values()))
-        return tables + sum(tensor.nbytes for tensor in self._tensors(trainer).values())
+        tables = self.record.tables.values()
+        tensors = self._tensors(trainer).values()
+        table_bytes = sum(len(text) for text in tables)
+        tensor_bytes = sum(tensor.nbytes for tensor in tensors)
+        return table_bytes + tensor_bytes
 
     def save(self, trainer: Trainer) -> None:
         """Write a checkpoint."""
@@ -159,6 +178,7 @@ class Fit:
         checkpoint.save(self.folder, self._tensors(trainer), facts)
 
     def _resume(self, trainer: Trainer) -> None:
+        """Go on from the last checkpoint, if there is one that can be used."""
         saved = checkpoint.load(self.folder, self.inputs, self.log)
         if saved is None:
             return
@@ -174,7 +194,8 @@ class Fit:
         """Keep a stage's outputs, or else the last weights of one that selects no model."""
         outputs = trainer.structure.outputs()
         if outputs:
-            write_atomic(self.folder / "outputs.safetensors", safetensors.numpy.save(outputs))
+            stored = safetensors.numpy.save(outputs)
+            write_atomic(self.folder / "outputs.safetensors", stored)
         elif not trainer.structure.evaluated:
             self.record.weights = plain_weights(trainer.model.eval())
 
@@ -205,5 +226,11 @@ class Fit:
 
 def _steps_before_each_evaluation(steps: int, evaluations: int) -> dict[int, int]:
     """Spread evaluations evenly. Return each one's step, with the steps since the one before."""
-    stops = {math.ceil(steps * number / evaluations) for number in range(evaluations + 1)}
-    return {stop: stop - previous for previous, stop in itertools.pairwise(sorted(stops))}
+    spans = {}
+    previous = 0
+    for number in range(1, evaluations + 1):
+        stop = math.ceil(steps * number / evaluations)
+        if stop > previous:  # with more evaluations than steps, some coincide
+            spans[stop] = stop - previous
+            previous = stop
+    return spans

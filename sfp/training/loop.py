@@ -1,6 +1,6 @@
 """The one training loop: a model, an objective and a structure."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -65,7 +65,9 @@ class Trainer:
         self.helpers = _held_modules(self.structure)
         self.networks = self._place_modules()
         self._watch_features()
-        self._forward = torch.compile(self.model) if self.settings.compile else self.model
+        self._forward: Callable[[Tensor], Tensor] = self.model
+        if self.settings.compile:
+            self._forward = torch.compile(self.model)
 
         groups = _training_groups(task)
         self.objective = self._new_objective(groups)
@@ -85,7 +87,8 @@ class Trainer:
         kind, settings = _class_and_settings("structure", task.spec.structure, task.results)
         if kind.rewinds_to:
             self._check_rewind(task.parents[kind.rewinds_to])
-        structure: Structure = kind(settings, network.to(task.hardware.device), task)
+        network = network.to(task.hardware.device)
+        structure: Structure = kind(settings, network, task)
         return structure
 
     def _check_rewind(self, parent: Run) -> None:
@@ -102,7 +105,8 @@ class Trainer:
         for helper in self.helpers.values():
             helper.to(self.task.hardware.device)
             modules += helper.modules()
-        return [module.in_fastest_layout() for module in modules if isinstance(module, Network)]
+        networks = [module for module in modules if isinstance(module, Network)]
+        return [network.in_fastest_layout() for network in networks]
 
     def _watch_features(self) -> None:
         """Keep what the classifier last read, if the structure has a penalty on it."""
@@ -118,7 +122,8 @@ class Trainer:
     def _new_objective(self, groups: list[np.ndarray]) -> Criterion:
         task = self.task
         kind, settings = _class_and_settings("objective", task.spec.objective, task.results)
-        objective = kind(settings, [len(rows) for rows in groups])
+        sizes = [len(rows) for rows in groups]
+        objective = kind(settings, sizes)
         objective.inspect_groups(task.data, groups)
         placed: Criterion = objective.to(task.hardware.device)
         return placed
@@ -130,6 +135,7 @@ class Trainer:
         return [self.task.train_rows]
 
     def _new_optimizer(self) -> Optimizer:
+        """Make one optimiser for the structure's parameters and the objective's."""
         groups = self.structure.parameter_groups()
         first = groups[0]
         first["params"] = [*first["params"], *self.objective.parameters()]
@@ -150,7 +156,13 @@ class Trainer:
             yield torch.zeros((), device=task.hardware.device)
             return
         batch_size = self.settings.batch(len(task.train_rows))
-        chunks = batch_chunks(self.pools, batch_size, task.spec.seed, self.steps_done, task.steps)
+        chunks = batch_chunks(
+            self.pools,
+            size=batch_size,
+            seed=task.spec.seed,
+            start=self.steps_done,
+            stop=task.steps,
+        )
         self.structure.start_training()
         for rows, images in task.loader.batches(chunks):
             loss = self._step(rows, images, self.steps_done)
@@ -179,7 +191,8 @@ class Trainer:
         rate_factor = self.settings.rate_factor(step, self.task.steps)
         # AdamW's decay is no part of the loss, so it is not scaled with it.
         decay_factor = 1 if self.settings.optimizer == "adamw" else scale
-        for group, first in zip(self.optimizer.param_groups, self._first_groups, strict=True):
+        groups = self.optimizer.param_groups
+        for group, first in zip(groups, self._first_groups, strict=True):
             group["lr"] = first["lr"] * rate_factor
             group["weight_decay"] = first["weight_decay"] * decay_factor
 
@@ -191,15 +204,27 @@ class Trainer:
         losses = []
         for first in range(passes):
             part = slice(first, None, passes)  # dealt in turn, so it has its share of every pool
-            losses.append(self._backward(rows[part], images[part], step, scale / passes))
+            loss = self._backward(
+                rows=rows[part],
+                images=images[part],
+                step=step,
+                scale=scale / passes,
+            )
+            losses.append(loss)
         return torch.stack(losses).sum()
 
     def _backward(self, rows: Tensor, images: Tensor, step: int, scale: float) -> Tensor:
         """Add the gradient of these samples' loss, times `scale`, and return that loss."""
         task = self.task
         envs = None if self._envs is None else self._envs[rows]
-        batch = Batch(rows, task.labels[rows], self._groups[rows], envs)
-        inputs, batch = self.structure.change_batch(task.training_inputs(images), batch, step)
+        batch = Batch(
+            rows=rows,
+            labels=task.labels[rows],
+            groups=self._groups[rows],
+            envs=envs,
+        )
+        inputs = task.training_inputs(images)
+        inputs, batch = self.structure.change_batch(inputs, batch, step)
         with task.hardware.autocast():
             logits = self._forward(inputs)
         loss = self._loss(logits, batch, step)
@@ -214,14 +239,16 @@ class Trainer:
         loss = self.structure.loss(self.objective, logits, batch, step)
         if features is None:
             return loss
-        penalty = self.structure.feature_penalty(features.float().flatten(1), batch, step)
+        features = features.float().flatten(1)
+        penalty = self.structure.feature_penalty(features, batch, step)
         return loss if penalty is None else loss + penalty
 
     def _add_gradient_of_l2(self, scale: float) -> None:
         """Add it by hand, which is quicker than putting the squared norm in the loss."""
+        factor = 2 * self.settings.l2 * scale
         for parameter in self.parameters:
             if parameter.grad is not None:
-                parameter.grad.add_(parameter.detach(), alpha=2 * self.settings.l2 * scale)
+                parameter.grad.add_(parameter.detach(), alpha=factor)
 
     # Checkpoints
 
@@ -234,7 +261,8 @@ class Trainer:
 
         state: dict[str, Tensor] = {}
         for part, tensors in parts.items():
-            state |= {f"{part}/{key}": tensor for key, tensor in tensors.items()}
+            for key, tensor in tensors.items():
+                state[f"{part}/{key}"] = tensor
         return state
 
     @torch.no_grad()
@@ -269,13 +297,20 @@ class Trainer:
         return parts
 
     def _optimizers(self) -> dict[str, Optimizer]:
-        own = {f"optimizer.{name}": each for name, each in self._own_optimizers.items()}
-        return own | {"optimizer": self.optimizer}
+        """Return every optimiser, under the name of its part of a checkpoint."""
+        optimizers = {}
+        for name, optimizer in self._own_optimizers.items():
+            optimizers[f"optimizer.{name}"] = optimizer
+        optimizers["optimizer"] = self.optimizer
+        return optimizers
 
     def check_helpers(self) -> None:
         """Warn of a module or an optimiser that was made in training, which no checkpoint has."""
-        now = {*_held_modules(self.structure), *_held(self.structure, Optimizer)}
-        for name in sorted(now - {*self.helpers, *self._own_optimizers}):
+        modules = _held_modules(self.structure)
+        optimizers = _held(self.structure, Optimizer)
+        held_now = {*modules, *optimizers}
+        held_at_first = {*self.helpers, *self._own_optimizers}
+        for name in sorted(held_now - held_at_first):
             print(f"warning: make self.{name} in attach(), or a resumed run starts it afresh")
 
 
@@ -283,7 +318,9 @@ def _class_and_settings(role: Role, part: PartSpec, results: Path) -> tuple[Any,
     """Find the class of an objective or a structure, and the settings that it is given."""
     if not isinstance(part, Plugin):
         kind = kind_of(part)
-        return as_module(kind) if role == "objective" else kind, part
+        if role == "objective":
+            return as_module(kind), part
+        return kind, part
     kind = stored_class(part.file, part.cls, results)
     base = Objective if role == "objective" else Structure
     if not issubclass(kind, base):
@@ -307,7 +344,8 @@ def _group_numbers(task: Task, groups: list[np.ndarray]) -> np.ndarray:
     ids = group_ids(task.data, grouping)
     numbers = np.full_like(ids, -1)
     for number, rows in enumerate(groups):
-        numbers[ids == ids[rows[0]]] = number
+        group_id = ids[rows[0]]
+        numbers[ids == group_id] = number
     return numbers
 
 
@@ -328,7 +366,8 @@ def _held(structure: Structure, kind: type[T]) -> dict[str, T]:
         if isinstance(value, dict):
             value = list(value.values())
         if isinstance(value, list | tuple):
-            found |= {f"{name}.{number}": item for number, item in enumerate(value)}
+            for number, item in enumerate(value):
+                found[f"{name}.{number}"] = item
     return {name: value for name, value in found.items() if isinstance(value, kind)}
 
 

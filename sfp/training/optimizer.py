@@ -14,11 +14,20 @@ def new_optimizer(groups: list[ParameterGroup], train: TrainSpec) -> Optimizer:
     """Make the optimiser that `train` names."""
     if train.optimizer == "sgd":
         return torch.optim.SGD(
-            groups, train.lr, momentum=train.momentum, weight_decay=train.weight_decay, fused=True
+            groups,
+            lr=train.lr,
+            momentum=train.momentum,
+            weight_decay=train.weight_decay,
+            fused=True,
         )
     kind = torch.optim.Adam if train.optimizer == "adam" else torch.optim.AdamW
-    betas = (train.momentum, SECOND_BETA)
-    return kind(groups, train.lr, betas=betas, weight_decay=train.weight_decay, fused=True)
+    return kind(
+        groups,
+        lr=train.lr,
+        betas=(train.momentum, SECOND_BETA),
+        weight_decay=train.weight_decay,
+        fused=True,
+    )
 
 
 def with_own_rate(
@@ -28,19 +37,25 @@ def with_own_rate(
     first, *others = groups
     staying = [weight for weight in first["params"] if weight not in chosen]
     moving = [weight for weight in first["params"] if weight in chosen]
-    return [first | {"params": staying}, *others, {"params": moving, "lr": rate}]
+    new_first = first | {"params": staying}
+    new_last = {"params": moving, "lr": rate}
+    return [new_first, *others, new_last]
 
 
 def parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
     """List the parameters of all of an optimiser's groups."""
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
+    parameters = []
+    for group in optimizer.param_groups:
+        parameters += group["params"]
+    return parameters
 
 
 def moments_of(optimizer: Optimizer) -> dict[str, Tensor]:
     """Return what an optimiser remembers, under keys such as `3/exp_avg`."""
     moments = {}
     for number, parameter in enumerate(parameters_of(optimizer)):
-        for name, value in optimizer.state.get(parameter, {}).items():
+        remembered = optimizer.state.get(parameter, {})
+        for name, value in remembered.items():
             if value is not None:
                 moments[f"{number}/{name}"] = torch.as_tensor(value)
     return moments

@@ -29,4 +29,5 @@ class Pace:
         save()
         self.last_save = self.clock()
         if self.seconds is None:
-            self.interval = max(LEAST_SECONDS, (self.last_save - now) / SHARE_OF_TIME)
+            seconds_to_save = self.last_save - now
+            self.interval = max(LEAST_SECONDS, seconds_to_save / SHARE_OF_TIME)

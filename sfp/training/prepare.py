@@ -22,18 +22,26 @@ from sfp.training.features import compute_features
 
 
 def prepare_task(
-    spec: RunSpec, results: Path, data: Path | None, hardware: Hardware, log: Callable[[str], None]
+    spec: RunSpec,
+    results: Path,
+    data: Path | None,
+    hardware: Hardware,
+    log: Callable[[str], None],
 ) -> Task:
     """Return the run's task. Its folder is touched only once every check has passed."""
     _check_files(spec, results)
-    dataset = _checked_dataset(spec, data or results / "data" / spec.data)
-    parents = {role: load_run(run_folder(run, results)) for role, run in spec.parents.items()}
+    data_folder = data or results / "data" / spec.data
+    dataset = _checked_dataset(spec, data_folder)
+    parents = {}
+    for role, parent in spec.parents.items():
+        parents[role] = load_run(run_folder(parent, results))
 
     _start_afresh(run_folder(spec, results), spec)
     log(f"started on {hardware.name}")
     if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
         compute_features(spec, results, data, hardware)
-    return task_for(spec, dataset.copy().holding_out(spec.holdout), hardware, results, parents)
+    dataset = dataset.copy().holding_out(spec.holdout)
+    return task_for(spec, dataset, hardware, results, parents)
 
 
 def _check_files(spec: RunSpec, results: Path) -> None:
@@ -49,6 +57,7 @@ def _check_files(spec: RunSpec, results: Path) -> None:
 
 
 def _checked_dataset(spec: RunSpec, folder: Path) -> Dataset:
+    """Load the dataset, and refuse it if the run cannot work on it."""
     stamps = tuple(stamp(folder / name) for name in DATASET_FILES)
     dataset = _shared_dataset(folder.resolve(), stamps)
     try:
@@ -67,7 +76,10 @@ def _shared_dataset(folder: Path, stamps: tuple[str | None, ...]) -> Dataset:
 def _start_afresh(folder: Path, spec: RunSpec) -> None:
     """Delete what is partial or stale. Checkpoints stay, since each says what it came from."""
     # The provenance goes first, so that a half-cleared run never looks finished.
-    stale = [folder / name for name in ("provenance.json", "failure.txt", *RESULT_FILES)]
-    for path in [*stale, *folder.glob(".*.partial")]:
+    names = ("provenance.json", "failure.txt", *RESULT_FILES)
+    stale = [folder / name for name in names]
+    stale += folder.glob(".*.partial")
+    for path in stale:
         path.unlink(missing_ok=True)
-    write_json(folder / "spec.json", {"format": SPEC_FORMAT, "spec": spec.dump()})
+    stored = {"format": SPEC_FORMAT, "spec": spec.dump()}
+    write_json(folder / "spec.json", stored)

@@ -33,15 +33,20 @@ class Progress:
         taken = done - self.first
         left = None
         if taken > 1:  # the first step includes warming up
-            left = (now - self.began) / taken * (self.steps - done)
-            self.log(f"step {done}/{self.steps}, about {left:.0f} s left")
-        write_json(self.folder / FILE, {"step": done, "steps": self.steps, "seconds_left": left})
+            seconds_per_step = (now - self.began) / taken
+            left = seconds_per_step * (self.steps - done)
+            self._log_step(done, f", about {left:.0f} s left")
+        facts = {"step": done, "steps": self.steps, "seconds_left": left}
+        write_json(self.folder / FILE, facts)
 
     def evaluated(self, done: int, evaluation: Evaluation, loss: float | None) -> None:
         """Log an evaluation. `loss` is the mean since the one before, if there was one."""
         shown = "" if loss is None else f"loss {loss:.4g}, "
         accuracy = _validation_accuracy(evaluation)
-        self.log(f"step {done}/{self.steps}: {shown}validation accuracy {accuracy:.1f}")
+        self._log_step(done, f": {shown}validation accuracy {accuracy:.1f}")
+
+    def _log_step(self, done: int, news: str) -> None:
+        self.log(f"step {done}/{self.steps}{news}")
 
     def write_events(self, done: int, evaluation: Evaluation, loss: float | None) -> None:
         """Write an evaluation for TensorBoard, if that extra is installed."""
@@ -49,7 +54,10 @@ class Progress:
             return
         from tensorboard.summary import Writer
 
-        scalars = {row["quantity"]: row["value"] for row in evaluation.trace if "layer" not in row}
+        scalars = {}
+        for entry in evaluation.trace:
+            if "layer" not in entry:
+                scalars[entry["quantity"]] = entry["value"]
         if loss is not None:
             scalars["training_loss"] = loss
         scalars["validation_accuracy"] = _validation_accuracy(evaluation)
@@ -60,7 +68,9 @@ class Progress:
 
 
 def _validation_accuracy(evaluation: Evaluation) -> float:
-    is_validation = evaluation.counts["split"].to_numpy() == "val"
-    correct = evaluation.counts["correct"].to_numpy()[is_validation].sum()
-    count = evaluation.counts["count"].to_numpy()[is_validation].sum()
+    """Return the percentage of validation images that are right, or NaN if there are none."""
+    counts = evaluation.counts
+    is_validation = counts["split"].to_numpy() == "val"
+    correct = counts["correct"].to_numpy()[is_validation].sum()
+    count = counts["count"].to_numpy()[is_validation].sum()
     return 100 * correct / count if count else math.nan

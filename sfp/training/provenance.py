@@ -37,8 +37,10 @@ def model_facts(task: Task) -> dict[str, object]:
 
 
 def _loaded_weights(task: Task) -> dict[str, str] | None:
+    """Identify the pretrained weights that the run started from, if any."""
     if task.backbone:
-        return {key: task.backbone.get(key, "") for key in ("name", "digest", "revision")}
+        keys = ("name", "digest", "revision")
+        return {key: task.backbone.get(key, "") for key in keys}
     if task.weights:
         return {"name": task.weights.stem, "digest": file_digest(task.weights)}
     return None
@@ -66,7 +68,8 @@ def environment(hardware: Hardware) -> dict[str, object]:
 def peak_megabytes() -> float:
     """Return the most memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else kilobytes
-    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+    units_per_megabyte = 2**20 if sys.platform == "darwin" else 2**10
+    return peak / units_per_megabyte
 
 
 @cache
@@ -75,4 +78,5 @@ def _commit() -> str | None:
     root = Path(sfp.__file__).parent.parent
     if not (root / ".git").exists():
         return None
-    return ask("git", "--no-optional-locks", "-C", str(root), "describe", "--always", "--dirty")
+    git = ("git", "--no-optional-locks", "-C", str(root))
+    return ask(*git, "describe", "--always", "--dirty")

@@ -34,8 +34,10 @@ class Record:
         """Add an evaluation to the history and the trace."""
         entries = list(evaluation.trace)
         if loss is not None:
-            entries.append({"step": entries[0]["step"], "quantity": "training_loss", "value": loss})
-        trace = pd.DataFrame(entries, columns=TRACE_COLUMNS).astype({"layer": float})
+            step = entries[0]["step"]
+            entries.append({"step": step, "quantity": "training_loss", "value": loss})
+        trace = pd.DataFrame(entries, columns=TRACE_COLUMNS)
+        trace = trace.astype({"layer": float})
         self._append("history", evaluation.counts)
         self._append("trace", trace)
 
@@ -63,12 +65,15 @@ class Record:
         table = table.assign(moment=moment)
         self.sensitivities[moment] = _csv(table, header=False)
         header = ",".join(table.columns) + "\n"
-        self.tables["sensitivity"] = header + "".join(self.sensitivities.values())
+        body = "".join(self.sensitivities.values())
+        self.tables["sensitivity"] = header + body
 
     def facts(self) -> dict[str, Any]:
         """Return all but its tensors, for a checkpoint."""
-        tensors = ("weights", "probabilities")
-        return {name: value for name, value in vars(self).items() if name not in tensors}
+        facts = dict(vars(self))
+        del facts["weights"]
+        del facts["probabilities"]
+        return facts
 
     def tensors(self) -> dict[str, Tensor]:
         """Return its tensors, for a checkpoint."""
@@ -80,8 +85,10 @@ class Record:
     @classmethod
     def restored(cls, facts: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
         """Undo `facts` and `tensors`. The checkpoint's other tensors are ignored."""
-        selected = [key for key in sorted(tensors) if key.startswith(SELECTED)]
-        weights = {key.removeprefix(SELECTED): tensors[key] for key in selected}
+        weights = {}
+        for key in sorted(tensors):
+            if key.startswith(SELECTED):
+                weights[key.removeprefix(SELECTED)] = tensors[key]
         return cls(**facts, probabilities=tensors.get(PROBABILITIES), weights=weights)
 
     def write(self, folder: Path) -> None:
@@ -89,11 +96,19 @@ class Record:
         for name, text in self.tables.items():
             write_atomic(folder / f"{name}.csv", text)
         if self.probabilities is not None:
-            stored = safetensors.torch.save({"probabilities": self.probabilities.contiguous()})
+            tensors = {"probabilities": self.probabilities.contiguous()}
+            stored = safetensors.torch.save(tensors)
             write_atomic(folder / "probabilities.safetensors", stored)
         if self.weights:
-            write_atomic(folder / "model.safetensors", safetensors.torch.save(self.weights))
+            stored = safetensors.torch.save(self.weights)
+            write_atomic(folder / "model.safetensors", stored)
 
 
 def _csv(table: pd.DataFrame, header: bool = True) -> str:
-    return str(table.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\n"))
+    text = table.to_csv(
+        index=False,
+        header=header,
+        float_format="%.7g",
+        lineterminator="\n",
+    )
+    return str(text)

@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 
 
 def train_spec(
-    spec: RunSpec | Mapping[str, Any], dataset: str | Path, results: str | Path = "results"
+    spec: RunSpec | Mapping[str, Any],
+    dataset: str | Path,
+    results: str | Path = "results",
 ) -> "Run":
     """Train a spec and its earlier stages on a dataset folder, reusing whatever is finished.
 
@@ -51,13 +53,16 @@ def train_spec(
     data = load_dataset(dataset).folder.resolve()
 
     files = UserFiles()
-    run = files.with_keys(validated(RunSpec, spec, "the spec"))
-    run = files.with_stages(run.replace(data=_name_of_data(data, results)))
+    run = validated(RunSpec, spec, "the spec")
+    run = files.with_keys(run)
+    run = run.replace(data=_name_of_data(data, results))
+    run = files.with_stages(run)
     files.copy_plugins(results)
     if run.model.weights:
         target = weights_file(run.model.weights, results)
         if not is_whole(target):
-            get_weights(files.origin(run.model.weights), target, data_dir=None, may_download=True)
+            origin = files.origin(run.model.weights)
+            get_weights(origin, target, data_dir=None, may_download=True)
 
     for stage in run.lineage():
         train_run(stage, results, data)
@@ -68,7 +73,8 @@ def _name_of_data(data: Path, results: Path) -> str:
     """Name a dataset for its runs. Two folders outside the results may share a name."""
     if data.parent == (results / "data").resolve():
         return data.name
-    return f"{data.name}-{read_json(data / 'meta.json')['digest'][:10]}"
+    digest = read_json(data / "meta.json")["digest"]
+    return f"{data.name}-{digest[:10]}"
 
 
 def import_training() -> None:
@@ -104,10 +110,12 @@ def train_run(
         from sfp.training.fit import Fit
         from sfp.training.prepare import prepare_task
 
-        hardware = (find_hardware or Hardware.detect)(spec.train.precision)
+        find_hardware = find_hardware or Hardware.detect
+        hardware = find_hardware(spec.train.precision)
         log = partial(log_to, folder)
         task = prepare_task(spec, results, data, hardware, log)
-        Fit(task, inputs_of(spec, results, data), log).run(checkpoint_seconds)
+        inputs = inputs_of(spec, results, data)
+        Fit(task, inputs, log).run(checkpoint_seconds)
 
 
 @contextmanager
@@ -164,7 +172,8 @@ def log_to(folder: Path, message: str) -> None:
     """Print a message, and add it to the run's log. Snakemake deletes a job's at each restart."""
     print(f"{folder.name}: {message}", flush=True)
     with (folder / "train.log").open("a", encoding="utf-8") as file:
-        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+        now = time.strftime("%Y-%m-%d %H:%M:%S")
+        file.write(f"{now} {message}\n")
 
 
 def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: bool) -> None:
@@ -184,7 +193,8 @@ def get_weights(origin: str, target: Path, data_dir: Path | None, may_download: 
 
 def _timm_file(tag: str, data_dir: Path | None, may_download: bool) -> Path:
     """Return the user's copy of these weights, or else the hub's."""
-    own = (data_dir or Path("DATA_DIR")) / f"{tag}.safetensors"
+    folder = data_dir or Path("DATA_DIR")  # a placeholder, for the advice
+    own = folder / f"{tag}.safetensors"
     if own.is_file():
         return own
     advice = f"Save its model.safetensors as {own}, and pass --config data_dir={own.parent}"

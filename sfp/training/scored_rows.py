@@ -36,9 +36,13 @@ def even_sample(index: pd.DataFrame, rows: np.ndarray, size: int) -> np.ndarray:
 
     Every cell gives one image before any gives two, and none is left empty.
     """
-    shuffled = index.iloc[rows].assign(row=rows).sample(frac=1, random_state=0)
+    offered = index.iloc[rows].assign(row=rows)
+    shuffled = offered.sample(frac=1, random_state=0)
     cell = [name for name in ("env", "label", "attribute") if name in shuffled]
+    # An image's turn is its place within its cell, so each cell has one image of turn 0.
     turns = shuffled.groupby(cell).cumcount().to_numpy()
     cell_count = int((turns == 0).sum())
-    chosen = turns.argsort(kind="stable")[: max(size, cell_count)]
-    return np.sort(shuffled["row"].to_numpy()[chosen])
+    count = max(size, cell_count)
+    chosen = turns.argsort(kind="stable")[:count]
+    shuffled_rows = shuffled["row"].to_numpy()
+    return np.sort(shuffled_rows[chosen])

@@ -25,7 +25,9 @@ def train_together(runs: Sequence[RunSpec], train: Train, workers: int, reuse: b
     by_name = {run.name: run for run in runs}
     order = _parents_first(by_name)
     # Runs that others wait for go first, so that no worker idles at the end.
-    awaited = Counter(stage.name for run in runs for stage in run.lineage())
+    awaited: Counter[str] = Counter()
+    for run in runs:
+        awaited.update(stage.name for stage in run.lineage())
     ready = list(order.get_ready())
     idle: list[Worker] = []
     busy: list[Worker] = []
@@ -44,7 +46,8 @@ def train_together(runs: Sequence[RunSpec], train: Train, workers: int, reuse: b
                 failures.append(f"{worker.run_name}: {problem}")
             else:
                 order.done(worker.run_name)
-            if reuse and not problem and not by_name[worker.run_name].has_plugin:
+            ran_users_code = by_name[worker.run_name].has_plugin
+            if reuse and not problem and not ran_users_code:
                 idle.append(worker)
             else:
                 worker.stop()
@@ -53,15 +56,17 @@ def train_together(runs: Sequence[RunSpec], train: Train, workers: int, reuse: b
     for worker in idle:
         worker.stop()
     if failures:
-        raise UserError(f"{len(failures)} of {len(runs)} runs failed:{listing(failures)}")
+        summary = f"{len(failures)} of {len(runs)} runs failed"
+        raise UserError(f"{summary}:{listing(failures)}")
 
 
 def _parents_first(runs: dict[str, RunSpec]) -> TopologicalSorter[str]:
     """Order the runs by their parents. Those of other jobs have finished already."""
     order = TopologicalSorter[str]()
     for name, run in runs.items():
-        parents = [parent.name for parent in run.parents.values() if parent.name in runs]
-        order.add(name, *parents)
+        parents = [parent.name for parent in run.parents.values()]
+        in_this_job = [parent for parent in parents if parent in runs]
+        order.add(name, *in_this_job)
     order.prepare()
     return order
 
@@ -86,6 +91,7 @@ class Worker:
         its_end.close()
 
     def begin(self, run_name: str) -> None:
+        """Start it on a run, without waiting."""
         self.run_name = run_name
         self.line.send(run_name)
 
@@ -98,6 +104,7 @@ class Worker:
         return problem
 
     def stop(self) -> None:
+        """Tell the process to end, and wait until it has."""
         with suppress(ConnectionError):
             self.line.send(None)
         self.process.join()
@@ -116,7 +123,8 @@ class Worker:
         self.line.close()  # so that it notices if its parent dies
         with suppress(EOFError, ConnectionError):
             for name in iter(line.recv, None):
-                line.send(self._attempt(self.runs[name]))
+                problem = self._attempt(self.runs[name])
+                line.send(problem)
 
     def _attempt(self, run: RunSpec) -> str | None:
         try:
@@ -126,6 +134,7 @@ class Worker:
         except Exception as error:
             traceback.print_exc()
             # Other runs may print much more before the job ends, so the place is repeated here.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            return f"{describe(error)} (at {place.filename}, line {place.lineno})"
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{frame.filename}, line {frame.lineno}"
+            return f"{describe(error)} (at {place})"
         return None

@@ -12,7 +12,8 @@ LOOK_RIDGE = 1.0  # in samples: a look that no sample of another class has gets 
 
 def balanced_weights(cells: np.ndarray) -> np.ndarray:
     """Return a weight for each sample, under which every cell counts the same."""
-    return np.asarray(1 / np.bincount(cells)[cells])
+    cell_sizes = np.bincount(cells)
+    return np.asarray(1 / cell_sizes[cells])
 
 
 def cell_pools(rows: np.ndarray, labels: np.ndarray, is_ood: np.ndarray) -> list[np.ndarray]:
@@ -26,7 +27,8 @@ def shuffled_by_class(
 ) -> np.ndarray:
     """Shuffle rows within each class, so that dealing them out gives each hand every class."""
     shuffled = rng.permutation(rows)
-    return shuffled[labels[shuffled].argsort(kind="stable")]
+    by_class = labels[shuffled].argsort(kind="stable")
+    return shuffled[by_class]
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -48,8 +50,9 @@ def look_effects(values: Tensor, labels: Tensor, looks: Tensor, classes: int) ->
     design = design - class_means[labels]
 
     ridge = LOOK_RIDGE * torch.eye(classes, device=labels.device)
+    gram = design.T @ design + ridge
     # Unlike `solve`, this reads nothing back from a GPU.
-    projection = torch.linalg.solve_ex(design.T @ design + ridge, design.T).result
+    projection = torch.linalg.solve_ex(gram, design.T).result
     effects: Tensor = projection @ values
     return effects
 
@@ -84,17 +87,26 @@ class Folds:
 
         rng = np.random.RandomState(seed)
         shuffled = shuffled_by_class(train, labels, rng)
-        self.held = [shuffled[fold::FOLDS] for fold in range(FOLDS)]
-        others = [np.setdiff1d(train, held) for held in self.held]
-        self.fitted = [rng.permutation(rows)[:MOST_ROWS] for rows in others]
+        self.held: list[np.ndarray] = []
+        self.fitted: list[np.ndarray] = []
+        for fold in range(FOLDS):
+            held = shuffled[fold::FOLDS]
+            others = rng.permutation(np.setdiff1d(train, held))
+            self.held.append(held)
+            self.fitted.append(others[:MOST_ROWS])
 
     @classmethod
     def of(cls, structure: Structure) -> "Folds":
         """Make folds on the features of a structure's network, which is not yet trained."""
         task = structure.task
         raw = task.last_layer_inputs(structure.network, task.all_rows)
-        labels = task.data.column("label")
-        return cls(raw, labels, task.train_rows, task.class_count, task.spec.seed)
+        return cls(
+            raw,
+            labels=task.data.column("label"),
+            train=task.train_rows,
+            classes=task.class_count,
+            seed=task.spec.seed,
+        )
 
     def held_out_logits(self, l2: float) -> Tensor:
         """Score every row by heads on even classes. No head scores a row that it was fitted on."""
@@ -118,20 +130,28 @@ class Folds:
         features = self.features[rows]
         targets = torch.tensor(self.labels[rows])
         weights = balanced_weights(cells[rows])
-        shares = torch.tensor(weights / weights.sum()).float()
+        weights = weights / weights.sum()
+        shares = torch.tensor(weights).float()
 
-        matrix = torch.zeros(features.shape[1], self.classes, requires_grad=True)
+        width = features.shape[1]
+        matrix = torch.zeros(width, self.classes, requires_grad=True)
         bias = torch.zeros(self.classes, requires_grad=True)
         optimizer = torch.optim.LBFGS(
-            [matrix, bias], max_iter=40, history_size=10, line_search_fn="strong_wolfe"
+            [matrix, bias],
+            max_iter=40,
+            history_size=10,
+            line_search_fn="strong_wolfe",
         )
 
         def loss_with_gradient() -> Tensor:
             optimizer.zero_grad()
-            loss = sample_losses(features @ matrix + bias, targets) @ shares
-            loss = loss + l2 / 2 * matrix.square().sum()
+            logits = features @ matrix + bias
+            loss = sample_losses(logits, targets) @ shares
+            squared_norm = matrix.square().sum()
+            loss = loss + l2 / 2 * squared_norm
             if blind_to is not None:
-                loss = loss + (blind_to @ matrix).square().mean()
+                unwanted_logits = blind_to @ matrix
+                loss = loss + unwanted_logits.square().mean()
             loss.backward()
             return loss
 
@@ -145,5 +165,6 @@ def _at_unit_length(features: Tensor, train: np.ndarray) -> Tensor:
     spread = features[train].std(0)
     floor = 0.01 * spread.mean() + 1e-8  # so that a silent feature's noise is not blown up
     scaled = (features - mean) / spread.clamp(min=floor)
-    unit: Tensor = scaled / features.shape[1] ** 0.5
+    width = features.shape[1]
+    unit: Tensor = scaled / width**0.5
     return unit

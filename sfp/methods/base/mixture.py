@@ -35,21 +35,29 @@ class Mixture:
 
     def probabilities(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return images x values: how likely each value is, given the features and the label."""
-        return softmax(self.evidence(points, labels) + self.biases[labels])
+        evidence = self.evidence(points, labels)
+        return softmax(evidence + self.biases[labels])
 
     def shares_seen(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return classes x values: the shares that the evidence alone makes likeliest."""
         evidence = self.evidence(points, labels)
-        classes = np.eye(len(self.biases))[labels]
+        class_count = len(self.biases)
+        classes = np.eye(class_count)[labels]
         shares = shares_of(np.ones_like(self.biases))
         for _ in range(BALANCING_ROUNDS):
-            guesses = softmax(evidence + np.log(shares)[labels])
-            shares = shares_of(classes.T @ guesses + 1)
+            log_shares = np.log(shares)
+            guesses = softmax(evidence + log_shares[labels])
+            counts = classes.T @ guesses + 1
+            shares = shares_of(counts)
         return shares
 
 
 def fit_mixture(
-    points: np.ndarray, labels: np.ndarray, rows: np.ndarray, known: np.ndarray, shares: np.ndarray
+    points: np.ndarray,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    known: np.ndarray,
+    shares: np.ndarray,
 ) -> Mixture:
     """Fit the model to all the images, of which a few have a known value.
 
@@ -85,11 +93,15 @@ def _discriminant(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Regress features on class and value, and return a `Mixture`'s directions and thresholds."""
     class_count = classes.shape[1]
+    value_count = guesses.shape[1]
     design = np.hstack([classes, guesses])
     weighted = design.T * weights
     # What a class and a value could both explain goes to the class.
-    ridge = np.diag([1e-6] * class_count + [1.0] * guesses.shape[1])
-    coefficients = np.linalg.solve(weighted @ design + ridge, weighted @ points)
+    class_ridges = [1e-6] * class_count
+    value_ridges = [1.0] * value_count
+    ridge = np.diag(class_ridges + value_ridges)
+    gram = weighted @ design + ridge
+    coefficients = np.linalg.solve(gram, weighted @ points)
     class_means, effects = np.split(coefficients, [class_count])
 
     residuals = points - design @ coefficients
@@ -100,7 +112,8 @@ def _discriminant(
 
     directions = np.linalg.solve(noise, effects.T)
     halfway = np.diagonal(effects @ directions) / 2
-    return directions, class_means @ directions + halfway
+    thresholds = class_means @ directions + halfway
+    return directions, thresholds
 
 
 def shares_of(counts: np.ndarray) -> np.ndarray:
@@ -110,4 +123,5 @@ def shares_of(counts: np.ndarray) -> np.ndarray:
 
 def softmax(scores: np.ndarray) -> np.ndarray:
     """Turn each row of scores into probabilities. Planning reads this, and scipy loads slowly."""
-    return shares_of(np.exp(scores - scores.max(1, keepdims=True)))
+    shifted = scores - scores.max(1, keepdims=True)  # so that exp cannot overflow
+    return shares_of(np.exp(shifted))

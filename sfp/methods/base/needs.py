@@ -24,8 +24,10 @@ def labels_used(spec: RunSpec, data: Dataset, results: Path) -> str:
         for part in run.parts:
             used += _labels_of_part(part, data, results)
     if spec.rule.reads == "groups":
-        used += [f"{column} (val)" for column in group_keys(data.index)[1:]]
-    return ", ".join(dict.fromkeys(used)) or "none"
+        columns = group_keys(data.index)[1:]
+        used += [f"{column} (val)" for column in columns]
+    without_repeats = dict.fromkeys(used)
+    return ", ".join(without_repeats) or "none"
 
 
 def _labels_of_part(part: PartSpec, data: Dataset, results: Path) -> list[str]:
@@ -34,13 +36,17 @@ def _labels_of_part(part: PartSpec, data: Dataset, results: Path) -> list[str]:
     used = []
     groups = getattr(part, "groups", None)
     if groups and groups != "label":
-        used.append(f"{group_column(data, groups)} ({kind.fits_on})")
+        column = group_column(data, groups)
+        used.append(f"{column} ({kind.fits_on})")
     if isinstance(part, Plugin):
         words = _words_of(part, results)
-        columns = [column for column in WORDS if column in data.index and WORDS[column] & words]
-        used += [f"{column} (plug-in)" for column in columns]
-    if issubclass(kind, Structure) and kind.answers_read(part, data):
-        used.append(kind.answers_read(part, data))
+        for column, telltale_words in WORDS.items():
+            if column in data.index and telltale_words & words:
+                used.append(f"{column} (plug-in)")
+    if issubclass(kind, Structure):
+        answers = kind.answers_read(part, data)
+        if answers:
+            used.append(answers)
     return used
 
 
@@ -52,20 +58,31 @@ def _words_of(plugin: Plugin, results: Path) -> set[str]:
 
     words = set(texts_in(plugin.options))
     for tree in [*reached, *imported]:
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute):
-                words.add(node.attr)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                words.add(node.value)
+        words |= _words_in(tree)
+    return words
+
+
+def _words_in(tree: ast.AST) -> set[str]:
+    """Collect the strings in some code, and the names that follow a dot."""
+    words = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            words.add(node.attr)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            words.add(node.value)
     return words
 
 
 def _statements_reached(code: str, class_name: str) -> list[ast.stmt]:
     """Return a file's statements, less the classes and functions to which one class never leads."""
     definitions = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-    statements = ast.parse(code).body
-    unreached = {each.name: each for each in statements if isinstance(each, definitions)}
-    reached = [each for each in statements if not isinstance(each, definitions)]
+    reached: list[ast.stmt] = []
+    unreached: dict[str, ast.stmt] = {}
+    for statement in ast.parse(code).body:
+        if isinstance(statement, definitions):
+            unreached[statement.name] = statement
+        else:
+            reached.append(statement)
     if class_name in unreached:
         reached.append(unreached.pop(class_name))
     for statement in reached:  # which grows as it is read
@@ -97,10 +114,9 @@ def _check_splits(spec: RunSpec, data: Dataset) -> None:
         if count < least:
             can_hold_out = split == "test" and data.meta.envs
             fix = "Name a domain in holdout, or add" if can_hold_out else "Add"
-            raise UserError(
-                f"needs {least} or more {split} images; {data.folder} has {count}. "
-                f"{fix} {split} rows."
-            )
+            need = f"needs {least} or more {split} images"
+            fact = f"{data.folder} has {count}"
+            raise UserError(f"{need}; {fact}. {fix} {split} rows.")
 
 
 def _check_groups(part: PartSpec, data: Dataset) -> None:
@@ -110,13 +126,13 @@ def _check_groups(part: PartSpec, data: Dataset) -> None:
         return
     kind = kind_of(part)
     rows = data.rows(kind.fits_on)
-    unknown_count = (~data.has_attribute()[rows]).sum()
+    is_known = data.has_attribute()[rows]
+    unknown_count = (~is_known).sum()
     if group_column(data, groups) == "attribute" and unknown_count:
-        raise UserError(
-            f"needs the attribute of every {kind.fits_on} image, and {data.folder} lacks "
-            f"{unknown_count:,} of {len(rows):,}. Fill them in, or use Spread, which needs "
-            "about a hundred."
-        )
+        need = f"needs the attribute of every {kind.fits_on} image"
+        fact = f"{data.folder} lacks {unknown_count:,} of {len(rows):,}"
+        advice = "Fill them in, or use Spread, which needs about a hundred."
+        raise UserError(f"{need}, and {fact}. {advice}")
     if kind.averages_by_group and len(group_pools(data, groups, rows)) < 2:
         raise UserError(f"needs two or more training groups; {data.folder} has one.")
 
@@ -125,7 +141,8 @@ def _check_selection(spec: RunSpec, data: Dataset) -> None:
     """Refuse a rule that reads groups, if no validation image has one."""
     if spec.rule.reads != "groups" or "attribute" not in data.index:
         return
-    if not data.has_attribute()[data.rows("val")].any():
+    val = data.rows("val")
+    if not data.has_attribute()[val].any():
         raise UserError(
             f"is selected by {spec.selection}, and {data.folder} has no validation attributes. "
             "Fill them in, or select by val_cells."

@@ -22,11 +22,13 @@ def read_program(file: Path) -> Program:
     modules: dict[str, Source] = {}
     wanted = _imported_names(code, package="")
     while wanted:
-        for name, source in _find(wanted.pop(), folders).items():
+        found = _find(wanted.pop(), folders)
+        for name, source in found.items():
             if name not in modules:
                 modules[name] = source
                 wanted += _imported_names(source.code, source.package(name))
-    return Program(code, dict(sorted(modules.items())))
+    in_order = dict(sorted(modules.items()))
+    return Program(code, in_order)
 
 
 def _read(file: Path) -> str:
@@ -43,22 +45,31 @@ def _read(file: Path) -> str:
 def _search_path(file: Path, code: str) -> list[Path]:
     """List the project's folders that a plug-in can import from, the first to be tried first."""
     project = Path.cwd()
-    on_python_path = [Path(entry).absolute() for entry in sys.path]
-    inside = [
-        folder
-        for folder in on_python_path
-        if folder.is_relative_to(project) and LIBRARY_FOLDERS.isdisjoint(folder.parts)
-    ]
-    return [*_added_to_the_path(code), project, *inside, file.absolute().parent]
+    inside = []
+    for entry in sys.path:
+        folder = Path(entry).absolute()
+        if folder.is_relative_to(project) and not _holds_libraries(folder):
+            inside.append(folder)
+    beside_the_plugin = file.absolute().parent
+    return [*_added_to_the_path(code), project, *inside, beside_the_plugin]
+
+
+def _holds_libraries(folder: Path) -> bool:
+    """Say whether a folder is, or is inside, one that packages are installed in."""
+    return not LIBRARY_FOLDERS.isdisjoint(folder.parts)
 
 
 def _added_to_the_path(code: str) -> list[Path]:
     """Find the folders that a line such as `sys.path.insert(0, "lib")` names."""
     folders = []
     for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("sys.path."):
-            constants = [each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]
-            folders += [Path(text).absolute() for text in constants if isinstance(text, str)]
+        if not isinstance(node, ast.Call):
+            continue
+        if not ast.unparse(node.func).startswith("sys.path."):
+            continue
+        for part in ast.walk(node):
+            if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                folders.append(Path(part.value).absolute())
     return folders
 
 
@@ -70,10 +81,12 @@ def _imported_names(code: str, package: str) -> list[str]:
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             try:
-                base = resolve_name("." * node.level + (node.module or ""), package)
+                written = "." * node.level + (node.module or "")
+                base = resolve_name(written, package)
             except ImportError:  # a relative import that Python too will refuse, if it is reached
                 continue
-            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+            names.append(base)
+            names += [f"{base}.{alias.name}" for alias in node.names]
     return names
 
 
@@ -85,9 +98,18 @@ def _find(name: str, folders: list[Path]) -> dict[str, Source]:
     for folder in folders:
         file = _file_of(folder.joinpath(*parts))
         if file.is_file() and not _is_hidden(parts[0], folder):
-            lineage = [parts[:length] for length in range(1, len(parts) + 1)]
-            return {".".join(each): _source(folder.joinpath(*each)) for each in lineage}
+            return _with_its_packages(parts, folder)
     return {}
+
+
+def _with_its_packages(parts: list[str], folder: Path) -> dict[str, Source]:
+    """Read the module a.b.c, and the packages a and a.b, by name."""
+    sources = {}
+    for length in range(1, len(parts) + 1):
+        leading = parts[:length]
+        name = ".".join(leading)
+        sources[name] = _source(folder.joinpath(*leading))
+    return sources
 
 
 def _is_hidden(top_name: str, folder: Path) -> bool:
@@ -95,7 +117,7 @@ def _is_hidden(top_name: str, folder: Path) -> bool:
     is_plain_folder = not _file_of(folder / top_name).is_file()
     if folder == Path.cwd() and not is_plain_folder:  # jobs have it first on Python's path
         return False
-    libraries = [entry for entry in sys.path if not LIBRARY_FOLDERS.isdisjoint(Path(entry).parts)]
+    libraries = [entry for entry in sys.path if _holds_libraries(Path(entry))]
     return PathFinder.find_spec(top_name, libraries) is not None
 
 
@@ -103,7 +125,9 @@ def _file_of(stem: Path) -> Path:
     """Return the file of the module at this path, which may not exist."""
     package = stem / "__init__.py"
     module = stem.with_name(f"{stem.name}.py")
-    return module if module.is_file() and not package.is_file() else package
+    if module.is_file() and not package.is_file():
+        return module
+    return package
 
 
 def _source(stem: Path) -> Source:

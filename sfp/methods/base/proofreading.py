@@ -6,7 +6,7 @@ seem several times as common as it is, and blur what it looks like.
 
 import numpy as np
 
-from sfp.methods.base.mixture import softmax
+from sfp.methods.base.mixture import shares_of, softmax
 
 USUAL_ERROR = 0.1  # the share of wrong answers that is expected before any is seen
 PRIOR_SPREAD = 2.0  # of the weights and the biases
@@ -35,8 +35,10 @@ def proofread(
     classes = np.eye(class_count)[labels]
 
     # The parameters are the logit of twice the error rate, the clues' weights, and the biases.
-    expected = np.zeros(1 + kinds + class_count * value_count)
-    expected[:2] = [logit(2 * USUAL_ERROR), 1]
+    bias_count = class_count * value_count
+    expected = np.zeros(1 + kinds + bias_count)
+    expected[0] = logit(2 * USUAL_ERROR)
+    expected[1] = 1  # the first clue's weight
     prior_variances = np.full(len(expected), PRIOR_SPREAD**2)
     prior_variances[0] = 1
 
@@ -44,11 +46,14 @@ def proofread(
         """Return the error rate, p(value | clues), and p(value and the answer | clues)."""
         error = expit(parameters[0]) / 2
         weights, biases = np.split(parameters[1:], [kinds])
-        looks = softmax(clues @ weights + classes @ biases.reshape(class_count, -1))
-        chance_of_answer = np.where(is_answer, 1 - error, error / (value_count - 1))
+        biases = biases.reshape(class_count, -1)
+        looks = softmax(clues @ weights + classes @ biases)
+        chance_of_each_wrong = error / (value_count - 1)
+        chance_of_answer = np.where(is_answer, 1 - error, chance_of_each_wrong)
         return error, looks, looks * chance_of_answer
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the negative log-posterior, and its gradient."""
         error, looks, joint = model(parameters)
         likelihoods = joint.sum(1)
         beliefs = joint / likelihoods[:, None]
@@ -60,10 +65,12 @@ def proofread(
         by_bias = classes.T @ misfit
         gradient = np.concatenate([[by_error], by_weight, by_bias.ravel()])
 
-        pull = (parameters - expected) / prior_variances
-        loss = pull @ (parameters - expected) / 2 - np.log(likelihoods).sum()
+        deviation = parameters - expected
+        pull = deviation / prior_variances
+        log_likelihood = np.log(likelihoods).sum()
+        loss = pull @ deviation / 2 - log_likelihood
         return loss, gradient + pull
 
     best = minimize(loss_and_gradient, expected, jac=True, method="L-BFGS-B").x
     _, _, joint = model(best)
-    return np.asarray(joint / joint.sum(1, keepdims=True))
+    return shares_of(joint)

@@ -49,7 +49,8 @@ class Pruned(Structure[P]):
     def parent_stages(settings: P, run: RunSpec) -> dict[str, RunSpec]:
         """Ask for a probe if the ranking needs to know what each sample looks like."""
         if settings.rank == "shortcut" and settings.prune:
-            return {"split": Probe.stage_for(run, SplitSpec(vet_steps=0))}
+            unvetted = SplitSpec(vet_steps=0)
+            return {"split": Probe.stage_for(run, unvetted)}
         return {}
 
     @staticmethod
@@ -62,14 +63,17 @@ class Pruned(Structure[P]):
         """Choose the gates to prune, and start the record of each channel's importance."""
         settings = self.settings
         self.gates = self.required_gates()
-        self.pruned = self.gates[-1:] if settings.layers == "last" else self.gates
+        self.pruned = self.gates
+        if settings.layers == "last":
+            self.pruned = self.gates[-1:]
 
+        ranks_by_gradient = settings.rank == "taylor" and settings.prune > 0
         first_values = torch.rand if settings.rank == "random" else torch.zeros
         for number, gate in enumerate(self.pruned):
             importance = first_values(len(gate.mask))
             self.state[f"importance{number}"] = importance.to(gate.mask.device)
             # The mask's gradient is the first-order change in loss from removing each channel.
-            gate.mask.requires_grad_(settings.rank == "taylor" and settings.prune > 0)
+            gate.mask.requires_grad_(ranks_by_gradient)
 
         if settings.rank == "shortcut" and settings.prune:
             split = self.task.parents["split"].outputs()
@@ -87,14 +91,17 @@ class Pruned(Structure[P]):
         if steps_done >= max(end, 1):
             return self.settings.prune
         steps_into_pruning = max(steps_done - start, 0)
-        return self.settings.prune * steps_into_pruning / max(end - start, 1)
+        steps_of_pruning = max(end - start, 1)
+        return self.settings.prune * steps_into_pruning / steps_of_pruning
 
     def _step_at(self, share_of_training: float) -> int:
         return round(share_of_training * self.task.steps)
 
     def first_pruning_step(self) -> int | None:
         """Say after how many steps pruning begins, if it does."""
-        return self._step_at(self.settings.prune_start) if self.settings.prune else None
+        if not self.settings.prune:
+            return None
+        return self._step_at(self.settings.prune_start)
 
     def is_ready(self, steps_done: int) -> bool:
         """Let the model be selected only once its pruning is complete."""
@@ -125,13 +132,17 @@ class Pruned(Structure[P]):
             importance = -self._updated_shortcut_scores()
             return list(importance.split(widths))
 
-        means = [self.state[f"importance{number}"] for number in range(len(self.pruned))]
-        if self.settings.rank != "random":
-            for mean, gate in zip(means, self.pruned, strict=True):
-                mean.lerp_(self._importance_in_last_batch(gate), 1 - MEMORY)
+        means = []
+        for number, gate in enumerate(self.pruned):
+            mean = self.state[f"importance{number}"]
+            if self.settings.rank != "random":
+                latest = self._importance_in_last_batch(gate)
+                mean.lerp_(latest, 1 - MEMORY)
+            means.append(mean)
         return means
 
     def _importance_in_last_batch(self, gate: "Gate") -> Tensor:
+        """Measure each of a gate's channels in the way that `rank` names."""
         if self.settings.rank == "saliency":
             return gate.saliency.mean(0)
         if self.settings.rank == "response":
@@ -144,18 +155,25 @@ class Pruned(Structure[P]):
     def _updated_shortcut_scores(self) -> Tensor:
         """Add the last batch to the running sums of `shortcut_scores`, and return those scores."""
         rows = self._last_rows
-        classes = one_hot(self.task.labels[rows], self.task.class_count)
-        looks = one_hot(self._looks[rows], self.task.class_count)
+        class_count = self.task.class_count
+        classes = one_hot(self.task.labels[rows], class_count)
+        looks = one_hot(self._looks[rows], class_count)
         columns = torch.cat([classes, looks], dim=1)
-        responses = torch.cat([gate.pooled for gate in self.pruned], dim=1)
+        by_gate = [gate.pooled for gate in self.pruned]
+        responses = torch.cat(by_gate, dim=1)
         sums = {
             "design": columns.T @ columns,
             "products": columns.T @ responses,
             "squares": responses.square().sum(0),
         }
         for name, new in sums.items():
-            self.state[name] = new + SHORTCUT_MEMORY * self.state.get(name, 0)
-        return shortcut_scores(self.state["design"], self.state["products"], self.state["squares"])
+            old = self.state.get(name, 0)
+            self.state[name] = new + SHORTCUT_MEMORY * old
+        return shortcut_scores(
+            design=self.state["design"],
+            products=self.state["products"],
+            squares=self.state["squares"],
+        )
 
 
 def prune(gates: Iterable["Gate"], share: float) -> None:
@@ -177,18 +195,22 @@ def _mask_weakest(gates: list["Gate"], importances: list[Tensor], share: float) 
     """Mask a share of these gates' channels, by one ranking of them all."""
     ranks = []
     for gate, importance in zip(gates, importances, strict=True):
-        rank = importance.masked_fill(gate.mask == 0, -torch.inf)  # what is masked stays so
+        is_masked = gate.mask == 0
+        rank = importance.masked_fill(is_masked, -torch.inf)  # what is masked stays so
         best = rank.argmax()[None]
         ranks.append(rank.index_fill(0, best, torch.inf))  # each gate keeps its best channel
 
     mask = torch.cat([gate.mask for gate in gates])
-    wanted = math.ceil(round(share * len(mask), 6))  # rounded, or 0.3 of 10 would be 4
-    count = min(wanted, len(mask) - len(gates))
-    weakest = torch.cat(ranks).argsort(stable=True)[:count]
-    mask.index_fill_(0, weakest, 0)
+    exact = round(share * len(mask), 6)  # rounded, or 0.3 of 10 would be 4
+    wanted = math.ceil(exact)
+    most = len(mask) - len(gates)
+    count = min(wanted, most)
+    weakest_first = torch.cat(ranks).argsort(stable=True)
+    mask.index_fill_(0, weakest_first[:count], 0)
 
     widths = [len(gate.mask) for gate in gates]
-    for gate, part in zip(gates, mask.split(widths), strict=True):
+    parts = mask.split(widths)
+    for gate, part in zip(gates, parts, strict=True):
         gate.mask.copy_(part)
 
 
@@ -205,8 +227,10 @@ def shortcut_scores(design: Tensor, products: Tensor, squares: Tensor) -> Tensor
     """
     count = design.trace() / 2  # each sample has one class and one look
     means = products.sum(0) / (2 * count)
-    centred = products - design.diagonal()[:, None] * means
-    ridge = LOOK_RIDGE * torch.eye(len(design), device=design.device)
+    column_counts = design.diagonal()[:, None]
+    centred = products - column_counts * means
+    identity = torch.eye(len(design), device=design.device)
+    ridge = LOOK_RIDGE * identity
     effects = torch.linalg.solve_ex(design + ridge, centred).result
 
     total = squares - count * means.square()
@@ -216,5 +240,6 @@ def shortcut_scores(design: Tensor, products: Tensor, squares: Tensor) -> Tensor
     class_effects, look_effects = effects.chunk(2)
     by_class = class_effects.var(0, correction=0)
     by_look = look_effects.var(0, correction=0)
-    scores: Tensor = (by_look - by_class) / (by_look + by_class + scatter + 1e-12)
+    variance = by_look + by_class + scatter + 1e-12
+    scores: Tensor = (by_look - by_class) / variance
     return scores

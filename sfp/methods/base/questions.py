@@ -39,12 +39,17 @@ def choose_questions(
     count = min(count, len(labels))
     everything = np.arange(len(labels))
 
-    drawn = _dealt_over_classes(rng.permutation(everything), labels, count - count // 2)
-    most_doubted_first = weak_margins(standardised(features), labels).argsort(kind="stable")
-    not_drawn = most_doubted_first[~np.isin(most_doubted_first, drawn)]
-    doubted = _dealt_over_classes(not_drawn, labels, count // 2)
+    doubted_count = count // 2
+    shuffled = rng.permutation(everything)
+    drawn = _dealt_over_classes(shuffled, labels, count - doubted_count)
 
-    rows = rng.permutation(np.concatenate([drawn, doubted]))
+    margins = weak_margins(standardised(features), labels)
+    most_doubted_first = margins.argsort(kind="stable")
+    not_drawn = most_doubted_first[~np.isin(most_doubted_first, drawn)]
+    doubted = _dealt_over_classes(not_drawn, labels, doubted_count)
+
+    chosen = np.concatenate([drawn, doubted])
+    rows = rng.permutation(chosen)
     return Questions(rows, at_random=np.isin(rows, drawn))
 
 
@@ -54,7 +59,8 @@ def _dealt_over_classes(queue: np.ndarray, labels: np.ndarray, count: int) -> np
     for label in np.unique(labels[queue]):
         is_member = labels[queue] == label
         turns[is_member] = np.arange(is_member.sum())
-    return queue[turns.argsort(kind="stable")[:count]]
+    order = turns.argsort(kind="stable")
+    return queue[order[:count]]
 
 
 def weak_margins(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -67,18 +73,25 @@ def weak_margins(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if len(sizes) < 2:
         return np.zeros(len(labels))
     rows = np.arange(len(labels))
-    members = [numbers == number for number in range(len(sizes))]
-    means = np.stack([features[is_member].mean(0) for is_member in members])
+    class_means = []
+    for number in range(len(sizes)):
+        members = features[numbers == number]
+        class_means.append(members.mean(0))
+    means = np.stack(class_means)
 
     # Squared distances, as |x|^2 - 2 x.m + |m|^2, which needs no array of all the differences.
     squared_lengths = np.einsum("nd,nd->n", features, features)
     products = 2 * features @ means.T
-    distances = squared_lengths[:, None] - products + np.square(means).sum(1)
+    squared_means = np.square(means).sum(1)
+    distances = squared_lengths[:, None] - products + squared_means
 
-    without_itself = np.square(sizes / np.maximum(sizes - 1, 1))
+    # Leaving an image out of a mean of n moves that mean n / (n - 1) times as far away.
+    classmates = np.maximum(sizes - 1, 1)
+    without_itself = np.square(sizes / classmates)
     to_own_class = distances[rows, numbers] * without_itself[numbers]
     distances[rows, numbers] = np.inf
-    return np.asarray(distances.min(1) - to_own_class)
+    to_nearest_rival = distances.min(1)
+    return np.asarray(to_nearest_rival - to_own_class)
 
 
 def standardised(features: np.ndarray, fitted: np.ndarray | None = None) -> np.ndarray:
@@ -87,4 +100,5 @@ def standardised(features: np.ndarray, fitted: np.ndarray | None = None) -> np.n
     seen = features if fitted is None else features[fitted]
     spread = seen.std(0)
     floor = 0.01 * spread.mean() + 1e-8  # so that a silent feature's noise is not blown up
-    return np.asarray((features - seen.mean(0)) / np.maximum(spread, floor))
+    centred = features - seen.mean(0)
+    return np.asarray(centred / np.maximum(spread, floor))

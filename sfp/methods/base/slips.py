@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from sfp.core.errors import UserError, unknown
 from sfp.methods.base.structure import Criterion, Structure
 
-HOOKS = [name for base in (Structure, Criterion) for name in dir(base) if not name.startswith("_")]
+_INHERITED = dir(Structure) + dir(Criterion)
+HOOKS = [name for name in _INHERITED if not name.startswith("_")]
 
 
 def check_names(code: str, file: str, class_name: str) -> None:
@@ -20,23 +21,34 @@ def check_names(code: str, file: str, class_name: str) -> None:
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     names = [node.name for node in classes]
     if class_name not in names:
-        raise UserError(f"{file}: {unknown('class', class_name, names)}")
+        problem = unknown("class", class_name, names)
+        raise UserError(f"{file}: {problem}")
     _refuse_repeats(names, f"{file} defines the class")
 
-    used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    used = set()
+    for part in ast.walk(tree):
+        if isinstance(part, ast.Attribute):
+            used.add(part.attr)
     for node in _objectives_and_structures(classes):
-        methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
-        # A property and its setter share a name on purpose.
-        undecorated = [method.name for method in methods if not method.decorator_list]
-        _refuse_repeats(undecorated, f"{file}: {node.name} defines")
-        for method in methods:
-            is_called = method.name in HOOKS or method.name in used or method.name.startswith("_")
-            near = difflib.get_close_matches(method.name, HOOKS, n=1, cutoff=0.8)
-            if near and not is_called:
-                raise UserError(
-                    f"{file}, line {method.lineno}: nothing calls {node.name}.{method.name}; "
-                    f"did you mean the hook '{near[0]}'?"
-                )
+        _check_methods(node, file, used)
+
+
+def _check_methods(node: ast.ClassDef, file: str, used: set[str]) -> None:
+    """Refuse a repeated method, or one that is named nearly like a hook and is not in `used`."""
+    methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+    # A property and its setter share a name on purpose.
+    undecorated = [method.name for method in methods if not method.decorator_list]
+    _refuse_repeats(undecorated, f"{file}: {node.name} defines")
+
+    for method in methods:
+        name = method.name
+        if name in HOOKS or name in used or name.startswith("_"):
+            continue
+        near = difflib.get_close_matches(name, HOOKS, n=1, cutoff=0.8)
+        if near:
+            place = f"{file}, line {method.lineno}"
+            problem = f"nothing calls {node.name}.{name}"
+            raise UserError(f"{place}: {problem}; did you mean the hook '{near[0]}'?")
 
 
 def _objectives_and_structures(classes: list[ast.ClassDef]) -> list[ast.ClassDef]:
@@ -44,7 +56,8 @@ def _objectives_and_structures(classes: list[ast.ClassDef]) -> list[ast.ClassDef
     known = {"Structure", "Objective"}
     found = []
     for node in classes:
-        bases = {ast.unparse(base).rpartition(".")[2] for base in node.bases}
+        written = [ast.unparse(base) for base in node.bases]
+        bases = {name.rpartition(".")[2] for name in written}  # sfp.Structure is Structure
         if bases & known:
             known.add(node.name)
             found.append(node)

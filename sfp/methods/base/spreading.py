@@ -34,7 +34,11 @@ class Answers:
 
     def where(self, chosen: np.ndarray) -> "Answers":
         """Return the answers that a mask picks."""
-        return Answers(self.rows[chosen], self.values[chosen], self.at_random[chosen])
+        return Answers(
+            rows=self.rows[chosen],
+            values=self.values[chosen],
+            at_random=self.at_random[chosen],
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,8 @@ def exact_adjustments(
 ) -> np.ndarray:
     """Return values x classes: log p(class | value). Each group gains one imagined image."""
     classes = np.eye(class_count)[labels]
-    return np.asarray(np.log(shares_of(probabilities.T @ classes + 1)))
+    counts = probabilities.T @ classes + 1
+    return np.asarray(np.log(shares_of(counts)))
 
 
 def spread_answers(
@@ -121,19 +126,23 @@ def spread_answers(
     """
     if fitted is None:
         fitted = np.arange(len(labels))
-    answers = answers.where(np.isin(answers.rows, fitted))
+    may_be_read = np.isin(answers.rows, fitted)
+    answers = answers.where(may_be_read)
     class_count = class_count or labels.max() + 1
-    anywhere = np.ones((len(fitted), 1))
-    by_class = exact_adjustments(labels[fitted], anywhere, class_count)
+    one_value_for_all = np.ones((len(fitted), 1))
+    by_class = exact_adjustments(labels[fitted], one_value_for_all, class_count)
 
     if len(np.unique(answers.values)) < 2:  # nothing can be told apart
-        probabilities = np.full((len(labels), value_count), 1 / value_count)
+        shape = (len(labels), value_count)
+        probabilities = np.full(shape, 1 / value_count)
         adjustments = by_class.repeat(value_count, axis=0)
-        return Spreading(probabilities, adjustments, Check(0.5, reliability=0, link=0))
+        check = Check(agreement=0.5, reliability=0, link=0)
+        return Spreading(probabilities, adjustments, check)
 
     probabilities, check = _guess(features, labels, answers, value_count, fitted, seed)
     by_value = exact_adjustments(labels[fitted], probabilities[fitted], class_count)
-    adjustments = check.trust * by_value + (1 - check.trust) * by_class
+    trust = check.trust
+    adjustments = trust * by_value + (1 - trust) * by_class
     return Spreading(probabilities, adjustments, check)
 
 
@@ -147,8 +156,11 @@ def _guess(
 ) -> tuple[np.ndarray, Check]:
     """Return each image's probability of each value, and the check of the answers as given."""
     rng = np.random.RandomState(seed)
-    answers = answers.where(rng.permutation(len(answers.rows)))
-    others = rng.permutation(np.setdiff1d(fitted, answers.rows))[:MOST_ROWS]
+    order = rng.permutation(len(answers.rows))
+    answers = answers.where(order)
+    unanswered = np.setdiff1d(fitted, answers.rows)
+    others = rng.permutation(unanswered)[:MOST_ROWS]
+    # The answered images come first, so in the sample they are numbered from 0.
     rows = np.concatenate([answers.rows, others])
     scaled = standardised(features, rows)
     points = _on_principal_axes(scaled, rows, seed)
@@ -200,7 +212,8 @@ class _Sample:
     def random_counts(self, beliefs: np.ndarray) -> np.ndarray:
         """Count classes x values among the random answers, which alone say what is common."""
         at_random = self.answers.at_random
-        classes = np.eye(self.class_count)[self.answered_labels[at_random]]
+        labels = self.answered_labels[at_random]
+        classes = np.eye(self.class_count)[labels]
         return np.asarray(classes.T @ beliefs[at_random])
 
     def shares(self, beliefs: np.ndarray) -> np.ndarray:
@@ -216,18 +229,28 @@ class _Sample:
         evidence = np.zeros_like(beliefs)
         for fold in np.unique(folds):
             given = folds != fold
-            mixture = fit_mixture(self.points, self.labels, rows[given], beliefs[given], shares)
-            held = rows[~given]
-            evidence[~given] = mixture.evidence(self.points[held], self.labels[held])
+            mixture = fit_mixture(
+                self.points,
+                self.labels,
+                rows=rows[given],
+                known=beliefs[given],
+                shares=shares,
+            )
+            is_held = ~given
+            held = rows[is_held]
+            evidence[is_held] = mixture.evidence(self.points[held], self.labels[held])
         return evidence
 
     def proofread(self, evidence: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
         """Return new beliefs, from the answers, their held-out evidence and the weak head."""
         labels = self.answered_labels
-        sureness = (self.margins - self.margins.mean()) / (self.margins.std() + 1e-9)
-        usualness = self.shares(beliefs) - 1 / beliefs.shape[1]
+        centred_margins = self.margins - self.margins.mean()
+        sureness = centred_margins / (self.margins.std() + 1e-9)
+        even_share = 1 / beliefs.shape[1]
+        usualness = self.shares(beliefs) - even_share
         # An image that the weak head is sure of probably has its class's usual value.
-        follows_the_shortcut = sureness[self.answers.rows, None] * usualness[labels]
+        answered_sureness = sureness[self.answers.rows, None]
+        follows_the_shortcut = answered_sureness * usualness[labels]
         clues = np.stack([evidence, follows_the_shortcut], axis=2)
         return proofread(clues, labels, self.answers.values, self.class_count)
 
@@ -250,29 +273,42 @@ class _Sample:
     def check(self, evidence: np.ndarray) -> Check:
         """Compare held-out evidence with the answers as they were given."""
         values = self.answers.values
-        given = np.eye(evidence.shape[1])[values]
-        link = _conviction(_dependence(self.random_counts(given)))
+        value_count = evidence.shape[1]
+        given = np.eye(value_count)[values]
+        counts = self.random_counts(given)
+        link = _conviction(_dependence(counts))
 
         usual_values = self.shares(given).argmax(1)
         is_usual = values == usual_values[self.answered_labels]
         is_matched = evidence.argmax(1) == values
-        halves = [is_matched[is_usual], is_matched[~is_usual]]
-        if not all(len(half) for half in halves):  # the attribute cannot be told from the class
-            return Check(0.5, reliability=0, link=link)
-        agreement = float(np.mean([half.mean() for half in halves]))
-        error_by_chance = np.sqrt(sum(1 / len(half) for half in halves)) / 4
-        return Check(agreement, _conviction((agreement - 0.5) / error_by_chance), link)
+        among_usual = is_matched[is_usual]
+        among_rest = is_matched[~is_usual]
+        if not len(among_usual) or not len(among_rest):
+            # The attribute cannot be told from the class.
+            return Check(agreement=0.5, reliability=0, link=link)
+
+        agreement = float((among_usual.mean() + among_rest.mean()) / 2)
+        inverse_sizes = 1 / len(among_usual) + 1 / len(among_rest)
+        error_by_chance = np.sqrt(inverse_sizes) / 4
+        reliability = _conviction((agreement - 0.5) / error_by_chance)
+        return Check(agreement, reliability, link)
 
 
 def _dependence(counts: np.ndarray) -> float:
     """Return Pearson's chi-squared for a table, in standard errors above its mean by chance."""
-    counts = counts[counts.any(1)][:, counts.any(0)]
+    used_rows = counts.any(1)
+    used_columns = counts.any(0)
+    counts = counts[used_rows][:, used_columns]
     if min(counts.shape) < 2:
         return 0
-    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
-    statistic = (np.square(counts - expected) / expected).sum()
-    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-    return float((statistic - freedom) / np.sqrt(2 * freedom))
+    row_totals = counts.sum(1)
+    column_totals = counts.sum(0)
+    expected = np.outer(row_totals, column_totals) / counts.sum()
+    terms = np.square(counts - expected) / expected
+    statistic = terms.sum()
+    freedom = (len(row_totals) - 1) * (len(column_totals) - 1)
+    standard_error = np.sqrt(2 * freedom)
+    return float((statistic - freedom) / standard_error)
 
 
 def _conviction(standard_errors: float) -> float:

@@ -8,7 +8,10 @@ from sfp.specs.train import TrainSpec
 def solved_stage(run: RunSpec, structure: type[Structure], **options: object) -> RunSpec:
     """Return a stage on the untrained network's features, which all points of a search share."""
     train = TrainSpec(
-        steps=1, evaluations=1, image_size=run.train.image_size, precision=run.train.precision
+        steps=1,
+        evaluations=1,
+        image_size=run.train.image_size,
+        precision=run.train.precision,
     )
     ungated = run.model.replace(gates=False)
     return run.stage(structure, options).replace(train=train, model=ungated)

@@ -87,7 +87,8 @@ def as_module(kind: type[Criterion]) -> type[Criterion]:
     """Make an objective's class a torch module, which it cannot be while planning reads it."""
     if issubclass(kind, torch.nn.Module):
         return kind
-    return type(kind.__name__, (kind, torch.nn.Module), {})
+    bases = (kind, torch.nn.Module)
+    return type(kind.__name__, bases, {})
 
 
 def sample_losses(logits: Tensor, labels: Tensor) -> Tensor:
@@ -99,13 +100,16 @@ def group_means(values: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
     """Return each group's mean, which is 0 if it is empty, and whether it has samples."""
     counts = members.sum(1)
     sums = (members * values).sum(1)
-    return sums / counts.clamp(min=1), counts > 0
+    means = sums / counts.clamp(min=1)
+    return means, counts > 0
 
 
 def masked_mean(values: Tensor, present: Tensor) -> Tensor:
     """Average the values that are present. Indexing by the mask would stall a GPU."""
     weights = present.float()
-    return (values * weights).sum() / weights.sum().clamp(min=1)
+    total = (values * weights).sum()
+    count = weights.sum().clamp(min=1)
+    return total / count
 
 
 class Structure(Part[S]):
@@ -215,7 +219,8 @@ class Structure(Part[S]):
         weighed = logits
         if weights is not None:
             # The values stay as they are, and each sample's gradient is scaled.
-            weighed = constant + weights.detach()[:, None] * (logits - constant)
+            factors = weights.detach()[:, None]
+            weighed = constant + factors * (logits - constant)
         loss: Tensor = objective(weighed, batch.labels, batch.groups, step)
         penalty = self.penalty(logits, batch, step)
         return loss if penalty is None else loss + penalty
@@ -234,7 +239,8 @@ class Structure(Part[S]):
         is_plugin = self.task.spec.structure.name == "plugin"
         if not is_plugin or self.task.on_features:  # a head's weights start at 0
             return 0
-        zeros = [(layer.weight == 0).sum() for layer in self.network.weighted_layers()]
+        layers = self.network.weighted_layers()
+        zeros = [(layer.weight == 0).sum() for layer in layers]
         return int(sum(zeros))
 
     def first_pruning_step(self) -> int | None:

@@ -113,7 +113,8 @@ class Task:
 
     def _rows_at_once(self) -> int:
         """Say how many rows are scored in one batch."""
-        pixels = PIXELS_ON_CPU if self.hardware.device.type == "cpu" else PIXELS_ON_GPU
+        on_cpu = self.hardware.device.type == "cpu"
+        pixels = PIXELS_ON_CPU if on_cpu else PIXELS_ON_GPU
         return max(FEWEST_IMAGES, pixels // self.size**2)
 
     def on_device(self, values: np.ndarray) -> Tensor:
@@ -156,21 +157,31 @@ class Task:
         """
         labels = self._columns_for_rules["labels"]
         parts = self._columns_for_rules[rule.reads]
-        counts = Counts(correct, np.ones(len(rows)), labels[rows], parts[rows])
+        counts = Counts(
+            correct=correct,
+            count=np.ones(len(rows)),
+            label=labels[rows],
+            part=parts[rows],
+        )
         return rule.of(counts, labels[self.train_rows])
 
     @cached_property
     def _columns_for_rules(self) -> dict[str, np.ndarray]:
         """Each thing that a rule may read of a row."""
-        columns = {"labels": self.data.column("label"), "groups": metric_groups(self.data.index)}
+        columns = {
+            "labels": self.data.column("label"),
+            "groups": metric_groups(self.data.index),
+        }
         if "selection" in self.parents:
-            columns["sides"] = self.parents["selection"].outputs()["side"]
+            split = self.parents["selection"].outputs()
+            columns["sides"] = split["side"]
         return columns
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the rows and logits of each batch of unaugmented images, in evaluation mode."""
         model.eval()
-        for batch, images in self.loader.in_order(rows, self._rows_at_once()):
+        batches = self.loader.in_order(rows, self._rows_at_once())
+        for batch, images in batches:
             with torch.no_grad():
                 inputs = self.inputs(images)
                 with self.hardware.autocast():
@@ -189,7 +200,8 @@ class Task:
         parts = []
 
         def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            parts.append(inputs[0].float().cpu())
+            features = inputs[0].float()
+            parts.append(features.cpu())
 
         with network.classifier.register_forward_pre_hook(keep):
             self.logits(network, rows)

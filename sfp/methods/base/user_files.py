@@ -39,10 +39,12 @@ class UserFiles:
         for role in ("model", "objective", "structure"):
             part = getattr(spec, role)
             if part.name == "plugin":
-                spec = spec.replace(**{role: self._keyed(part)})
+                keyed = self._keyed(part)
+                spec = spec.replace(**{role: keyed})
         weights = spec.model.pretrained
         if weights and not is_hub_name(weights):
-            model = spec.model.replace(pretrained=self._key_of_weights(weights))
+            key = self._key_of_weights(weights)
+            model = spec.model.replace(pretrained=key)
             spec = spec.replace(model=model)
         return spec
 
@@ -55,19 +57,25 @@ class UserFiles:
         if not program or "parent_stages" not in program.text:  # running it would import torch
             return spec
 
-        file = self.origin(plugin.file).rpartition(":")[0]
+        written = self.origin(plugin.file)  # as file:class
+        file, _, _ = written.rpartition(":")
         try:
             kind = class_in(program, plugin.cls, origin=file)
-            stages = kind.parent_stages(SimpleNamespace(**plugin.options), spec)
-            dumps = {role: self.with_stages(stage).dump() for role, stage in stages.items()}
+            settings = SimpleNamespace(**plugin.options)
+            stages = kind.parent_stages(settings, spec)
+            dumps = {}
+            for role, stage in stages.items():
+                dumps[role] = self.with_stages(stage).dump()
         except UserError:
             raise
         except Exception as error:  # the user's own code
-            raise UserError(f"{file}: {plugin.cls}.parent_stages: {describe(error)}") from None
+            place = f"{file}: {plugin.cls}.parent_stages"
+            raise UserError(f"{place}: {describe(error)}") from None
         reserved = [role for role in stages if role in RESERVED_ROLES]
         if reserved:
             raise UserError(f"{file}: a stage cannot be called '{reserved[0]}', which sfp uses.")
-        return spec.replace(structure=plugin.replace(stages=dumps or None))
+        staged = plugin.replace(stages=dumps or None)
+        return spec.replace(structure=staged)
 
     def origin(self, key: str) -> str:
         """Return the path that a key stands for. A hub's name stands for itself."""
@@ -96,6 +104,7 @@ class UserFiles:
         return plugin.replace(file=key, files=files or None)
 
     def _key_of_code(self, file: str, class_name: str) -> str:
+        """Return a plug-in's key. The first time, read and check its code."""
         written = f"{file}:{class_name}"
         if written not in self.keys:
             program = read_program(Path(file))
@@ -105,6 +114,7 @@ class UserFiles:
         return self.keys[written]
 
     def _key_of_weights(self, path: str) -> str:
+        """Return a weight file's key. The first time, check the file."""
         if path in self.keys:
             return self.keys[path]
         if not path.endswith(".safetensors"):
@@ -115,7 +125,8 @@ class UserFiles:
             )
         if not Path(path).is_file():
             raise UserError(f"model.pretrained: there is no file {path}")
-        self.keys[path] = f"file-{file_digest(Path(path))[:12]}"
+        digest = file_digest(Path(path))
+        self.keys[path] = f"file-{digest[:12]}"
         return self.keys[path]
 
 
