@@ -94,7 +94,8 @@ class Probe(Structure["Probe.Settings"]):
         """Order the pools so that each twin is dealt its own fold: when vetting, by even sides."""
         rows = self.task.train_rows
         owners = self.folds[rows]
-        folds = [rows[owners == twin] for twin in range(len(self.twins))]
+        twin_numbers = range(len(self.twins))
+        folds = [rows[owners == twin] for twin in twin_numbers]
         if self.first_split is None:
             return folds
         sides = self.first_split["side"]

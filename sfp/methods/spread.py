@@ -83,7 +83,7 @@ class SpreadAnswers(Structure["SpreadAnswers.Settings"]):
             seed=task.spec.seed,
             class_count=task.class_count,
         )
-        outputs = {
+        outputs: dict[str, np.ndarray] = {
             "offsets": spreading.offsets.astype(np.float32),
             "probabilities": spreading.probabilities.astype(np.float32),
             "asked": answers.rows,

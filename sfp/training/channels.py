@@ -51,7 +51,7 @@ class SaliencyMeans:
         means = sums / torch.from_numpy(sizes)  # sides x channels
         by_side = pd.DataFrame(means.T.numpy(), columns=SIDES)
 
-        masks = []
+        masks: list[float] = []
         for gate in self.gates:
             masks += gate.mask.tolist()
         channels = _channels_of(self.gates)

@@ -115,7 +115,9 @@ def _score(structure: Structure, held_out: pd.DataFrame) -> float:
 
 def _how_much_is_removed(structure: Structure, channels: pd.DataFrame) -> dict[str, float]:
     """Return the percentages of the gated channels, and of the weights, that are pruned."""
-    kept_share = float(channels["kept"].mean()) if len(channels) else 1
+    kept_share = 1.0  # without gates
+    if len(channels):
+        kept_share = float(channels["kept"].mean())
     layers = structure.network.weighted_layers()
     weight_count = sum(layer.weight.numel() for layer in layers)
     return {
@@ -145,7 +147,7 @@ def _quality_of_split(structure: Structure, train: np.ndarray, losses: Tensor) -
     truth = data.is_ood()[rows[is_known]]
 
     hits = (found & truth).sum()
-    quality = {}
+    quality: dict[str, float] = {}
     if found.any():
         quality["split_precision"] = 100 * hits / found.sum()
     if truth.any():

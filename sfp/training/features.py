@@ -110,7 +110,10 @@ def _fill(
 ) -> None:
     """Save the features of every image, computing those that no folder has, finished or not."""
     known = stored_rows(folder.parent, set(keys))
-    missing = [position for position, key in enumerate(keys) if key not in known]
+    missing = []
+    for position, key in enumerate(keys):
+        if key not in known:
+            missing.append(position)
     starts = trange(0, len(missing), extract.batch, mininterval=10, delay=10)
     for start in starts:
         batch = missing[start : start + extract.batch]

@@ -368,7 +368,11 @@ def _held(structure: Structure, kind: type[T]) -> dict[str, T]:
         if isinstance(value, list | tuple):
             for number, item in enumerate(value):
                 found[f"{name}.{number}"] = item
-    return {name: value for name, value in found.items() if isinstance(value, kind)}
+    held = {}
+    for name, value in found.items():
+        if isinstance(value, kind):
+            held[name] = value
+    return held
 
 
 def _held_modules(structure: Structure) -> dict[str, nn.Module]:

@@ -44,7 +44,7 @@ def with_own_rate(
 
 def parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
     """List the parameters of all of an optimiser's groups."""
-    parameters = []
+    parameters: list[nn.Parameter] = []
     for group in optimizer.param_groups:
         parameters += group["params"]
     return parameters

@@ -77,7 +77,9 @@ class Record:
 
     def tensors(self) -> dict[str, Tensor]:
         """Return its tensors, for a checkpoint."""
-        tensors = {SELECTED + key: value for key, value in self.weights.items()}
+        tensors = {}
+        for key, weight in self.weights.items():
+            tensors[SELECTED + key] = weight
         if self.probabilities is not None:
             tensors[PROBABILITIES] = self.probabilities
         return tensors

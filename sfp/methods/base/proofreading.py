@@ -59,6 +59,8 @@ def proofread(
         beliefs = joint / likelihoods[:, None]
         misfit = looks - beliefs
         wrong_answers = beliefs[~is_answer].sum()
+
+        # The gradient of the negative log-likelihood, in the order of the parameters.
         expected_less_found = len(values) * error - wrong_answers
         by_error = expected_less_found * (1 - 2 * error) / (1 - error)
         by_weight = np.einsum("av,avk->k", misfit, clues)

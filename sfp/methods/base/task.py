@@ -226,7 +226,8 @@ class HeadTask(Task):
         """The file that standardises the features, which is made if it is not yet there."""
         source = read_json(self._features_file.with_name("meta.json"))
         turned = self.spec.model.gates
-        key = digest([source["digest"], source["inputs"], self.spec.holdout, turned])
+        deciding = [source["digest"], source["inputs"], self.spec.holdout, turned]
+        key = digest(deciding)
         path = weights_file(f"axes-{key}", self.results)
         store_axes(self._features_file, self.train_rows, turned, path)
         return path
