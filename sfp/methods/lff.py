@@ -73,9 +73,20 @@ class Lff(Structure["Lff.Settings"]):
         moved = torch.lerp(losses, old, self.settings.memory)
         new = torch.where(old == UNSEEN, losses, moved)
         # A row can be in a batch twice, and a GPU would keep either of two plain writes.
-        averages.scatter_reduce_(0, batch.rows, new, "amax", include_self=False)
+        averages.scatter_reduce_(
+            dim=0,
+            index=batch.rows,
+            src=new,
+            reduce="amax",
+            include_self=False,
+        )
 
         largest = logits.new_zeros(logits.shape[1])
-        largest.scatter_reduce_(0, self.task.labels, averages, "amax")
+        largest.scatter_reduce_(
+            dim=0,
+            index=self.task.labels,
+            src=averages,
+            reduce="amax",
+        )
         largest_in_class = largest[batch.labels]
         return averages[batch.rows] / (largest_in_class + 1e-8)

@@ -101,9 +101,12 @@ class SfpC(Pruned["SfpC.Settings"]):
             )
             contrast = effects.square().mean()
         else:
-            is_id = self.is_id[rows]
-            is_ood = self.is_ood[rows]
-            contrast = contrast_penalty(self.gates, batch.labels, is_id, is_ood)
+            contrast = contrast_penalty(
+                self.gates,
+                labels=batch.labels,
+                is_id=self.is_id[rows],
+                is_ood=self.is_ood[rows],
+            )
         return contrast * self.settings.weight
 
     def taken_for_ood(self, rows: np.ndarray, losses: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +116,10 @@ class SfpC(Pruned["SfpC.Settings"]):
 
 
 def contrast_penalty(
-    gates: Sequence["Gate"], labels: Tensor, is_id: Tensor, is_ood: Tensor | None = None
+    gates: Sequence["Gate"],
+    labels: Tensor,
+    is_id: Tensor,
+    is_ood: Tensor | None = None,
 ) -> Tensor:
     """Return SFP-C's penalty: how far a class's ID and OOD responses differ, over their variance.
 

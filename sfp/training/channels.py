@@ -118,7 +118,12 @@ def explained_shares(
         class explains within an attribute.
     """
     pairs = np.stack([labels, attributes], axis=1)
-    cells, cell_of, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
+    cells, cell_of, sizes = np.unique(
+        pairs,
+        axis=0,
+        return_inverse=True,  # each image's cell
+        return_counts=True,  # each cell's size
+    )
     channel_count = responses.shape[1]
     means = np.zeros((len(cells), channel_count))
     contributions = responses / sizes[cell_of, None]

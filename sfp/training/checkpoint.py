@@ -44,7 +44,11 @@ def save(folder: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> Non
     write_atomic(newest, checksum, body)
 
 
-def load(folder: Path, inputs: dict[str, Any], log: Callable[[str], None]) -> Checkpoint | None:
+def load(
+    folder: Path,
+    inputs: dict[str, Any],
+    log: Callable[[str], None],
+) -> Checkpoint | None:
     """Return the newest checkpoint that is whole and came from these inputs. Delete newer ones."""
     for name in NAMES:
         path = folder / name

@@ -94,7 +94,13 @@ def compute_features(
         maker = repr(circumstances).encode()
         keys = [content_digest(maker + image.tobytes()) for image in dataset.images]
         began = time.monotonic()
-        _fill(folder, dataset.images, keys, extract, Pace(save_seconds))
+        _fill(
+            folder,
+            images=dataset.images,
+            keys=keys,
+            extract=extract,
+            pace=Pace(save_seconds),
+        )
         facts = {
             "format": FEATURES_FORMAT,
             "inputs": inputs,
@@ -106,7 +112,11 @@ def compute_features(
 
 
 def _fill(
-    folder: Path, images: np.ndarray, keys: list[str], extract: Extractor, pace: Pace
+    folder: Path,
+    images: np.ndarray,
+    keys: list[str],
+    extract: Extractor,
+    pace: Pace,
 ) -> None:
     """Save the features of every image, computing those that no folder has, finished or not."""
     known = stored_rows(folder.parent, set(keys))
@@ -114,7 +124,13 @@ def _fill(
     for position, key in enumerate(keys):
         if key not in known:
             missing.append(position)
-    starts = trange(0, len(missing), extract.batch, mininterval=10, delay=10)
+    starts = trange(
+        0,
+        len(missing),
+        extract.batch,
+        mininterval=10,  # seconds between updates of the bar
+        delay=10,  # so that short work shows none
+    )
     for start in starts:
         batch = missing[start : start + extract.batch]
         computed = extract(images[batch])

@@ -33,7 +33,12 @@ class Diverged(Exception):
 class Fit:
     """Trains a task, evaluating and saving on the way. `inputs` has digests of what it reads."""
 
-    def __init__(self, task: Task, inputs: dict[str, Any], log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        task: Task,
+        inputs: dict[str, Any],
+        log: Callable[[str], None],
+    ) -> None:
         self.task = task
         self.inputs = inputs
         self.log = log

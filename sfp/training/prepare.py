@@ -41,7 +41,13 @@ def prepare_task(
     if spec.model.frozen:  # the workflow has a job for this, but train_spec has none
         compute_features(spec, results, data, hardware)
     dataset = dataset.copy().holding_out(spec.holdout)
-    return task_for(spec, dataset, hardware, results, parents)
+    return task_for(
+        spec,
+        data=dataset,
+        hardware=hardware,
+        results=results,
+        parents=parents,
+    )
 
 
 def _check_files(spec: RunSpec, results: Path) -> None:

@@ -117,7 +117,11 @@ class Folds:
         return logits
 
     def logits(
-        self, rows: np.ndarray, cells: np.ndarray, l2: float, blind_to: Tensor | None = None
+        self,
+        rows: np.ndarray,
+        cells: np.ndarray,
+        l2: float,
+        blind_to: Tensor | None = None,
     ) -> Tensor:
         """Fit a logistic regression, and return its logits for every row.
 

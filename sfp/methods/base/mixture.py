@@ -89,7 +89,10 @@ def fit_mixture(
 
 
 def _discriminant(
-    points: np.ndarray, classes: np.ndarray, guesses: np.ndarray, weights: np.ndarray
+    points: np.ndarray,
+    classes: np.ndarray,
+    guesses: np.ndarray,
+    weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Regress features on class and value, and return a `Mixture`'s directions and thresholds."""
     class_count = classes.shape[1]

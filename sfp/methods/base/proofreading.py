@@ -13,7 +13,10 @@ PRIOR_SPREAD = 2.0  # of the weights and the biases
 
 
 def proofread(
-    clues: np.ndarray, labels: np.ndarray, values: np.ndarray, class_count: int
+    clues: np.ndarray,
+    labels: np.ndarray,
+    values: np.ndarray,
+    class_count: int,
 ) -> np.ndarray:
     """Return answers x values: how likely each value is to be the true one.
 

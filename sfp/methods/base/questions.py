@@ -22,7 +22,10 @@ class Questions:
 
 
 def choose_questions(
-    features: np.ndarray, labels: np.ndarray, count: int = QUESTIONS, seed: int = 0
+    features: np.ndarray,
+    labels: np.ndarray,
+    count: int = QUESTIONS,
+    seed: int = 0,
 ) -> Questions:
     """Choose images evenly over the classes: half at random, half that a weak head doubts most.
 

@@ -140,7 +140,11 @@ def spread_answers(
         return Spreading(probabilities, adjustments, check)
 
     probabilities, check = _guess(features, labels, answers, value_count, fitted, seed)
-    by_value = exact_adjustments(labels[fitted], probabilities[fitted], class_count)
+    by_value = exact_adjustments(
+        labels=labels[fitted],
+        probabilities=probabilities[fitted],
+        class_count=class_count,
+    )
     trust = check.trust
     adjustments = trust * by_value + (1 - trust) * by_class
     return Spreading(probabilities, adjustments, check)
@@ -252,7 +256,12 @@ class _Sample:
         answered_sureness = sureness[self.answers.rows, None]
         follows_the_shortcut = answered_sureness * usualness[labels]
         clues = np.stack([evidence, follows_the_shortcut], axis=2)
-        return proofread(clues, labels, self.answers.values, self.class_count)
+        return proofread(
+            clues,
+            labels=labels,
+            values=self.answers.values,
+            class_count=self.class_count,
+        )
 
     def final_mixture(self, beliefs: np.ndarray, agreement: float) -> Mixture:
         """Fit to all the answers.

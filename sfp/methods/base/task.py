@@ -249,7 +249,11 @@ class HeadTask(Task):
 
 
 def task_for(
-    spec: RunSpec, data: Dataset, hardware: Hardware, results: Path, parents: dict[str, Run]
+    spec: RunSpec,
+    data: Dataset,
+    hardware: Hardware,
+    results: Path,
+    parents: dict[str, Run],
 ) -> Task:
     """Make the kind of task that suits a run's model."""
     kind = HeadTask if spec.model.frozen else Task

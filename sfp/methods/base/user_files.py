@@ -24,7 +24,11 @@ class UserFiles:
         results: The folder whose `plugins` has that launch's copies of the code.
     """
 
-    def __init__(self, keys: dict[str, str] | None = None, results: Path | None = None) -> None:
+    def __init__(
+        self,
+        keys: dict[str, str] | None = None,
+        results: Path | None = None,
+    ) -> None:
         self.keys = keys or {}
         self._programs: dict[str, Program] = {}
         if results is None:
