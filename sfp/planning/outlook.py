@@ -17,6 +17,7 @@ from sfp.planning.targets import Target, experiments_behind, whole_figure, whole
 LAPTOP_DOWNLOAD_MEGABYTES = 10_000
 LAPTOP_GPU_HOURS = 10
 LEAST_HOURS = 0.001  # that are printed for any work: starting torch takes that long
+VIEWS_ON_A_LINE = 3
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ class Outlook:
         if not self.unfinished:
             return lines
         lines.append(f"Hours assume {self.device}.")
-        for view, hours in self.gpu_hours_by_view.items():
-            lines.append(f"  {view}: {_hours(hours)}")
+        views = [f"{view}: {_hours(hours)}" for view, hours in self.gpu_hours_by_view.items()]
+        for start in range(0, len(views), VIEWS_ON_A_LINE):
+            lines.append("  " + "; ".join(views[start : start + VIEWS_ON_A_LINE]))
         lines.append(
             f"It needs about {_size(self.disk_megabytes)} more disk, "
             f"and up to {_size(self.checkpoint_megabytes)} of checkpoints meanwhile."

@@ -92,7 +92,7 @@ def test_status_gives_gpu_hours_in_all_and_for_each_figure(project):
     said = project.sfp("status", "s")
     assert "6 of 6 runs to train (stages included), about 6 GPU-hours in all" in said
     assert "like a V100" in said
-    assert re.findall(r"^  (\w+): about (\S+) GPU-hours$", said, re.MULTILINE) == [
+    assert re.findall(r"(\w+): about (\S+) GPU-hours", said) == [
         ("fig08", "2"),
         ("fig09", "4"),
         ("sheet", "0"),
