@@ -45,3 +45,9 @@ def own_cache(tmp_path_factory):
         folder = tmp_path_factory.mktemp("cache")
         patch.setattr("sfp.audit.features.user_cache_path", lambda name: folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Undo any command that an earlier test ran in this process: threads change the rounding."""
+    torch.set_num_threads(1)

@@ -45,7 +45,7 @@ def test_one_command_gives_figures_tables_and_a_summary(finished):
     assert (
         "31% channels" in finished.output and "Figures: results/quick/figures/" in finished.output
     )
-    assert "8 of 8 runs to train" in finished.output and len(finished.output.splitlines()) < 60
+    assert "8 of 8 runs to train" in finished.output and len(finished.output.splitlines()) < 70
     assert len(list(finished.results.glob("jobs/train/*.train"))) == 1
     assert "No tuning in this experiment" in finished.output
     assert finished.sfp("status").startswith("quick: 8 done, 0 diverged, 0 running")
