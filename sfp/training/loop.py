@@ -67,6 +67,7 @@ class Trainer:
         self._watch_features()
         self._forward: Callable[[Tensor], Tensor] = self.model
         if self.settings.compile:
+            torch.compiler.reset()  # a graph kept from an earlier run would skip this one's hooks
             self._forward = torch.compile(self.model)
 
         groups = _training_groups(task)

@@ -4,6 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import yaml
 
 from tests.projects import Project
 from tests.test_docs import blocks
@@ -95,6 +96,7 @@ def test_a_changed_eta_retrains_only_sfp(again):
 @pytest.mark.slow
 def test_mrm_reuses_the_erm_run(again):
     again.edit(experiment(methods=["MRM"], settings={"MRM": {"structure": {"alpha": 1e-3}}}))
+    again.edit({"studies": {"quick": {"figures": {"saliency": {"methods": ["MRM"]}}}}})
     assert again.planned("quick")[1] == [
         "mask_search-erm-s0",
         "mask_search-erm-s1",
@@ -141,9 +143,9 @@ def test_fewer_seeds_update_the_summary(again):
 )
 @pytest.mark.slow
 def test_a_mistake_fails_in_one_message_even_beside_old_figures(again, changes, message):
-    again.edit(experiment(**changes))
+    (again.folder / "mistake.yaml").write_text(yaml.safe_dump(experiment(**changes)))
     for target in ("quick", "results/quick/figures/accuracy.pdf"):
-        output = again.snakemake(target, ok=False)
+        output = again.snakemake(target, "--configfile", "mistake.yaml", ok=False)
         assert message in output.splitlines()[-1] and "Traceback" not in output
 
 
