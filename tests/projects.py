@@ -15,6 +15,15 @@ from sfp.planning.yaml_files import read_yaml
 from sfp.specs.merging import merged
 from tests.helpers import run_command, sfp_says
 
+SNAKEFILE = """import sfp
+
+include: sfp.workflow()
+
+rule all:
+    default_target: True
+    input: default_study
+"""
+
 
 class Project:
     """A folder from `sfp init`, in which nothing may be downloaded."""
@@ -23,7 +32,9 @@ class Project:
         self.folder = folder
         if not (folder / "Snakefile").exists():
             init_project(folder)
-            self.edit({"download": False})
+            # In a checkout, `init` copies files that the user may have edited.
+            (folder / "Snakefile").write_text(SNAKEFILE)
+            self.write({"download": False, "default_study": "example"})
 
     @property
     def results(self):

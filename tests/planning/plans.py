@@ -6,6 +6,8 @@ from tempfile import TemporaryDirectory
 
 from sfp.planning.project import read_plan
 
+STUDIES = ["authors", "paper", "paper_cpu", "quick", "ranking", "real", "shortcuts"]
+
 _EMPTY = TemporaryDirectory()
 (Path(_EMPTY.name) / "config.yaml").write_text("download: false")
 

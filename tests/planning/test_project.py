@@ -3,6 +3,7 @@
 import pytest
 
 from sfp import UserError
+from sfp.planning.new_project import init_project
 from sfp.planning.yaml_files import read_yaml
 from sfp.specs.merging import merged
 
@@ -56,8 +57,9 @@ def test_a_wrong_extends_is_named(project, text, message):
         _ = project.plan
 
 
-def test_the_site_is_described_in_one_screen_or_two(project):
-    site = project.folder / "config.yaml"
+def test_the_site_is_described_in_one_screen_or_two(tmp_path):
+    init_project(tmp_path)
+    site = tmp_path / "config.yaml"
     assert len(site.read_text().splitlines()) <= 90
     assert not {"studies", "datasets", "methods"} & set(read_yaml(site))
 

@@ -12,9 +12,8 @@ from sfp.planning import project as module
 from sfp.planning.costs import Costs
 from sfp.planning.project import read_plan
 from tests.helpers import ROOT
-from tests.planning.plans import shipped_plan
+from tests.planning.plans import STUDIES, shipped_plan
 
-STUDIES = ["authors", "paper", "paper_cpu", "quick", "ranking", "real", "shortcuts"]
 PAPER_FIGURES = "08a 08b 09 10 11 12 13 14 15 16a 16b 17".split()
 
 

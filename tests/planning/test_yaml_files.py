@@ -3,6 +3,7 @@
 import pytest
 
 from sfp import UserError
+from sfp.planning.new_project import init_project
 from sfp.planning.yaml_files import read_yaml
 
 ALIAS_BOMB = "a0: &a0 [1, 1]\n" + "".join(
@@ -29,8 +30,9 @@ def test_a_fault_is_named(tmp_path, text, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_config_saved_another_way_reads_the_same(project, encoding):
-    original = project.folder / "config.yaml"
-    copy = project.folder / "copy.yaml"
+def test_a_config_saved_another_way_reads_the_same(tmp_path, encoding):
+    init_project(tmp_path)
+    original = tmp_path / "config.yaml"
+    copy = tmp_path / "copy.yaml"
     copy.write_bytes(original.read_text().replace("\n", "\r\n").encode(encoding))
     assert read_yaml(copy) == read_yaml(original)

@@ -19,7 +19,7 @@ from sfp.report.tables.latex import to_latex
 from sfp.specs.scoring import METRICS
 from sfp.specs.study import Experiment
 from sfp.specs.table import Table
-from tests.helpers import ROOT
+from tests.planning.plans import STUDIES
 from tests.report.collected import plan_of
 
 NAMES = [
@@ -106,7 +106,7 @@ def invented_for(plan, study, table, folder):
 def test_every_shipped_table_fits_a_two_column_paper(tmp_path):
     plan = plan_of(tmp_path, {})
     labels = []
-    for study in sorted(path.stem for path in (ROOT / "studies").glob("*.yaml")):
+    for study in STUDIES:
         for name, table in plan.study(study).tables.items():
             if study == "paper_cpu" and table == plan.study("paper").tables.get(name):
                 continue  # the same table
