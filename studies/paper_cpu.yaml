@@ -8,7 +8,7 @@ datasets:
   pacs_48px: {builder: pacs, size: 48}
 
 experiments:
-  authors_published: # a rate of 0.03 leaves ERM about where the paper's Figure 8 has it
+  authors_published: # docs/figures.md says why the rate is 0.03
     seeds: [0, 1, 2]
     model: {widths: [16, 16, 32, 32, 64, 64, 64, 64]}
     train: {batch_size: 128, passes: 1, lr: 0.03, evaluations: 10, curve_images: 1000, scored_images: 500}
