@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sfp.data.images import as_rgb
 
@@ -61,7 +62,14 @@ def _surface_features(pixels: np.ndarray) -> np.ndarray:
     sampled = pixels[:, ::2, ::2].reshape(3, -1)
     quantiles = np.quantile(sampled, QUANTILES, axis=1)
     quantile_tints = quantiles - quantiles.mean(axis=1, keepdims=True)
-    parts = [traits, fine, medium, coarse, quantiles.ravel(), quantile_tints.ravel()]
+    parts: list[ArrayLike] = [
+        traits,
+        fine,
+        medium,
+        coarse,
+        quantiles.ravel(),
+        quantile_tints.ravel(),
+    ]
     return np.concatenate(parts)
 
 

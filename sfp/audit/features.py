@@ -118,10 +118,10 @@ def _computed_rows(
     one_worker = source._replace(workers=1)  # the backbone has the cores
     decoded_side = max(side, SIDE)
     stream = decoded(one_worker, Reading(images), decoded_side, white)
-    batches = []
+    batches: list[np.ndarray] = []
     while batch := list(islice(stream, extract.batch)):
         pixels = np.stack([image.pixels for image in batch])
-        peaks = [[image.peak or 0] for image in batch]
+        peaks = np.array([[image.peak or 0] for image in batch])
         plain = plain_views(pixels)
         parts = [peaks, extract(pixels), plain["surface"], plain["layout"]]
         batches.append(np.hstack(parts))
