@@ -74,7 +74,8 @@ def _take_slot(folder: Path, gpus: list[str], slots: int) -> tuple[str, BaseFile
     host = socket.gethostname()
     while True:
         for slot, gpu in itertools.product(range(slots), gpus):
-            lock = FileLock(folder / f"{host}-{gpu.replace('/', '_')}-{slot}.lock")
+            gpu_name = gpu.replace("/", "_")
+            lock = FileLock(folder / f"{host}-{gpu_name}-{slot}.lock")
             try:
                 lock.acquire(timeout=0.1)
             except Timeout:

@@ -136,6 +136,8 @@ def _written_path(values: Any, fault: ErrorDetails) -> list[str]:
         except (KeyError, IndexError, TypeError):
             continue
         path.append(str(key))
-    if fault["type"] == "missing" and path[-1:] != [str(fault["loc"][-1])]:
-        path.append(str(fault["loc"][-1]))
+    if fault["type"] == "missing":
+        missing_key = str(fault["loc"][-1])
+        if missing_key not in path[-1:]:  # it is there already if it was written as null
+            path.append(missing_key)
     return path

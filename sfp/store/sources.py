@@ -119,7 +119,7 @@ def _state_in_format_1(recorded: dict[str, Any]) -> State:
     source = Path(next(iter(recorded)))
     if not source.exists():
         # If the project has moved, some tail of the path is here, and packing again will tell.
-        tails = [Path(*source.parts[start:]) for start in range(1, len(source.parts))]
+        tails = [source.relative_to(parent) for parent in source.parents]
         return "changed" if any(tail.exists() for tail in tails) else "gone"
 
     sizes_and_times = {}
