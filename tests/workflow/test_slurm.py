@@ -53,7 +53,11 @@ rule nap:
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path / "my project")
+    """A project whose jobs end with the test, since they would fill the next test's queue."""
+    project = Project(tmp_path / "my project")
+    yield project
+    for job in jobs_of(project):
+        subprocess.run(["scancel", "--quiet", job["JobId"]])
 
 
 def slurm(*command):
@@ -140,8 +144,6 @@ def slow_study(project, cluster, *options):
         assert launch.wait(300) == 0, (project.folder / "log").read_text()
     finally:
         launch.kill()
-        for job in jobs_of(project):
-            subprocess.run(["scancel", "--quiet", job["JobId"]])
     assert_as_if_uninterrupted(project, folder)
 
 
@@ -157,6 +159,7 @@ def preempt():
 def release(project, rule):
     """Start the rule's requeued job, which Slurm would hold for two minutes."""
     wait_for(lambda: jobs_of(project, rule)[-1]["JobState"] == "PENDING")
+    time.sleep(2)  # a node refuses a job that starts in the second in which it was stopped
     slurm("scontrol", "update", f"job={jobs_of(project, rule)[-1]['JobId']}", "StartTime=now")
 
 
