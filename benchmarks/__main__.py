@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import checkpoints, data, heads, pipeline, runs, steps
+from benchmarks import checkpoints, data, heads, pipeline, runs, searches, steps
 from sfp.devices.hardware import Hardware
 
 # Each takes a scratch folder, the user's data and a number of rounds, and yields lines to print.
@@ -16,7 +16,8 @@ MEASURES = {
     "compile": steps.compiling,
     "checkpoints": checkpoints.checkpoints,
     "quick": pipeline.quick,
-    "search": pipeline.search,
+    "search": searches.once,
+    "short-search": searches.short,
     "heads": heads.heads,
     "dry-run": pipeline.dry_run,
     "packing": data.packing,

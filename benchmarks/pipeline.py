@@ -55,16 +55,6 @@ def quick(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     )
 
 
-def search(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
-    """Time eight points and five seeds of the example's ERM, searched for each seed and once."""
-    for_each_seed = _cpu_seconds_of_search(work / "for-each-seed", once=False)
-    once = _cpu_seconds_of_search(work / "once", once=True)
-    yield (
-        f"CPU seconds: {for_each_seed:.0f} for each seed, {once:.0f} once: "
-        f"{once / for_each_seed:.2f} of that"
-    )
-
-
 def dry_run(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     """Time the dry run of a large study in a new project, and in a clone of the first release."""
     new = work / "new"
@@ -109,26 +99,6 @@ def _even_shares(runs: list[Run]) -> list[list[Run]]:
         lightest = min(shares, key=_seconds)
         lightest.extend(of_one_seed)
     return shares
-
-
-def _cpu_seconds_of_search(project: Path, once: bool) -> float:
-    init_project(project)
-    experiment = {
-        "extends": "example.first",
-        "methods": ["ERM"],
-        "seeds": list(range(5)),
-        "search": {"budget": 8, "once": once},
-    }
-    (project / "studies" / "s.yaml").write_text(yaml.safe_dump({"experiments": {"e": experiment}}))
-    snakemake("s.data", cwd=project)
-    before = _cpu_seconds_of_children()
-    snakemake("s.e", cwd=project)
-    return _cpu_seconds_of_children() - before
-
-
-def _cpu_seconds_of_children() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 def _time_dry_run(project: Path, runs: int) -> float:
