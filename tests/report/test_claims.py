@@ -103,6 +103,13 @@ def test_each_of_several_experiments_counts_as_one_seed(tmp_path):
     assert (ours.mean, ours.seeds, ours.ci_high) == pytest.approx((5, 3, 5 + 2.484), abs=1e-3)
 
 
+def test_a_claim_has_no_figure_until_each_of_its_experiments_is_stored(tmp_path):
+    results = {name: written(tmp_path / name, {"ERM": [50, 50], "SFP": [60, 60]}) for name in "ab"}
+    results["c"] = Results.absent(Experiment(dataset="digits", methods=["ERM", "SFP"]))
+    found = judge(GAIN.replace(experiments=list(results)), results)
+    assert (found.word, found.note, found.ours.seeds) == ("not run", "no results are stored", 0)
+
+
 def test_a_verdict_says_whose_number_is_whose_and_all_are_tallied(tmp_path):
     results = {
         "e": written(tmp_path / "e", {"ERM": [50, 50], "SFP": [56, 56]}, selection="oracle"),

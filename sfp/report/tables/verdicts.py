@@ -41,6 +41,8 @@ def judge(claim: Claim, results: Experiments) -> Judgement:
             return Judgement(NOT_RUN, f"this study has no experiment {name}")
         if results[name].left_out:
             return Judgement(NOT_RUN, results[name].left_out)
+        if results[name].folder is None:
+            return Judgement(NOT_RUN, notes.NOT_STORED)
 
     used = {name: results[name] for name in claim.experiments}
     ours = _figure(claim, used, claim.method, claim.baseline)
@@ -100,8 +102,6 @@ def _obstacle(claim: Claim, used: Experiments, ours: Estimate) -> str:
     experiments = used.values()
     if any(notes.is_stand_in(each.about["caveats"]) for each in experiments):
         return "measured on a stand-in for the dataset"
-    if any(each.folder is None for each in experiments):
-        return notes.NOT_STORED
     if _count(used, claim.methods, "missing"):
         return "some runs have not finished"
     groups = tidy.groups_of(used, claim.by)
