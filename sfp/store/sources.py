@@ -28,8 +28,6 @@ def record_sources(
         images: The digest of each image file that was read, if it is known. An archive has none.
         others: Further files that it was made from, such as a person's answers.
     """
-    if source.suffix.lower() == ".zip":
-        images = {}
     files = {}
     for path in dict.fromkeys([*images, *_files_of(source), *map(str, others)]):
         files[path] = [stamp(path), images.get(path) or _content_of(path)]
