@@ -186,6 +186,8 @@ def _paired_interval(changes: pd.Series, units: pd.Series, level: float) -> tupl
     residuals = totals - centre * sizes
     standard_error = np.linalg.norm(residuals) / len(totals)
     margin = -ndtri(level / 2) * standard_error
-    low = max(centre - margin, -1)
-    high = min(centre + margin, 1)
+    # The imagined changes pull the centre towards 0, which could leave the measured change outside.
+    measured = changes.mean()
+    low = np.clip(centre - margin, -1, measured)
+    high = np.clip(centre + margin, measured, 1)
     return 100 * float(low), 100 * float(high)

@@ -42,6 +42,15 @@ def test_an_interval_by_hand_in_which_copies_count_once():
         assert (look.ci_low, look.ci_high) == pytest.approx((-9 - margin, -9 + margin), abs=1e-3)
 
 
+@pytest.mark.parametrize("count", [1, 3, 12, 40])
+@pytest.mark.parametrize("is_gain", [True, False])
+def test_an_interval_holds_the_change_that_was_measured(count, is_gain):
+    images = pd.DataFrame({"label": "a", "unit": range(count), "old": not is_gain, "new": is_gain})
+    look = measure_changes(images).overall
+    assert abs(look.difference) == 100
+    assert look.ci_low <= look.difference <= look.ci_high
+
+
 def test_the_report_leads_with_what_got_worse_and_lists_it(gate, source, tmp_path):
     status, facts = gate(NOTHING, BY_OLD_CAMERA)
     assert (status, facts["verdict"], facts["gate"]) == (3, "worse", "failed")
