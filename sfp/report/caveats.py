@@ -52,16 +52,17 @@ def _copies(data: Dataset, identical: list[list[int]], splits: list[str]) -> lis
     """Count the images that have a copy in an earlier split, and the repeated test images."""
     split_of_row = data.index["split"].to_numpy()
     places = [list(split_of_row[rows]) for rows in identical]  # the splits of each set of copies
-    notes = []
+    leaks = []
     for split, earlier in SEEN_BEFORE.items():
         seen_before = [own for own in places if earlier.intersection(own)]
         leaked = sum(own.count(split) for own in seen_before)
         if leaked and split in splits:
             total = len(data.rows(split))
-            notes.append(
-                f"Copies of images seen before flatter accuracy: {leaked:,} of the "
-                f"{total:,} {SPLIT_WORDS[split]} images"
-            )
+            leaks.append(f"{leaked:,} of the {total:,} {SPLIT_WORDS[split]} images")
+
+    notes = []
+    if leaks:
+        notes.append("Copies of images seen before flatter accuracy: " + ", and ".join(leaks))
     test_copies = [own.count("test") for own in places if "test" in own]
     repeats = sum(count - 1 for count in test_copies)
     if repeats:

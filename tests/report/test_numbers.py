@@ -7,7 +7,7 @@ import pytest
 
 import sfp
 from sfp.planning import collapse
-from sfp.report import searches, theory
+from sfp.report import card, searches, theory
 from sfp.report.caveats import data_caveats, selection_caveats
 from sfp.report.groupings import metrics
 from sfp.report.units import identical_rows, joined
@@ -118,6 +118,23 @@ def test_caveats_of_the_data(tmp_path):
     assert absent.startswith("No validation image of b") and "1 of the 6 test images" in copies
     held_out = data_caveats(data.holding_out("e1"), identical, selects=False)
     assert "1 of the 12 test images" in held_out[0]
+
+
+def test_copies_in_both_held_out_splits_are_one_caveat_and_are_on_the_card(tmp_path):
+    index = toy_index(train=12, held_out=6)
+    images = toy_images(index)
+    images[18] = images[1]  # a test image
+    images[12] = images[2]  # a validation image
+    data = sfp.load_dataset(write_toy(tmp_path / "d", index, images))
+    identical = identical_rows(data, tmp_path)
+
+    (caveat,) = data_caveats(data, identical, selects=True)
+    assert caveat.endswith("1 of the 6 test images, and 1 of the 6 validation images")
+    described = card.describe(data, identical)
+    assert described.notes[-1].startswith("2 images are in more than one split")
+    listed = described.tables["Identical images in different splits"]
+    copies = {row["rows of index.csv"] for row in listed}
+    assert copies == {"1 (train), 18 (test)", "2 (train), 12 (val)"}
 
 
 def test_caveats_of_a_selection():
