@@ -3,7 +3,7 @@ extends: paper
 scale: for two cores; narrow networks and short runs on digits, and ResNet-18 on small photographs
 
 datasets:
-  waterbirds_64px: {builder: waterbirds, size: 73} # a network sees the central 64
+  waterbirds_96px: {builder: waterbirds, size: 110} # a network sees the central 96
   celeba_subset_64px: {builder: celeba_subset, size: 64}
   pacs_48px: {builder: pacs, size: 48}
 
@@ -23,26 +23,27 @@ experiments:
 
   responses_published:
     model: {small_stem: false}
-    train: {epochs: null, steps: 80, batch_size: 32, curve_images: 200, scored_images: 200}
+    train: {epochs: null, steps: 300, batch_size: 32, curve_images: 200, scored_images: 200}
   responses: # with four points to a search, the rates get narrower ranges
     train: {evaluations: 1}
     search: &search {budget: 4, default_ranges: true}
     sweep: &rate {all: {train.lr: {low: 3e-4, high: 3e-3, log: true}}}
 
-  waterbirds:
-    dataset: waterbirds_64px
+  waterbirds: # without crops and a low rate, a network learns its 56 rarest images by heart
+    dataset: waterbirds_96px
     model: {name: resnet18, pretrained: resnet18.tv_in1k}
-    train: {epochs: null, steps: 200, batch_size: 32, optimizer: adam, schedule: cosine, evaluations: 10,
-            curve_images: 240, scored_images: 100}
+    train: {epochs: null, steps: 300, batch_size: 32, optimizer: adam, schedule: cosine, augment: crop,
+            evaluations: 10, curve_images: 240, scored_images: 100}
     search: {budget: 4, length: 0.2}
     sweep:
       all:
         train.lr: &gates_rate {low: 1e-3, high: 1e-2, log: true}
-        train.backbone_lr: {low: 5e-5, high: 5e-4, log: true}
+        train.backbone_lr: {low: 5e-6, high: 5e-5, log: true}
         train.weight_decay: {low: 1e-5, high: 1e-3}
   celeba:
     dataset: celeba_subset_64px
-    train: {epochs: null, steps: 150, evaluations: 10, image_size: 48}
+    train: {epochs: null, steps: 150, augment: none, evaluations: 10, image_size: 48}
+    sweep: {all: {train.backbone_lr: {low: 5e-5, high: 5e-4, log: true}}}
 
   colored_irm:
     train: {steps: 600, evaluations: 1, scored_images: 500}
