@@ -94,6 +94,19 @@ def test_a_saliency_is_no_percentage_and_its_interval_may_pass_100(tmp_path):
     assert table.shown["Ours"].tolist() == ["150 [150, 150]"]
 
 
+@pytest.mark.parametrize(
+    ("sfp", "reason"),
+    [
+        ([51, 51.1, 51.2], "a smaller gain"),
+        ([49.9, 50, 50.1], "the interval lies below the paper's figure"),
+        ([40, 55, 70], "the interval includes 0"),
+        ([45, 45.1, 45.2], "a loss"),
+    ],
+)
+def test_a_verdict_gives_the_reason_that_decided_it(tmp_path, sfp, reason):
+    assert judged(tmp_path, sfp=sfp).note == reason
+
+
 def test_each_of_several_experiments_counts_as_one_seed(tmp_path):
     results = {
         name: written(tmp_path / name, {"ERM": [50, 50], "SFP": [49 + gain, 51 + gain]})

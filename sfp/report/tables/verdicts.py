@@ -135,9 +135,11 @@ def _gain_verdict(claim: Claim, ours: Estimate) -> Judgement:
         return Judgement(NOT_REPRODUCED, "a smaller gain")
     if low > 0:
         return Judgement(REPRODUCED)
-    word = NOT_REPRODUCED if falls_short else INCONCLUSIVE
-    note = "a loss" if high < 0 else "the interval includes 0"
-    return Judgement(word, note)
+    if high < 0:
+        return Judgement(NOT_REPRODUCED if falls_short else INCONCLUSIVE, "a loss")
+    if falls_short:
+        return Judgement(NOT_REPRODUCED, "the interval lies below the paper's figure")
+    return Judgement(INCONCLUSIVE, "the interval includes 0")
 
 
 def _qualified(found: Judgement, claim: Claim, used: Experiments) -> Judgement:
