@@ -14,7 +14,7 @@ from sfp.planning.new_project import init_project
 
 # The search of `paper`, on two networks of digits. SFP also searches a setting of its own.
 SEARCH = {"budget": 16, "once": True}
-SHORT_LENGTH = 0.2
+SHORT_LENGTHS = (0.2, 0.25)
 RIVALS = {"methods": ["ERM", "SFP"], "seeds": [0, 1, 2]}
 EXPERIMENTS = {
     "convnet": {
@@ -36,6 +36,10 @@ class Outcome(NamedTuple):
     cpu_seconds: float
     accuracy: pd.Series
 
+    def scores(self) -> str:
+        """Word the accuracies."""
+        return ", ".join(f"{method} {value:.1f}" for method, value in self.accuracy.items())
+
 
 def once(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     """Time eight points and five seeds of the example's ERM, searched for each seed and once."""
@@ -53,14 +57,11 @@ def short(work: Path, data_dir: Path | None, rounds: int) -> Iterator[str]:
     for name, settings in EXPERIMENTS.items():
         experiment = settings | RIVALS
         whole = _run(work / f"{name}-whole", experiment, SEARCH)
-        brief = _run(work / f"{name}-short", experiment, SEARCH | {"length": SHORT_LENGTH})
-        yield (
-            f"{name}, CPU seconds: {whole.cpu_seconds:.0f} with whole runs, "
-            f"{brief.cpu_seconds:.0f} with short ones: "
-            f"{brief.cpu_seconds / whole.cpu_seconds:.2f} of that"
-        )
-        for method, accuracy in whole.accuracy.items():
-            yield f"  {method} tests at {accuracy:.1f}, and at {brief.accuracy[method]:.1f}"
+        yield f"{name} with whole runs: {whole.cpu_seconds:.0f} CPU seconds; {whole.scores()}"
+        for length in SHORT_LENGTHS:
+            brief = _run(work / f"{name}-{length}", experiment, SEARCH | {"length": length})
+            cost = brief.cpu_seconds / whole.cpu_seconds
+            yield f"  with a length of {length}: {cost:.2f} of that; {brief.scores()}"
 
 
 def _run(project: Path, experiment: dict[str, Any], search: dict[str, Any]) -> Outcome:
