@@ -28,9 +28,13 @@ def record_sources(
         images: The digest of each image file that was read, if it is known. An archive has none.
         others: Further files that it was made from, such as a person's answers.
     """
+    other_paths = [str(path) for path in others]
+    paths = [*images, *_files_of(source), *other_paths]
     files = {}
-    for path in dict.fromkeys([*images, *_files_of(source), *map(str, others)]):
-        files[path] = [stamp(path), images.get(path) or _content_of(path)]
+    for path in dict.fromkeys(paths):
+        stamped = stamp(path)  # before it is read, so that a change meanwhile shows later
+        content = images.get(path) or _content_of(path)
+        files[path] = [stamped, content]
     record = {
         "format": FORMAT,
         "source": str(source),

@@ -136,7 +136,8 @@ def _gain_verdict(claim: Claim, ours: Estimate) -> Judgement:
     if low > 0:
         return Judgement(REPRODUCED)
     if high < 0:
-        return Judgement(NOT_REPRODUCED if falls_short else INCONCLUSIVE, "a loss")
+        word = NOT_REPRODUCED if falls_short else INCONCLUSIVE
+        return Judgement(word, "a loss")
     if falls_short:
         return Judgement(NOT_REPRODUCED, "the interval lies below the paper's figure")
     return Judgement(INCONCLUSIVE, "the interval includes 0")
